@@ -1,0 +1,1 @@
+"""Internal: the `elor` command, which parses and forwards."""

@@ -1,0 +1,1 @@
+"""Internal: links, losses, relabelling, fusion rules and measures, in NumPy."""

@@ -1,0 +1,63 @@
+"""Random numbers tied to row numbers, so that chunking and workers cannot change them."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Purpose(IntEnum):
+    """Each use has its own stream, or held-out rows would be the sampled ones.
+
+    Models record their held-out rows by seed alone, so these values and the hash are part of the
+    store format.
+    """
+
+    HOLDOUT = 1
+    SAMPLE = 2
+    FOLD = 3
+
+
+def scramble(values: np.ndarray) -> np.ndarray:
+    """The SplitMix64 finaliser: a bijection of uint64 that looks random."""
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
+
+
+def uniform(ids: np.ndarray, seed: int, purpose: Purpose) -> np.ndarray:
+    """One number in [0, 1) for each integer id."""
+    stream = scramble(scramble(np.array([seed], np.uint64) + _GOLDEN) + np.uint64(purpose))
+    bits = scramble(ids.astype(np.uint64) * _GOLDEN + stream)
+    return (bits >> np.uint64(11)).astype(np.int64) * 2.0**-53
+
+
+def content_ids(X: np.ndarray) -> np.ndarray:
+    """An id for each row that depends on its values alone."""
+    bits = (X.astype(np.float64) + 0.0).view(np.uint64)  # adding 0 turns -0 into 0
+    columns = np.arange(1, X.shape[1] + 1, dtype=np.uint64) * _GOLDEN
+    return scramble(bits + columns).sum(axis=1, dtype=np.uint64)
+
+
+@dataclass(frozen=True)
+class Split:
+    """The rows whose number hashes into [low, high), or with `outside`, all the others."""
+
+    low: float
+    high: float
+    seed: int
+    outside: bool = False
+
+    @classmethod
+    def held_out(cls, fraction: float, seed: int) -> "Split":
+        return cls(0.0, fraction, seed)
+
+    @classmethod
+    def training(cls, fraction: float, seed: int) -> "Split":
+        return cls(0.0, fraction, seed, outside=True)
+
+    def mask(self, rows: np.ndarray) -> np.ndarray:
+        draw = uniform(rows, self.seed, Purpose.HOLDOUT)
+        return ((draw >= self.low) & (draw < self.high)) != self.outside

@@ -1,0 +1,1 @@
+"""Internal: the scikit-learn classes, which validate, encode and delegate."""

@@ -1,0 +1,1 @@
+"""Internal: row sources, passes over them, memory plans and clusters."""

@@ -1,0 +1,1 @@
+"""Internal: what a fitted model says, with its uncertainty."""

@@ -1,0 +1,1 @@
+"""Internal: fit functions that return plain records."""

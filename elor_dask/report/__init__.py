@@ -1,0 +1,1 @@
+"""Internal: tables and plots of results. Nothing here fits."""

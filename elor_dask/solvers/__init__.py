@@ -1,0 +1,1 @@
+"""Internal: optimisers that see an objective, never the data."""

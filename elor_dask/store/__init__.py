@@ -1,0 +1,1 @@
+"""Internal: the three zarr stores: schemas, safe writing and reading."""

@@ -1,0 +1,1 @@
+"""Internal: table files, data frames and column encoding."""

@@ -1,0 +1,1 @@
+"""Internal: whole jobs, from store to store."""
