@@ -1,0 +1,41 @@
+"""Progress and messages, on stderr."""
+
+import time
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+from elor_dask.execution.progress import Listener
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+def say(message: str, style: str | None = None) -> None:
+    _console.print(message, style=style, soft_wrap=True)
+
+
+class ProgressDisplay(Listener):
+    """A bar while a stage runs, if stderr is a terminal, and one line when it ends."""
+
+    def started(self, stage: str, n_tasks: int) -> None:
+        self._stage, self._began = stage, time.perf_counter()
+        self._bar = Progress(
+            "{task.description}",
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(),
+            console=_console,
+            transient=True,
+            disable=not _console.is_terminal,
+        )
+        self._task = self._bar.add_task(stage, total=n_tasks)
+        self._bar.start()
+
+    def advanced(self) -> None:
+        self._bar.advance(self._task)
+
+    def finished(self) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+        if self._bar.finished:
+            say(f"{self._stage}: {time.perf_counter() - self._began:.1f} s", style="dim")

@@ -1,0 +1,203 @@
+"""Link functions, and the probability that a latent value falls between two thresholds.
+
+The sign is R's: P(y <= j | x) = F(threshold_j - score). `lower` and `upper` below are thresholds
+minus the score, and are infinite at the open ends of the scale.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+# Beyond these, exp(x) and x**2 overflow. Probabilities there are far below the smallest float.
+_EXP_LIMIT = 300.0
+_SQUARE_LIMIT = 1e100
+
+
+class Terms(NamedTuple):
+    """-log P(lower < latent <= upper) and its derivatives, element by element.
+
+    Derivatives are along `shift`, which moves both ends, and `gap`, which moves the upper end of a
+    closed interval alone. Taken along the two ends instead, they cancel badly for a rare level.
+    """
+
+    loss: np.ndarray
+    shift: np.ndarray
+    gap: np.ndarray
+    second: tuple[np.ndarray, np.ndarray, np.ndarray] | None  # shift-shift, shift-gap, gap-gap
+
+
+class Link(ABC):
+    """The distribution F of the latent noise."""
+
+    @abstractmethod
+    def log_cdf(self, x: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def log_pdf(self, x: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def log_pdf_slope(self, x: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def quantile(self, p: np.ndarray) -> np.ndarray: ...
+
+    def log_sf(self, x: np.ndarray) -> np.ndarray:
+        """log(1 - F(x)). This default is for symmetric distributions."""
+        return self.log_cdf(-x)
+
+    def log_interval(self, lower: np.ndarray, upper: np.ndarray, gap: np.ndarray) -> np.ndarray:
+        """log(F(upper) - F(lower)), taken in the nearer tail. `gap` is upper - lower, exactly."""
+        right = lower > 0
+        large = np.where(right, self.log_sf(lower), self.log_cdf(upper))
+        small = np.where(right, self.log_sf(upper), self.log_cdf(lower))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratio = np.where(np.isneginf(small), -np.inf, np.minimum(small - large, 0))
+            return large + np.log(-np.expm1(ratio))
+
+    def terms(self, lower: np.ndarray, upper: np.ndarray, gap: np.ndarray, second: bool) -> Terms:
+        lower, upper = lower.astype(np.float64), upper.astype(np.float64)
+        log_p = self.log_interval(lower, upper, gap)
+        with np.errstate(over="ignore", invalid="ignore"):
+            at_lower, slope_lower = self._hazard(lower, log_p)
+            at_upper, slope_upper = self._hazard(upper, log_p)
+            shift = at_lower - at_upper
+            if not second:
+                return Terms(-log_p, shift, -at_upper, None)
+            curvature = (
+                shift * shift + slope_lower - slope_upper,
+                -shift * at_upper - slope_upper,
+                at_upper * at_upper - slope_upper,
+            )
+        return Terms(-log_p, shift, -at_upper, curvature)
+
+    def _hazard(self, end: np.ndarray, log_p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """f(end) / p and f'(end) / p, which are 0 at an open end."""
+        closed = np.isfinite(end)
+        end = np.where(closed, end, 0.0)
+        ratio = np.exp(np.where(closed, self.log_pdf(end) - log_p, -np.inf))
+        return ratio, ratio * self.log_pdf_slope(end)
+
+
+def _softplus(x: np.ndarray) -> np.ndarray:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+class Logit(Link):
+    """Its interval probability factors as F(upper) F(-lower) (1 - exp(-gap)).
+
+    Nothing cancels in that form, so it is accurate in float32 too.
+    """
+
+    def log_cdf(self, x: np.ndarray) -> np.ndarray:
+        return -_softplus(-x)
+
+    def log_pdf(self, x: np.ndarray) -> np.ndarray:
+        return -_softplus(x) - _softplus(-x)
+
+    def log_pdf_slope(self, x: np.ndarray) -> np.ndarray:
+        return -np.tanh(x / 2)
+
+    def quantile(self, p: np.ndarray) -> np.ndarray:
+        return special.logit(p)
+
+    def log_interval(self, lower: np.ndarray, upper: np.ndarray, gap: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(-np.expm1(-gap)) - _softplus(-upper) - _softplus(lower)
+
+    def terms(self, lower: np.ndarray, upper: np.ndarray, gap: np.ndarray, second: bool) -> Terms:
+        loss_upper, loss_lower = _softplus(-upper), _softplus(lower)
+        above, below = np.exp(-upper - loss_upper), np.exp(lower - loss_lower)
+        inside = -np.expm1(-gap)
+        pull = (1 - inside) / inside
+        loss = loss_upper + loss_lower - np.log(inside)
+        if not second:
+            return Terms(loss, below - above, -above - pull, None)
+        density = above * np.exp(-loss_upper)
+        curvature = (density + below * np.exp(-loss_lower), density, density + pull / inside)
+        return Terms(loss, below - above, -above - pull, curvature)
+
+
+class Probit(Link):
+    def log_cdf(self, x: np.ndarray) -> np.ndarray:
+        return special.log_ndtr(x)
+
+    def log_pdf(self, x: np.ndarray) -> np.ndarray:
+        return -0.5 * (np.minimum(np.abs(x), _SQUARE_LIMIT) ** 2 + np.log(2 * np.pi))
+
+    def log_pdf_slope(self, x: np.ndarray) -> np.ndarray:
+        return -x
+
+    def quantile(self, p: np.ndarray) -> np.ndarray:
+        return special.ndtri(p)
+
+
+def _exp(x: np.ndarray) -> np.ndarray:
+    """exp(x), continued past the limit by a line so that it keeps rising."""
+    return np.exp(np.minimum(x, _EXP_LIMIT)) * (1 + np.clip(x - _EXP_LIMIT, 0, _SQUARE_LIMIT))
+
+
+class CLogLog(Link):
+    """F(x) = 1 - exp(-exp(x)): proportional hazards."""
+
+    def log_cdf(self, x: np.ndarray) -> np.ndarray:
+        tail = -40.0  # below this, log F(x) = x to double precision
+        return np.where(x < tail, x, np.log(-np.expm1(-_exp(np.maximum(x, tail)))))
+
+    def log_sf(self, x: np.ndarray) -> np.ndarray:
+        return np.where(np.isposinf(x), -np.inf, -_exp(x))
+
+    def log_pdf(self, x: np.ndarray) -> np.ndarray:
+        return x - _exp(x)
+
+    def log_pdf_slope(self, x: np.ndarray) -> np.ndarray:
+        return 1 - _exp(x)
+
+    def quantile(self, p: np.ndarray) -> np.ndarray:
+        return np.log(-np.log1p(-p))
+
+
+class LogLog(CLogLog):
+    """F(x) = exp(-exp(-x)), the mirror image of the complementary log-log."""
+
+    def log_cdf(self, x: np.ndarray) -> np.ndarray:
+        return super().log_sf(-x)
+
+    def log_sf(self, x: np.ndarray) -> np.ndarray:
+        return super().log_cdf(-x)
+
+    def log_pdf(self, x: np.ndarray) -> np.ndarray:
+        return super().log_pdf(-x)
+
+    def log_pdf_slope(self, x: np.ndarray) -> np.ndarray:
+        return -super().log_pdf_slope(-x)
+
+    def quantile(self, p: np.ndarray) -> np.ndarray:
+        return -np.log(-np.log(p))
+
+
+class Cauchit(Link):
+    """Heavy tails. Unlike the others, its loss is not convex."""
+
+    def log_cdf(self, x: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(np.arctan2(1, -x) / np.pi)
+
+    def log_pdf(self, x: np.ndarray) -> np.ndarray:
+        return -np.log(np.pi) - 2 * np.log(np.hypot(1, x))
+
+    def log_pdf_slope(self, x: np.ndarray) -> np.ndarray:
+        return -2 * (x / np.hypot(1, x)) / np.hypot(1, x)
+
+    def quantile(self, p: np.ndarray) -> np.ndarray:
+        return np.tan(np.pi * (p - 0.5))
+
+
+LINKS: dict[str, Link] = {
+    "logit": Logit(),
+    "probit": Probit(),
+    "cloglog": CLogLog(),
+    "loglog": LogLog(),
+    "cauchit": Cauchit(),
+}

@@ -1,0 +1,99 @@
+"""A data set as blocks of full-width rows, and passes over it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from elor_dask.core.errors import ElorError
+from elor_dask.core.hashing import Split
+from elor_dask.execution.passes import run_stage
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows, as they are stored. `start` is the first one's number in the data set."""
+
+    start: int
+    X: np.ndarray
+    y: np.ndarray | None = None
+    weight: np.ndarray | None = None
+    group: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a task needs to know about the rows, beside their values."""
+
+    feature_names: tuple[str, ...]
+    nullable: np.ndarray | None = None  # the features in which NaN means "missing"
+    drop_missing: bool = False  # train without the rows that have such a NaN
+    coded_levels: np.ndarray | None = None  # where given, y indexes these, and -1 is no label
+    split: Split | None = None  # the rows to use, where not all
+    convert: Callable[[np.ndarray], np.ndarray] | None = None  # applied to X as it is read
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Blocks that can be read again and again. Nothing is read until a pass is run.
+
+    A block is given as a Block, as a callable that reads one, or as a Delayed. `label_blocks` are
+    the same with X cut to no columns, which is cheaper to read.
+    """
+
+    blocks: Sequence[Any]
+    label_blocks: Sequence[Any]
+    n_rows: int
+    dtype: np.dtype
+    layout: Layout
+    in_process: bool = False
+
+    @property
+    def n_features(self) -> int:
+        return len(self.layout.feature_names)
+
+    def with_layout(self, **changes: Any) -> "Rows":
+        return replace(self, layout=replace(self.layout, **changes))
+
+    def reduce(self, name: str, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        """One pass: summarise each block, and merge the summaries."""
+        return self._run(name, self.blocks, summarise, merge, self.layout.convert)
+
+    def reduce_labels(
+        self, name: str, summarise: Callable[[Block], T], merge: Callable[[T, T], T]
+    ) -> T:
+        """A pass that does not read X."""
+        return self._run(name, self.label_blocks, summarise, merge, None)
+
+    def _run(
+        self, name: str, blocks: Sequence[Any], summarise: Any, merge: Any, convert: Any
+    ) -> Any:
+        work = partial(_on_block, summarise, convert)
+        return run_stage(name, work, blocks, merge, in_process=self.in_process)
+
+
+def _on_block(summarise: Callable[[Block], T], convert: Any, source: Any) -> T:
+    block = source if isinstance(source, Block) else source()
+    return summarise(block if convert is None else replace(block, X=convert(block.X)))
+
+
+def default_feature_names(n_features: int) -> tuple[str, ...]:
+    return tuple(f"x{index}" for index in range(n_features))
+
+
+def check_finite(X: np.ndarray, row_numbers: Any, layout: Layout) -> None:
+    """Refuse infinity, and NaN outside the nullable features, naming the first such cell."""
+    bad = ~np.isfinite(X)
+    if layout.nullable is not None:
+        bad &= ~(np.isnan(X) & layout.nullable)
+    if bad.any():
+        row, column = np.unravel_index(bad.argmax(), bad.shape)
+        raise ElorError(
+            f"X contains {'NaN' if np.isnan(X[row, column]) else 'infinity'} in column "
+            f"{layout.feature_names[column]!r} at row {row_numbers[row]:,} (counting from 0). "
+            "Correct or remove that row. Missing values are imputed only in tables and DataFrames."
+        )

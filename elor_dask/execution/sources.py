@@ -1,0 +1,206 @@
+"""Cut NumPy, zarr and Dask arrays into blocks of rows that fit in a worker."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import zarr
+from dask.utils import format_bytes
+
+from elor_dask.core.errors import ElorError
+from elor_dask.execution.cluster import memory_per_task
+from elor_dask.execution.rows import Block, Layout, Rows
+
+BLOCK_BYTES = 32 * 2**20
+MAX_BLOCK_ROWS = 2**19  # keeps the per-row vectors of narrow data small
+# A chunk is held compressed, decoded and copied at once, and Dask pauses a worker at 80% of its
+# limit, of which Python and the libraries take a share.
+_COPIES_OF_A_BLOCK = 6
+_NAMES = {"y": "y", "weight": "sample_weight", "group": "groups"}
+
+
+def block_rows(n_features: int, itemsize: int) -> int:
+    """The number of rows that makes a block of a good size."""
+    return int(np.clip(BLOCK_BYTES // max(1, n_features * itemsize), 1, MAX_BLOCK_ROWS))
+
+
+def rows_from_arrays(
+    X: Any, layout: Layout, *, step: int | None = None, **vectors: Any | None
+) -> Rows:
+    """Rows from X and the vectors `y`, `weight` and `group`, however each is chunked.
+
+    `step` asks for blocks of exactly that many rows, for writers that must fill whole chunks.
+    """
+    given = {name: vector for name, vector in vectors.items() if vector is not None}
+    arrays = {name: _with_known_length(array) for name, array in {"X": X, **given}.items()}
+    X = arrays["X"]
+    _check_shapes(arrays)
+    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        _check_chunks(arrays)
+    dtype = np.dtype(np.float32 if X.dtype in (np.float16, np.float32) else np.float64)
+    bounds = _bounds(X, step)
+    if any(isinstance(array, da.Array) for array in arrays.values()):
+        blocks, label_blocks = _delayed_blocks(arrays, bounds, dtype)
+        return Rows(blocks, label_blocks, X.shape[0], dtype, layout)
+    in_process = all(isinstance(array, np.ndarray) for array in arrays.values())
+
+    def slices(with_X: bool) -> list[_Slice]:
+        chosen = {name: array for name, array in arrays.items() if with_X or name != "X"}
+        return [_Slice.of(chosen, start, stop, dtype) for start, stop in pairwise(bounds)]
+
+    return Rows(slices(True), slices(False), X.shape[0], dtype, layout, in_process)
+
+
+def _with_known_length(array: Any) -> Any:
+    if isinstance(array, da.Array) and np.isnan(array.shape).any():
+        return array.copy().compute_chunk_sizes()
+    return array
+
+
+def check_matrix(X: Any) -> None:
+    if X.ndim != 2 or X.shape[1] == 0:
+        raise ElorError(
+            f"X must have rows and at least one column, but its shape is {X.shape}. "
+            "Reshape your data: a single feature is X.reshape(-1, 1)."
+        )
+    if X.dtype.kind not in "biuf":
+        raise ElorError(
+            f"X must hold real numbers, not {X.dtype}. Pass a DataFrame or a table file to have "
+            "other columns encoded."
+        )
+
+
+def _check_shapes(arrays: dict[str, Any]) -> None:
+    X = arrays["X"]
+    check_matrix(X)
+    if X.shape[0] == 0:
+        raise ElorError("The data has no rows. Check the path, and any filter that was applied.")
+    for name, vector in arrays.items():
+        if name != "X" and vector.shape != X.shape[:1]:
+            raise ElorError(
+                f"{_NAMES[name]} must have one value for each of the {X.shape[0]:,} rows of X, "
+                f"but its shape is {vector.shape}."
+            )
+
+
+def _chunk_shape(array: Any) -> tuple[int, ...]:
+    chunk = array.chunksize if isinstance(array, da.Array) else array.chunks
+    return tuple(map(min, chunk, array.shape))
+
+
+def _largest_block() -> int:
+    return memory_per_task() // _COPIES_OF_A_BLOCK
+
+
+def _check_chunks(arrays: dict[str, Any]) -> None:
+    largest = _largest_block()
+    for name, array in arrays.items():
+        if isinstance(array, np.ndarray):
+            continue
+        size = int(np.prod(_chunk_shape(array))) * array.dtype.itemsize
+        if size > largest:
+            raise ElorError(
+                f"One chunk of {name} takes {format_bytes(size)}, and working on it needs about "
+                f"{format_bytes(size * _COPIES_OF_A_BLOCK)}, but a task has "
+                f"{format_bytes(largest * _COPIES_OF_A_BLOCK)}. Store {name} in chunks of about "
+                f"{format_bytes(BLOCK_BYTES)}, or give the workers more memory (--memory-limit)."
+            )
+
+
+def _bounds(X: Any, step: int | None) -> list[int]:
+    """Where blocks start, and the last one ends. Blocks follow X's own chunks where they can."""
+    n_rows, itemsize = X.shape[0], max(4, X.dtype.itemsize)
+    if step is None:
+        step = block_rows(X.shape[1], itemsize)
+        if not isinstance(X, np.ndarray):
+            height = _chunk_shape(X)[0]
+            if height * X.shape[1] * itemsize <= _largest_block():
+                if isinstance(X, da.Array):
+                    return np.unique(np.cumsum((0, *X.chunks[0]))).tolist()
+                step = height * max(1, step // height)
+    return [*range(0, n_rows, step), n_rows]
+
+
+def read_rows(array: Any, start: int, stop: int) -> np.ndarray:
+    """Rows of a zarr array, with an error that says where a damaged chunk is."""
+    try:
+        # Unlimited, zarr would decode ten chunks at once, each perhaps far taller than the block.
+        width = array.chunks[1] if array.ndim == 2 and array.chunks[0] > stop - start else None
+        if width is None or width >= array.shape[1]:
+            return np.asarray(array[start:stop])
+        columns = range(0, array.shape[1], width)
+        return np.hstack([array[start:stop, first : first + width] for first in columns])
+    except (ValueError, RuntimeError, OSError) as error:
+        raise ElorError(
+            f"Rows {start:,} to {stop - 1:,} of the array {array.basename!r} in {array.store} "
+            f"cannot be read ({error}). The store is damaged: restore it or write it again."
+        ) from error
+
+
+@dataclass(frozen=True)
+class _Slice:
+    """Reads one block inside its task, so that a lost worker loses nothing."""
+
+    arrays: dict[str, Any]
+    start: int
+    stop: int
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, arrays: dict[str, Any], start: int, stop: int, dtype: np.dtype) -> "_Slice":
+        mine = {
+            name: array if isinstance(array, zarr.Array) else array[start:stop]
+            for name, array in arrays.items()
+        }
+        return cls(mine, start, stop, dtype)
+
+    def __call__(self) -> Block:
+        values = [
+            read_rows(array, self.start, self.stop) if isinstance(array, zarr.Array) else array
+            for array in self.arrays.values()
+        ]
+        return _block(self.start, self.stop, self.dtype, tuple(self.arrays), *values)
+
+
+def _block(start: int, stop: int, dtype: np.dtype, names: tuple[str, ...], *values: Any) -> Block:
+    arrays = {name: _unmasked(value) for name, value in zip(names, values, strict=True)}
+    X = arrays.pop("X", np.empty((stop - start, 0)))
+    return Block(start, np.ascontiguousarray(X, dtype), **arrays)
+
+
+def _unmasked(values: Any) -> np.ndarray:
+    if np.ma.is_masked(values):
+        return np.where(values.mask, np.nan if values.dtype.kind in "biuf" else None, values.data)
+    return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+
+
+def as_dask(array: Any, chunks: Any) -> da.Array:
+    if isinstance(array, da.Array):
+        return array.rechunk(chunks)
+    # A name made from the path would return cached blocks of a store that has been rewritten.
+    return da.from_array(array, chunks=chunks, name=False, inline_array=True)
+
+
+def _delayed_blocks(
+    arrays: dict[str, Any], bounds: list[int], dtype: np.dtype
+) -> tuple[list[Any], list[Any]]:
+    heights = tuple(np.diff(bounds).tolist())
+    lazy = [as_dask(array, (heights, *array.shape[1:])) for array in arrays.values()]
+    # Optimised together, so that work which X and y have in common is done once.
+    parts = {
+        name: array.to_delayed(optimize_graph=False).ravel()
+        for name, array in zip(arrays, dask.optimize(*lazy), strict=True)
+    }
+
+    assemble = dask.delayed(_block, name="rows", pure=False)
+
+    def blocks(names: tuple[str, ...]) -> list[Any]:
+        return [
+            assemble(start, stop, dtype, names, *(parts[name][index] for name in names))
+            for index, (start, stop) in enumerate(pairwise(bounds))
+        ]
+
+    return blocks(tuple(parts)), blocks(tuple(parts)[1:])
