@@ -35,7 +35,7 @@ def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
     ) -> Any:
         if scheduler and (workers or memory_limit):
             raise click.UsageError(
-                "--workers and --memory-limit size a local cluster. Leave them out with --scheduler."
+                "--workers and --memory-limit size a local cluster. Omit them with --scheduler."
             )
         return command(cluster=ClusterChoice(workers, memory_limit, scheduler), **rest)
 

@@ -70,8 +70,9 @@ class CumulativeLoss:
         # How a level's `shift` and `gap` (see `Terms`) depend on the thresholds: the shift follows
         # its lower threshold, or its upper one where there is no lower.
         groups, cut = grouping.groups[:, None], np.arange(grouping.width)[:, None]
-        closed = (groups > 0) & (groups < groups[..., -1:])
-        self._shift = (cut == np.maximum(groups - 1, 0)).astype(np.float64)  # (member, cut, level)
+        lowest, highest = groups[..., :1], groups[..., -1:]
+        closed = (groups > lowest) & (groups < highest)
+        self._shift = 1.0 * (cut == np.maximum(groups - 1, lowest))  # (member, cut, level)
         self._gap = closed * ((cut == groups) - self._shift)
 
     def of_members(self, members: np.ndarray) -> "CumulativeLoss":
@@ -80,9 +81,6 @@ class CumulativeLoss:
     def start(self, level_weights: np.ndarray) -> np.ndarray:
         """The best thresholds when all coefficients are zero."""
         return self.link.quantile(self.grouping.shares_below(level_weights)) * self.grouping.used
-
-    def is_feasible(self, thresholds: np.ndarray) -> np.ndarray:
-        return self.grouping.is_ordered(thresholds)
 
     def _terms(self, Z: np.ndarray, ranks: np.ndarray, params: np.ndarray, second: bool) -> Terms:
         p, groups = Z.shape[1], self.grouping.groups
@@ -156,6 +154,6 @@ class CumulativeLoss:
         thresholds += part(self._gap, gap_gap, self._gap)
         shift_shift = shift_shift * weights
         cross = self._on_thresholds(ranks, shift_shift, shift_gap * weights)
-        products = cross.reshape(-1, len(Z)).astype(Z.dtype, copy=False) @ Z
+        products = np.concatenate(cross).astype(Z.dtype, copy=False) @ Z
         cross = -products.reshape(*cross.shape[:2], Z.shape[1])
         return join_blocks(weighted_grams(Z, shift_shift), cross, thresholds)

@@ -50,6 +50,8 @@ class Rows:
     n_rows: int
     dtype: np.dtype
     layout: Layout
+    weighted: bool = False
+    grouped: bool = False
     in_process: bool = False
 
     @property
@@ -62,6 +64,14 @@ class Rows:
     def reduce(self, name: str, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         """One pass: summarise each block, and merge the summaries."""
         return self._run(name, self.blocks, summarise, merge, self.layout.convert)
+
+    def subset(self, blocks: Sequence[int]) -> "Rows":
+        """Some of the blocks. Row numbers, and `n_rows`, are still the whole data set's."""
+        return replace(
+            self,
+            blocks=[self.blocks[index] for index in blocks],
+            label_blocks=[self.label_blocks[index] for index in blocks],
+        )
 
     def reduce_labels(
         self, name: str, summarise: Callable[[Block], T], merge: Callable[[T, T], T]
@@ -87,6 +97,8 @@ def default_feature_names(n_features: int) -> tuple[str, ...]:
 
 def check_finite(X: np.ndarray, row_numbers: Any, layout: Layout) -> None:
     """Refuse infinity, and NaN outside the nullable features, naming the first such cell."""
+    if np.isfinite([X.min(initial=0), X.max(initial=0)]).all():
+        return
     bad = ~np.isfinite(X)
     if layout.nullable is not None:
         bad &= ~(np.isnan(X) & layout.nullable)

@@ -42,16 +42,16 @@ def rows_from_arrays(
         _check_chunks(arrays)
     dtype = np.dtype(np.float32 if X.dtype in (np.float16, np.float32) else np.float64)
     bounds = _bounds(X, step)
+    facts = X.shape[0], dtype, layout, "weight" in arrays, "group" in arrays
     if any(isinstance(array, da.Array) for array in arrays.values()):
-        blocks, label_blocks = _delayed_blocks(arrays, bounds, dtype)
-        return Rows(blocks, label_blocks, X.shape[0], dtype, layout)
+        return Rows(*_delayed_blocks(arrays, bounds, dtype), *facts)
     in_process = all(isinstance(array, np.ndarray) for array in arrays.values())
 
     def slices(with_X: bool) -> list[_Slice]:
         chosen = {name: array for name, array in arrays.items() if with_X or name != "X"}
         return [_Slice.of(chosen, start, stop, dtype) for start, stop in pairwise(bounds)]
 
-    return Rows(slices(True), slices(False), X.shape[0], dtype, layout, in_process)
+    return Rows(slices(True), slices(False), *facts, in_process)
 
 
 def _with_known_length(array: Any) -> Any:

@@ -1,0 +1,35 @@
+"""From stored columns to the columns that members are linear in."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+_PIECE_CELLS = 2**17
+
+
+def pieces(n_rows: int, width: int) -> Iterator[slice]:
+    """Runs of rows that stay in the processor's cache, and short enough for float32 sums."""
+    step = min(4096, max(512, _PIECE_CELLS // max(1, width)))
+    return (slice(start, start + step) for start in range(0, n_rows, step))
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Columns centred on their training means, which also stand in for missing values.
+
+    Centring comes before any product, or a column such as a timestamp would lose its digits.
+    """
+
+    center: np.ndarray
+    scale: np.ndarray
+
+    @property
+    def width(self) -> int:
+        return len(self.center)
+
+    def expand(self, X: np.ndarray, dtype: np.dtype, impute: bool) -> np.ndarray:
+        Z = np.subtract(X, self.center.astype(dtype), dtype=dtype)
+        if impute:
+            Z[np.isnan(Z)] = 0
+        return Z

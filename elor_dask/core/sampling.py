@@ -1,0 +1,107 @@
+"""A bounded, weighted sample of rows that does not depend on how they were chunked.
+
+Each row has a fixed draw in [0, 1). It is kept if the draw is under the overall rate, or among the
+smallest in a stratum: its level, or its level together with the value of a two-valued column. The
+second kind matters on real tables. Without it the sample nearly separates rare dummies, and its fit
+and curvature are then useless as a start. Thinning parts and then their union gives the same rows
+as thinning the whole.
+"""
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from elor_dask.core.moments import two_valued_columns
+
+_MAX_ROWS = 200_000
+_MAX_CELLS = 10_000_000
+
+
+def sample_size(n_features: int) -> int:
+    """Data of up to this many rows are held whole."""
+    return min(_MAX_ROWS, _MAX_CELLS // n_features)
+
+
+@dataclass(frozen=True)
+class SamplePlan:
+    rate: float
+    per_level: int
+    per_cell: int = 0
+
+    @classmethod
+    def of(cls, size: int, n_rows: int, n_levels: int, n_features: int = 0) -> "SamplePlan":
+        """About `size` of `n_rows` rows. Dummies get strata if `n_features` is given."""
+        per_cell = int(np.clip(size // (2 * n_features * n_levels), 2, 32)) if n_features else 0
+        return cls(min(1.0, size / n_rows), max(32, size // (20 * n_levels)), per_cell)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Training rows. `group` holds hashed cluster ids, or zeros where there are none."""
+
+    X: np.ndarray
+    ranks: np.ndarray
+    weights: np.ndarray
+    draw: np.ndarray
+    group: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.ranks)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Sample":
+        return Sample(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def __add__(self, other: "Sample") -> "Sample":
+        pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
+        return Sample(*map(np.concatenate, pairs))
+
+    def thinned(self, plan: SamplePlan) -> "Sample":
+        if plan.rate >= 1 or not len(self):
+            return self
+        keep = self.draw <= self._inclusion(plan)
+        return self if keep.all() else self[keep]
+
+    def standing_for(self, level_weights: np.ndarray, plan: SamplePlan) -> "Sample":
+        """Thinned, and reweighted so that each level has the given total weight."""
+        inclusion = self._inclusion(plan) if plan.rate < 1 else np.ones(len(self))
+        keep = self.draw <= inclusion
+        kept = self if keep.all() else self[keep]
+        weights = kept.weights / inclusion[keep]
+        totals = np.bincount(kept.ranks, weights, len(level_weights))
+        return replace(kept, weights=weights * level_weights[kept.ranks] / totals[kept.ranks])
+
+    def _inclusion(self, plan: SamplePlan) -> np.ndarray:
+        """The largest draw with which each row would be kept: its chance of being in the sample."""
+        order = np.argsort(self.ranks + self.draw / 2)
+        ranks, draw = self.ranks[order], self.draw[order]
+        level_starts = np.searchsorted(ranks, np.arange(ranks[-1] + 2))
+
+        def cutoffs(stratum: np.ndarray, most: int) -> np.ndarray:
+            starts = np.searchsorted(stratum, level_starts)
+            sizes, last = np.diff(starts), np.minimum(starts[:-1] + most, len(stratum)) - 1
+            return np.repeat(np.where(sizes >= most, draw[stratum[last]], 1.0), sizes)
+
+        inclusion = np.maximum(plan.rate, cutoffs(np.arange(len(self)), plan.per_level))
+        if plan.per_cell and (dummies := two_valued_columns(self.X)).any():
+            for like_first in np.ascontiguousarray((self.X[0] == self.X)[:, dummies][order].T):
+                for stratum in (np.flatnonzero(like_first), np.flatnonzero(~like_first)):
+                    if 0 < len(stratum) < len(self):
+                        cutoff = cutoffs(stratum, plan.per_cell)
+                        inclusion[stratum] = np.maximum(inclusion[stratum], cutoff)
+        unsorted = np.empty_like(inclusion)
+        unsorted[order] = inclusion
+        return unsorted
+
+
+def deal_folds(ranks: np.ndarray, draw: np.ndarray, copies: np.ndarray, n_folds: int) -> np.ndarray:
+    """(folds, rows): the share of each row in each fold.
+
+    Rows are sorted by level and draw, and their copies dealt out in turn. So folds are stratified,
+    and a row that counts three times is dealt exactly as three equal rows are.
+    """
+    order = np.lexsort((draw, ranks))
+    dealt = np.concatenate([[0], np.cumsum(copies[order])])
+    received = np.ceil((dealt - np.arange(n_folds)[:, None]) / n_folds)
+    shares = np.empty((n_folds, len(ranks)))
+    shares[:, order] = np.diff(received, axis=1) / copies[order]
+    return shares

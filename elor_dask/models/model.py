@@ -1,0 +1,123 @@
+"""A fitted model as a plain record, and its predictions on rows in memory."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from elor_dask.core.decisions import decide
+from elor_dask.core.features import Features, pieces
+from elor_dask.core.fusion import Fusion, group_log_proba, member_proba, softmax, spread
+from elor_dask.core.links import LINKS
+from elor_dask.models.diagnostics import Note
+from elor_dask.models.settings import Settings
+
+_DOUBLE = np.dtype(np.float64)
+_SMALLEST_GAP = 1e-9
+
+
+@dataclass(frozen=True)
+class FitRecord:
+    """How a fit went. `history` has an entry for each member in each evaluation."""
+
+    n_passes: int
+    converged: bool
+    cov_type: str | None
+    history: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    left_out: dict[str, int] = field(default_factory=dict)
+
+
+def member_names(settings: Settings, levels: np.ndarray) -> list[str]:
+    return ["all"] if settings.single else [str(label) for label in levels.tolist()]
+
+
+def evidence_from(
+    settings: Settings, n_levels: int, scores: np.ndarray, thresholds: np.ndarray
+) -> np.ndarray:
+    """Log group probabilities, after stretching any member whose thresholds are under min_gap."""
+    grouping = settings.grouping(n_levels)
+    if settings.gap:
+        closed, thresholds, scores = grouping.used.all(axis=1), thresholds.copy(), scores.copy()
+        middle = thresholds[closed].mean(axis=1, keepdims=True)
+        gap = np.diff(thresholds[closed], axis=1)
+        stretch = np.maximum(settings.gap / np.maximum(gap, _SMALLEST_GAP), 1)
+        scores[closed] = (scores[closed] - middle) * stretch
+        thresholds[closed] = np.maximum(gap, settings.gap) * [-0.5, 0.5]
+    return group_log_proba(scores, thresholds, grouping, LINKS[settings.link])
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Arrays cover the whole scale, levels without rows too, and are in the user's units.
+
+    coef: (members, features).
+    thresholds: (members, cuts), infinite at open ends.
+    covariance: (members, parameters, parameters), with thresholds taken at centred features.
+    fusion: over the levels that have rows; None for a single model.
+    """
+
+    settings: Settings
+    levels: np.ndarray
+    level_counts: np.ndarray
+    level_weights: np.ndarray
+    feature_names: tuple[str, ...]
+    features: Features
+    coef: np.ndarray
+    thresholds: np.ndarray
+    covariance: np.ndarray | None
+    fusion: Fusion | None
+    record: FitRecord
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        return self.level_counts > 0
+
+    @property
+    def member_names(self) -> list[str]:
+        return member_names(self.settings, self.levels)
+
+    @cached_property
+    def standard_errors(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of `coef` and of `thresholds`. NaN where there is none."""
+        if self.covariance is None:
+            return np.full(self.coef.shape, np.nan), np.full(self.thresholds.shape, np.nan)
+        p, variance = self.coef.shape[1], np.diagonal(self.covariance, axis1=1, axis2=2)
+        known, center = np.nan_to_num(self.covariance), self.features.center
+        shift = (known[:, :p, :p] @ center @ center)[:, None] + 2 * known[:, p:, :p] @ center
+        return np.sqrt(np.abs(variance[:, :p])), np.sqrt(np.abs(variance[:, p:] + shift))
+
+    @cached_property
+    def _active(self) -> tuple[np.ndarray, np.ndarray]:
+        """Coefficients and centred thresholds among the levels that have rows."""
+        centred = self.thresholds - (self.coef @ self.features.center)[:, None]
+        if self.settings.single:
+            return self.coef, centred[:, np.flatnonzero(self.present)[:-1]]
+        return self.coef[self.present], centred[self.present]
+
+    def _evidence(self, X: np.ndarray) -> np.ndarray:
+        coef, thresholds = self._active
+        scores = coef @ self.features.expand(X, _DOUBLE, impute=True).T
+        return evidence_from(self.settings, int(self.present.sum()), scores, thresholds)
+
+    def level_proba(self, X: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
+        """(rows, levels), in rank order."""
+        proba, fuse = np.zeros((len(X), len(self.levels)), dtype), self.fusion or softmax
+        for piece in pieces(len(X), self.features.width):
+            proba[piece, self.present] = fuse(self._evidence(X[piece])).T
+        return np.maximum(proba, np.finfo(dtype).tiny, out=proba)
+
+    def member_proba(self, X: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
+        """(rows, members, levels). The member of a level without rows gives the level shares."""
+        weights, present = self.level_weights, np.flatnonzero(self.present)
+        gamma = spread(self.settings.distribution, weights[present])
+        proba = np.empty((len(X), len(weights), len(weights)), dtype)
+        proba[:] = weights / weights.sum()
+        for piece in pieces(len(X), self.features.width):
+            by_member = member_proba(self._evidence(X[piece]), gamma)
+            proba[piece, present[:, None], present] = by_member.transpose(2, 0, 1)
+        return np.maximum(proba, np.finfo(dtype).tiny, out=proba)
+
+    def decide(self, level_proba: np.ndarray) -> np.ndarray:
+        return decide(level_proba, self.settings.decision)

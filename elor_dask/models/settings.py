@@ -1,0 +1,98 @@
+"""Every choice that defines a fit, checked before any data is read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from elor_dask.core.decisions import Decision, as_decision
+from elor_dask.core.errors import ElorError, check_choice
+from elor_dask.core.fusion import DISTRIBUTIONS, FUSIONS
+from elor_dask.core.grouping import Grouping
+from elor_dask.core.links import LINKS
+
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "base": ("logistic",),
+    "link": tuple(LINKS),
+    "solver": ("newton", "incremental"),
+    "cov_type": ("auto", "classical", "sandwich", "cluster", None),
+    "weight_type": ("frequency", "sampling"),
+    "fusion": FUSIONS,
+    "distribution": DISTRIBUTIONS,
+}
+
+
+def check_number(name: str, value: Any, wanted: str, is_valid: Any, kind: type = Real) -> None:
+    if isinstance(value, bool) or not isinstance(value, kind) or not is_valid(value):
+        raise ElorError(f"{name} must be {wanted}, not {value!r}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """The estimators' arguments, flattened. `single` is the base model without the ensemble."""
+
+    base: str = "logistic"
+    single: bool = False
+    C: float = 1.0
+    link: str = "logit"
+    solver: str = "newton"
+    cov_type: str | None = "auto"
+    standardize: bool = True
+    weight_type: str = "frequency"
+    class_weight: str | Mapping[Any, float] | None = None
+    tol: float = 0.01
+    max_passes: int = 50
+    fusion: str = "learned"
+    distribution: str = "equal"
+    min_gap: float | str = "auto"
+    decision: Decision = "mode"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            check_choice(name, getattr(self, name), choices)
+        check_number("C", self.C, "above 0, or inf for no penalty", lambda C: C > 1e-300)
+        check_number("tol", self.tol, "above 0", lambda tol: 0 < tol < np.inf)
+        check_number("max_passes", self.max_passes, "1 or more", lambda n: n >= 1, Integral)
+        check_number(
+            "The seed", self.seed, "from 0 to 2**63 - 1", lambda n: 0 <= n < 2**63, Integral
+        )
+        if self.min_gap != "auto":
+            check_number("min_gap", self.min_gap, "'auto', 0 or more", lambda g: 0 <= g < np.inf)
+        if not isinstance(self.standardize, bool | np.bool_):
+            raise ElorError(f"standardize must be True or False, not {self.standardize!r}.")
+        if isinstance(self.class_weight, Mapping):
+            for weight in self.class_weight.values():
+                check_number("A class weight", weight, "above 0", lambda w: 0 < w < np.inf)
+        else:
+            check_choice("class_weight, unless a dict,", self.class_weight, (None, "balanced"))
+        object.__setattr__(self, "decision", as_decision(self.decision))
+
+    def grouping(self, n_levels: int) -> Grouping:
+        return Grouping.single(n_levels) if self.single else Grouping.ensemble(n_levels)
+
+    @property
+    def gap(self) -> float:
+        """The least distance between a member's two thresholds when probabilities are taken."""
+        return 0.0 if self.single or self.min_gap == "auto" else float(self.min_gap)
+
+    def covariance_type(self, weighted: bool, grouped: bool) -> str | None:
+        """What `cov_type` means for data with or without weights and groups."""
+        if self.cov_type == "cluster" and not grouped:
+            raise ElorError(
+                "Cluster-robust errors need each row's cluster: pass groups= to fit, or name the "
+                "column with --group."
+            )
+        chosen = self.cov_type
+        if chosen == "auto":
+            reweighted = self.class_weight or (weighted and self.weight_type == "sampling")
+            robust = "sandwich" if reweighted or not self.single else "classical"
+            chosen = "cluster" if grouped else robust
+        if chosen == "cluster" and self.solver == "incremental":
+            raise ElorError(
+                "Cluster-robust errors need a second look at the rows, which the incremental "
+                "solver never takes. Use the newton solver, or choose another cov_type (--cov)."
+            )
+        return chosen

@@ -1,0 +1,115 @@
+"""The first pass: validate, count the levels, summarise the columns and draw the sample."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from elor_dask.core.errors import ElorError, listing
+from elor_dask.core.features import Features
+from elor_dask.core.moments import Moments
+from elor_dask.core.sampling import Sample, SamplePlan, sample_size
+from elor_dask.execution.rows import Block, Layout, Rows, check_finite
+from elor_dask.models.training import Chosen, choose_rows
+
+_LARGEST = 1e100  # squares of larger values, times a weight and a row count, may overflow
+_SKETCH = 1024
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`counts` and `totals` are rows and weight by level. `groups` are the lowest cluster hashes."""
+
+    counts: np.ndarray
+    totals: np.ndarray
+    left_out: Counter[str]
+    moments: Moments
+    sample: Sample
+    rate: float  # the share of all rows that the sample holds, not counting its strata
+    groups: np.ndarray
+
+    @classmethod
+    def of(
+        cls, chosen: Chosen, layout: Layout, n_levels: int, plan: SamplePlan, sample: Sample
+    ) -> "Survey":
+        check_finite(chosen.X, chosen.numbers, layout)
+        moments = Moments.of(chosen.X, chosen.weights)
+        if (huge := np.maximum(-moments.low, moments.high) > _LARGEST).any():
+            raise ElorError(
+                f"Column {layout.feature_names[huge.argmax()]!r} has values beyond {_LARGEST:.0e}. "
+                "If they stand for missing values, mark them so; otherwise rescale the column."
+            )
+        return cls(
+            np.bincount(chosen.ranks, minlength=n_levels),
+            np.bincount(chosen.ranks, chosen.weights, n_levels),
+            chosen.left_out,
+            moments,
+            sample.thinned(plan),
+            plan.rate,
+            np.unique(sample.group[: 0 if chosen.group is None else None])[:_SKETCH],
+        )
+
+    def merged(self, other: "Survey", plan: SamplePlan) -> "Survey":
+        return Survey(
+            self.counts + other.counts,
+            self.totals + other.totals,
+            self.left_out + other.left_out,
+            self.moments + other.moments,
+            (self.sample + other.sample).thinned(plan),
+            plan.rate,
+            np.union1d(self.groups, other.groups)[:_SKETCH],
+        )
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def present(self) -> np.ndarray:
+        return self.counts > 0
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the sample holds every training row."""
+        return len(self.sample) == self.n_rows
+
+    @property
+    def n_groups(self) -> int:
+        """The number of clusters: exact if there are few, and otherwise to a few per cent."""
+        if len(self.groups) < _SKETCH:
+            return len(self.groups)
+        return int(_SKETCH * 2.0**64 / self.groups[-1])
+
+    def features(self) -> Features:
+        moments, dtype = self.moments, self.sample.X.dtype
+        # In the rows' own type, so that centring them is the same in float32 and in float64.
+        center = np.where(moments.low == moments.high, moments.low, moments.mean).astype(dtype)
+        return Features(center.astype(np.float64), moments.scale(self.totals.sum()))
+
+    def check_trainable(self, levels: np.ndarray) -> None:
+        if self.present.sum() >= 2:
+            return
+        reasons = ", ".join(f"{reason}: {count:,}" for reason, count in self.left_out.items())
+        found = f"only one class ({listing(levels[self.present].tolist())})"
+        raise ElorError(
+            f"The training rows have {found if self.n_rows else 'no level at all'}, and a model "
+            "needs at least two levels. Check the target"
+            + (f", and the rows left out ({reasons})." if reasons else ".")
+        )
+
+
+def plan_for(n_rows: int, n_levels: int, n_features: int) -> SamplePlan:
+    return SamplePlan.of(sample_size(n_features), n_rows, n_levels, n_features)
+
+
+def take_survey(rows: Rows, levels: np.ndarray, plan: SamplePlan, seed: int) -> Survey:
+    summarise = partial(_survey_block, rows.layout, levels, plan, seed)
+    return rows.reduce("survey", summarise, partial(Survey.merged, plan=plan))
+
+
+def _survey_block(
+    layout: Layout, levels: np.ndarray, plan: SamplePlan, seed: int, block: Block
+) -> Survey:
+    chosen = choose_rows(block, layout, levels)
+    return Survey.of(chosen, layout, len(levels), plan, chosen.sample(seed))

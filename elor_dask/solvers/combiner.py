@@ -1,0 +1,139 @@
+"""Fit the learned fusion: a softmax on the members' evidence, shrunk to a blend of two rules.
+
+The evidence is first taken relative to each group's share of the rows, so that members which know
+nothing give back the level shares. The blend weighs the product rule (all members' evidence on a
+level) and the simple rule (its own member's). A ridge holds back any departure from the blend.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import optimize
+
+from elor_dask.core.fusion import LEARNED_FLOOR, Fusion, covering, own_groups, softmax
+from elor_dask.core.measures import row_rps
+
+_RIDGES = (1000.0, 100.0, 10.0, 1.0, 0.1)
+_RIDGE_ON_MANY_ROWS = 1.0
+_BLEND_RIDGE = 4.0  # the blend's two weights are known beforehand to about +-1/2
+_MAX_ITERATIONS = 200
+
+
+def learn_fusion(
+    evidence: np.ndarray, ranks: np.ndarray, weights: np.ndarray, folds: np.ndarray | None
+) -> Fusion:
+    """With `folds`, each row's share in each fold, the ridge is chosen by cross-validated RPS."""
+    totals = np.bincount(ranks, weights)
+    n_levels, shares = len(totals), totals / totals.sum()
+    cover = covering(n_levels)
+    neutral = np.log(cover @ shares)
+    relative = np.maximum(evidence, LEARNED_FLOOR) - neutral[:, None]
+    rules = np.array([cover.T * 2 / n_levels, own_groups(n_levels)])
+    blend = np.tensordot(_blend(rules @ relative, np.log(shares), ranks, weights), rules, 1)
+    departure = _Departure(relative, blend @ relative + np.log(shares)[:, None], ranks, weights)
+    ridge = _RIDGE_ON_MANY_ROWS if folds is None else departure.best_ridge(folds)
+    extra = np.zeros((1, n_levels, len(neutral) + 1))
+    if np.isfinite(ridge):
+        extra = departure.fit(weights[None], ridge, extra)
+    total = blend + extra[0, :, :-1]
+    return Fusion("learned", total, np.log(shares) + extra[0, :, -1] - total @ neutral)
+
+
+def _log_loss(
+    logits: np.ndarray, ranks: np.ndarray, weights: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """The summed loss of (..., levels, rows) logits, and its derivative by them."""
+    logits = logits - logits.max(axis=-2, keepdims=True)
+    truth = ranks == np.arange(logits.shape[-2])[:, None]
+    slope = np.exp(logits)
+    total = slope.sum(axis=-2)
+    value = np.vdot(weights, np.log(total) - (logits * truth).sum(axis=-2))
+    slope /= total[..., None, :]
+    slope -= truth
+    slope *= weights[..., None, :]
+    return float(value), slope
+
+
+def _descend(
+    loss: Callable[[np.ndarray], tuple[float, np.ndarray]],
+    start: np.ndarray,
+    tol: float,
+    bounds: list[tuple[float, None]] | None = None,
+) -> np.ndarray:
+    options = {"gtol": tol, "ftol": 0, "maxiter": _MAX_ITERATIONS, "maxcor": 20}
+    found = optimize.minimize(
+        loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
+    return found.x
+
+
+def _blend(
+    by_rule: np.ndarray, offset: np.ndarray, ranks: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """The non-negative weights of the two rules, whose logits are (2, levels, rows)."""
+    halves, total = np.full(2, 0.5), weights.sum()
+
+    def loss(mix: np.ndarray) -> tuple[float, np.ndarray]:
+        value, slope = _log_loss(np.tensordot(mix, by_rule, 1) + offset[:, None], ranks, weights)
+        pull = _BLEND_RIDGE * (mix - halves)
+        gradient = np.tensordot(by_rule, slope, 2) + pull
+        return (value + pull @ (mix - halves) / 2) / total, gradient / total
+
+    return _descend(loss, halves, 1e-7, [(0, None)] * 2)
+
+
+class _Departure:
+    """Ridge softmax regression on top of fixed logits, for several weightings of the rows at once.
+
+    The evidence is nearly collinear, so L-BFGS runs in coordinates that whiten the Hessian's
+    Kronecker approximation, (mean covariance of the levels) x (Gram matrix) + ridge.
+    """
+
+    def __init__(
+        self, evidence: np.ndarray, offset: np.ndarray, ranks: np.ndarray, weights: np.ndarray
+    ) -> None:
+        self.offset, self.ranks, self.weights = offset, ranks, weights
+        self.design = np.vstack([evidence, np.ones(len(ranks))])
+        proba = softmax(offset)
+        doubt = weights * (1 - np.square(proba).sum(axis=0))
+        covariance = np.diag(proba @ weights) - (proba * weights) @ proba.T
+        across, self.levels = np.linalg.eigh(covariance / max(doubt.sum(), 1e-300))
+        along, self.columns = np.linalg.eigh((self.design * doubt) @ self.design.T)
+        self.curvature = np.maximum(np.outer(across, along), 0)
+
+    def fit(self, weights: np.ndarray, ridge: float, start: np.ndarray) -> np.ndarray:
+        """(weightings, levels, evidence + 1) coefficients."""
+        root = np.sqrt(self.curvature + ridge)
+
+        def coefficients(flat: np.ndarray) -> np.ndarray:
+            return self.levels @ (flat.reshape(start.shape) / root) @ self.columns.T
+
+        def whitened(matrix: np.ndarray) -> np.ndarray:
+            return self.levels.T @ matrix @ self.columns
+
+        def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+            coefs = coefficients(flat)
+            value, slope = _log_loss(coefs @ self.design + self.offset, self.ranks, weights)
+            gradient = whitened(slope @ self.design.T + ridge * coefs) / root
+            return value + ridge * float(np.vdot(coefs, coefs)) / 2, gradient.ravel()
+
+        # A unit in these coordinates is about one standard error.
+        return coefficients(_descend(loss, (whitened(start) * root).ravel(), 1e-3))
+
+    def best_ridge(self, folds: np.ndarray) -> float:
+        """Weaken the ridge, from infinity, for as long as held-out RPS improves."""
+        coefs = np.zeros((len(folds), len(self.offset), len(self.design)))
+
+        def held_out_rps() -> float:
+            proba = softmax(coefs @ self.design + self.offset).swapaxes(1, 2)
+            return float(np.vdot(folds * self.weights, row_rps(self.ranks, proba)))
+
+        best, best_rps = np.inf, held_out_rps()
+        for ridge in _RIDGES:
+            coefs = self.fit((1 - folds) * self.weights, ridge, coefs)
+            rps = held_out_rps()
+            if rps < best_rps:
+                best, best_rps = ridge, rps
+            elif rps > 1.02 * best_rps:
+                break
+        return best

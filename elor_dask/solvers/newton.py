@@ -1,0 +1,172 @@
+"""Newton's method for several members that share each evaluation.
+
+Distances are Newton decrements, sqrt(g' H^-1 g): how many standard errors remain to the optimum.
+Given an approximate Hessian, the solver asks for gradients alone and refines it by BFGS updates. It
+asks for an exact Hessian when progress is slow, and for the evaluation that it expects to be last.
+"""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from elor_dask.core.linalg import solve
+from elor_dask.core.losses import Need, Sums
+from elor_dask.solvers.objective import Objective
+
+_SLOW = 1 / 3  # a decrement that falls by less than this factor calls for an exact Hessian
+_FIRST_CONTRACTION = 0.04  # typical of a step with a large sample's Hessian
+_UNDERSTATEMENT = 3.5  # a decrement from a sample's Hessian has been seen this much too small
+# A Newton step that changes no row's curvature by more than this leaves at most that share of the
+# decrement, and standard errors from before it are right to half as much. It needs no check.
+_SAFE_REACH = 0.01
+_SHORTEST = 1e-12
+
+
+@dataclass(frozen=True)
+class Step:
+    """One evaluation. Arrays are per member, and NaN for those that had finished."""
+
+    value: np.ndarray
+    decrement: np.ndarray
+    exact: bool
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`hessian` is the best known, and exact where `exact` says so. `meat` is NaN where unknown."""
+
+    params: np.ndarray
+    hessian: np.ndarray
+    meat: np.ndarray | None
+    exact: np.ndarray
+    decrement: np.ndarray
+    steps: list[Step]
+
+
+class _Descent:
+    """One member's progress. It proposes `trial`, says what it `wants` there, and is told."""
+
+    def __init__(
+        self, objective: Objective, member: int, start: np.ndarray, hessian: np.ndarray | None
+    ) -> None:
+        self.objective, self.member = objective, member
+        self.free = objective.free[member]
+        self.params = self.trial = start
+        self.hessian = np.eye(len(start)) if hessian is None else hessian
+        self.meat: np.ndarray | None = None
+        self.always_exact, self.exact, self.done = hessian is None, False, False
+        self.wants = Need.HESSIAN if self.always_exact else Need.GRADIENT
+        self.value = self.decrement = np.inf
+        self.gradient, self.step, self.length = np.zeros_like(start), np.zeros_like(start), 1.0
+
+    def tell(self, sums: Sums, row: int, tol: float, final: Need) -> None:
+        value, gradient = sums.value[row], sums.gradient[row] * self.free
+        allowed = self.value + self.objective.noise * abs(self.value)
+        if not (value <= allowed and np.isfinite(gradient).all()):
+            self._shorten(value)
+            self.wants = max(self.wants, Need.HESSIAN)
+            return
+        self.exact = sums.hessian is not None
+        self.meat = None if sums.meat is None else sums.meat[row]
+        if sums.hessian is not None:
+            self.hessian = sums.hessian[row]
+        else:
+            self._refine(self.trial - self.params, gradient - self.gradient)
+        self.params, self.value, self.gradient = self.trial, value, gradient
+        self.step = np.zeros_like(gradient)
+        self.step[self.free] = -solve(self.hessian[self.free][:, self.free], gradient[self.free])
+        before, self.decrement = self.decrement, np.sqrt(max(-gradient @ self.step, 0))
+        self._propose(1.0)
+        self._plan(before, tol, final)
+
+    def _plan(self, before: float, tol: float, final: Need) -> None:
+        reach = self.objective.reach(self.member, self.params, self.step)
+
+        def remaining(factor: float) -> float:
+            """What is left after a last, unchecked step, if the present one shrank by `factor`."""
+            safe = factor * reach <= _SAFE_REACH
+            return factor * self.decrement * (3 * factor * reach if safe else 1)
+
+        left = remaining(1) if self.exact else _UNDERSTATEMENT * self.decrement
+        has = Need.MEAT if self.meat is not None else Need(1 + self.exact)
+        if left <= tol and has >= final:
+            self.done, self.decrement = True, min(left, self.decrement)
+            # Far out on a flat tail a tiny decrement can go with a wild step.
+            self.params = self.trial if reach <= 1 else self.params
+            return
+        contraction = self.decrement / before if 0 < before < np.inf else _FIRST_CONTRACTION
+        if self.always_exact:
+            self.wants = max(final, Need.HESSIAN) if self.decrement**2 <= tol else Need.HESSIAN
+        elif contraction > _SLOW:
+            self.wants = max(final, Need.HESSIAN)
+        else:
+            self.wants = final if remaining(contraction) <= tol else Need.GRADIENT
+
+    def _refine(self, moved: np.ndarray, change: np.ndarray) -> None:
+        """The BFGS update."""
+        predicted = (self.hessian @ moved) * self.free
+        if moved @ change > 0 and moved @ predicted > 0:
+            self.hessian = (
+                self.hessian
+                + np.outer(change, change / (moved @ change))
+                - np.outer(predicted, predicted / (moved @ predicted))
+            )
+
+    def _shorten(self, value: float) -> None:
+        """Go to the low point of the parabola through what is known, within bounds."""
+        fall = self.length * self.decrement**2
+        known = np.isfinite(value) and np.isfinite(fall) and value > self.value
+        share = fall / (2 * (value - self.value + fall)) if known else 0
+        self._propose(self.length * float(np.clip(share, 0.1, 0.5)))
+        self.done = self.length < _SHORTEST or not self.step.any()
+
+    def _propose(self, length: float) -> None:
+        while not self.objective.is_feasible(self.member, self.params + length * self.step):
+            length = length / 2 if length > _SHORTEST else 0
+            if not length:
+                break
+        self.length, self.trial = length, self.params + length * self.step
+
+
+def minimise(
+    objective: Objective,
+    start: np.ndarray,
+    *,
+    tol: float,
+    max_evaluations: int,
+    final: Need = Need.HESSIAN,
+    hessian: np.ndarray | None = None,
+) -> Solution:
+    """Bring each member within `tol` of its optimum, and get what `final` asks for there.
+
+    Without an approximate `hessian`, every evaluation computes the exact one.
+    """
+    descents = [
+        _Descent(objective, member, params, None if hessian is None else hessian[member])
+        for member, params in enumerate(start)
+    ]
+    steps: list[Step] = []
+    while (active := [d for d in descents if not d.done]) and len(steps) < max_evaluations:
+        began = time.perf_counter()
+        need = max(descent.wants for descent in active)
+        # Where an evaluation is a pass, one with exact Hessians may as well be able to be the last.
+        if len(steps) + 1 == max_evaluations or (hessian is not None and need >= Need.HESSIAN):
+            need = max(need, final)
+        members = np.array([descent.member for descent in active])
+        sums = objective(members, np.array([descent.trial for descent in active]), need)
+        value, decrement = np.full((2, len(descents)), np.nan)
+        for row, descent in enumerate(active):
+            descent.tell(sums, row, tol, final)
+            value[descent.member], decrement[descent.member] = descent.value, descent.decrement
+        steps.append(Step(value, decrement, need >= Need.HESSIAN, time.perf_counter() - began))
+    meats = (np.full_like(d.hessian, np.nan) if d.meat is None else d.meat for d in descents)
+    return Solution(
+        np.array([descent.params for descent in descents]),
+        np.array([descent.hessian for descent in descents]),
+        np.array(list(meats)) if final >= Need.MEAT else None,
+        np.array([descent.exact for descent in descents]),
+        np.array([descent.decrement for descent in descents]),
+        steps,
+    )
