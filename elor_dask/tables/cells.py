@@ -1,0 +1,323 @@
+"""One batch of one column: mark what is missing, convert what is plain, and note what was seen.
+
+A prepared column is float64, a timestamp, all null, or a dictionary of text. Text stays text until
+the whole column has been seen, wherever the batch alone cannot say what it means.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from elor_dask.core.errors import ElorError
+from elor_dask.tables.dates import Dates
+from elor_dask.tables.numbers import (
+    BARE,
+    COMMA,
+    LIKE_THOUSANDS,
+    POINT,
+    UNCLEAR_COMMA,
+    UNCLEAR_POINT,
+    Numbers,
+    in_ascii,
+    matches,
+    text_bytes,
+)
+from elor_dask.tables.text import BLANKS, MISSING, fold, plain_number
+
+MAX_DISTINCT = 50_000
+NUMBER, DATE, WORD, BLANK, ABSENT, INFINITE = "number", "date", "word", "blank", "absent", "inf"
+
+_INSTANT = pa.timestamp("us")
+_MICROSECONDS_PER_DAY = 86_400_000_000
+_USUAL_MISSING = ("", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan")
+_PROBE = 32
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How to read one column. Spellings are folded."""
+
+    na: frozenset[str] = frozenset()
+    not_na: frozenset[str] = frozenset()
+    as_text: bool = False
+    as_number: bool = False  # codes rather than value labels
+    as_shown: bool = False  # 0.1 stored as float32 is 0.1, as it must be to meet a level or a cut
+    decimal: str | None = None
+    date_order: str | None = None
+
+
+@dataclass
+class Survey:
+    """What a column holds: cells of each kind, and the first row and text of each thing seen."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    first: dict[str, tuple[int, str]] = field(default_factory=dict)
+    converted: bool = False  # some cells are no longer text
+    declared: bool = False  # the file or frame itself says that it is categorical
+    order: tuple[str, ...] | None = None  # of declared categories; empty if batches disagree
+    ordered: bool = False
+
+    def add(self, later: "Survey", offset: int) -> None:
+        self.counts.update(later.counts)
+        for tag, (row, text) in later.first.items():
+            self.first.setdefault(tag, (row + offset, text))
+        self.converted |= later.converted
+        self.declared |= later.declared
+        self.ordered |= later.ordered
+        if later.order is not None:
+            self.order = later.order if self.order is None else _longer(self.order, later.order)
+
+    def note(self, tag: str, rows: np.ndarray, cells: pa.Array) -> None:
+        if rows.any():
+            row = int(rows.argmax())
+            self.first[tag] = row, str(cells[row].as_py())
+
+
+def _longer(one: tuple[str, ...], other: tuple[str, ...]) -> tuple[str, ...]:
+    """The order that contains the other one, if either does."""
+    short, long = sorted((one, other), key=len)
+    remaining = iter(long)
+    return long if short and all(label in remaining for label in short) else ()
+
+
+def prepare(name: str, cells: pa.Array, rules: Rules) -> tuple[pa.Array, Survey]:
+    survey = Survey()
+    if cells.null_count == len(cells) and not pa.types.is_dictionary(cells.type):
+        prepared = pa.nulls(len(cells))
+    else:
+        prepared = _prepare(name, cells, rules, survey)
+    survey.counts[ABSENT] = prepared.null_count
+    survey.converted = prepared.null_count < len(prepared) and not is_text(prepared)
+    return prepared, survey
+
+
+def is_text(prepared: pa.Array) -> bool:
+    return bool(pa.types.is_dictionary(prepared.type))
+
+
+def _prepare(name: str, cells: pa.Array, rules: Rules, survey: Survey) -> pa.Array:
+    kind, types = cells.type, pa.types
+    if types.is_dictionary(kind):
+        survey.declared, survey.ordered = True, kind.ordered
+        labels = _as_strings(name, cells.dictionary)
+        if 0 < len(labels) <= MAX_DISTINCT:
+            survey.order = tuple(label for label in labels.to_pylist() if label is not None)
+        return _text(cells.indices, labels, rules, survey, frozenset({""}))
+    if types.is_duration(kind):
+        micro = cells.cast(pa.duration("us"), safe=False).cast(pa.int64())
+        cells = pc.divide(micro.cast(pa.float64(), safe=False), 1e6)
+        kind = cells.type
+    if not rules.as_text:
+        if types.is_decimal(kind) or (types.is_float32(kind) and rules.as_shown):
+            return _numbers(cells.cast(pa.string()).cast(pa.float64()), rules, survey)
+        if types.is_integer(kind) or types.is_floating(kind):
+            return _numbers(cells.cast(pa.float64(), safe=False), rules, survey)
+        if types.is_timestamp(kind) or types.is_date(kind):
+            return _dates(cells.cast(_INSTANT, safe=False), rules, survey)
+    if types.is_string(kind) or types.is_large_string(kind):
+        cells = cells.cast(pa.string())
+        if not rules.as_text and (plain := _plain(cells, rules, survey)) is not None:
+            return plain
+    if types.is_nested(kind):
+        raise _unusable(name, kind)
+    coded = cells.dictionary_encode()
+    return _text(coded.indices, _as_strings(name, coded.dictionary), rules, survey, MISSING)
+
+
+def _unusable(name: str, kind: pa.DataType) -> ElorError:
+    return ElorError(
+        f"Column {name!r} holds {kind}, which is not numbers, dates or text. Leave it out "
+        "(--drop for a file), or split it into plain columns."
+    )
+
+
+def _as_strings(name: str, values: pa.Array) -> pa.Array:
+    if pa.types.is_floating(values.type):
+        numbers = values.to_numpy(zero_copy_only=False)
+        return pa.array([np.format_float_positional(x, trim="-") for x in numbers], pa.string())
+    try:
+        if pa.types.is_timestamp(values.type):
+            texts = values.cast(_INSTANT, safe=False).cast(pa.string())
+            return pc.replace_substring_regex(texts, r"( 00:00:00)?\.0+$", "")
+        return values.cast(pa.string())
+    except pa.ArrowException:
+        raise _unusable(name, values.type) from None
+
+
+def _numbers(cells: pa.Array, rules: Rules, survey: Survey) -> pa.Array:
+    values = cells.to_numpy(zero_copy_only=False)
+    absent = np.isnan(values)
+    if codes := _missing_codes(rules):
+        absent |= np.isin(values, codes)
+    survey.counts[NUMBER] = len(values) - int(absent.sum())
+    survey.note(NUMBER, ~absent, cells)
+    survey.note(INFINITE, np.isinf(values) & ~absent, cells)
+    return pa.array(values, mask=absent) if absent.any() else cells
+
+
+def _missing_codes(rules: Rules) -> list[float]:
+    """The numbers among the spellings of "missing": -99 also stands for -99.00."""
+    codes = [x for text in rules.na if (x := plain_number(text)) is not None]
+    return codes + [float(text) for text in rules.na & {"inf", "-inf"}]
+
+
+def _dates(cells: pa.Array, rules: Rules, survey: Survey) -> pa.Array:
+    if rules.na:
+        codes = Dates.read(pa.array(list(rules.na)), "dmy").instants["dmy"]
+        instants = cells.cast(pa.int64()).to_numpy(zero_copy_only=False)
+        cells = pc.if_else(np.isin(instants, codes), None, cells)
+    survey.counts[DATE] = len(cells) - cells.null_count
+    if survey.counts[DATE]:
+        row = pc.index(cells.is_valid(), True).as_py()
+        survey.first[DATE] = row, cells[row : row + 1].cast(pa.string())[0].as_py()[:10]
+    return cells
+
+
+def _plain(cells: pa.Array, rules: Rules, survey: Survey) -> pa.Array | None:
+    """The quick way, for a batch that is all numbers as programs write them, or all ISO dates."""
+    usual = pa.array([text for text in _USUAL_MISSING if fold(text) not in rules.not_na])
+
+    def cast(texts: pa.Array, kind: pa.DataType) -> pa.Array | None:
+        data = text_bytes(texts)
+        if data.min(initial=255) <= ord(" "):
+            texts = pc.ascii_trim_whitespace(texts)
+        if data.max(initial=0) > ord("9") or not pc.min(pc.binary_length(texts)).as_py():
+            texts = pc.if_else(pc.is_in(texts, usual), None, texts)
+        try:
+            return texts.cast(kind)
+        except pa.ArrowInvalid:
+            return None
+
+    # A cast that fails is slow, so try a few cells first.
+    start = pc.index(cells.is_valid(), True).as_py() if cells.null_count else 0
+    for kind in (pa.float64(), _INSTANT):
+        if cast(cells[start : start + _PROBE], kind) is None:
+            continue
+        if (values := cast(cells, kind)) is None:
+            continue
+        if kind == _INSTANT:
+            return _dates(values, rules, survey)
+        if "nan" in rules.not_na or not _point_is_decimal(cells, values, rules, survey):
+            return None
+        prepared = _numbers(values, rules, survey)
+        if NUMBER in survey.first:
+            row = survey.first[NUMBER][0]
+            survey.first[BARE] = survey.first[NUMBER] = row, cells[row].as_py().strip()
+        return prepared
+    return None
+
+
+def _point_is_decimal(cells: pa.Array, values: pa.Array, rules: Rules, survey: Survey) -> bool:
+    if rules.decimal == "." or not (text_bytes(cells) == ord(".")).any():
+        return True
+    for part in (cells[:_PROBE], cells) if rules.decimal is None else ():
+        texts = pc.ascii_trim_whitespace(part)
+        proof = matches(texts, r"\.") & ~matches(texts, LIKE_THOUSANDS)
+        # A code such as -99.0 says nothing about the real values.
+        proof &= ~np.isin(values[: len(part)].to_numpy(zero_copy_only=False), _missing_codes(rules))
+        survey.note(POINT, proof, texts)
+        if POINT in survey.first:
+            return True
+    return False
+
+
+def _text(
+    indices: pa.Array, labels: pa.Array, rules: Rules, survey: Survey, usual: frozenset[str]
+) -> pa.Array:
+    """Judge each distinct text once."""
+    labels = pc.utf8_trim_whitespace(pc.fill_null(labels, ""))
+    if (text_bytes(labels) == 0).any():
+        labels = pc.utf8_trim(labels, "\0 ")
+    plain = in_ascii(labels)
+    lower = pc.utf8_lower(plain)
+    absent = _among(lower, (usual - rules.not_na) | rules.na | {""})
+    if any(not text.isascii() or " " in text for text in rules.na):
+        absent |= np.array([fold(label) in rules.na for label in labels.to_pylist()], bool)
+    numbers = None
+    if (not rules.as_text or _missing_codes(rules)) and matches(lower, r"\d|inf").any():
+        numbers = Numbers.read(plain, rules.decimal)
+        if codes := _missing_codes(rules):
+            found = [numbers.values(mark) for mark in numbers.valid]
+            absent |= numbers.mask & np.all([np.isin(x, codes) | np.isnan(x) for x in found], 0)
+    codes_of_rows = pc.fill_null(indices.cast(pa.int32()), len(labels)).to_numpy()
+    present = np.append(~absent, False)[codes_of_rows]
+    cells = pa.DictionaryArray.from_arrays(pa.array(codes_of_rows, mask=~present), labels)
+
+    def note(tag: str, distinct: np.ndarray, counted: bool = False) -> None:
+        if (distinct := distinct & ~absent).any():
+            rows = np.append(distinct, False)[codes_of_rows]
+            survey.note(tag, rows, cells)
+            if counted:
+                survey.counts[tag] = int(rows.sum())
+
+    other = np.ones(len(labels), bool)
+    if numbers is not None and not rules.as_text:
+        note(NUMBER, numbers.mask, counted=True)
+        for tag, distinct in numbers.evidence().items():
+            note(tag, distinct)
+        other = ~numbers.mask
+        if (other & ~absent).any():
+            dates = Dates.read(plain, rules.date_order)
+            note(DATE, dates.mask & other, counted=True)
+            for tag, distinct in dates.evidence().items():
+                note(tag, distinct)
+            other &= ~dates.mask
+    blank = _among(lower, BLANKS - rules.not_na)
+    note(BLANK, other & blank, counted=True)
+    note(WORD, other & ~blank, counted=True)
+    if numbers is None or not survey.counts[NUMBER]:
+        return cells
+    mark = rules.decimal or _own_mark(survey)
+    values = numbers.values(mark or ".")
+    note(INFINITE, np.isinf(values))
+    if mark is None or survey.declared or survey.counts[NUMBER] < present.sum():
+        return cells
+    return pa.array(np.append(values, np.nan)[codes_of_rows], mask=~present)
+
+
+def _among(texts: pa.Array, spellings: frozenset[str]) -> np.ndarray:
+    return pc.is_in(texts, pa.array(list(spellings), pa.string())).to_numpy(zero_copy_only=False)
+
+
+def _own_mark(survey: Survey) -> str | None:
+    """The decimal mark, if this batch alone leaves no doubt."""
+    point, comma = POINT in survey.first, COMMA in survey.first
+    if point != comma:
+        return "." if point else ","
+    unclear = point or UNCLEAR_POINT in survey.first or UNCLEAR_COMMA in survey.first
+    return None if unclear else "."
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a column turned out to be, once all of it was seen."""
+
+    kind: str
+    decimal: str = "."
+    date_order: str = "dmy"
+
+    def values(self, prepared: pa.Array) -> np.ndarray:
+        """Numbers, or dates in days since 1970, with NaN where missing."""
+        if is_text(prepared):
+            texts = in_ascii(prepared.dictionary)
+            if self.kind == DATE:
+                instants = Dates.read(texts, self.date_order).instants[self.date_order]
+                distinct = instants / _MICROSECONDS_PER_DAY
+            else:
+                distinct = Numbers.read(texts, self.decimal).values(self.decimal)
+            return np.append(distinct, np.nan)[labels_and_codes(prepared)[1]]
+        if prepared.type == _INSTANT:
+            instants = prepared.cast(pa.int64()).to_numpy(zero_copy_only=False)
+            return instants / _MICROSECONDS_PER_DAY
+        return prepared.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def labels_and_codes(prepared: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct texts, and each row's index into them: one past the last where it is missing."""
+    if not is_text(prepared):
+        return pa.array([], pa.string()), np.zeros(len(prepared), np.int32)
+    labels = prepared.dictionary
+    return labels, pc.fill_null(prepared.indices, len(labels)).to_numpy()

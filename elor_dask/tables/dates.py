@@ -1,0 +1,100 @@
+"""Dates as people write them, read as microseconds since 1970-01-01 UTC."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from elor_dask.tables.numbers import matches
+
+DAY_FIRST, MONTH_FIRST = "day first", "month first"
+UNCLEAR_DATE, SHORT_YEAR = "day or month first", "two-digit year"
+
+_MONTHS = pa.array("jan feb mar apr may jun jul aug sep oct nov dec".split())  # noqa: SIM905
+_NAME = (
+    r"(?P<name>jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    r"(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
+)
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_TIME = (
+    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
+    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt|(?P<sign>[-+])(?P<zh>\d\d):?(?P<zm>\d\d)?)?)?"
+)
+# `first` and `other` are the day and the month, in an order that the column must settle.
+_FORMS = [
+    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+    r"(?P<first>\d\d?)[-/.](?P<other>\d\d?)[-/.](?P<year>\d{4})",
+    r"(?P<first>\d\d?)/(?P<other>\d\d?)/(?P<year>\d\d)",
+    r"(?P<first>\d\d)\.(?P<other>\d\d)\.(?P<year>\d\d)",
+    rf"(?P<day>\d\d?)[-. ]*{_NAME}[-, ]*{_YEAR}",
+    rf"{_NAME} (?P<day>\d\d?),? (?P<year>\d{{4}})",
+]
+
+
+@dataclass(frozen=True)
+class Dates:
+    """Some trimmed texts as instants, read day first and month first. NaN where that is no date."""
+
+    instants: dict[str, np.ndarray]
+    short_year: np.ndarray
+
+    @classmethod
+    def read(cls, texts: pa.Array, order: str | None) -> "Dates":
+        instants = {
+            key: np.full(len(texts), np.nan) for key in ([order] if order else ["dmy", "mdy"])
+        }
+        short_year = np.zeros(len(texts), bool)
+        left = np.flatnonzero(matches(texts, r"\d[-/.]\d\d?[-/.]\d|(?i:[a-z]{3}[-., ]*\d\d?)"))
+        for form in _FORMS:
+            if not left.size:
+                break
+            parts = pc.extract_regex(pc.ascii_lower(texts.take(left)), f"^{form}{_TIME}$")
+            found = parts.is_valid().to_numpy(zero_copy_only=False)
+            rows, left, parts = left[found], left[~found], parts.drop_null()
+            if rows.size:
+                short_year[rows] = pc.binary_length(parts.field("year")).to_numpy() == 2
+                for key, values in instants.items():
+                    values[rows] = _instants(parts, key, short_year[rows])
+        return cls(instants, short_year)
+
+    @property
+    def mask(self) -> np.ndarray:
+        return np.logical_or.reduce([~np.isnan(instants) for instants in self.instants.values()])
+
+    def evidence(self) -> dict[str, np.ndarray]:
+        found = {SHORT_YEAR: self.short_year & self.mask}
+        if len(self.instants) == 2:
+            dmy, mdy = ~np.isnan(self.instants["dmy"]), ~np.isnan(self.instants["mdy"])
+            found[DAY_FIRST], found[MONTH_FIRST] = dmy & ~mdy, mdy & ~dmy
+            found[UNCLEAR_DATE] = dmy & mdy & (self.instants["dmy"] != self.instants["mdy"])
+        return found
+
+
+def _instants(parts: pa.StructArray, order: str, short_year: np.ndarray) -> np.ndarray:
+    def number(name: str) -> np.ndarray:
+        texts = parts.field(name)
+        return pc.if_else(pc.equal(texts, ""), "0", texts).cast(pa.float64()).to_numpy()
+
+    def equals(name: str, text: str) -> np.ndarray:
+        return pc.equal(parts.field(name), text).to_numpy(zero_copy_only=False)
+
+    fields = {field.name for field in parts.type}
+    if "first" in fields:
+        day, month = (number(name) for name in ("first", "other")[:: 1 if order == "dmy" else -1])
+    elif "name" in fields:
+        day, month = number("day"), pc.index_in(parts.field("name"), _MONTHS).to_numpy() + 1
+    else:
+        day, month = number("day"), number("month")
+    year = number("year")
+    year = np.where(short_year, year + np.where(year < 69, 2000, 1900), year)  # as POSIX does
+    months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
+    first, following = (m.astype("datetime64[D]").astype(np.int64) for m in (months, months + 1))
+    hour, minute, second = number("hour"), number("minute"), number("second")
+    valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
+    valid &= (hour <= np.where(equals("half", ""), 24, 12)) & (minute < 60) & (second < 61)
+    hour = np.where(equals("half", ""), hour, hour % 12 + 12 * equals("half", "pm"))
+    zone = (number("zh") * 60 + number("zm")) * np.where(equals("sign", "-"), -1, 1)
+    minutes = ((first + day - 1) * 1440 + hour * 60 + minute - zone).astype(np.int64)
+    microseconds = minutes * 60_000_000 + np.round(second * 1e6).astype(np.int64)
+    return np.where(valid, microseconds, np.nan)

@@ -1,0 +1,221 @@
+"""How the columns of a table become the features of a model, and the JSON that records it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from elor_dask.core.errors import ElorError, check_choice
+from elor_dask.tables.cells import DATE, NUMBER, Rules
+from elor_dask.tables.kinds import CATEGORY
+from elor_dask.tables.target import Target
+from elor_dask.tables.text import LabelIndex, fold
+
+JSON_VERSION = 1
+MAX_FEATURES = 10_000
+DEFAULT_MAX_CATEGORIES = 250
+BOOLEAN = "boolean"
+POOL, ABSENT = "(other)", "(missing)"
+# Where a label goes when it has no feature of its own.
+REFERENCE, UNKNOWN = -1, -2
+
+_TRUTH = {
+    **dict.fromkeys(["false", "f", "no", "n", "0"], REFERENCE),
+    **dict.fromkeys(["true", "t", "yes", "y", "1"], 0),
+}
+
+
+@dataclass(frozen=True)
+class EncodingOptions:
+    missing: str = "impute"
+    max_categories: int = DEFAULT_MAX_CATEGORIES
+    reference: Mapping[str, str] | None = None
+    categorical: Sequence[str] | None = None
+    match_case: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("missing", self.missing, ["impute", "drop", "error"])
+        if not isinstance(self.max_categories, Integral) or self.max_categories < 2:
+            raise ElorError(
+                f"max_categories must be a whole number, 2 or more, not {self.max_categories!r}."
+            )
+        if not isinstance(self.reference, Mapping | None):
+            raise ElorError(
+                "reference must map columns to categories, as in {'region': 'North'}, "
+                f"not {self.reference!r}."
+            )
+
+
+@dataclass(frozen=True)
+class Column:
+    """One input column. Its features are its value or dummies, then the pool, then the flag."""
+
+    name: str
+    kind: str
+    nullable: bool = False
+    flagged: bool = False  # has a feature that is 1 where the cell is missing
+    na: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()  # the reference first
+    pooled: tuple[str, ...] = ()
+    match_case: bool = False
+
+    @property
+    def continuous(self) -> bool:
+        return self.kind in (NUMBER, DATE)
+
+    @property
+    def feature_names(self) -> list[str]:
+        flag = [ABSENT] if self.flagged else []
+        if self.kind != CATEGORY:
+            return [self.name, *(f"{self.name}={label}" for label in flag)]
+        labels = [*self.categories[1:], *([POOL] if self.pooled else []), *flag]
+        return [f"{self.name}={label}" for label in labels]
+
+    @cached_property
+    def width(self) -> int:
+        return len(self.feature_names)
+
+    @cached_property
+    def _index(self) -> LabelIndex:
+        return LabelIndex([*self.categories, *self.pooled], self.match_case)
+
+    def slot(self, label: str) -> int | None:
+        """Which of the column's features a label sets, or None for a label that was not seen."""
+        if self.kind == BOOLEAN:
+            return _TRUTH.get(fold(label))
+        position = self._index.find(label)
+        return None if position is None else min(position, len(self.categories)) - 1
+
+    @property
+    def unseen_slot(self) -> int:
+        return len(self.categories) - 1 if self.pooled else UNKNOWN
+
+    @property
+    def missing_slot(self) -> int:
+        return self.width - 1 if self.flagged else UNKNOWN
+
+    @cached_property
+    def rules(self) -> Rules:
+        """A label that the model knows is never taken for a spelling of "missing"."""
+        known = frozenset(map(fold, [*self.categories, *self.pooled]))
+        na = frozenset(map(fold, self.na))
+        return Rules(na, known, as_text=not self.continuous, as_number=self.continuous)
+
+    def to_json(self) -> dict[str, Any]:
+        record = {
+            "name": self.name,
+            "kind": self.kind,
+            "nullable": self.nullable,
+            "missing_indicator": self.flagged,
+            "na": list(self.na),
+        }
+        if self.kind == CATEGORY:
+            record |= {
+                "reference": self.categories[0],
+                "dummies": list(self.categories[1:]),
+                "pooled": list(self.pooled),
+                "match_case": self.match_case,
+            }
+        return record
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> "Column":
+        kind = record["kind"]
+        if kind not in (NUMBER, DATE, BOOLEAN, CATEGORY):
+            raise KeyError(kind)
+        common = record["name"], kind, record["nullable"], record["missing_indicator"]
+        if kind != CATEGORY:
+            return cls(*common, tuple(record["na"]))
+        categories, pooled = (record["reference"], *record["dummies"]), tuple(record["pooled"])
+        return cls(*common, tuple(record["na"]), categories, pooled, record["match_case"])
+
+
+@dataclass(frozen=True)
+class Encoding:
+    inputs: tuple[Column, ...]
+    missing: str = "impute"
+    target: Target | None = None
+
+    @classmethod
+    def of_numbers(cls, names: Iterable[str], missing: str = "impute") -> "Encoding":
+        return cls(tuple(Column(name, NUMBER) for name in names), missing)
+
+    @property
+    def columns(self) -> list[str]:
+        return [column.name for column in self.inputs]
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """How each column's cells are read. Booleans are read as labels."""
+        return {c.name: c.kind if c.continuous else CATEGORY for c in self.inputs}
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """The features of each input column."""
+        ends = np.cumsum([column.width for column in self.inputs], dtype=int).tolist()
+        return [slice(end - c.width, end) for c, end in zip(self.inputs, ends, strict=True)]
+
+    @property
+    def n_features(self) -> int:
+        return self.spans[-1].stop if self.inputs else 0
+
+    @property
+    def feature_names(self) -> list[str]:
+        names: dict[str, None] = {}
+        for name in (name for column in self.inputs for name in column.feature_names):
+            unique, copy = name, 1
+            while unique in names:  # a column may be called "a=b", and a category "(other)"
+                copy += 1
+                unique = f"{name} ({copy})"
+            names[unique] = None
+        return list(names)
+
+    @property
+    def nullable(self) -> np.ndarray:
+        marks = np.zeros(self.n_features, bool)
+        for column, span in zip(self.inputs, self.spans, strict=True):
+            marks[span.start if column.continuous else span] = column.nullable
+        return marks
+
+    @property
+    def indicator(self) -> np.ndarray:
+        marks = np.ones(self.n_features, bool)
+        marks[[s.start for c, s in zip(self.inputs, self.spans, strict=True) if c.continuous]] = (
+            False
+        )
+        return marks
+
+    @property
+    def terms(self) -> dict[str, list[int]]:
+        """The dummies of each category or boolean, of which a row sets at most one."""
+        return {
+            column.name: list(range(span.start, span.stop))
+            for column, span in zip(self.inputs, self.spans, strict=True)
+            if not column.continuous and column.width
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "version": JSON_VERSION,
+            "missing": self.missing,
+            "columns": [column.to_json() for column in self.inputs],
+            "target": self.target.to_json() if self.target else None,
+        }
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> "Encoding":
+        try:
+            if record["version"] > JSON_VERSION:
+                raise ElorError(
+                    f"The column encoding has version {record['version']}, and this elor-dask "
+                    f"reads up to {JSON_VERSION}. Upgrade it."
+                )
+            target = Target.from_json(record["target"]) if record["target"] else None
+            return cls(tuple(map(Column.from_json, record["columns"])), record["missing"], target)
+        except (KeyError, TypeError) as error:
+            raise ElorError(
+                f"The store's column encoding is damaged ({error!r}). Write the store again."
+            ) from None

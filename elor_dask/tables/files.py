@@ -1,0 +1,209 @@
+"""Finding table files, and opening them whatever their compression."""
+
+import bz2
+import gzip
+import lzma
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from glob import has_magic
+from pathlib import PurePosixPath
+from typing import IO, Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+from fsspec.implementations.local import LocalFileSystem
+
+from elor_dask.core.errors import ElorError, listing
+from elor_dask.store.reading import locate
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+_FORMATS = {
+    **dict.fromkeys([".csv", ".tsv", ".tab", ".psv", ".txt", ".dat"], "text"),
+    **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "spreadsheet"),
+    **dict.fromkeys([".sav", ".zsav"], "spss"),
+    ".dta": "stata",
+}
+_FORMAT_MAGIC = {b"PAR1\x15": "parquet", b"$FL2": "spss", b"$FL3": "spss", b"<stata_dta>": "stata"}
+_COMPRESSED = {".gz", ".bz2", ".xz", ".zst", ".zstd", ".lz4", ".zip"}
+_COMPRESSION_MAGIC = {
+    rb"\x1f\x8b": "gzip",
+    rb"BZh\d(1AY|\x17rE)": "bz2",
+    rb"\xfd7zXZ": "xz",
+    rb"\x28\xb5\x2f\xfd": "zstd",
+    rb"\x04\x22\x4d\x18": "lz4",
+    rb"PK\x03\x04": "zip",
+}
+_ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInvalid)
+
+
+@dataclass(frozen=True)
+class TableFile:
+    path: str  # absolute, since workers have their own working folders
+    title: str
+    partitions: tuple[tuple[str, str | None], ...] = ()  # from folders named like year=2024
+
+
+def as_paths(files: Paths) -> list[str]:
+    return [os.fspath(f) for f in ([files] if isinstance(files, str | os.PathLike) else files)]
+
+
+def names_tables(path: str) -> bool:
+    """Whether a path is a file, a pattern or a folder of tables, as against a zarr store."""
+    fs, inner = locate(path)
+    if fs.isdir(inner):
+        if _is_zarr(fs, inner):
+            return False
+        return any(_suffix(name) in _FORMATS for name in fs.find(inner))
+    return bool(fs.exists(inner)) or has_magic(inner) or _suffix(inner) in _FORMATS
+
+
+def find_files(files: Paths) -> tuple[list[TableFile], list[str]]:
+    """The files that paths, patterns and folders stand for, and the files passed over."""
+    found: list[TableFile] = []
+    passed_over: list[str] = []
+    for path in as_paths(files):
+        fs, inner = locate(path)
+        matches = [inner] if fs.exists(inner) or not has_magic(inner) else fs.glob(inner)
+        if not matches or not fs.exists(matches[0]):
+            raise ElorError(f"There is no file {path}. Check the path.")
+        # Partition folders count from where the user's path stops being literal.
+        root = inner if matches == [inner] else re.split(r"[*?\[]", inner)[0].rpartition("/")[0]
+        for match in sorted(matches, key=_natural):
+            if fs.isdir(match):
+                tables, others = _folder(fs, match)
+                passed_over += [_title(fs, name) for name in others]
+            elif not fs.isfile(match):
+                raise ElorError(f"{path} is a pipe or a device. Save the table to a file first.")
+            else:
+                tables = [match] if match == inner or not _hidden(match, root) else []
+            found += [
+                TableFile(_url(fs, name), _title(fs, name), _partitions(name[len(root) :]))
+                for name in tables
+            ]
+    if not found:
+        raise ElorError(f"No table files were found in {listing(as_paths(files)) or 'the list'}.")
+    seen: set[str] = set()
+    for file in found:
+        if file.path in seen:
+            raise ElorError(f"{file.title} is given twice, which would count its rows twice.")
+        seen.add(file.path)
+    return found, passed_over
+
+
+def format_by_name(path: str) -> str | None:
+    return _FORMATS.get(_suffix(path))
+
+
+def file_size(file: TableFile) -> int:
+    fs, inner = locate(file.path)
+    return int(fs.size(inner))
+
+
+def _is_zarr(fs: Any, folder: str) -> bool:
+    return any(fs.exists(f"{folder}/{mark}") for mark in _ZARR_MARKS)
+
+
+def _folder(fs: Any, folder: str) -> tuple[list[str], list[str]]:
+    if _is_zarr(fs, folder):
+        raise ElorError(f"{_title(fs, folder)} is a zarr store, not a table file.")
+    everything = fs.find(folder)
+    stores = tuple(
+        name.rpartition("/")[0] + "/" for name in everything if name.endswith(_ZARR_MARKS)
+    )
+    names = [n for n in everything if not _hidden(n, folder) and not n.startswith(stores)]
+    tables = {name for name in names if _suffix(name) in _FORMATS}
+    # Beside real tables, a .txt file is a read-me.
+    tables = {name for name in tables if _suffix(name) != ".txt"} or tables
+    return sorted(tables, key=_natural), sorted(set(names) - tables)
+
+
+def _hidden(name: str, root: str) -> bool:
+    """Markers, checksums and lock files that writers leave beside the data."""
+    parts = name[len(root) :].split("/")
+    return any(part.startswith((".", "_", "~$")) and "=" not in part for part in parts)
+
+
+def _natural(name: str) -> list[Any]:
+    """part.2 sorts before part.10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def _partitions(relative: str) -> tuple[tuple[str, str | None], ...]:
+    pairs = [unquote(part).split("=", 1) for part in relative.split("/")[:-1] if "=" in part]
+    return tuple((k, None if v == "__HIVE_DEFAULT_PARTITION__" else v) for k, v in pairs)
+
+
+def _url(fs: Any, name: str) -> str:
+    return name if isinstance(fs, LocalFileSystem) else str(fs.unstrip_protocol(name))
+
+
+def _title(fs: Any, name: str) -> str:
+    return _url(fs, name).removeprefix(os.getcwd() + "/")
+
+
+def _suffix(name: str) -> str:
+    path = PurePosixPath(name.lower())
+    if path.suffix in _COMPRESSED:
+        return PurePosixPath(path.stem).suffix or ".csv"
+    return path.suffix
+
+
+@contextmanager
+def open_raw(file: TableFile) -> Iterator[IO[bytes]]:
+    """The file's own bytes. A failure to read them is reported with the file's name."""
+    fs, inner = locate(file.path)
+    try:
+        with fs.open(inner, "rb") as stream:
+            yield stream
+    except PermissionError:
+        raise ElorError(f"You do not have permission to read {file.title}.") from None
+    except FileNotFoundError:
+        raise ElorError(f"{file.title} is gone, or a worker cannot see it.") from None
+    except _DAMAGE as error:
+        raise ElorError(
+            f"{file.title} is damaged or cut short ({error}). Copy or export it again."
+        ) from None
+
+
+def identify(file: TableFile) -> tuple[str, str | None, int]:
+    """Format, compression and size. The first bytes count for more than the name."""
+    with open_raw(file) as stream:
+        magic = stream.read(16)
+        size = stream.seek(0, os.SEEK_END)
+    if not size:
+        raise ElorError(f"{file.title} is empty. Export it again.")
+    compression = next((n for m, n in _COMPRESSION_MAGIC.items() if re.match(m, magic)), None)
+    by_name = format_by_name(file.path) or "text"
+    kind = next((name for start, name in _FORMAT_MAGIC.items() if magic.startswith(start)), by_name)
+    if kind != "text" and PurePosixPath(file.path.lower()).suffix in _COMPRESSED:
+        raise ElorError(f"Only text tables are read compressed. Unpack {file.title} first.")
+    return kind, compression if kind == "text" else None, size
+
+
+@contextmanager
+def open_unpacked(file: TableFile, compression: str | None) -> Iterator[Any]:
+    with open_raw(file) as raw, ExitStack() as stack:
+        if compression is None:
+            yield raw
+        elif compression == "zip":
+            archive = stack.enter_context(zipfile.ZipFile(raw))
+            names = [n for n in archive.namelist() if not n.endswith("/") and not _hidden(n, "")]
+            if len(names) != 1:
+                raise ElorError(
+                    f"{file.title} is an archive of {listing(names, 4)}. Unpack it and name the "
+                    "table, or if it is a workbook, give it the ending .xlsx."
+                )
+            yield stack.enter_context(archive.open(names[0]))
+        elif compression in ("zstd", "lz4"):
+            yield stack.enter_context(pa.CompressedInputStream(raw, compression))
+        else:
+            modules: dict[str, Any] = {"gzip": gzip, "bz2": bz2, "xz": lzma}
+            yield stack.enter_context(modules[compression].open(raw))

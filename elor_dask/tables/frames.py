@@ -1,0 +1,207 @@
+"""pandas and Dask DataFrames, encoded by the same rules as table files."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from elor_dask.core.errors import ElorError, ElorWarning, warn
+from elor_dask.execution.passes import run_stage
+from elor_dask.tables.cells import NUMBER, Reading, Rules, Survey, prepare
+from elor_dask.tables.encoding import Encoding, EncodingOptions
+from elor_dask.tables.kinds import CATEGORY, Context, settle
+from elor_dask.tables.learning import (
+    Learner,
+    Tallies,
+    add_tallies,
+    check_feature_count,
+    resolved,
+    tally,
+)
+from elor_dask.tables.matrix import encode
+from elor_dask.tables.text import Header
+
+Surveyed = tuple[list[int], dict[str, Survey]]  # the length of each partition, and the columns
+
+
+def learn_encoding(frame: Any, options: EncodingOptions, training: Any = None) -> Encoding:
+    """The encoding of a pandas or Dask frame, learned from the rows that `training` marks."""
+    header = _header(frame)
+    positions = header.positions(header.names)
+    check_feature_count(len(positions))
+    options = resolved(options, header)
+    if isinstance(frame, pd.DataFrame) and not options.categorical and _finite(frame) is not None:
+        return Encoding.of_numbers(header.names, options.missing)
+    parts = [frame] if isinstance(frame, pd.DataFrame) else frame.to_delayed()
+    in_process = isinstance(frame, pd.DataFrame)
+    kinds = dict.fromkeys(options.categorical or (), CATEGORY)
+    rules = {name: Rules(as_text=name in kinds) for name in positions}
+    lengths, surveys = run_stage(
+        "survey columns", partial(_survey, positions, rules), parts, _join, in_process=in_process
+    )
+    if not sum(lengths):
+        raise ElorError("The data frame has no rows. Check any filter that was applied to it.")
+    context = Context(lambda row: f"row {row:,}", in_frame=True)
+    readings = settle(surveys, kinds, context)
+    if all(
+        r.kind == NUMBER and surveys[n].counts[NUMBER] == sum(lengths) for n, r in readings.items()
+    ):
+        return Encoding.of_numbers(header.names, options.missing)
+    rules = {name: Rules(as_text=reading.kind == CATEGORY) for name, reading in readings.items()}
+    pairs = _with_masks(parts, lengths, training, in_process)
+
+    def count(names: Collection[str], complete_only: bool = True) -> Tallies:
+        wanted = {name: positions[name] for name in names}
+        work = partial(_tally, wanted, rules, {n: readings[n] for n in names}, complete_only)
+        return run_stage("count categories", work, pairs, add_tallies, in_process=in_process)
+
+    learner = Learner(options, surveys, readings, context)
+    return learner.learn(count(readings, False), count, partial=training is not None)[0]
+
+
+def encode_frame(frame: Any, encoding: Encoding) -> Any:
+    """The feature matrix: a NumPy array, or for a Dask frame, a lazy array of its partitions."""
+    positions = _header(frame).positions(encoding.columns, ", which the model needs")
+    dtypes = frame.dtypes.iloc[list(positions.values())]
+    dtype = np.float32 if all(dtype == np.float32 for dtype in dtypes) else np.float64
+    if isinstance(frame, pd.DataFrame):
+        return _encode(frame, positions, encoding, dtype, warn)
+    work = partial(
+        _encode, positions=positions, encoding=encoding, dtype=dtype, report=_warn_client
+    )
+    return frame.map_partitions(work, meta=np.empty((0, encoding.n_features), dtype))
+
+
+def _header(frame: Any) -> Header:
+    return Header([str(name) for name in frame.columns], "The data frame")
+
+
+def _finite(frame: pd.DataFrame) -> np.ndarray | None:
+    """The frame's values, if they are all plain finite numbers."""
+    if not frame.size or not all(isinstance(t, np.dtype) and t.kind in "fiu" for t in frame.dtypes):
+        return None
+    values = frame.to_numpy()
+    return values if np.isfinite(values).all() else None
+
+
+def _cells(name: str, series: pd.Series) -> pa.Array:
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        labels = _cells(name, series.cat.categories.to_series())
+        codes = series.cat.codes.to_numpy()
+        indices = pa.array(codes, mask=codes < 0)
+        return pa.DictionaryArray.from_arrays(indices, labels, ordered=series.cat.ordered)
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    elif isinstance(series.dtype, pd.PeriodDtype):
+        series = series.dt.to_timestamp()
+    elif isinstance(series.dtype, pd.IntervalDtype):
+        series = series.astype(object).map(str, na_action="ignore")
+    elif series.dtype.kind == "c":
+        raise ElorError(f"Complex data not supported: split column {name!r} into real numbers.")
+    try:
+        cells = pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # objects of several types
+        cells = pa.array(series.astype(object).map(str, na_action="ignore"), from_pandas=True)
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+
+def _prepared(
+    frame: pd.DataFrame, positions: Mapping[str, int], rules: Mapping[str, Rules]
+) -> tuple[dict[str, pa.Array], dict[str, Survey]]:
+    columns, surveys = {}, {}
+    for name, position in positions.items():
+        cells = _cells(name, frame.iloc[:, position])
+        columns[name], surveys[name] = prepare(name, cells, rules[name])
+    return columns, surveys
+
+
+def _survey(
+    positions: Mapping[str, int], rules: Mapping[str, Rules], frame: pd.DataFrame
+) -> Surveyed:
+    return [len(frame)], _prepared(frame, positions, rules)[1]
+
+
+def _join(one: Surveyed, other: Surveyed) -> Surveyed:
+    joined = {name: Survey() for name in one[1]}
+    for name, survey in joined.items():
+        survey.add(one[1][name], 0)
+        survey.add(other[1][name], sum(one[0]))
+    return one[0] + other[0], joined
+
+
+def _with_masks(
+    parts: Sequence[Any], lengths: Sequence[int], training: Any, in_process: bool
+) -> list[Any]:
+    """Each partition that has rows, with its part of `training`."""
+    import dask
+    import dask.array as da
+
+    parts = [part for part, length in zip(parts, lengths, strict=True) if length]
+    masks: Any = [None] * len(parts)
+    if training is not None:
+        if isinstance(training, da.Array) and np.isnan(training.shape[0]):
+            training = training.copy().compute_chunk_sizes()
+        if len(training) != sum(lengths):
+            raise ElorError(
+                f"X has {sum(lengths):,} rows but its labels or weights have {len(training):,}. "
+                "They must match row for row."
+            )
+        sizes = tuple(length for length in lengths if length)
+        if isinstance(training, da.Array) and not in_process:
+            masks = training.rechunk((sizes,)).to_delayed()
+        else:
+            masks = np.split(np.asarray(training), np.cumsum(sizes)[:-1])
+    pair = tuple if in_process else dask.delayed(tuple)
+    return [pair([part, mask]) for part, mask in zip(parts, masks, strict=True)]
+
+
+def _tally(
+    positions: Mapping[str, int],
+    rules: Mapping[str, Rules],
+    readings: Mapping[str, Reading],
+    complete_only: bool,
+    pair: tuple[pd.DataFrame, np.ndarray | None],
+) -> Tallies:
+    frame, mask = pair
+    copies = np.ones(len(frame)) if mask is None else mask.astype(float)
+    return tally(_prepared(frame, positions, rules)[0], readings, copies, complete_only)
+
+
+def _encode(
+    frame: pd.DataFrame,
+    positions: Mapping[str, int],
+    encoding: Encoding,
+    dtype: type,
+    report: Callable[[str], None],
+) -> np.ndarray:
+    if all(c.kind == NUMBER and not c.flagged and not c.na for c in encoding.inputs):
+        wanted = list(positions.values())
+        in_order = wanted == list(range(frame.shape[1]))
+        if (values := _finite(frame if in_order else frame.iloc[:, wanted])) is not None:
+            return values.astype(dtype, copy=False)
+    columns, surveys = _prepared(frame, positions, {c.name: c.rules for c in encoding.inputs})
+
+    def place(row: int) -> str:
+        return f"The row with index {frame.index[row]}"
+
+    readings = settle(surveys, encoding.kinds, Context(place, in_frame=True))
+    out: np.ndarray = np.zeros((len(frame), encoding.n_features), dtype)
+    for message in encode(columns, readings, encoding, out, place).unseen_warnings(encoding):
+        report(message)
+    return out
+
+
+def _warn_client(message: str) -> None:
+    """A warning on a worker would end in its log, so send it to the user."""
+    import distributed
+
+    message = f"In one partition: {message}"
+    try:
+        distributed.get_worker()
+    except ValueError:
+        warn(message)
+    else:
+        distributed.warn(message, ElorWarning)

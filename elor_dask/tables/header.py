@@ -1,0 +1,39 @@
+"""Which of the first rows of a sheet or a text file is the header."""
+
+from collections.abc import Collection, Sequence
+
+from elor_dask.tables.text import fold, plain_number, tidy
+
+SEARCHED_ROWS = 200
+UNNAMED = "(column {})"
+
+Score = tuple[int, int]
+
+
+def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> tuple[Score, int]:
+    """The row with the most of the expected names, and a score to compare other readings by.
+
+    Titles, export details and rows of group names have fewer of them, or fewer words. Where no row
+    has any, the first full-looking row is taken, so that the error can list the columns.
+    """
+    wanted = {fold(name) for name in expected}
+    scores = []
+    for row in rows:
+        cells = [fold(cell) for cell in row]
+        words = sum(bool(cell) and plain_number(cell) is None for cell in cells)
+        scores.append((len(wanted.intersection(cells)), words))
+    best = max(scores, default=(0, 0))
+    if best[0]:
+        return best, scores.index(best)
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    first = next((i for i, count in enumerate(filled) if count > max(filled) / 2), 0)
+    return (scores[first] if scores else best), first
+
+
+def column_names(cells: Sequence[str], width: int) -> list[str]:
+    padded = [*cells[:width], *[""] * (width - len(cells))]
+    return [tidy(cell) or UNNAMED.format(i + 1) for i, cell in enumerate(padded)]
+
+
+def is_unnamed(name: str) -> bool:
+    return name.startswith(UNNAMED.partition("{")[0])

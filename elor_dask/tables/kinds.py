@@ -1,0 +1,180 @@
+"""Decide what each column is from its survey, or say why that cannot be decided."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+from elor_dask.core.errors import ElorError, listing, warn
+from elor_dask.tables.cells import DATE, INFINITE, NUMBER, WORD, Reading, Survey
+from elor_dask.tables.dates import DAY_FIRST, MONTH_FIRST, SHORT_YEAR, UNCLEAR_DATE
+from elor_dask.tables.numbers import BARE, COMMA, POINT, UNCLEAR_COMMA, UNCLEAR_POINT, UNITS
+
+CATEGORY = "category"
+Place = Callable[[int], str]
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where the columns came from. A data frame has no reading options, so its cures differ."""
+
+    place: Place
+    decimal: str | None = None
+    date_order: str | None = None
+    separators: Collection[str | None] = ()
+    in_frame: bool = False
+
+    def at(self, name: str, survey: Survey, tag: str) -> str:
+        row, text = survey.first[tag]
+        return f"{self.place(row)}, column {name!r}: {text[:60]!r}"
+
+    def refusal(self, fault: str, for_file: str, for_frame: str) -> ElorError:
+        return ElorError(
+            f"{fault[0].upper() + fault[1:] if self.in_frame else fault}. "
+            + (for_frame if self.in_frame else for_file)
+        )
+
+
+def likely_kind(survey: Survey) -> str:
+    """Numbers or dates if at least half of the cells are, so that one word is an error."""
+    counts = survey.counts
+    kind = NUMBER if counts[NUMBER] >= counts[DATE] else DATE
+    words = counts[WORD] + min(counts[NUMBER], counts[DATE])
+    return CATEGORY if survey.declared or counts[kind] < max(words, 1) else kind
+
+
+def settle(
+    surveys: Mapping[str, Survey], kinds: Mapping[str, str], context: Context
+) -> dict[str, Reading]:
+    """How to read each column. `kinds` has those whose kind is not in question."""
+    chosen = {name: kinds.get(name) or likely_kind(survey) for name, survey in surveys.items()}
+    seen = {tag for n, survey in surveys.items() if chosen[n] != CATEGORY for tag in survey.first}
+    readings = {}
+    for name, survey in surveys.items():
+        kind = chosen[name]
+        if kind == CATEGORY:
+            readings[name] = Reading(kind)
+            continue
+        if strays := [tag for tag in {NUMBER, DATE, WORD} - {kind} if tag in survey.first]:
+            first = min(strays, key=lambda tag: survey.first[tag])
+            raise stray_cell(name, survey, kind, first, context, free=name not in kinds)
+        if kind == DATE:
+            readings[name] = Reading(kind, date_order=_date_order(name, survey, seen, context))
+        else:
+            _check_values(name, survey, context)
+            readings[name] = Reading(kind, decimal=_decimal(name, survey, seen, context))
+    return readings
+
+
+def stray_cell(
+    name: str, survey: Survey, kind: str, tag: str, context: Context, free: bool
+) -> ElorError:
+    """`free` says that the column could be something other than `kind`."""
+    text = survey.first[tag][1][:60]
+    fault = f"{context.at(name, survey, tag)} is not a {kind}"
+    for_file = f"Correct it, or if it means 'missing', pass --na {text!r}."
+    for_frame = "Correct it, or replace it with NaN."
+    if free:
+        fault += f", though {survey.counts[kind]:,} other cells of the column are"
+        for_file += f" If the column holds labels, pass --categorical {name!r}, or else --drop it."
+        for_frame += " If the column holds labels, convert it with astype('category')."
+    if not context.in_frame:
+        for_file += " A row of units or totals can be left out with --skip-lines."
+    return context.refusal(fault, for_file, for_frame)
+
+
+def _check_values(name: str, survey: Survey, context: Context) -> None:
+    if INFINITE in survey.first:
+        raise context.refusal(
+            f"{context.at(name, survey, INFINITE)} is infinity",
+            "Correct it, or count it as missing with --na inf --na -inf.",
+            "Replace it with a finite number or NaN.",
+        )
+    units = [unit for unit in UNITS if unit in survey.first]
+    # A bare 0 among dollars is harmless, but a bare 12 among percentages could be 0.12 or 12.
+    if units == ["%"] and BARE in survey.first:
+        units.append(BARE)
+    if len(units) > 1:
+        raise _clash(name, survey, units[0], units[1], "unit", context)
+
+
+def _clash(
+    name: str, survey: Survey, one: str, other: str, what: str, context: Context
+) -> ElorError:
+    one, other = sorted((one, other), key=lambda tag: survey.first[tag])
+    row, text = survey.first[one]
+    return context.refusal(
+        f"{context.at(name, survey, other)} has another {what} than {text!r} "
+        f"({context.place(row)})",
+        "Write the whole column in one way, or if it holds labels, name it in --categorical.",
+        "Write the whole column in one way.",
+    )
+
+
+def _decimal(name: str, survey: Survey, in_table: set[str], context: Context) -> str:
+    if context.decimal:
+        return context.decimal
+    seen = survey.first
+    if context.in_frame:
+        # Partitions are encoded one by one, so none may lean on what another shows.
+        if commas := [tag for tag in (COMMA, UNCLEAR_COMMA) if tag in seen]:
+            raise context.refusal(
+                f"{context.at(name, survey, commas[0])} is a number written as text with a comma",
+                "",
+                "Convert the column to numbers first, or to labels with astype('category').",
+            )
+        return "."
+    if POINT in seen and COMMA in seen:
+        raise _clash(name, survey, POINT, COMMA, "decimal mark", context)
+    if COMMA in seen and POINT in in_table:
+        warn(
+            f"{context.at(name, survey, COMMA)} was read with a decimal comma, though other "
+            "columns have a decimal point. If it is a list of choices, name the column in "
+            "--categorical."
+        )
+    if POINT in seen or COMMA in seen:
+        return "." if POINT in seen else ","
+    unclear = [tag for tag in (UNCLEAR_COMMA, UNCLEAR_POINT) if tag in seen]
+    if not unclear or (POINT in in_table and COMMA not in in_table):
+        return "."
+    if COMMA in in_table and POINT not in in_table and "," not in context.separators:
+        return ","
+    if unclear == [UNCLEAR_POINT] and COMMA not in in_table and ";" not in context.separators:
+        if set(context.separators) != {","}:
+            warn(
+                f"{context.at(name, survey, UNCLEAR_POINT)} was read with a decimal point. If the "
+                "point marks thousands, pass --decimal ,"
+            )
+        return "."
+    raise ElorError(
+        f"{context.at(name, survey, unclear[0])} could have a decimal mark or a thousands mark, "
+        "and the rest of the table does not say which. Pass --decimal . or --decimal ,"
+    )
+
+
+def _date_order(name: str, survey: Survey, in_table: set[str], context: Context) -> str:
+    seen, orders = survey.first, {DAY_FIRST: "dmy", MONTH_FIRST: "mdy"}
+    if SHORT_YEAR in seen:
+        warn(
+            f"{context.at(name, survey, SHORT_YEAR)} has a two-digit year. Such years are taken to "
+            "lie between 1969 and 2068; write them in full if they do not."
+        )
+    if context.date_order:
+        return context.date_order
+    if context.in_frame and (local := [tag for tag in (*orders, UNCLEAR_DATE) if tag in seen]):
+        raise context.refusal(
+            f"{context.at(name, survey, local[0])} is a date written as text",
+            "",
+            "Convert the column with pandas.to_datetime, stating the format.",
+        )
+    own = [tag for tag in orders if tag in seen]
+    if len(own) > 1:
+        raise _clash(name, survey, DAY_FIRST, MONTH_FIRST, "order of day and month", context)
+    shown = own or [tag for tag in orders if tag in in_table]
+    if len(shown) == 1:
+        return orders[shown[0]]
+    if UNCLEAR_DATE not in seen:
+        return "dmy"
+    raise ElorError(
+        f"{context.at(name, survey, UNCLEAR_DATE)} could have the day or the month first, and the "
+        "rest of the table does not say which. Pass --date-order, one of "
+        f"{listing(orders.values())}."
+    )

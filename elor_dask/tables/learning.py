@@ -1,0 +1,267 @@
+"""Count what the training rows hold, and make an encoding from the counts."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from elor_dask.core.errors import ElorError, listing, warn
+from elor_dask.tables.cells import MAX_DISTINCT, NUMBER, WORD, Reading, Survey, labels_and_codes
+from elor_dask.tables.encoding import BOOLEAN, MAX_FEATURES, Column, Encoding, EncodingOptions
+from elor_dask.tables.kinds import CATEGORY, Context, stray_cell
+from elor_dask.tables.options import as_texts
+from elor_dask.tables.text import (
+    BLANKS,
+    Header,
+    LabelIndex,
+    fold,
+    label_of,
+    plain_number,
+    sort_key,
+)
+
+EMPTY, ID_LIKE = "it has no values", "it looks like an id or free text"
+_FEW_LABELS = 10
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One column over some training rows. `labels` is None past MAX_DISTINCT of them."""
+
+    present: float = 0.0
+    absent: int = 0
+    labels: Counter[str] | None = field(default_factory=Counter)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        labels = None
+        if self.labels is not None and other.labels is not None:
+            labels = self.labels.copy()
+            labels.update(other.labels)
+        return Tally(
+            self.present + other.present,
+            self.absent + other.absent,
+            labels if labels is not None and len(labels) <= MAX_DISTINCT else None,
+        )
+
+
+Tallies = dict[str, Tally]
+
+
+def add_tallies(one: Tallies, other: Tallies) -> Tallies:
+    return {name: one[name] + other[name] for name in one}
+
+
+def absent_cells(cells: pa.Array, reading: Reading) -> np.ndarray:
+    if reading.kind == CATEGORY:
+        return cells.is_null().to_numpy(zero_copy_only=False)
+    return np.isnan(reading.values(cells))
+
+
+def tally(
+    columns: Mapping[str, pa.Array],
+    readings: Mapping[str, Reading],
+    copies: np.ndarray,
+    complete_only: bool = False,
+) -> Tallies:
+    """`copies` is how many times each row counts: its frequency weight, or 0 outside training."""
+    absent = {name: absent_cells(columns[name], reading) for name, reading in readings.items()}
+    counted = copies > 0
+    if complete_only:
+        copies = copies * ~np.logical_or.reduce(list(absent.values()))
+    tallies = {}
+    for name, reading in readings.items():
+        found: Counter[str] | None = Counter()
+        if reading.kind == CATEGORY:
+            labels, codes = labels_and_codes(columns[name])
+            sums = np.bincount(codes, copies, len(labels) + 1)[:-1]
+            used = np.flatnonzero(sums)
+            found = _counter(labels.take(used), sums[used]) if len(used) <= MAX_DISTINCT else None
+        present = float(copies.sum(where=~absent[name]))
+        tallies[name] = Tally(present, int(np.count_nonzero(absent[name] & counted)), found)
+    return tallies
+
+
+def _counter(labels: pa.Array, counts: np.ndarray) -> Counter[str]:
+    counter: Counter[str] = Counter()
+    for label, count in zip(labels.to_pylist(), counts.tolist(), strict=True):
+        counter[label] += count  # trimming may have made two texts equal
+    return counter
+
+
+def spellings(labels: Mapping[str, float], match_case: bool) -> dict[str, Counter[str]]:
+    """The ways in which each label is written, under the commonest of them."""
+    groups: dict[str, Counter[str]] = {}
+    for text, count in labels.items():
+        label = label_of(text)
+        groups.setdefault(label if match_case else fold(label), Counter())[label] += count  # type: ignore[assignment]
+    return {
+        min(group, key=lambda label: (-group[label], label)): group for group in groups.values()
+    }
+
+
+@dataclass(frozen=True)
+class Learner:
+    """Everything about a table's feature columns that is known before its rows are counted."""
+
+    options: EncodingOptions
+    surveys: Mapping[str, Survey]
+    readings: Mapping[str, Reading]
+    context: Context
+    na: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    def learn(
+        self, tallies: Tallies, count_complete: Callable[[list[str]], Tallies], partial: bool
+    ) -> tuple[Encoding, dict[str, str]]:
+        """The encoding, and why any column is not in it.
+
+        `count_complete` tallies the given columns again, over the rows that have them all.
+        `partial` says that there are other rows, which may hold what the training rows do not.
+        """
+        left_out = self._left_out(tallies)
+        kept = [name for name in self.readings if name not in left_out]
+        # A category that occurs only in dropped rows would get a dummy that is always 0.
+        if self.options.missing == "drop" and any(tallies[name].absent for name in kept):
+            tallies, partial = count_complete(kept), True
+        columns = tuple(self._column(name, tallies[name], partial) for name in kept)
+        encoding = Encoding(columns, self.options.missing)
+        _check_width(encoding, left_out)
+        return encoding, left_out
+
+    def _left_out(self, tallies: Tallies) -> dict[str, str]:
+        """The columns that cannot be features, and why. Each is named in a warning."""
+        reasons = {}
+        for name, reading in self.readings.items():
+            counts = tallies[name]
+            if not counts.present:
+                reasons[name] = EMPTY
+            elif reading.kind == CATEGORY and self._id_like(name, counts):
+                reasons[name] = ID_LIKE
+        if empty := [name for name, reason in reasons.items() if reason == EMPTY]:
+            warn(f"Left out column(s) {listing(empty)}, with no values in the training rows.")
+        if ids := [name for name, reason in reasons.items() if reason == ID_LIKE]:
+            cure = (
+                "convert with astype('category')" if self.context.in_frame else "pass --categorical"
+            )
+            warn(
+                f"Left out column(s) {listing(ids)}, with too many distinct texts for categories, "
+                f"like an id or free text. To use one all the same, {cure}."
+            )
+        return reasons
+
+    def _id_like(self, name: str, counts: Tally) -> bool:
+        survey = self.surveys[name]
+        asked = survey.declared or name in as_texts(self.options.categorical)
+        asked |= name in (self.options.reference or {})
+        if counts.labels is None and asked:
+            raise ElorError(
+                f"Column {name!r} has more than {MAX_DISTINCT:,} distinct values, the limit for a "
+                "categorical column. Group them first, or leave it out."
+            )
+        if counts.labels is None or asked:
+            return not asked
+        distinct = {fold(label) for label in counts.labels}
+        numbers = sum(plain_number(label.replace(",", "")) is not None for label in distinct)
+        # Amounts that most people declined to give are still amounts.
+        if numbers > 2 * _FEW_LABELS and len(distinct) - numbers <= 3 and WORD in survey.first:
+            raise stray_cell(name, survey, NUMBER, WORD, self.context, free=True)
+        return len(distinct) >= _FEW_LABELS and len(distinct) > counts.present / 2
+
+    def _column(self, name: str, counts: Tally, partial: bool) -> Column:
+        if not counts.present:
+            raise ElorError(
+                "Every training row lacks some value, so dropping such rows leaves none. Impute "
+                "the missing values, or leave out the columns that have the most."
+            )
+        kind, na = self.readings[name].kind, tuple(self.na.get(name, ()))
+        flagged = counts.absent > 0 and self.options.missing == "impute"
+        holes = counts.absent > 0 and not (flagged and kind == CATEGORY)
+        column = Column(name, kind, partial or holes, flagged, na)
+        return self._categories(column, counts) if kind == CATEGORY else column
+
+    def _categories(self, column: Column, counts: Tally) -> Column:
+        name, survey = column.name, self.surveys[column.name]
+        wanted = (self.options.reference or {}).get(name)
+        labels = counts.labels or Counter()
+        # Declared categories that differ only in case are meant to differ.
+        match_case = self.options.match_case or (
+            survey.declared and len(spellings(labels, True)) > len(spellings(labels, False))
+        )
+        groups = spellings(labels, match_case)
+        keys = set(map(fold, groups))
+        if wanted is None and keys & {"true", "false"} and keys <= {"true", "false"} | BLANKS:
+            blanks = keys & BLANKS
+            flagged = column.flagged or (bool(blanks) and self.options.missing == "impute")
+            return replace(
+                column,
+                kind=BOOLEAN,
+                flagged=flagged,
+                nullable=column.nullable or (bool(blanks) and not flagged),
+            )
+        if merged := [sorted(group) for group in groups.values() if len(group) > 1]:
+            cure = (
+                "convert it with astype('category')"
+                if self.context.in_frame
+                else "pass --match-case"
+            )
+            warn(
+                f"In column {name!r}, {listing(merged[0])} were taken as one category"
+                + (f", and likewise {len(merged) - 1:,} more" if len(merged) > 1 else "")
+                + f". If letter case matters, {cure}."
+            )
+        declared = {label_of(label): rank for rank, label in enumerate(survey.order or ())}
+        ordered = sorted(groups, key=lambda label: (declared.get(label, 0), sort_key(label)))
+        if wanted is not None:
+            position = LabelIndex(ordered, match_case).find(str(wanted))
+            if position is None:
+                raise ElorError(
+                    f"The reference {wanted!r} is not a category of {name!r} in the training rows. "
+                    f"Choose one of {listing(ordered, 20)}."
+                )
+            ordered.insert(0, ordered.pop(position))
+        kept = set(ordered)
+        if len(ordered) > self.options.max_categories:
+            pinned = ordered[0] if wanted is not None else None
+            by_count = sorted(ordered, key=lambda label: (label != pinned, -groups[label].total()))
+            kept = set(by_count[: self.options.max_categories - 1])
+        return replace(
+            column,
+            categories=tuple(label for label in ordered if label in kept),
+            pooled=tuple(label for label in ordered if label not in kept),
+            match_case=match_case,
+        )
+
+
+def resolved(options: EncodingOptions, header: Header) -> EncodingOptions:
+    """The options with the table's own spellings. Naming a reference makes a column categorical."""
+    reference = {
+        header.spelling(str(name), " (given a reference)"): label
+        for name, label in (options.reference or {}).items()
+    }
+    named = [header.spelling(n, " (named as categorical)") for n in as_texts(options.categorical)]
+    return replace(options, reference=reference, categorical=(*named, *reference))
+
+
+def check_feature_count(count: int, detail: str = "") -> None:
+    if count > MAX_FEATURES:
+        raise ElorError(
+            f"The table makes {count:,} features, and the limit is {MAX_FEATURES:,}. {detail}"
+            "Leave some columns out."
+        )
+
+
+def _check_width(encoding: Encoding, left_out: Collection[str]) -> None:
+    if not encoding.n_features:
+        unused = [*encoding.columns, *left_out]
+        raise ElorError(
+            "No column is left to predict from"
+            + (f": {listing(unused)} are empty, constant or like an id." if unused else ".")
+            + " Add a column of numbers or categories."
+        )
+    widest = sorted(encoding.inputs, key=lambda column: -column.width)[:3]
+    check_feature_count(
+        encoding.n_features,
+        f"The widest columns are {', '.join(f'{c.name!r} ({c.width:,})' for c in widest)}; a lower "
+        "--max-categories (max_categories in Python) pools their rare categories. ",
+    )

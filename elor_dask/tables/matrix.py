@@ -1,0 +1,124 @@
+"""Turn prepared columns into rows of the feature matrix."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from elor_dask.core.errors import ElorError, listing
+from elor_dask.tables.cells import Reading, labels_and_codes
+from elor_dask.tables.encoding import BOOLEAN, POOL, UNKNOWN, Column, Encoding
+from elor_dask.tables.kinds import Place
+from elor_dask.tables.text import BLANKS, fold
+
+_EXAMPLES = 5
+_STRIP_CELLS = 2**16
+
+
+@dataclass
+class Gaps:
+    """The cells of each column that were missing, or held a label that the encoding lacks."""
+
+    missing: Counter[str] = field(default_factory=Counter)
+    unseen: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, list[str]] = field(default_factory=dict)
+
+    def __add__(self, other: "Gaps") -> "Gaps":
+        examples = {
+            name: sorted({*self.examples.get(name, ()), *other.examples.get(name, ())})[:_EXAMPLES]
+            for name in self.examples | other.examples
+        }
+        return Gaps(self.missing + other.missing, self.unseen + other.unseen, examples)
+
+    def unseen_warnings(self, encoding: Encoding) -> list[str]:
+        return [
+            f"Column {column.name!r} has a category not seen in training in "
+            f"{self.unseen[column.name]:,} row(s), such as {listing(self.examples[column.name])}. "
+            + unseen_policy(column)
+            for column in encoding.inputs
+            if self.unseen[column.name]
+        ]
+
+
+def unseen_policy(column: Column) -> str:
+    if column.pooled:
+        return f"Such rows count as {POOL}, with the rare categories."
+    return "Such rows get the average effect of the training categories."
+
+
+def encode(
+    columns: Mapping[str, pa.Array],
+    readings: Mapping[str, Reading],
+    encoding: Encoding,
+    out: np.ndarray,
+    place: Place,
+    labelled: np.ndarray | None = None,
+) -> Gaps:
+    """Fill `out`, which must hold zeros. NaN stands for the training mean of a feature.
+
+    The policy "error" refuses missing cells and unseen categories. In the table that the encoding
+    was learned from, which is told by `labelled`, it refuses only missing cells in those rows.
+    """
+    gaps = Gaps()
+    numbers: dict[int, np.ndarray] = {}
+    for column, span in zip(encoding.inputs, encoding.spans, strict=True):
+        cells, features = columns[column.name], out[:, span]
+        if column.continuous:
+            numbers[span.start] = readings[column.name].values(cells)
+            absent = np.isnan(numbers[span.start])
+            if column.flagged:
+                features[absent, 1] = 1
+        else:
+            absent, unseen = _set_dummies(column, cells, features, gaps)
+            if encoding.missing == "error" and labelled is None and unseen.any():
+                row = int(unseen.argmax())
+                raise ElorError(
+                    f"{place(row)}, column {column.name!r}: {cells[row].as_py()!r} was not seen in "
+                    "training, and the missing-value policy is 'error'. Correct it, or fit with "
+                    "the policy 'impute'."
+                )
+        gaps.missing[column.name] = int(np.count_nonzero(absent))
+        refused = absent if labelled is None else absent & labelled
+        if encoding.missing == "error" and refused.any():
+            raise ElorError(
+                f"{place(int(refused.argmax()))}, column {column.name!r}: the value is missing "
+                "(NaN), and the missing-value policy is 'error'. Fill it in, or fit with "
+                "--missing impute or --missing drop (missing= in Python)."
+            )
+    # Columns go into a row-major matrix a strip at a time, so that the strip stays in the cache.
+    step = max(256, _STRIP_CELLS // out.shape[1])
+    for start in range(0, len(out), step):
+        for feature, values in numbers.items():
+            out[start : start + step, feature] = values[start : start + step]
+    return gaps
+
+
+def _set_dummies(
+    column: Column, cells: pa.Array, features: np.ndarray, gaps: Gaps
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns which rows are missing, and which have an unseen label."""
+    labels, codes = labels_and_codes(cells)
+    used = np.flatnonzero(np.bincount(codes, minlength=len(labels) + 1)[:-1])
+    slots = np.full(len(labels) + 1, column.missing_slot)
+    absent, unseen, examples = np.ones(len(slots), bool), np.zeros(len(slots), bool), []
+    for code, label in zip(used, labels.take(used).to_pylist(), strict=True):
+        slot = column.slot(label)
+        if column.kind == BOOLEAN and fold(label) in BLANKS:
+            continue
+        absent[code], slots[code] = False, column.unseen_slot if slot is None else slot
+        if slot is None:
+            unseen[code] = True
+            examples.append(label)
+    set_slots(features, slots[codes])
+    if examples:
+        gaps.unseen[column.name] = int(np.count_nonzero(unseen[codes]))
+        gaps.examples[column.name] = sorted(set(examples))[:_EXAMPLES]
+    return absent[codes], unseen[codes]
+
+
+def set_slots(features: np.ndarray, slots: np.ndarray) -> None:
+    rows = np.flatnonzero(slots >= 0)
+    features[rows, slots[rows]] = 1
+    features[slots == UNKNOWN] = np.nan

@@ -1,0 +1,154 @@
+"""Parse a table once, into scratch files that later passes can read by row number.
+
+Held-out rows, the store's shape and its chunks all depend on row numbers, which are known only
+after every file has been read. Parsing again for each pass would cost more, and could not be done
+in parallel for a compressed file.
+"""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from uuid import uuid4
+
+import pyarrow as pa
+
+from elor_dask.core.errors import ElorError, warn
+from elor_dask.execution.passes import run_tasks
+from elor_dask.store.reading import locate
+from elor_dask.tables.cells import Rules, Survey, prepare
+from elor_dask.tables.lines import WINDOWS, check_one_encoding
+from elor_dask.tables.source import RAGGED, Log, Piece
+from elor_dask.tables.table import Member, Table
+
+
+@dataclass(frozen=True)
+class Part:
+    """One batch of prepared columns. Its file holds them by position, and then the line numbers."""
+
+    url: str
+    names: tuple[str, ...]
+    n_rows: int
+    where: str  # as in "survey.csv, line"
+    start: int = 0
+    line_offset: int = 0
+
+    def read(self, names: Collection[str]) -> dict[str, pa.Array]:
+        wanted = {i: name for i, name in enumerate(self.names) if name in names}
+        return dict(zip(wanted.values(), self._fields(list(wanted)), strict=True))
+
+    def place(self, row: int) -> str:
+        return f"{self.where} {self._fields([len(self.names)])[0][row].as_py() + self.line_offset}"
+
+    def _fields(self, positions: list[int]) -> list[pa.Array]:
+        fs, inner = locate(self.url)
+        options = pa.ipc.IpcReadOptions(included_fields=positions, use_threads=False)
+        with fs.open(inner, "rb") as stream:
+            return pa.ipc.open_file(stream, options=options).get_batch(0).columns
+
+    def write(self, arrays: list[pa.Array]) -> None:
+        batch = pa.record_batch(arrays, names=[str(i) for i in range(len(arrays))])
+        fs, inner = locate(self.url)
+        with fs.open(inner, "wb") as stream, pa.ipc.new_file(stream, batch.schema) as writer:
+            writer.write_batch(batch)
+
+
+@dataclass
+class Spool:
+    parts: list[Part] = field(default_factory=list)
+    surveys: dict[str, Survey] = field(default_factory=dict)
+    skipped: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def n_rows(self) -> int:
+        return self.parts[-1].start + self.parts[-1].n_rows if self.parts else 0
+
+    def add(self, parts: list[Part], surveys: Mapping[str, Survey], line_offset: int = 0) -> None:
+        start = self.n_rows
+        self.parts += [replace(p, start=start + p.start, line_offset=line_offset) for p in parts]
+        for name, survey in surveys.items():
+            self.surveys.setdefault(name, Survey()).add(survey, start)
+
+    def place(self, row: int) -> str:
+        part = self.parts[self._holding(row)]
+        return part.place(row - part.start)
+
+    def between(self, start: int, stop: int) -> list[Part]:
+        return self.parts[self._holding(start) : self._holding(stop - 1) + 1]
+
+    def runs(self, length: int = 4) -> Iterator[list[Part]]:
+        """Neighbouring parts, enough of them to be worth a task."""
+        parts = iter(self.parts)
+        return iter(lambda: list(islice(parts, length)), [])
+
+    def _holding(self, row: int) -> int:
+        return bisect_right(self.parts, row, key=lambda part: part.start) - 1
+
+
+def spool_table(table: Table, rules: Mapping[str, Rules], folder: str) -> Spool:
+    """Read the columns that have rules. `folder` must be one that every worker sees."""
+    fs, inner = locate(folder)
+    fs.makedirs(inner, exist_ok=True)
+    calls = [
+        partial(_spool_piece, replace(member, pieces=[]), piece, rules, folder)
+        for member in table.members
+        for piece in member.pieces
+    ]
+    results = iter(run_tasks("read table", calls))
+    spool = Spool()
+    for member in table.members:
+        line = 1
+        encodings: dict[str, int] = {}
+        for piece, result in [(piece, next(results)) for piece in member.pieces]:
+            doubted = result is None
+            if result is None:
+                # The pieces before were sound, so this one does start at a record. Reading on from
+                # it finds either the true fault, or that only the cut at its end was wrong.
+                piece = Piece(piece.start, None, line)
+                (result,) = run_tasks(
+                    "read on", [partial(_spool_piece, member, piece, rules, folder)]
+                )
+            assert result is not None
+            found, log = result
+            offset = line if piece.first_line is None else 0
+            spool.add(found.parts, found.surveys, offset)
+            spool.skipped.update(log.skipped)
+            encodings = {name: at + offset for name, at in log.encodings.items()} | encodings
+            line += log.lines
+            if doubted:
+                break
+        check_one_encoding(member.source.title, encodings)
+        if WINDOWS in encodings:
+            warn(
+                f"{member.source.title} is not UTF-8 (line {encodings[WINDOWS]}), and was read as "
+                f"{WINDOWS}. If its accents look wrong, pass --encoding."
+            )
+    if spool.skipped[RAGGED]:
+        warn(f"Skipped {spool.skipped[RAGGED]:,} row(s) {RAGGED}.")
+    if not spool.n_rows:
+        raise ElorError(f"{table.title} has a header but no rows. Export it again.")
+    return spool
+
+
+def _spool_piece(
+    member: Member, piece: Piece, rules: Mapping[str, Rules], folder: str
+) -> tuple[Spool, Log] | None:
+    """None stands for a fault in a piece whose ends or line numbers were guessed."""
+    spool, log, names = Spool(), Log(), tuple(rules)
+    where = f"{member.source.title}, {member.source.unit}"
+    try:
+        for batch in member.batches(piece, rules, log):
+            arrays, surveys = [], {}
+            for name in names:
+                array, surveys[name] = prepare(name, batch.columns.pop(name), rules[name])
+                arrays.append(array)
+            part = Part(f"{folder}/{uuid4().hex}.arrow", names, len(batch.lines), where)
+            part.write([*arrays, pa.array(batch.lines)])
+            spool.add([part], surveys)
+    except ElorError:
+        if member.source.guesses_pieces and (piece.stop is not None or piece.first_line is None):
+            return None
+        raise
+    return spool, log

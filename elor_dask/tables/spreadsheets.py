@@ -1,0 +1,128 @@
+"""Excel and OpenDocument workbooks. A sheet is read whole, having a million rows at most."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from elor_dask.core.errors import ElorError, listing
+from elor_dask.tables.files import TableFile, open_raw
+from elor_dask.tables.header import SEARCHED_ROWS, column_names, find_header
+from elor_dask.tables.numbers import LIKE_THOUSANDS
+from elor_dask.tables.options import ReadingOptions
+from elor_dask.tables.source import (
+    BATCH_CELLS,
+    EMPTY,
+    LISTED,
+    Batch,
+    Log,
+    Piece,
+    Request,
+    Source,
+    optional_reader,
+)
+from elor_dask.tables.text import fold, label_of
+
+
+class SpreadsheetSource(Source):
+    def __init__(self, file: TableFile, options: ReadingOptions, expected: Collection[str]) -> None:
+        self.file, self.title = file, file.title
+        self.skip_lines = frozenset(options.skip_lines)
+        first = options.header_line or 1
+        found = {}
+        with self._workbook() as book:
+            for name in self._candidates(book.sheet_names, options.sheet):
+                rows = _rows(book, name, first - 1 + (1 if options.header_line else SEARCHED_ROWS))
+                texts = [[label_of(cell) for cell in row] for row in rows[first - 1 :]]
+                if any(map(any, texts)):
+                    score, index = find_header(texts, expected)
+                    found[name] = score, first + index, texts[index]
+            several = len(book.sheet_names) > 1
+        if not found:
+            raise ElorError(f"{self.title} has no header on row {first} or after it.")
+        self.sheet = max(found, key=lambda name: found[name][0])
+        (matched, _), self.header_row, cells = found[self.sheet]
+        rivals = [name for name, (score, _, _) in found.items() if score[0] == matched]
+        if matched and len(rivals) > 1:
+            raise ElorError(
+                f"{self.title}: sheets {listing(rivals)} could each be the table. Choose one with "
+                "--sheet."
+            )
+        if several:
+            self.title = f"{file.title}, sheet {self.sheet!r}"
+        if several or self.header_row > 1:
+            self.notes = (f"{self.title}: the header is on row {self.header_row}.",)
+        self.names = column_names(cells, len(cells))
+
+    def _candidates(self, names: list[str], wanted: str | None) -> list[str]:
+        if wanted is None:
+            return names
+        if named := [name for name in names if fold(name) == fold(wanted)]:
+            return named
+        if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+            return [names[int(wanted) - 1]]
+        raise ElorError(f"{self.title} has no sheet {wanted!r}. Its sheets are {listing(names)}.")
+
+    @contextmanager
+    def _workbook(self) -> Iterator[Any]:
+        calamine = optional_reader("python_calamine", self.title)
+        with open_raw(self.file) as stream:
+            try:
+                yield calamine.CalamineWorkbook.from_filelike(stream)
+            except calamine.CalamineError as error:
+                raise ElorError(
+                    f"{self.title} cannot be read as a workbook ({error}). Save it again without "
+                    "a password, or if it is really text, give it the ending .csv."
+                ) from None
+
+    def batches(
+        self, piece: Piece, request: Request, log: Log, cells: int = BATCH_CELLS
+    ) -> Iterator[Batch]:
+        with self._workbook() as book:
+            rows = _rows(book, self.sheet, None)
+        kept = []
+        for number, row in enumerate(rows[self.header_row :], self.header_row + 1):
+            if number in self.skip_lines:
+                log.skipped[LISTED] += 1
+            elif all(map(_is_empty, row)):
+                log.skipped[EMPTY] += 1
+            else:
+                kept.append(number)
+        step = max(1, cells // len(self.names))
+        for start in range(0, len(kept), step):
+            numbers = kept[start : start + step]
+            columns = {
+                name: _column([rows[number - 1][i] for number in numbers])
+                for name, i in request.positions.items()
+            }
+            yield Batch(columns, np.array(numbers))
+
+
+def _rows(book: Any, sheet: str, most: int | None) -> list[list[Any]]:
+    return book.get_sheet_by_name(sheet).to_python(skip_empty_area=False, nrows=most)
+
+
+def _is_empty(cell: object) -> bool:
+    return isinstance(cell, str) and not cell.strip()
+
+
+def _column(cells: Sequence[Any]) -> pa.Array:
+    """Cells of one type keep it. A mixture becomes text, and is judged as a CSV column is."""
+    values = [None if _is_empty(cell) else cell for cell in cells]
+    types = {type(value) for value in values if value is not None}
+    if types <= {int, float}:
+        return pa.array(values, pa.float64())
+    if len(types) == 1:
+        return pa.array(values)
+    return pa.array([None if value is None else _text(value) for value in values], pa.string())
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    text = label_of(value)
+    # The cell is known to be a number, so its point must not pass for a thousands mark.
+    return text + "0" if re.match(LIKE_THOUSANDS, text) else text

@@ -1,0 +1,134 @@
+"""Several files as one table, with their columns matched by name."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pyarrow as pa
+
+from elor_dask.core.errors import ElorError, listing, warn
+from elor_dask.execution.passes import run_stage
+from elor_dask.tables.cells import Rules
+from elor_dask.tables.delimited import DelimitedSource
+from elor_dask.tables.files import Paths, TableFile, find_files, identify
+from elor_dask.tables.header import is_unnamed
+from elor_dask.tables.kinds import Context, Place
+from elor_dask.tables.labelled import LabelledSource
+from elor_dask.tables.options import ReadingOptions
+from elor_dask.tables.parquet import ParquetSource
+from elor_dask.tables.source import BATCH_CELLS, Batch, Log, Piece, Request, Source
+from elor_dask.tables.spreadsheets import SpreadsheetSource
+from elor_dask.tables.text import Header, fold
+
+
+@dataclass(frozen=True)
+class Member:
+    """One file of a table. The folders of a partitioned data set add constant columns to it."""
+
+    source: Source
+    pieces: list[Piece]
+    size: int
+    constants: tuple[tuple[str, str | None], ...]
+
+    @property
+    def header(self) -> Header:
+        return Header([*self.source.names, *dict(self.constants)], self.source.title)
+
+    def declared_type(self, name: str) -> pa.DataType | None:
+        position = self.header.positions([name])[name]
+        return self.source.declared_type(position) if position < len(self.source.names) else None
+
+    def batches(
+        self, piece: Piece, rules: Mapping[str, Rules], log: Log, cells: int = BATCH_CELLS
+    ) -> Iterator[Batch]:
+        positions, width = self.header.positions(rules), len(self.source.names)
+        request = Request({name: i for name, i in positions.items() if i < width}, rules)
+        constants = {
+            name: self.constants[i - width][1] for name, i in positions.items() if i >= width
+        }
+        for batch in self.source.batches(piece, request, log, cells):
+            for name, value in constants.items():
+                batch.columns[name] = pa.repeat(pa.scalar(value, pa.string()), len(batch.lines))
+            yield batch
+
+
+def _open(options: ReadingOptions, expected: Collection[str], file: TableFile) -> Member:
+    kind, compression, size = identify(file)
+    source: Source
+    if kind == "text":
+        source = DelimitedSource(file, compression, size, options, expected)
+    elif kind == "spreadsheet":
+        source = SpreadsheetSource(file, options, expected)
+    elif options.skip_lines or options.header_line:
+        raise ElorError(
+            f"--skip-lines and --header-line are for text and workbooks, which {file.title} is not."
+        )
+    else:
+        source = ParquetSource(file) if kind == "parquet" else LabelledSource(file, kind)
+    own = Header(source.names, source.title)
+    constants = {name: value for name, value in file.partitions if not own.matches(name)}
+    return Member(source, source.pieces(), size, tuple(constants.items()))
+
+
+class Table:
+    """Files whose headers have been read. `expected` names help to find the header."""
+
+    def __init__(self, files: Paths, options: ReadingOptions, expected: Collection[str]) -> None:
+        found, passed_over = find_files(files)
+        if passed_over:
+            warn(f"Not read, as their names are not those of tables: {listing(passed_over, 4)}.")
+        work = partial(_open, options, expected)
+        self.members: list[Member] = (
+            run_stage("read headers", work, found, None)
+            if len(found) > 8
+            else list(map(work, found))
+        )
+        self.options, self.header = options, self.members[0].header
+        self._na: list[tuple[str | None, str]] = []
+        for text in options.na:
+            column, mark, spelling = text.partition("=")
+            specific = mark and self.header.matches(column)
+            self._na.append((fold(column), spelling) if specific else (None, text))
+
+    @property
+    def title(self) -> str:
+        more = len(self.members) - 1
+        return self.header.where + (f" (and {more:,} more file(s))" if more else "")
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for member in self.members for note in member.source.notes]
+
+    def require(self, names: Collection[str], purpose: str = "") -> None:
+        for member in self.members:
+            member.header.positions(names, purpose)
+
+    def check_no_other_columns(self, dropped: Collection[str]) -> None:
+        for member in self.members[1:]:
+            header = member.header
+            known = {i for name in [*self.header.names, *dropped] for i in header.matches(name)}
+            extra = [n for i, n in enumerate(header.names) if i not in known and not is_unnamed(n)]
+            if extra:
+                raise ElorError(
+                    f"{header.where} has column(s) {listing(extra)}, which {self.header.where} "
+                    "lacks. Leave them out with --drop."
+                )
+
+    def na(self, name: str, known: Sequence[str] = ()) -> tuple[str, ...]:
+        """The user's spellings of "missing" for a column, after those that a model knows."""
+        given = [text for column, text in self._na if column in (None, fold(name))]
+        return tuple(dict.fromkeys([*known, *given]))
+
+    def rules(self, name: str, rules: Rules) -> Rules:
+        """A column's own rules, with the options for the whole table."""
+        return replace(
+            rules,
+            na=rules.na | set(map(fold, self.na(name))),
+            not_na=rules.not_na | set(map(fold, self.options.not_na)),
+            decimal=self.options.decimal,
+            date_order=self.options.date_order,
+        )
+
+    def context(self, place: Place) -> Context:
+        separators = {member.source.separator for member in self.members}
+        return Context(place, self.options.decimal, self.options.date_order, separators)

@@ -1,0 +1,300 @@
+"""From table files to a dataset store, in three passes: read, count, write."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from elor_dask.core.errors import ElorError, check_choice, listing, warn
+from elor_dask.core.hashing import Split
+from elor_dask.store.reading import Location
+from elor_dask.store.writing import check_target, staged
+from elor_dask.tables.cells import ABSENT, NUMBER, Reading, Rules
+from elor_dask.tables.encoding import DEFAULT_MAX_CATEGORIES, Encoding, EncodingOptions
+from elor_dask.tables.files import Paths
+from elor_dask.tables.header import is_unnamed
+from elor_dask.tables.kinds import CATEGORY, likely_kind, settle
+from elor_dask.tables.learning import Learner, check_feature_count, resolved
+from elor_dask.tables.options import ReadingOptions, as_texts
+from elor_dask.tables.spool import Spool, spool_table
+from elor_dask.tables.table import Table
+from elor_dask.tables.target import Target
+from elor_dask.workflows.table_census import Census, Counts
+from elor_dask.workflows.table_scale import Scale
+from elor_dask.workflows.table_store import Writer, Written, scratch_folder
+from elor_dask.workflows.table_summary import ColumnSummary, IngestSummary, describe
+
+_LONG_COUNTER = 20
+
+
+def ingest(
+    files: Paths,
+    data: Location,
+    *,
+    target: str,
+    levels: Iterable[Any] | None = None,
+    cuts: Iterable[float] | None = None,
+    bins: int | None = None,
+    features: Sequence[str] | None = None,
+    drop: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    reference: Mapping[str, str] | None = None,
+    max_categories: int = DEFAULT_MAX_CATEGORIES,
+    match_case: bool = False,
+    missing: str = "impute",
+    na: Sequence[str] = (),
+    weight: str | None = None,
+    weight_type: str = "frequency",
+    group: str | None = None,
+    holdout: float = 0.0,
+    seed: int = 0,
+    overwrite: bool = False,
+    **reading: Any,
+) -> IngestSummary:
+    """Encode tables as a dataset store, on the active Dask scheduler.
+
+    Parameters
+    ----------
+    files
+        Paths, patterns or folders of CSV, TSV, Parquet, Excel, SPSS or Stata files.
+    data
+        The store to write.
+    target, levels, cuts, bins
+        The column to predict, and its labels from lowest to highest. A measured target is cut at
+        `cuts`, each interval including its upper end, or into `bins` of equal frequency; `levels`
+        then names the intervals.
+    features, drop
+        The only columns to predict from, or the columns not to.
+    categorical, reference, max_categories, match_case
+        Columns that hold labels though they look like numbers or ids; the category of a column
+        that has no dummy; the number of categories past which the rarest are pooled; and whether
+        labels that differ only in letter case are different.
+    missing, na
+        "impute", "drop" or "error"; and more spellings of "missing", each as TEXT or COLUMN=TEXT.
+    weight, weight_type, group
+        The column of "frequency" or "sampling" weights, and that of clusters.
+    holdout, seed
+        The share of rows to learn nothing from, and the seed that picks them.
+    **reading
+        separator, encoding, quote, decimal, date_order, header_line, skip_lines, ragged, sheet and
+        not_na, for files that are ambiguous or broken.
+    """
+    scale = Scale.of(levels, cuts, bins)
+    options = EncodingOptions(missing, max_categories, reference, as_texts(categorical), match_case)
+    _check_settings(weight, weight_type, holdout, seed)
+    reading_options = ReadingOptions.of(na=na, **reading)
+    check_target(data, "dataset", overwrite)
+    named = [target, weight, group, *as_texts(features), *as_texts(drop), *as_texts(categorical)]
+    table = Table(files, reading_options, [str(name) for name in named if name is not None])
+    options = resolved(options, table.header)
+    roles = _Roles.of(table, target, weight, group, features, as_texts(drop))
+    scale.refuse_early(table, roles.target)
+
+    with (
+        staged(data, "dataset", overwrite) as draft,
+        scratch_folder(f"{draft.url}/spool") as folder,
+    ):
+        spool, readings = _read(table, roles, scale, options, folder)
+        split = Split.training(holdout, int(seed))
+        census = Census(readings, roles.target, roles.weight, weight_type, split)
+        counts = census.count(spool, roles.features)
+        _check_rows(counts, spool, roles)
+        target_na = table.na(roles.target)
+        definition = Target(
+            roles.target,
+            *scale.resolve(census, spool, counts, target_na),
+            target_na,
+            roles.weight,
+            weight_type if roles.weight else None,
+        )
+        encoding, left_out = _learn(table, spool, census, counts, options)
+        encoding = replace(encoding, target=definition)
+        needed = {name: reading for name, reading in readings.items() if name not in left_out}
+        writer = Writer(encoding, needed, True, roles.group, float(holdout), int(seed))
+        written = writer.write(draft, spool, np.float64 if counts.need_float64 else np.float32)
+    for message in written.gaps.unseen_warnings(encoding):
+        warn(message)
+    return _summary(os.fspath(data), table, spool, roles, writer, written, left_out)
+
+
+def _check_settings(weight: str | None, weight_type: str, holdout: Any, seed: Any) -> None:
+    check_choice("--weight-type", weight_type, ["frequency", "sampling"])
+    if weight is None and weight_type != "frequency":
+        raise ElorError("--weight-type describes a column of weights. Name it with --weight.")
+    if not isinstance(holdout, Real) or not 0 <= float(holdout) < 1:
+        raise ElorError(f"--holdout must be a share from 0 up to 1, such as 0.2, not {holdout!r}.")
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
+        raise ElorError(f"--seed must be a whole number from 0 to 2**63 - 1, not {seed!r}.")
+
+
+@dataclass(frozen=True)
+class _Roles:
+    """What each column is for, under the table's own spelling of its name."""
+
+    target: str
+    weight: str | None
+    group: str | None
+    features: list[str]
+    unnamed: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        target: str,
+        weight: str | None,
+        group: str | None,
+        features: Sequence[str] | None,
+        drop: Sequence[str],
+    ) -> "_Roles":
+        header = table.header
+        taken: dict[str, str] = {}
+
+        def take(name: str, option: str) -> str:
+            name = header.spelling(str(name), f" (given as {option})")
+            if taken.setdefault(name, option) != option:
+                raise ElorError(
+                    f"Column {name!r} is given as both {taken[name]} and {option}. Keep one."
+                )
+            return name
+
+        target = take(target, "--target")
+        weight = None if weight is None else take(weight, "--weight")
+        group = None if group is None else take(group, "--group")
+        for name in drop:
+            if not any(member.header.matches(name) for member in table.members):
+                header.spelling(name, " (given as --drop)")
+        dropped = {header.names[i] for name in drop for i in header.matches(name)}
+        if target in dropped:
+            raise ElorError(f"Column {target!r} is given as both --target and --drop. Keep one.")
+        if features is None:
+            table.check_no_other_columns(drop)
+            chosen = [name for name in header.names if name not in taken and name not in dropped]
+            unnamed = [name for name in chosen if is_unnamed(name)]
+        else:
+            # A cluster may also have an effect of its own.
+            names = [header.spelling(name, " (given as --features)") for name in as_texts(features)]
+            chosen = [n if n == group else take(n, "--features") for n in names if n not in dropped]
+            unnamed = []
+        chosen = [name for name in dict.fromkeys(chosen) if name not in unnamed]
+        check_feature_count(len(chosen))
+        table.require([*taken, *chosen])
+        everywhere = [
+            n for n in unnamed if all(member.header.matches(n) for member in table.members)
+        ]
+        return cls(target, weight, group, chosen, everywhere)
+
+
+def _read(
+    table: Table, roles: _Roles, scale: Scale, options: EncodingOptions, folder: str
+) -> tuple[Spool, dict[str, Reading]]:
+    kinds = {name: CATEGORY for name in as_texts(options.categorical) if name in roles.features}
+    kinds |= dict.fromkeys([*roles.unnamed, *([roles.group] if roles.group else [])], CATEGORY)
+    rules = {name: Rules(as_text=name in kinds) for name in [*roles.features, *kinds]}
+    rules[roles.target] = scale.rules
+    if roles.weight:
+        kinds[roles.weight], rules[roles.weight] = NUMBER, Rules(as_number=True)
+    rules = {name: table.rules(name, own) for name, own in rules.items()}
+    spool = spool_table(table, rules, folder)
+    kinds[roles.target] = scale.kind(roles.target, spool.surveys[roles.target])
+    # Codes such as 007 lose their spelling in a batch where they all look like numbers.
+    misread = {
+        name: replace(rules[name], as_text=True)
+        for name, survey in spool.surveys.items()
+        if survey.converted and (kinds.get(name) or likely_kind(survey)) == CATEGORY
+    }
+    if misread:
+        spool = spool_table(table, rules | misread, folder)
+    for name in roles.unnamed:
+        if spool.surveys[name].counts[ABSENT] < spool.n_rows:
+            warn(f"{table.title}: left out {name}, which has no name. To use it, give it a header.")
+    return spool, settle(spool.surveys, kinds, table.context(spool.place))
+
+
+def _check_rows(counts: Counts, spool: Spool, roles: _Roles) -> None:
+    if not counts.labelled:
+        raise ElorError(
+            f"The target {roles.target!r} is missing in all {spool.n_rows:,} rows. Check that it "
+            "is the right column, and any --na."
+        )
+    if not counts.training:
+        raise ElorError(
+            f"All {counts.labelled:,} labelled rows are held out or have weight 0, so none is left "
+            "to learn from. Lower --holdout, or check the weights."
+        )
+    if counts.fractional_weights:
+        warn(
+            f"The weights in {roles.weight!r} are not whole numbers, yet count as frequencies. If "
+            "they are survey weights, pass --weight-type sampling, or standard errors will be "
+            "wrong."
+        )
+    if counts.counters and spool.n_rows >= _LONG_COUNTER:
+        warn(
+            f"Column(s) {listing(sorted(counts.counters))} just count the rows, and are used as "
+            "features. Leave them out with --drop unless the order of the rows matters."
+        )
+
+
+def _learn(
+    table: Table, spool: Spool, census: Census, counts: Counts, options: EncodingOptions
+) -> tuple[Encoding, dict[str, str]]:
+    readings = {name: census.readings[name] for name in counts.features}
+    na = {name: table.na(name) for name in readings}
+    learner = Learner(options, spool.surveys, readings, table.context(spool.place), na)
+    return learner.learn(
+        counts.features,
+        lambda kept: census.count(spool, kept, complete_only=True).features,
+        partial=counts.training < spool.n_rows,
+    )
+
+
+def _summary(
+    data: str,
+    table: Table,
+    spool: Spool,
+    roles: _Roles,
+    writer: Writer,
+    written: Written,
+    left_out: Mapping[str, str],
+) -> IngestSummary:
+    encoding, target = writer.encoding, writer.encoding.target
+    assert target is not None
+    level_counts = {level: written.ranks[rank] for rank, level in enumerate(target.levels)}
+    columns = {
+        name: ColumnSummary(name, "left out", left_out.get(name, "as asked"))
+        for name in table.header.names
+        if not is_unnamed(name)
+    }
+    for name in roles.unnamed:
+        if spool.surveys[name].counts[ABSENT] < spool.n_rows:
+            columns[name] = ColumnSummary(name, "left out", "it has no name")
+    unlabelled = spool.n_rows - sum(level_counts.values())
+    how = f"{len(target.levels)} levels" + (
+        f", cut at {listing(target.cuts)}" if target.cuts else ""
+    )
+    columns[target.column] = ColumnSummary(target.column, "target", how, n_missing=unlabelled)
+    if target.weight:
+        columns[target.weight] = ColumnSummary(target.weight, "weight", str(target.weight_type))
+    if roles.group:
+        columns[roles.group] = ColumnSummary(roles.group, "group", "clusters, for standard errors")
+    for column in encoding.inputs:
+        reading, n_missing = writer.readings[column.name], written.gaps.missing[column.name]
+        columns[column.name] = describe(column, reading, n_missing, encoding.missing)
+    if empty := [level for level, count in level_counts.items() if not count]:
+        warn(f"No row has the level(s) {listing(empty)}.")
+    return IngestSummary(
+        data=data,
+        files=tuple(member.source.title for member in table.members),
+        n_rows=spool.n_rows,
+        n_features=encoding.n_features,
+        n_held_out=written.held_out,
+        skipped=dict(+spool.skipped),
+        left_out=dict(+written.unused),
+        level_counts=level_counts,
+        cuts=target.cuts,
+        columns=tuple(columns.values()),
+        notes=tuple(table.notes),
+    )

@@ -1,0 +1,121 @@
+"""The pass between reading a table and writing it: count what its training rows hold."""
+
+import operator
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+import pyarrow as pa
+
+from elor_dask.core.hashing import Split
+from elor_dask.execution.passes import reduce_tasks
+from elor_dask.tables.bins import equal_frequency_cuts
+from elor_dask.tables.cells import NUMBER, Reading
+from elor_dask.tables.kinds import CATEGORY
+from elor_dask.tables.learning import Tallies, absent_cells, add_tallies, tally
+from elor_dask.tables.spool import Part, Spool
+from elor_dask.workflows.table_store import checked_weights
+
+_ENOUGH_LABELS = 1000
+
+
+@dataclass(frozen=True)
+class Counts:
+    features: Tallies
+    training: int
+    labelled: int
+    labels: frozenset[str | float]  # of the target, in all rows; cut short when there are very many
+    need_float64: frozenset[str]
+    counters: dict[str, float]  # columns that go up by 1 a row, and their value at row 0
+    fractional_weights: bool
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(
+            add_tallies(self.features, other.features),
+            self.training + other.training,
+            self.labelled + other.labelled,
+            self.labels if len(self.labels) >= _ENOUGH_LABELS else self.labels | other.labels,
+            self.need_float64 | other.need_float64,
+            dict(self.counters.items() & other.counters.items()),
+            self.fractional_weights or other.fractional_weights,
+        )
+
+
+def distinct_labels(cells: pa.Array, reading: Reading) -> frozenset[str | float]:
+    if reading.kind == CATEGORY:
+        found = cells.drop_null().unique()[:_ENOUGH_LABELS]
+        return frozenset(found.to_pylist())
+    values = reading.values(cells)
+    return frozenset(
+        pa.array(values[~np.isnan(values)] + 0.0).unique()[:_ENOUGH_LABELS].to_pylist()
+    )
+
+
+@dataclass(frozen=True)
+class Census:
+    """A training row has a label and a weight above 0, and is not held out."""
+
+    readings: Mapping[str, Reading]
+    target: str
+    weight: str | None
+    weight_type: str
+    split: Split
+
+    def count(self, spool: Spool, features: Collection[str], complete_only: bool = False) -> Counts:
+        calls = [partial(self._count_run, run, features, complete_only) for run in spool.runs()]
+        return reduce_tasks("count categories", calls, operator.add)
+
+    def cuts(self, spool: Spool, bins: int) -> tuple[float, ...]:
+        return equal_frequency_cuts(
+            [partial(self._target_values, run) for run in spool.runs()], bins
+        )
+
+    def _read(
+        self, part: Part, features: Collection[str]
+    ) -> tuple[dict[str, pa.Array], np.ndarray, np.ndarray]:
+        """The columns, which rows have a label, and how many times each row counts in training."""
+        columns = part.read({*features, self.target, self.weight or self.target})
+        labelled = ~absent_cells(columns[self.target], self.readings[self.target])
+        copies = (labelled & self.split.mask(part.start + np.arange(part.n_rows))).astype(float)
+        if self.weight:
+            values = self.readings[self.weight].values(columns[self.weight])
+            weights = checked_weights(self.weight, values, labelled, part.place)
+            copies *= weights if self.weight_type == "frequency" else weights > 0
+        return columns, labelled, copies
+
+    def _count_run(self, run: list[Part], features: Collection[str], complete_only: bool) -> Counts:
+        return reduce(operator.add, (self._count(part, features, complete_only) for part in run))
+
+    def _count(self, part: Part, features: Collection[str], complete_only: bool) -> Counts:
+        columns, labelled, copies = self._read(part, features)
+        readings = {name: self.readings[name] for name in features}
+        need_float64, counters = set(), {}
+        for name, reading in readings.items():
+            if reading.kind == CATEGORY:
+                continue
+            values = reading.values(columns[name])
+            columns[name] = pa.array(values)  # so that text is converted once
+            with np.errstate(over="ignore"):
+                if ((values.astype(np.float32) != values) & ~np.isnan(values)).any():
+                    need_float64.add(name)
+            rising = values[-1] - values[0] == len(values) - 1 and (np.diff(values) == 1).all()
+            if rising and reading.kind == NUMBER:
+                counters[name] = float(values[0] - part.start)
+        return Counts(
+            tally(columns, readings, copies, complete_only),
+            int(np.count_nonzero(copies)),
+            int(np.count_nonzero(labelled)),
+            distinct_labels(columns[self.target], self.readings[self.target]),
+            frozenset(need_float64),
+            counters,
+            bool(self.weight and (copies % 1).any()),
+        )
+
+    def _target_values(self, run: list[Part]) -> tuple[np.ndarray, np.ndarray]:
+        values, copies = [], []
+        for part in run:
+            columns, _, counted = self._read(part, ())
+            values.append(self.readings[self.target].values(columns[self.target]))
+            copies.append(counted)
+        return np.concatenate(values), np.concatenate(copies)

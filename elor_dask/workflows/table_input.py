@@ -1,0 +1,134 @@
+"""Table files, and stores ingested apart from a model, as input to that model."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+
+from elor_dask.core.errors import ElorError, warn
+from elor_dask.store.reading import Location, absolute
+from elor_dask.store.writing import staged
+from elor_dask.tables.alignment import alignment
+from elor_dask.tables.cells import NUMBER, Rules
+from elor_dask.tables.encoding import Encoding
+from elor_dask.tables.files import Paths, as_paths, file_size, find_files, names_tables
+from elor_dask.tables.kinds import settle
+from elor_dask.tables.options import ReadingOptions
+from elor_dask.tables.source import EMPTY
+from elor_dask.tables.spool import spool_table
+from elor_dask.tables.table import Table
+from elor_dask.tables.target import Target
+from elor_dask.workflows.table_store import Writer, scratch_folder
+
+
+def is_table(data: Paths) -> bool:
+    """Whether `data` names table files, a pattern or a folder of them, as against a zarr store."""
+    paths = as_paths(data)
+    return len(paths) != 1 or names_tables(paths[0])
+
+
+def table_bytes(files: Paths) -> int:
+    """The size of the files, to judge whether a cluster is worth starting."""
+    return sum(file_size(file) for file in find_files(files)[0])
+
+
+def align(
+    model_encoding_json: dict[str, Any] | None, data_encoding_json: dict[str, Any] | None
+) -> Callable[[np.ndarray], np.ndarray] | None:
+    """A function from the store's blocks to the model's features, or None if none is needed.
+
+    NaN in its result stands for the model's training mean, in any feature.
+    """
+    if model_encoding_json is None or data_encoding_json is None:
+        return None
+    return alignment(
+        Encoding.from_json(model_encoding_json), Encoding.from_json(data_encoding_json)
+    )
+
+
+@contextmanager
+def as_dataset(
+    files: Paths,
+    *,
+    encoding_json: dict[str, Any] | None,
+    feature_names: Sequence[str],
+    levels: Any,
+    need_target: bool,
+    scratch_near: Location,
+    target: str | None = None,
+    **reading: Any,
+) -> Iterator[str]:
+    """Yield a temporary dataset store with every row of the files, in a model's encoding.
+
+    `target` names the column of labels, for a model that records none or another.
+    """
+    if encoding_json is None:
+        encoding = Encoding.of_numbers(feature_names)
+    else:
+        encoding = Encoding.from_json(encoding_json)
+    definition = _target(encoding, levels, target) if need_target else None
+    expected = [*encoding.columns, *([definition.column] if definition else [])]
+    table = Table(files, ReadingOptions.of(**reading), expected)
+    table.require(encoding.columns, ", which the model needs")
+    rules, kinds = {column.name: column.rules for column in encoding.inputs}, encoding.kinds
+    if definition:
+        table.require([definition.column], ", the target (--target names another)")
+        if definition.weight and not table.header.matches(definition.weight):
+            warn(f"{table.title} has no column {definition.weight!r}, so its rows count equally.")
+            definition = replace(definition, weight=None, weight_type=None)
+        rules[definition.column], kinds[definition.column] = definition.rules, definition.kind
+        if definition.weight:
+            rules[definition.weight], kinds[definition.weight] = Rules(as_number=True), NUMBER
+    table.require(rules)
+    rules = {name: table.rules(name, own) for name, own in rules.items()}
+    nullable = tuple(replace(column, nullable=True) for column in encoding.inputs)
+    encoding = Encoding(nullable, "error" if encoding.missing == "error" else "impute", definition)
+
+    with scratch_folder(_scratch_path(scratch_near)) as path:
+        with (
+            staged(path, "dataset", False) as draft,
+            scratch_folder(f"{draft.url}/spool") as folder,
+        ):
+            spool = spool_table(table, rules, folder)
+            readings = settle(spool.surveys, kinds, table.context(spool.place))
+            gaps = Writer(encoding, readings, False).write(draft, spool, np.float64).gaps
+        for message in gaps.unseen_warnings(encoding):
+            warn(message)
+        for column in encoding.inputs:
+            if not column.flagged and (count := gaps.missing[column.name]):
+                warn(
+                    f"Column {column.name!r} is missing in {count:,} row(s), which the model was "
+                    "not fitted for. They get the training mean."
+                )
+        if spool.skipped[EMPTY] and not need_target:
+            warn(f"{table.title} has {spool.skipped[EMPTY]:,} empty line(s), which get no answer.")
+        yield path
+
+
+def _target(encoding: Encoding, levels: Any, column: str | None) -> Target:
+    if encoding.target:
+        target = replace(encoding.target, column=column or encoding.target.column)
+    elif column:
+        target = Target(column, tuple(np.asarray(levels).tolist()))
+    else:
+        raise ElorError(
+            "The model was not fitted on a table file, so it does not know which column holds the "
+            "true labels. Name it with --target."
+        )
+    if target.column in encoding.columns:
+        raise ElorError(f"{target.column!r} is one of the model's features. Name another --target.")
+    return target
+
+
+def _scratch_path(near: Location) -> str:
+    """Beside `near`, where workers can see it, unless that folder is read-only."""
+    path = absolute(near)
+    folder, name = os.path.split(path)
+    if os.path.isdir(folder) and not os.access(folder, os.W_OK):
+        path = os.path.join(tempfile.gettempdir(), name)
+    return f"{path}.input-{uuid4().hex[:8]}"

@@ -1,0 +1,204 @@
+"""Predictions as a CSV, TSV or Parquet file, beside any columns kept from the input."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import IO, Any
+from uuid import uuid4
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow import csv
+
+from elor_dask.core.errors import ElorError
+from elor_dask.execution.sources import read_rows
+from elor_dask.store.reading import (
+    Location,
+    absolute,
+    check_whole,
+    locate,
+    open_array,
+    open_group,
+    read_whole,
+)
+from elor_dask.tables.cells import Rules
+from elor_dask.tables.files import Paths, find_files, format_by_name
+from elor_dask.tables.numbers import Numbers, matches
+from elor_dask.tables.options import ReadingOptions, as_texts
+from elor_dask.tables.source import Log, Piece
+from elor_dask.tables.table import Table
+from elor_dask.tables.text import label_of
+
+PREDICTED, PROBA = "predicted", "proba_"
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_PARQUET = (".parquet", ".parq", ".pq")
+
+
+def is_table_output(out: Location) -> bool:
+    """Whether the name is that of a table file. `check_table_output` says if it can be written."""
+    return format_by_name(os.fspath(out)) is not None
+
+
+def check_table_output(
+    out: Location, source_files: Paths | None, keep: Sequence[str], overwrite: bool, **reading: Any
+) -> None:
+    _check_path(out, source_files, overwrite)
+    _kept_table(source_files, as_texts(keep), reading)
+
+
+def write_table(
+    predictions_store: Location,
+    out: Location,
+    *,
+    source_files: Paths | None = None,
+    keep: Sequence[str] = (),
+    overwrite: bool = False,
+    **reading: Any,
+) -> None:
+    """Write the kept columns, the predicted label and each level's probability, row for row."""
+    _check_path(out, source_files, overwrite)
+    keep = tuple(dict.fromkeys(as_texts(keep)))
+    table = _kept_table(source_files, keep, reading)
+    batches = _predictions(predictions_store)
+    if table is not None:
+        batches = _beside(table, keep, batches)
+    fs, inner = locate(absolute(out))
+    draft = f"{inner}.partial-{uuid4().hex[:8]}"
+    try:
+        fs.makedirs(inner.rpartition("/")[0] or "/", exist_ok=True)
+        with fs.open(draft, "wb") as stream:
+            _write(stream, _ending(out), batches)
+        _check_path(out, source_files, overwrite)  # it may have appeared in the meantime
+        fs.mv(draft, inner)
+    except OSError as error:
+        raise ElorError(f"Cannot write to {out}: {error}. Choose another place.") from error
+    finally:
+        with suppress(OSError):
+            fs.rm(draft)
+
+
+def _ending(out: Location) -> str:
+    return os.path.splitext(out)[1].lower()
+
+
+def _check_path(out: Location, source_files: Paths | None, overwrite: bool) -> None:
+    if _ending(out) not in (*_SEPARATORS, *_PARQUET):
+        raise ElorError(f"Cannot write {out}. Give it the ending .csv, .tsv, .parquet or .zarr.")
+    fs, inner = locate(absolute(out))
+    if not fs.exists(inner):
+        return
+    if source_files is not None and any(
+        absolute(file.path) == absolute(out) for file in find_files(source_files)[0]
+    ):
+        raise ElorError(f"{out} is also an input, so it is never replaced. Choose another path.")
+    names: Sequence[str] = ()
+    if fs.isfile(inner):
+        with suppress(ElorError):
+            names = Table(os.fspath(out), ReadingOptions(), [PREDICTED]).header.names
+    if PREDICTED not in names or not names[-1].startswith(PROBA):
+        raise ElorError(
+            f"{out} exists and is not a table of elor's predictions, so it is never replaced. "
+            "Choose another path."
+        )
+    if not overwrite:
+        raise ElorError(
+            f"{out} already exists. Choose another path, or replace it with --overwrite "
+            "(overwrite=True in Python)."
+        )
+
+
+def _kept_table(files: Paths | None, keep: Sequence[str], reading: dict[str, Any]) -> Table | None:
+    if not keep:
+        return None
+    if files is None:
+        raise ElorError(
+            "--keep copies columns from a table file, and a store does not have them. Give the "
+            "table file as the input."
+        )
+    options = ReadingOptions.of(**{k: v for k, v in reading.items() if k != "target"})
+    table = Table(files, options, keep)
+    table.require(keep, " (given as --keep)")
+    return table
+
+
+def _predictions(store: Location) -> Iterator[pa.Table]:
+    group = open_group(store)
+    check_whole(store, group, "predictions")
+    levels = read_whole(store, group, "level").tolist()
+    proba, ranks = (open_array(store, group, name) for name in ("proba", "level_index"))
+    names = [PREDICTED, *(PROBA + (x if isinstance(x, str) else label_of(x)) for x in levels)]
+    for start in range(0, proba.shape[0], proba.chunks[0]):
+        stop = min(start + proba.chunks[0], proba.shape[0])
+        labels = pa.array(levels).take(read_rows(ranks, start, stop))
+        yield pa.table([labels, *read_rows(proba, start, stop).T], names=names)
+
+
+def _beside(table: Table, keep: Sequence[str], answers: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Cells are copied as they stand in the input, so that 007 and NA survive."""
+    mismatch = ElorError(
+        f"{table.title} does not have one row for each prediction. If it has not changed since it "
+        "was read, say where its header is with --header-line."
+    )
+    waiting = next(answers)
+    for kept in _kept_batches(table, keep):
+        while waiting.num_rows < kept.num_rows:
+            if (more := next(answers, None)) is None:
+                raise mismatch
+            waiting = pa.concat_tables([waiting, more])
+        names = [f"input_{name}" if name in waiting.column_names else name for name in keep]
+        columns = [*kept.columns, *waiting.slice(0, kept.num_rows).columns]
+        yield pa.table(columns, names=[*names, *waiting.column_names])
+        waiting = waiting.slice(kept.num_rows)
+    if waiting.num_rows or next(answers, None) is not None:
+        raise mismatch
+
+
+def _kept_batches(table: Table, keep: Sequence[str]) -> Iterator[pa.Table]:
+    """A column keeps its type if every file declares the same one, and is text otherwise."""
+    rules = dict.fromkeys(keep, Rules())
+    declared = {name: {member.declared_type(name) for member in table.members} for name in keep}
+    types = {name: found.pop() if len(found) == 1 else None for name, found in declared.items()}
+    for member in table.members:
+        for batch in member.batches(Piece(), rules, Log()):
+            columns = [batch.columns[name].cast(types[name] or pa.string()) for name in keep]
+            yield pa.table(columns, names=list(keep))
+
+
+def _write(stream: IO[bytes], ending: str, batches: Iterator[pa.Table]) -> None:
+    if ending in _SEPARATORS:
+        batches = map(_for_spreadsheets, batches)
+    first = next(batches)
+    if ending in _SEPARATORS:
+        options = csv.WriteOptions(delimiter=_SEPARATORS[ending])
+        writer = csv.CSVWriter(stream, first.schema, write_options=options)
+    else:
+        writer = pq.ParquetWriter(stream, first.schema)
+    with writer:
+        writer.write_table(first)
+        for batch in batches:
+            writer.write_table(batch)
+
+
+def _for_spreadsheets(batch: pa.Table) -> pa.Table:
+    columns = []
+    for name, column in zip(batch.column_names, batch.columns, strict=True):
+        if pa.types.is_nested(column.type):
+            raise ElorError(
+                f"Column {name!r} holds {column.type}. Write a .parquet file to keep it."
+            )
+        kind = column.type
+        text = (
+            pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_binary(kind)
+        )
+        columns.append(_as_text(column.cast(pa.string()).combine_chunks()) if text else column)
+    return pa.table(columns, names=_as_text(pa.array(batch.column_names)).to_pylist())
+
+
+def _as_text(cells: pa.Array) -> pa.Array:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    risky = matches(cells, r"^(\s*[-=+@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}]|[\t\r])")
+    if not risky.any():
+        return cells
+    risky &= ~Numbers.read(pc.utf8_trim_whitespace(cells), None).mask
+    return pc.if_else(risky, pc.binary_join_element_wise("'", cells, ""), cells)

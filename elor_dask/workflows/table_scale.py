@@ -1,0 +1,131 @@
+"""Work out a table's ordered scale from --levels, --cuts, --bins or the column itself."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from elor_dask.core.errors import ElorError, listing, warn
+from elor_dask.core.levels import (
+    MAX_INFERRED_LEVELS,
+    MAX_LEVELS,
+    check_inferred_levels,
+    infer_levels,
+)
+from elor_dask.tables.cells import DATE, NUMBER, Reading, Rules, Survey, is_text, prepare
+from elor_dask.tables.kinds import CATEGORY, likely_kind
+from elor_dask.tables.learning import spellings
+from elor_dask.tables.source import Log, Piece
+from elor_dask.tables.spool import Spool
+from elor_dask.tables.table import Table
+from elor_dask.tables.target import (
+    interval_labels,
+    number_levels,
+    stated_cuts,
+    stated_levels,
+    target_rules,
+)
+from elor_dask.tables.text import fold, plain_number
+from elor_dask.workflows.table_census import Census, Counts, distinct_labels
+
+_QUICK_BYTES = 8 * 2**20
+_PEEK_CELLS = 100_000
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What the user said about the target. With cuts or bins, `levels` name the intervals."""
+
+    levels: tuple[Any, ...] | None
+    cuts: tuple[float, ...] | None
+    bins: int | None
+
+    @classmethod
+    def of(cls, levels: Iterable[Any] | None, cuts: Iterable[Any] | None, bins: Any) -> "Scale":
+        if cuts is not None and bins is not None:
+            raise ElorError("--cuts and --bins both cut the target into levels. Give one of them.")
+        if bins is not None and not (isinstance(bins, Integral) and 2 <= int(bins) <= MAX_LEVELS):
+            raise ElorError(f"--bins must be a whole number from 2 to {MAX_LEVELS}, not {bins!r}.")
+        scale = cls(
+            None if levels is None else stated_levels(levels),
+            None if cuts is None else stated_cuts(cuts),
+            None if bins is None else int(bins),
+        )
+        intervals = len(scale.cuts) + 1 if scale.cuts else scale.bins
+        if scale.levels and intervals and len(scale.levels) != intervals:
+            raise ElorError(
+                f"The target is cut into {intervals} intervals, but --levels names "
+                f"{len(scale.levels)}. Give one name for each, or none."
+            )
+        return scale
+
+    @property
+    def stated_kind(self) -> str | None:
+        if self.cuts or self.bins:
+            return NUMBER
+        if self.levels is None:
+            return None
+        return CATEGORY if isinstance(self.levels[0], str) else NUMBER
+
+    @property
+    def rules(self) -> Rules:
+        return target_rules(self.stated_kind, self.levels or ())
+
+    def kind(self, name: str, survey: Survey) -> str:
+        kind = self.stated_kind or likely_kind(survey)
+        if kind == DATE:
+            raise ElorError(
+                f"The target {name!r} holds dates. Check that it is the right column, or if each "
+                "date is a level, list them with --levels."
+            )
+        return kind
+
+    def refuse_early(self, table: Table, name: str) -> None:
+        """Spare a long read of a large table whose first rows show that the target is no scale."""
+        member = table.members[0]
+        if self.stated_kind or sum(member.size for member in table.members) < _QUICK_BYTES:
+            return
+        rules = table.rules(name, self.rules)
+        for batch in member.batches(Piece(), {name: rules}, Log(), _PEEK_CELLS):
+            cells, survey = prepare(name, batch.columns[name], rules)
+            labels = distinct_labels(cells, Reading(CATEGORY if is_text(cells) else NUMBER))
+            if not survey.ordered and len(set(map(fold, labels))) > MAX_INFERRED_LEVELS:
+                check_inferred_levels(sorted(labels), len(cells))
+            return
+
+    def resolve(
+        self, census: Census, spool: Spool, counts: Counts, na: Collection[str]
+    ) -> tuple[tuple[Any, ...], tuple[float, ...] | None]:
+        """The levels, and the cuts if there are any."""
+        cuts = self._bin_edges(census, spool) if self.bins else self.cuts
+        if cuts:
+            return self.levels or interval_labels(cuts), cuts
+        if self.levels:
+            return self.levels, None
+        survey = spool.surveys[census.target]
+        if survey.ordered and survey.order:
+            absent = {"", *map(fold, na)}
+            return stated_levels(x for x in survey.order if fold(x) not in absent), None
+        return _inferred(counts), None
+
+    def _bin_edges(self, census: Census, spool: Spool) -> tuple[float, ...]:
+        cuts = census.cuts(spool, self.bins or 0)
+        if len(cuts) + 1 != self.bins:
+            fault = (
+                f"So many values of {census.target!r} are equal that --bins {self.bins} gives "
+                f"{len(cuts) + 1} level(s)"
+            )
+            if not cuts or self.levels:
+                raise ElorError(f"{fault}. Place the edges yourself with --cuts.")
+            warn(f"{fault}, cut at {listing(cuts)}. To place the edges yourself, use --cuts.")
+        return cuts
+
+
+def _inferred(counts: Counts) -> tuple[Any, ...]:
+    texts = sorted(spellings({str(label): 1 for label in counts.labels}, match_case=False))
+    numbers = [number for text in texts if (number := plain_number(text)) is not None]
+    if len(numbers) == len(texts):
+        return number_levels(infer_levels(sorted(set(numbers)), counts.labelled).tolist())
+    if set(map(fold, texts)) == {"false", "true"}:
+        return ("false", "true")
+    return tuple(infer_levels(texts, counts.labelled).tolist())
