@@ -56,7 +56,7 @@ class Grouping:
         return self.membership.sum(axis=2) > 0
 
     def edges(self, thresholds: np.ndarray) -> np.ndarray:
-        """(members, width + 2): group g lies between columns g and g + 1. Open ends are infinite."""
+        """(members, width + 2): group g lies between columns g and g + 1, infinite if open."""
         edges = np.where(np.arange(self.width + 2) <= self.groups[:, :1], -np.inf, np.inf)
         edges[:, 1:-1][self.used] = thresholds[self.used]
         return edges

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial, reduce
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -13,6 +14,7 @@ from distributed import Client, as_completed, span
 
 from elor_dask.execution.cluster import active_client
 from elor_dask.execution.progress import Listener, current_listener
+from elor_dask.execution.threads import one_blas_thread
 
 T = TypeVar("T")
 FAN_IN = 4
@@ -88,9 +90,7 @@ def _compute_here(
         if listener and key in keys:
             listener.advanced()
 
-    if listener is None:
-        return root.compute(scheduler=scheduler)
-    with Callback(posttask=count):
+    with one_blas_thread(), Callback(posttask=count) if listener else nullcontext():
         return root.compute(scheduler=scheduler)
 
 

@@ -35,12 +35,12 @@ def rows_from_arrays(
     `step` asks for blocks of exactly that many rows, for writers that must fill whole chunks.
     """
     given = {name: vector for name, vector in vectors.items() if vector is not None}
-    arrays = {name: _with_known_length(array) for name, array in {"X": X, **given}.items()}
+    arrays = {name: with_known_length(array) for name, array in {"X": X, **given}.items()}
     X = arrays["X"]
     _check_shapes(arrays)
     if not all(isinstance(array, np.ndarray) for array in arrays.values()):
         _check_chunks(arrays)
-    dtype = np.dtype(np.float32 if X.dtype in (np.float16, np.float32) else np.float64)
+    dtype = _float_type(X)
     bounds = _bounds(X, step)
     facts = X.shape[0], dtype, layout, "weight" in arrays, "group" in arrays
     if any(isinstance(array, da.Array) for array in arrays.values()):
@@ -54,7 +54,7 @@ def rows_from_arrays(
     return Rows(slices(True), slices(False), *facts, in_process)
 
 
-def _with_known_length(array: Any) -> Any:
+def with_known_length(array: Any) -> Any:
     if isinstance(array, da.Array) and np.isnan(array.shape).any():
         return array.copy().compute_chunk_sizes()
     return array
@@ -112,16 +112,31 @@ def _check_chunks(arrays: dict[str, Any]) -> None:
 
 def _bounds(X: Any, step: int | None) -> list[int]:
     """Where blocks start, and the last one ends. Blocks follow X's own chunks where they can."""
-    n_rows, itemsize = X.shape[0], max(4, X.dtype.itemsize)
-    if step is None:
-        step = block_rows(X.shape[1], itemsize)
-        if not isinstance(X, np.ndarray):
-            height = _chunk_shape(X)[0]
-            if height * X.shape[1] * itemsize <= _largest_block():
-                if isinstance(X, da.Array):
-                    return np.unique(np.cumsum((0, *X.chunks[0]))).tolist()
-                step = height * max(1, step // height)
-    return [*range(0, n_rows, step), n_rows]
+    if step is None and isinstance(X, da.Array) and _fits(X):
+        return np.unique(np.cumsum((0, *X.chunks[0]))).tolist()
+    return [*range(0, X.shape[0], step or block_height(X)), X.shape[0]]
+
+
+def _fits(X: Any) -> bool:
+    """Whether a task can hold a row of chunks."""
+    return _chunk_shape(X)[0] * X.shape[1] * _itemsize(X) <= _largest_block()
+
+
+def _itemsize(X: Any) -> int:
+    return _float_type(X).itemsize
+
+
+def _float_type(X: Any) -> np.dtype:
+    return np.dtype(np.float32 if X.dtype in (np.float16, np.float32) else np.float64)
+
+
+def block_height(X: Any) -> int:
+    """The rows in a block of X: a whole number of its chunks, where those are small enough."""
+    step = block_rows(X.shape[1], _itemsize(X))
+    if not isinstance(X, np.ndarray) and _fits(X):
+        height = max(1, _chunk_shape(X)[0])
+        step = height * max(1, step // height)
+    return max(1, min(step, X.shape[0]))
 
 
 def read_rows(array: Any, start: int, stop: int) -> np.ndarray:
@@ -166,12 +181,12 @@ class _Slice:
 
 
 def _block(start: int, stop: int, dtype: np.dtype, names: tuple[str, ...], *values: Any) -> Block:
-    arrays = {name: _unmasked(value) for name, value in zip(names, values, strict=True)}
+    arrays = {name: unmasked(value) for name, value in zip(names, values, strict=True)}
     X = arrays.pop("X", np.empty((stop - start, 0)))
     return Block(start, np.ascontiguousarray(X, dtype), **arrays)
 
 
-def _unmasked(values: Any) -> np.ndarray:
+def unmasked(values: Any) -> np.ndarray:
     if np.ma.is_masked(values):
         return np.where(values.mask, np.nan if values.dtype.kind in "biuf" else None, values.data)
     return np.asarray(values.toarray() if hasattr(values, "toarray") else values)

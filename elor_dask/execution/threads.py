@@ -14,5 +14,5 @@ def _controller() -> ThreadpoolController:
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
-    """Products on cache-sized pieces are too small to gain from more, and blocks run in parallel."""
+    """Products on cache-sized pieces gain nothing from more, and blocks run in parallel."""
     return _controller().limit(limits=1, user_api="blas")

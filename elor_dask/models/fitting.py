@@ -21,15 +21,30 @@ from elor_dask.models.threshold import fit_exactly, separation
 from elor_dask.models.training import choose_rows, find_levels, level_factors
 
 
-def fit_model(rows: Rows, settings: Settings, stated_levels: Any | None) -> Model:
+def fit_model(rows: Rows, settings: Settings, stated_levels: Any | None) -> tuple[Model, Stream]:
+    """The model, and the state from which `partial_fit` can carry on."""
     cov_type = settings.covariance_type(rows.weighted, rows.grouped)
     levels = find_levels(rows, stated_levels)
     as_decision(settings.decision, len(levels))
     _check_memory(rows, settings, len(levels), cov_type)
     with one_blas_thread():
         if settings.solver == "newton":
-            return fit_exactly(rows, levels, settings, cov_type)
+            fit = fit_exactly(rows, levels, settings, cov_type)
+            return fit.model, Stream.after(fit)
         return _fit_incrementally(rows, levels, settings, cov_type)
+
+
+def start_stream(rows: Rows, settings: Settings, stated_levels: Any | None) -> Stream:
+    """The state before any row, for `partial_fit`."""
+    if settings.class_weight == "balanced":
+        raise ElorError(
+            "class_weight='balanced' needs the level counts of all rows, which partial_fit cannot "
+            "know. Pass the weights as a dict, or use fit."
+        )
+    cov_type = settings.covariance_type(rows.weighted, grouped=False)
+    levels = find_levels(rows, stated_levels)
+    as_decision(settings.decision, len(levels))
+    return Stream(settings, levels, cov_type)
 
 
 def _check_memory(rows: Rows, settings: Settings, n_levels: int, cov_type: str | None) -> None:
@@ -47,16 +62,16 @@ def _check_memory(rows: Rows, settings: Settings, n_levels: int, cov_type: str |
 
 def _fit_incrementally(
     rows: Rows, levels: np.ndarray, settings: Settings, cov_type: str | None
-) -> Model:
+) -> tuple[Model, Stream]:
     counts, totals = rows.reduce_labels("count", partial(_tally, rows.layout, levels), operator.add)
     factors = level_factors(settings, levels, totals, counts.sum()) if counts.any() else None
     stream = Stream(settings, levels, cov_type, factors).absorb(rows)
     assert stream.survey
     stream.survey.check_trainable(levels)
     assert stream.problem and stream.past
-    model = stream.model()
+    model = stream.model
     notes = model.record.notes + separation(stream.problem, stream.survey, stream.past.matrix)
-    return replace(model, record=replace(model.record, notes=notes))
+    return replace(model, record=replace(model.record, notes=notes)), stream.settle(model)
 
 
 def _tally(layout: Layout, levels: np.ndarray, block: Block) -> np.ndarray:

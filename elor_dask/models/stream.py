@@ -12,13 +12,13 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import stats
 
-from elor_dask.core.errors import warn
-from elor_dask.core.fusion import Fusion
+from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.core.hashing import Purpose, uniform
 from elor_dask.core.linalg import solve
 from elor_dask.core.losses import Need
 from elor_dask.core.sampling import SamplePlan
 from elor_dask.execution.rows import Block, Layout, Rows
+from elor_dask.execution.threads import one_blas_thread
 from elor_dask.models import diagnostics
 from elor_dask.models.assembly import assemble
 from elor_dask.models.covariance import covariance
@@ -27,7 +27,7 @@ from elor_dask.models.model import FitRecord, Model
 from elor_dask.models.problem import Problem
 from elor_dask.models.settings import Settings
 from elor_dask.models.survey import Survey, plan_for
-from elor_dask.models.threshold import pose
+from elor_dask.models.threshold import ExactFit, pose
 from elor_dask.models.training import choose_rows
 from elor_dask.solvers.objective import Quadratic
 
@@ -81,6 +81,23 @@ class Stream:
     rows_at_refit: int = 0
     window: np.ndarray | None = None
     unshuffled: bool = False
+    settled: Model | None = None  # after a `fit`, whose rows are gone: its fusion stays
+
+    @classmethod
+    def after(cls, fit: ExactFit) -> "Stream":
+        """Carry on from an exact fit."""
+        model, problem, survey, solution = fit
+        cov_type = None if model.record.cov_type == "cluster" else model.record.cov_type
+        meat = np.zeros_like(solution.hessian) if solution.meat is None else solution.meat
+        past = Quadratic(solution.params, solution.hessian)
+        stream = cls(model.settings, model.levels, cov_type, None, survey.n_rows, survey)
+        return replace(stream, problem=problem.in_double(), past=past, meat=meat).settle(model)
+
+    def settle(self, model: Model) -> "Stream":
+        """Forget the reservoir, so that a fitted estimator holds none of its training rows."""
+        assert self.survey
+        survey = replace(self.survey, sample=self.survey.sample[np.arange(0)])
+        return replace(self, survey=survey, settled=model)
 
     def absorb(self, rows: Rows) -> "Stream":
         """Visit the blocks in random order, in rounds that double in size."""
@@ -90,7 +107,8 @@ class Stream:
             blocks = order[done : done + min(max(done, 1), _MOST_BLOCKS)]
             done += len(blocks)
             offered = self.rows_offered + rows.n_rows * done // len(order)
-            stream = stream._round(rows.subset(blocks), offered)
+            with one_blas_thread():
+                stream = stream._round(rows.subset(blocks), offered)
         if stream.unshuffled and not self.unshuffled:
             warn(
                 "The rows seem to be sorted by label: the level shares change sharply from batch "
@@ -126,6 +144,11 @@ class Stream:
                 problem, factors=problem.factors if self.factors is None else self.factors
             )
         new_level = self.past is None or (survey.present != problem.present).any()
+        if new_level and self.settled:
+            raise ElorError(
+                f"This batch has the level {listing(self.levels[survey.present > problem.present])}"
+                ", which the rows given to fit lacked. Fit again on all the rows."
+            )
         stream = replace(stream, problem=replace(problem, present=survey.present))
         if survey.present.sum() < 2:
             return stream
@@ -171,8 +194,9 @@ class Stream:
         """Whether two levels have been seen, so that there is a model."""
         return self.past is not None
 
-    def model(self, fused: bool = True) -> Model:
-        """The model so far. Learning the fusion is most of the work, and can be left out."""
+    @cached_property
+    def members(self) -> Model:
+        """The model so far without its fusion, which takes longer to learn than a batch."""
         assert self.survey and self.problem and self.past
         errors = None
         if self.cov_type is not None:
@@ -182,14 +206,17 @@ class Stream:
         record = FitRecord(
             1, not self.unshuffled, self.cov_type, [], notes, dict(self.survey.left_out)
         )
-        fusion = self._fusion if fused else None
-        model = assemble(self.problem, self.survey, self.past.center, errors, fusion, record)
+        model = assemble(self.problem, self.survey, self.past.center, errors, None, record)
         return replace(model, settings=self.settings)
 
     @cached_property
-    def _fusion(self) -> Fusion | None:
+    def model(self) -> Model:
         assert self.survey and self.problem and self.past
-        return fuse_members(self.problem, self.survey, self.past.center)
+        if self.settled and self.settings.fusion == "learned":
+            return replace(self.members, fusion=self.settled.fusion)
+        with one_blas_thread():
+            fusion = fuse_members(self.problem, self.survey, self.past.center)
+        return replace(self.members, fusion=fusion)
 
 
 def _differ(recent: np.ndarray, earlier: np.ndarray) -> bool:

@@ -19,7 +19,7 @@ _SKETCH = 1024
 
 @dataclass(frozen=True)
 class Survey:
-    """`counts` and `totals` are rows and weight by level. `groups` are the lowest cluster hashes."""
+    """`counts` and `totals` are rows and weight by level. `groups` are the lowest group hashes."""
 
     counts: np.ndarray
     totals: np.ndarray

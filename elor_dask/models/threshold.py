@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +31,16 @@ _ROUGH_SHARE = 0.1
 _RUNAWAY = 1e3  # a standard error, times the column's extent, that only separation explains
 
 
-def fit_exactly(rows: Rows, levels: np.ndarray, settings: Settings, cov_type: str | None) -> Model:
+class ExactFit(NamedTuple):
+    model: Model
+    problem: Problem
+    survey: Survey
+    solution: Solution
+
+
+def fit_exactly(
+    rows: Rows, levels: np.ndarray, settings: Settings, cov_type: str | None
+) -> ExactFit:
     plan = plan_for(rows.n_rows, len(levels), rows.n_features)
     survey, passes = take_survey(rows, levels, plan, settings.seed), count(2)
     survey.check_trainable(levels)
@@ -72,7 +82,8 @@ def fit_exactly(rows: Rows, levels: np.ndarray, settings: Settings, cov_type: st
     notes += separation(problem, survey, solution.hessian) + late
     record = FitRecord(n_passes, not late, cov_type, history, notes, dict(survey.left_out))
     fusion = fuse_members(problem, survey, solution.params)
-    return assemble(problem, survey, solution.params, errors, fusion, record)
+    model = assemble(problem, survey, solution.params, errors, fusion, record)
+    return ExactFit(model, problem, survey, solution)
 
 
 def pose(settings: Settings, layout: Layout, levels: np.ndarray, survey: Survey) -> Problem:

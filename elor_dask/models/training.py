@@ -127,7 +127,7 @@ def _labels(n_rows: int, block: Block) -> set[Any]:
 def level_factors(
     settings: Settings, levels: np.ndarray, totals: np.ndarray, n_rows: int
 ) -> np.ndarray:
-    """What each level's row weights are multiplied by: class weights, and a mean of 1 if sampled."""
+    """What multiplies each level's row weights: class weights, and a mean of 1 if sampled."""
     factors = np.ones(len(levels))
     if isinstance(settings.class_weight, str):
         present = totals > 0
@@ -135,7 +135,8 @@ def level_factors(
     elif settings.class_weight is not None:
         if unknown := [key for key in settings.class_weight if key not in levels.tolist()]:
             raise ElorError(
-                f"class_weight has {listing(unknown)}, but the levels are {listing(levels.tolist())}."
+                f"class_weight has {listing(unknown)}, but the levels are "
+                f"{listing(levels.tolist())}. Use those as its keys."
             )
         factors = np.array([settings.class_weight.get(label, 1.0) for label in levels.tolist()])
     return factors * (n_rows / totals.sum() if settings.weight_type == "sampling" else 1.0)

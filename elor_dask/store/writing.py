@@ -123,7 +123,7 @@ def staged(path: Location, kind: Kind, overwrite: bool) -> Iterator[Draft]:
         check_target(path, kind, overwrite)  # it may have appeared in the meantime
         _swap(url, absolute(path))
     finally:
-        _remove(url)
+        remove(url)
 
 
 def _swap(new: str, target: str) -> None:
@@ -136,10 +136,10 @@ def _swap(new: str, target: str) -> None:
     try:
         _move(new, target)
     except BaseException:
-        _remove(target)
+        remove(target)
         _move(old, target)
         raise
-    _remove(old)
+    remove(old)
 
 
 def _move(source: str, target: str) -> None:
@@ -159,7 +159,7 @@ def _move(source: str, target: str) -> None:
         fs.rm(source, recursive=True)
 
 
-def _remove(url: str) -> None:
+def remove(url: str) -> None:
     fs, inner = locate(url)
     # Cancelled tasks may still be writing here, and that must not hide the error that stopped them.
     with suppress(OSError):

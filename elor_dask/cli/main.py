@@ -1,0 +1,74 @@
+"""The `elor` command. Heavy imports wait inside each command, so that help is instant."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from elor_dask._version import __version__
+from elor_dask.cli.demo import demo_command
+from elor_dask.cli.fit import fit_command
+from elor_dask.cli.ingest import ingest_command
+from elor_dask.cli.score import evaluate_command, predict_command
+from elor_dask.cli.show import show_command
+from elor_dask.cli.synth import synth_command
+from elor_dask.core.errors import ElorError
+
+_COMMANDS = (
+    demo_command,
+    synth_command,
+    ingest_command,
+    fit_command,
+    predict_command,
+    evaluate_command,
+    show_command,
+)
+
+
+class _Commands(click.Group):
+    """Lists commands in the order of their use, and turns failures into one message."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            try:
+                return super().invoke(ctx)
+            except Exception as error:
+                message = None if os.environ.get("ELOR_TRACEBACK") else _explain(error)
+                if message is None:
+                    raise
+                raise click.ClickException(message) from error
+
+
+def _explain(error: Exception) -> str | None:
+    """The message for a failure that the user can mend, and None for any other."""
+    if isinstance(error, ElorError):
+        return str(error)
+    if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+        return f"{error}. Check the path, its permissions and the free space."
+    if isinstance(error, MemoryError) or type(error).__name__ == "KilledWorker":
+        return (
+            "The work ran out of memory, or a worker kept dying. Give each worker more "
+            "(--memory-limit, or fewer --workers), or store the data in smaller chunks."
+        )
+    return None
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"{click.style('Warning:', fg='yellow')} {message}", file=sys.stderr)
+
+
+@click.group(
+    "elor",
+    cls=_Commands,
+    commands=_COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="elor-dask")
+def main() -> None:
+    """Ordinal regression on data larger than memory. Start with `elor demo`."""

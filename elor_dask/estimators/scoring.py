@@ -1,0 +1,77 @@
+"""Apply a function of encoded rows to what users pass as X, lazily if X is lazy."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+import zarr
+
+from elor_dask.core.errors import ElorError
+from elor_dask.estimators.inputs import as_matrix, is_frame, native
+from elor_dask.execution.rows import Layout, check_finite
+from elor_dask.execution.sources import as_dask, block_height, unmasked
+from elor_dask.store.model import Origin
+from elor_dask.tables.encoding import Encoding
+from elor_dask.tables.frames import encode_frame
+
+
+def encoded(X: Any, names: tuple[str, ...], origin: Origin, owner: str) -> tuple[Any, Layout]:
+    """X as the model's features. Frames are matched by name, and arrays are already features."""
+    X = native(X)
+    encoding = Encoding.from_json(origin.encoding) if origin.encoding else None
+    nullable = encoding.nullable if encoding else None
+    if is_frame(X):
+        if encoding is None:
+            by_name = origin.named and all(isinstance(column, str) for column in X.columns)
+            encoding = Encoding.of_numbers(names if by_name else list(map(str, X.columns)), "error")
+        nullable = np.full(len(names), encoding.missing != "error")
+        X = encode_frame(X, encoding)
+    else:
+        X = as_matrix(X)
+    _check_width(X, len(names), owner, encoding)
+    return X, Layout(names, nullable)
+
+
+def _check_width(X: Any, expected: int, owner: str, encoding: Encoding | None) -> None:
+    if X.shape[1] != expected:
+        raise ElorError(
+            f"X has {X.shape[1]} features, but {owner} is expecting {expected} features as input. "
+            + ("Pass a DataFrame with" if encoding else "Pass")
+            + " the columns that it was fitted on."
+        )
+
+
+def map_rows(function: Callable[[np.ndarray], np.ndarray], X: Any, layout: Layout) -> Any:
+    if isinstance(X, np.ndarray):
+        return _checked(function, layout, X)
+    if isinstance(X, zarr.Array):
+        X = as_dask(X, (block_height(X), -1))
+    X = X.rechunk({1: -1})
+    empty = function(np.empty((0, X.shape[1])))
+    return da.map_blocks(
+        partial(_checked, function, layout),
+        X,
+        name=f"predict-{uuid4().hex}",
+        chunks=(X.chunks[0], *((size,) for size in empty.shape[1:])),
+        drop_axis=[1] if empty.ndim == 1 else None,
+        new_axis=[2] if empty.ndim == 3 else None,
+        meta=empty,
+    )
+
+
+def _checked(
+    function: Callable[[np.ndarray], np.ndarray], layout: Layout, X: Any, block_info: Any = None
+) -> np.ndarray:
+    X = unmasked(X)
+    start = block_info[0]["array-location"][0][0] if block_info else 0
+    if np.isnan(start):
+        try:
+            check_finite(X, range(len(X)), layout)
+        except ElorError as error:
+            raise ElorError(f"In block {block_info[0]['chunk-location'][0]}: {error}") from None
+    else:
+        check_finite(X, range(int(start), int(start) + len(X)), layout)
+    return function(X)

@@ -1,0 +1,94 @@
+"""The base models, each of which can stand alone or be ELOR's members."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator, as_seed
+from elor_dask.models.settings import Settings
+
+
+class ThresholdEstimator(OrdinalEstimator):
+    """One projection of the features, cut into levels by thresholds."""
+
+    _base: ClassVar[str]
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store the constructor's arguments untouched, as scikit-learn requires."""
+        for name in self._get_param_names():
+            setattr(self, name, arguments[name])
+
+    def _settings(self, **overrides: Any) -> Settings:
+        values = self.get_params(deep=False)
+        for name in self._arguments():
+            del values[name]
+        values |= {"base": self._base, "single": True, "seed": values.pop("random_state")}
+        values |= overrides
+        return Settings(**values | {"seed": as_seed(values["seed"])})
+
+    def _arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("levels", *COLUMN_ARGUMENTS)}
+
+
+class OrdinalLogistic(ThresholdEstimator):
+    """A cumulative link model: P(y <= j | x) = F(threshold_j - x . coef).
+
+    With the logit link this is the proportional-odds model. It minimises
+    `C * summed loss + |coef|^2 / 2`; thresholds are not penalised.
+
+    Parameters
+    ----------
+    C
+        Inverse strength of the penalty. `inf` is maximum likelihood.
+    link
+        "logit", "probit", "cloglog", "loglog" or "cauchit".
+    solver
+        "newton" finds the optimum in a few passes. "incremental" approximates it in one.
+    cov_type
+        Standard errors: "classical", "sandwich", "cluster", or None to skip them. "auto" is
+        cluster-robust with `groups`, the sandwich with sampling or class weights and in ELOR's
+        members, and otherwise classical.
+    standardize
+        Penalise the coefficients of standardised columns. Results are in the columns' own units.
+    weight_type
+        What `sample_weight` means: "frequency" (counts of rows) or "sampling" (survey weights).
+    class_weight
+        "balanced", or a dict from label to weight.
+    decision
+        How `predict` chooses: "mode", "median", or a matrix cost[true, predicted] in rank order.
+    levels
+        The labels from lowest to highest. Needed for text, unless y is an ordered Categorical.
+    tol
+        How close to the optimum to stop, in standard errors.
+    max_passes
+        The most passes over the data. Reaching it draws a warning.
+    missing, max_categories, reference, categorical
+        How a DataFrame's columns are encoded: what to do with missing values ("impute", "drop" or
+        "error"), the cap past which rare categories are pooled, each column's reference category,
+        and numeric columns that are categories.
+    random_state
+        Seeds the samples and folds.
+    """
+
+    _base = "logistic"
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        link: str = "logit",
+        solver: str = "newton",
+        cov_type: str | None = "auto",
+        *,
+        standardize: bool = True,
+        weight_type: str = "frequency",
+        class_weight: str | Mapping[Any, float] | None = None,
+        decision: Any = "mode",
+        levels: Sequence[Any] | None = None,
+        tol: float = 0.01,
+        max_passes: int = 50,
+        missing: str = "impute",
+        max_categories: int | None = None,
+        reference: Mapping[str, str] | None = None,
+        categorical: Sequence[str] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._keep(locals())

@@ -1,0 +1,78 @@
+"""Results of commands, as sentences and tables on stdout."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from elor_dask.core.measures import FROM_CONFUSION, FROM_PROBABILITIES, LOWER_IS_BETTER
+from elor_dask.models.model import Model
+
+_PIPED_WIDTH = 10_000  # where nobody is looking at a terminal, never wrap or cut a cell
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], title: str = "", n_left: int = 1
+) -> None:
+    """The first `n_left` columns are text, and the rest numbers. Nothing is read as markup."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _PIPED_WIDTH
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, name in enumerate(header):
+        table.add_column(name, justify="left" if index < n_left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    console.print(f"\n{title}" if title else "", style="bold")
+    console.print(table)
+
+
+def describe_fit(model: Model) -> str:
+    settings, record = model.settings, model.record
+    what = (
+        f"One {settings.base} model"
+        if settings.single
+        else f"ELOR with {len(model.levels)} {settings.base} members and {settings.fusion} fusion"
+    )
+    passes = f"{record.n_passes} pass{'es' * (record.n_passes > 1)}"
+    outcome = f"{'Converged' if record.converged else 'Did not converge'} in {passes}."
+    if settings.solver == "incremental":
+        outcome = "Approximated in one incremental pass."
+    left_out = "; ".join(f"{count:,} ({reason})" for reason, count in record.left_out.items())
+    return (
+        f"{what}, fitted on {model.level_counts.sum():,} rows and "
+        f"{len(model.feature_names):,} features. {outcome}"
+    ) + (f"\nRows not used: {left_out}." if left_out else "")
+
+
+def describe_rows(result: Mapping[str, Any]) -> str:
+    which = {
+        "holdout": "rows that were held out of training",
+        "train": "training rows, on which a model looks better than it is",
+        "all": "rows, which include the training rows" if result["training_data"] else "rows",
+    }[result["rows"]]
+    return f"Scored {result['n_rows']:,} {which}."
+
+
+def print_measures(results: Mapping[str, Mapping[str, Any]]) -> None:
+    rows = (
+        [name, "lower" if name in LOWER_IS_BETTER else "higher"]
+        + [f"{result[name]:.4f}" for result in results.values()]
+        for name in (*FROM_CONFUSION, *FROM_PROBABILITIES)
+    )
+    print_table(["measure", "better", *results], rows, n_left=2)
+
+
+def print_confusion(result: Mapping[str, Any]) -> None:
+    labels = [str(label) for label in result["levels"]]
+    rows = (
+        [label, *(f"{cell:,.0f}" if cell % 1 == 0 else f"{cell:,.2f}" for cell in cells)]
+        for label, cells in zip(labels, result["confusion"], strict=True)
+    )
+    print_table(["true \\ predicted", *labels], rows)
+
+
+def print_counts(counts: Mapping[Any, int]) -> None:
+    print_table(["predicted", "rows"], ([str(label), f"{n:,}"] for label, n in counts.items()))

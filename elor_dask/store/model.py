@@ -1,0 +1,118 @@
+"""The model store."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from elor_dask.core.features import Features
+from elor_dask.core.fusion import Fusion
+from elor_dask.models.diagnostics import Note
+from elor_dask.models.model import FitRecord, Model
+from elor_dask.models.settings import Settings
+from elor_dask.store.reading import Location, check_whole, open_group, read_whole
+from elor_dask.store.writing import Draft
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a model came from.
+
+    named: whether its feature names were given, rather than made up.
+    encoding: how a table's columns become features, as JSON.
+    arguments: the estimator's arguments that are not in `Settings`.
+    training: for a model fitted on a store, the held-out share, its seed and the labels' digest.
+    """
+
+    named: bool = False
+    encoding: dict[str, Any] | None = None
+    arguments: dict[str, Any] = field(default_factory=dict)
+    training: dict[str, Any] | None = None
+
+
+def strict_json(value: Any) -> Any:
+    """Plain Python values, with null for NaN and infinity."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): strict_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict_json(item) for item in value]
+    return None if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def settings_to_json(settings: Settings) -> dict[str, Any]:
+    values = {item.name: getattr(settings, item.name) for item in fields(settings)}
+    if isinstance(settings.class_weight, Mapping):
+        values["class_weight"] = list(settings.class_weight.items())  # JSON keys are only text
+    if np.inf == settings.C:
+        values["C"] = "inf"
+    return strict_json(values)
+
+
+def _settings_from_json(values: dict[str, Any]) -> Settings:
+    values = dict(values)
+    if isinstance(values["class_weight"], list):
+        values["class_weight"] = dict(values["class_weight"])
+    if values["C"] == "inf":
+        values["C"] = np.inf
+    return Settings(**values)
+
+
+def write_model(draft: Draft, model: Model, origin: Origin) -> None:
+    coef_se, thresholds_se = model.standard_errors
+    arrays = {
+        "level": model.levels,
+        "member": np.array(model.member_names, dtype=object)
+        if model.settings.single
+        else model.levels,
+        "feature": np.array(model.feature_names, dtype=object),
+        "level_count": model.level_counts,
+        "level_weight": model.level_weights,
+        "center": model.features.center,
+        "scale": model.features.scale,
+        "coef": model.coef,
+        "coef_se": coef_se,
+        "thresholds": model.thresholds,
+        "thresholds_se": thresholds_se,
+        "covariance": model.covariance,
+        "fusion_weights": model.fusion.weights if model.fusion else None,
+        "fusion_bias": model.fusion.bias if model.fusion else None,
+    }
+    for name, values in arrays.items():
+        if values is not None:
+            draft.put(name, values)
+    draft.header.update(
+        settings=settings_to_json(model.settings),
+        fit=strict_json(asdict(model.record)),
+        **strict_json(asdict(origin)),
+    )
+
+
+def read_model(path: Location) -> tuple[Model, Origin]:
+    group = open_group(path)
+    header = check_whole(path, group, "model")
+    arrays = {name: read_whole(path, group, name) for name in header["arrays"]}
+    settings, fit = _settings_from_json(header["settings"]), header["fit"]
+    notes = [
+        Note(note["kind"], note["message"], tuple(note["columns"]), tuple(note["members"]))
+        for note in fit["notes"]
+    ]
+    fusion = None
+    if not settings.single:
+        fusion = Fusion(settings.fusion, arrays["fusion_weights"], arrays["fusion_bias"])
+    model = Model(
+        settings,
+        arrays["level"],
+        arrays["level_count"],
+        arrays["level_weight"],
+        tuple(arrays["feature"]),
+        Features(arrays["center"], arrays["scale"]),
+        arrays["coef"],
+        arrays["thresholds"],
+        arrays.get("covariance"),
+        fusion,
+        FitRecord(**{**fit, "notes": notes}),
+    )
+    return model, Origin(**{item.name: header[item.name] for item in fields(Origin)})

@@ -1,0 +1,48 @@
+"""The predictions store, which workers fill chunk by chunk."""
+
+import numpy as np
+import zarr
+
+from elor_dask.execution.rows import Block, Layout, check_finite
+from elor_dask.execution.sources import block_rows
+from elor_dask.models.model import Model
+from elor_dask.store.writing import Draft, write_rows
+
+
+def prediction_chunks(block_height: int, n_levels: int, members: bool) -> tuple[int, int]:
+    """The rows in a chunk of output, and in a block of input, which must be whole chunks."""
+    chunk = min(block_height, block_rows(n_levels ** (1 + members), 4))
+    return chunk, chunk * -(-block_height // chunk)
+
+
+def create_predictions(
+    draft: Draft, levels: np.ndarray, n_rows: int, chunk_rows: int, members: bool
+) -> dict[str, zarr.Array]:
+    draft.put("level", levels)
+    shape = (n_rows, len(levels), len(levels))
+    arrays = {
+        "proba": draft.create("proba", shape[:2], np.float32, chunk_rows),
+        "level_index": draft.create("level_index", shape[:1], np.int16, chunk_rows),
+    }
+    if members:
+        draft.put("member", levels)
+        arrays["member_proba"] = draft.create("member_proba", shape, np.float32, chunk_rows)
+    return arrays
+
+
+def write_predictions(
+    model: Model, layout: Layout, arrays: dict[str, zarr.Array], block: Block
+) -> np.ndarray:
+    """Score one block and write its chunks. Returns how often each level was predicted."""
+    check_finite(block.X, range(block.start, block.start + len(block.X)), layout)
+    height, counts = arrays["proba"].chunks[0], np.zeros(len(model.levels), np.int64)
+    for offset in range(0, len(block.X), height):
+        X, start = block.X[offset : offset + height], block.start + offset
+        proba = model.level_proba(X)
+        ranks = model.decide(proba)
+        write_rows(arrays["proba"], start, np.maximum(proba, np.finfo(np.float32).tiny, dtype="f4"))
+        write_rows(arrays["level_index"], start, ranks)
+        if "member_proba" in arrays:
+            write_rows(arrays["member_proba"], start, model.member_proba(X, np.float32))
+        counts += np.bincount(ranks, minlength=len(counts))
+    return counts

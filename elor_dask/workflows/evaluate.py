@@ -1,0 +1,80 @@
+"""Measure a model on a dataset, in one pass."""
+
+import operator
+from functools import partial, reduce
+from os import PathLike
+from typing import Any
+
+from elor_dask.core.errors import ElorError, check_choice
+from elor_dask.core.features import pieces
+from elor_dask.core.hashing import Split
+from elor_dask.core.measures import Tally
+from elor_dask.execution.rows import Block, Layout, Rows, check_finite
+from elor_dask.models.model import Model
+from elor_dask.models.training import choose_rows
+from elor_dask.store.model import Origin
+from elor_dask.workflows.datasets import dataset_for, label_digest, model_from
+
+
+def evaluate(
+    model: Any, data: Any, *, rows: str | None = None, **reading_options: Any
+) -> dict[str, Any]:
+    """All nine measures of a model store or fitted estimator, on a dataset store or a table.
+
+    `rows` is "holdout", "train" or "all". By default it is the held-out rows if `data` is what the
+    model was fitted on, and otherwise all. Beside the measures, the result has `rows`, `n_rows`,
+    `training_data` (whether this is that data), `levels` and `confusion` [true, predicted].
+    """
+    check_choice("rows", rows, (None, "holdout", "train", "all"))
+    fitted, origin = model_from(model)
+    near = model if isinstance(model, str | PathLike) else None
+    with dataset_for(
+        fitted, origin, data, labelled=True, near=near, reading=reading_options
+    ) as dataset:
+        chosen, which, is_training = choose_split(dataset.rows(), fitted, origin, rows)
+        tally = chosen.reduce("evaluate", partial(tally_block, fitted, chosen.layout), operator.add)
+    if not tally.n_rows:
+        raise ElorError(
+            f"There is nothing to score: none of the rows ({which}) has a label and a weight. "
+            "Check the target column, or hold out more rows."
+        )
+    return {
+        "rows": which,
+        "n_rows": tally.n_rows,
+        "training_data": is_training,
+        **tally.measures(),
+        "levels": fitted.levels.tolist(),
+        "confusion": tally.confusion.tolist(),
+    }
+
+
+def choose_split(
+    rows: Rows, model: Model, origin: Origin, which: str | None
+) -> tuple[Rows, str, bool]:
+    """The rows to score, their name, and whether this is the data that the model was fitted on."""
+    training = origin.training or {}
+    is_training = bool(training) and label_digest(rows, model.levels) == training["labels"]
+    holdout = training["holdout"] if is_training else 0.0
+    which = which or ("holdout" if holdout else "all")
+    if which == "all":
+        return rows, which, is_training
+    if not is_training:
+        raise ElorError(
+            f"--rows {which} needs the data that the model was fitted on, with its rows in the "
+            "same order, and this is other data. Use --rows all."
+        )
+    if which == "holdout" and not holdout:
+        raise ElorError("This model held no rows out. Fit it with --holdout, or use --rows all.")
+    split = Split.held_out if which == "holdout" else Split.training
+    return rows.with_layout(split=split(holdout, training["seed"])), which, is_training
+
+
+def tally_block(model: Model, layout: Layout, block: Block) -> Tally:
+    chosen = choose_rows(block, layout, model.levels)
+    check_finite(chosen.X, chosen.numbers, layout)
+
+    def tally(piece: slice) -> Tally:
+        proba = model.level_proba(chosen.X[piece])
+        return Tally.of(chosen.ranks[piece], model.decide(proba), proba, chosen.weights[piece])
+
+    return reduce(operator.add, map(tally, pieces(max(1, len(chosen.X)), chosen.X.shape[1])))

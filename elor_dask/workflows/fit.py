@@ -1,0 +1,123 @@
+"""Fit a model on a dataset, and write it to a store."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from uuid import uuid4
+
+from sklearn.base import clone
+
+from elor_dask.core.errors import ElorError, warn
+from elor_dask.core.hashing import Split
+from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator
+from elor_dask.estimators.elor import ELOR
+from elor_dask.execution.rows import Rows
+from elor_dask.models.settings import Settings, check_number
+from elor_dask.models.training import find_levels
+from elor_dask.store.dataset import Dataset, open_dataset
+from elor_dask.store.model import Origin, write_model
+from elor_dask.store.reading import Location, absolute
+from elor_dask.store.writing import remove, staged
+from elor_dask.workflows.datasets import label_digest, refuse_table_options
+from elor_dask.workflows.ingest import ingest
+from elor_dask.workflows.table_input import is_table
+
+
+def fit(
+    data: Any,
+    model: Location,
+    estimator: Any = None,
+    *,
+    holdout: float | None = None,
+    seed: int | None = None,
+    overwrite: bool = False,
+    **table_options: Any,
+) -> Any:
+    """Fit a copy of `estimator` on a dataset store or a table, save it as `model` and return it.
+
+    The default estimator is `ELOR()`. `holdout` is the share of rows to keep out of training, for
+    `evaluate`; it defaults to the share that `ingest` was given. `seed` chooses those rows and
+    replaces the estimator's `random_state`. A table takes the options of `ingest`.
+    """
+    estimator = prepared(estimator, seed)
+    with (
+        staged(model, "model", overwrite) as draft,
+        training_data(data, model, estimator, holdout, seed, table_options) as training,
+    ):
+        estimator._fit_rows(*training)
+        write_model(draft, estimator._model, estimator._origin)
+    return estimator
+
+
+def prepared(estimator: Any, seed: int | None) -> OrdinalEstimator:
+    """An unfitted copy."""
+    if estimator is not None and not isinstance(estimator, OrdinalEstimator):
+        raise ElorError(f"estimator must be an ELOR or one of its base models, not {estimator!r}.")
+    estimator = ELOR() if estimator is None else clone(estimator)
+    return estimator if seed is None else estimator.set_params(random_state=seed)
+
+
+@contextmanager
+def training_data(
+    data: Any,
+    near: Location,
+    estimator: OrdinalEstimator,
+    holdout: float | None,
+    seed: int | None,
+    table_options: dict[str, Any],
+) -> Iterator[tuple[Rows, Settings, Any, Origin]]:
+    """The training rows, with the settings, levels and origin of a model fitted on them."""
+    settings, arguments = estimator._settings(), estimator._arguments()
+    if holdout is not None:
+        check_number("holdout", holdout, "a share from 0 to below 1", lambda share: 0 <= share < 1)
+    options = {name: arguments.get(name) for name in ("levels", *COLUMN_ARGUMENTS)}
+    options = {name: value for name, value in options.items() if value is not None}
+    options |= {"holdout": holdout or 0.0, "seed": settings.seed}
+    with _opened(data, near, options, table_options) as dataset:
+        holdout, split_seed = _held_out(dataset, holdout, seed, settings.seed)
+        if dataset.header.get("weight_type") == "sampling":
+            settings = replace(settings, weight_type="sampling")
+        rows = dataset.rows().with_layout(
+            split=Split.training(holdout, split_seed) if holdout else None
+        )
+        settings.covariance_type(rows.weighted, rows.grouped)
+        levels = find_levels(rows, arguments["levels"])
+        training = {"holdout": holdout, "seed": split_seed, "labels": label_digest(rows, levels)}
+        yield rows, settings, levels, Origin(dataset.named, dataset.encoding, arguments, training)
+
+
+@contextmanager
+def _opened(
+    data: Any, near: Location, defaults: dict[str, Any], table_options: dict[str, Any]
+) -> Iterator[Dataset]:
+    if not is_table(data):
+        dataset = open_dataset(data)
+        refuse_table_options(data, table_options)
+        yield dataset
+        return
+    if "target" not in table_options:
+        raise ElorError("A table needs the name of its target column: --target COLUMN (target=).")
+    if "cuts" in table_options or "bins" in table_options:
+        defaults.pop("levels", None)
+    scratch = f"{absolute(near)}.data-{uuid4().hex[:8]}"
+    try:
+        ingest(data, scratch, **defaults | table_options)
+        yield open_dataset(scratch)
+    finally:
+        remove(scratch)
+
+
+def _held_out(
+    dataset: Dataset, holdout: float | None, seed: int | None, default_seed: int
+) -> tuple[float, int]:
+    recorded = dataset.header.get("holdout", 0.0), dataset.header.get("seed", 0)
+    if not recorded[0]:
+        return holdout or 0.0, default_seed
+    chosen = recorded[0] if holdout is None else holdout, recorded[1] if seed is None else seed
+    if chosen[0] > recorded[0] or (chosen[0] and chosen[1] != recorded[1]):
+        warn(
+            f"The data was ingested with holdout {recorded[0]} and seed {recorded[1]}, so its "
+            "categories and bins were learned from some of the rows now held out."
+        )
+    return chosen
