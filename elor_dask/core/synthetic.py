@@ -1,6 +1,7 @@
 """Synthetic ordinal data, generated block by block."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -47,7 +48,7 @@ class Generator:
 
 def _features(random: np.random.Generator, n_rows: int, n_features: int) -> np.ndarray:
     columns = random.standard_normal((n_features, n_rows), dtype=np.float32)
-    for previous, column in zip(columns, columns[1:], strict=False):
+    for previous, column in pairwise(columns):
         column *= (1 - _CORRELATION**2) ** 0.5
         column += _CORRELATION * previous
     return np.ascontiguousarray(columns.T)

@@ -132,7 +132,7 @@ class OrdinalEstimator(ClassifierMixin, BaseEstimator, ABC):
         return np.sort(as_levels(list(labels)))
 
     def _origin_of(self, encoding: Encoding | None) -> Origin:
-        return Origin(bool(encoding), encoding and encoding.to_json(), self._arguments())
+        return Origin(bool(encoding), encoding.to_json() if encoding else None, self._arguments())
 
     def _describe(self, levels: np.ndarray, features: tuple[str, ...], origin: Origin) -> None:
         self._origin, self._feature_names = origin, features
@@ -140,7 +140,7 @@ class OrdinalEstimator(ClassifierMixin, BaseEstimator, ABC):
         columns = Encoding.from_json(origin.encoding).columns if origin.encoding else features
         self.n_features_in_ = len(columns)
         self.feature_names_ = np.array(features, dtype=object)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if origin.named and list(columns) != list(map(str, range(len(columns)))):
             self.feature_names_in_ = np.array(columns, dtype=object)
 

@@ -77,7 +77,7 @@ def _scale(rows: Rows, stated: Any, n_columns: int | None, warn_of_gaps: bool) -
     if stated is not None:
         levels = as_levels(stated)
     else:
-        labels = rows.reduce_labels("levels", _labels, set.union)
+        labels = rows.reduce_labels("levels", _labels, operator.or_)
         lone = len(labels) == 1  # any scale gives the same measures then
         levels = np.array([*labels], object) if lone else infer_levels(labels, np.iinfo(int).max)
         steps = np.diff(levels.astype(float)) if len(levels) > 2 else np.ones(1)

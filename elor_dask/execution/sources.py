@@ -44,7 +44,8 @@ def rows_from_arrays(
     bounds = _bounds(X, step)
     facts = X.shape[0], dtype, layout, "weight" in arrays, "group" in arrays
     if any(isinstance(array, da.Array) for array in arrays.values()):
-        return Rows(*_delayed_blocks(arrays, bounds, dtype), *facts)
+        blocks, label_blocks = _delayed_blocks(arrays, bounds, dtype)
+        return Rows(blocks, label_blocks, *facts)
     in_process = all(isinstance(array, np.ndarray) for array in arrays.values())
 
     def slices(with_X: bool) -> list[_Slice]:
@@ -88,7 +89,7 @@ def _check_shapes(arrays: dict[str, Any]) -> None:
 
 def _chunk_shape(array: Any) -> tuple[int, ...]:
     chunk = array.chunksize if isinstance(array, da.Array) else array.chunks
-    return tuple(map(min, chunk, array.shape))
+    return tuple(np.minimum(chunk, array.shape).tolist())
 
 
 def _largest_block() -> int:
@@ -188,7 +189,8 @@ def _block(start: int, stop: int, dtype: np.dtype, names: tuple[str, ...], *valu
 
 def unmasked(values: Any) -> np.ndarray:
     if np.ma.is_masked(values):
-        return np.where(values.mask, np.nan if values.dtype.kind in "biuf" else None, values.data)
+        missing: Any = np.nan if values.dtype.kind in "biuf" else None
+        return np.where(values.mask, missing, values.data)
     return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
 
 

@@ -1,5 +1,7 @@
 """A model's parameters as a table."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 
@@ -9,7 +11,7 @@ from elor_dask.models.model import Model
 def summarise(model: Model) -> pd.DataFrame:
     """One row for each coefficient and each finite threshold of each member."""
     labels, tables = model.levels.tolist(), []
-    cuts = [f"{low}|{high}" for low, high in zip(labels, labels[1:], strict=False)]
+    cuts = [f"{low}|{high}" for low, high in pairwise(labels)]
     coef_se, thresholds_se = model.standard_errors
     for member, name in enumerate(model.member_names):
         own = cuts if model.settings.single else ["", *cuts, ""][member : member + 2]

@@ -19,16 +19,28 @@ _CLUSTER_BYTES = 48 * 2**20  # of summed gradients, held at once
 Clusters = tuple[np.ndarray, np.ndarray]  # sorted ids, and (clusters, members x parameters) sums
 
 
-def covariance(hessian: np.ndarray, meat: np.ndarray | None, free: np.ndarray) -> np.ndarray:
-    """H^-1, or H^-1 meat H^-1, for each member. It is NaN for parameters that were not fitted."""
+def covariance(
+    hessian: np.ndarray,
+    meat: np.ndarray | None,
+    free: np.ndarray,
+    separated: np.ndarray | None = None,
+) -> np.ndarray:
+    """H^-1, or H^-1 meat H^-1, for each member. It is NaN for parameters that were not fitted.
+
+    Separated rows are fitted perfectly, so the sandwich would call their coefficient precise. The
+    (member, column) pairs in `separated` get at least the classical variance.
+    """
     result = np.full(hessian.shape, np.nan)
     for member, fitted in enumerate(free):
-        cells = np.ix_(fitted, fitted)
-        if np.isfinite(hessian[member][cells]).all():
-            inverse = solve(hessian[member][cells], np.eye(fitted.sum()))
-            result[member][cells] = (
-                inverse if meat is None else inverse @ meat[member][cells] @ inverse
-            )
+        cells, own = np.ix_(fitted, fitted), result[member]
+        if not np.isfinite(hessian[member][cells]).all():
+            continue
+        own[cells] = inverse = solve(hessian[member][cells], np.eye(fitted.sum()))
+        if meat is not None:
+            loose = np.flatnonzero(separated[member] if separated is not None else [])
+            classical = own[loose, loose]
+            own[cells] = inverse @ meat[member][cells] @ inverse
+            own[loose, loose] = np.maximum(own[loose, loose], classical)
     return result
 
 

@@ -82,27 +82,26 @@ def separating_columns(sample: Sample, grouping: Grouping, present: np.ndarray) 
     return either & (low.min(axis=0) < high.max(axis=0))
 
 
-def separation_note(
-    survey: Survey,
-    grouping: Grouping,
-    names: Sequence[str],
-    members: Sequence[str],
-    runaway: np.ndarray,
-) -> list[Note]:
-    """Name single columns that separate a member, and those that the fit shows to be `runaway`."""
-    separated = separating_columns(survey.sample, grouping, survey.present)
+def separated(survey: Survey, grouping: Grouping, runaway: np.ndarray) -> np.ndarray:
+    """(members, columns): columns that alone separate a member, or failing those the `runaway`."""
+    found = separating_columns(survey.sample, grouping, survey.present)
     if not survey.is_whole:
         # The sample has every level at each value of a dummy, but can miss other rare values.
         varied = [np.unique(column).size > 100 for column in survey.sample.X[:1000].T]
-        separated &= survey.moments.two_valued | varied
-    separated |= runaway & ~separated.any(axis=1, keepdims=True)
+        found &= survey.moments.two_valued | varied
+    return found | (runaway & ~found.any(axis=1, keepdims=True))
+
+
+def separation_note(
+    separated: np.ndarray, names: Sequence[str], members: Sequence[str]
+) -> list[Note]:
     columns, whose = np.nonzero(separated.T)
     if not len(columns):
         return []
     places = [
         repr(names[column])
         + f" in member {listing(members[m] for m in whose[columns == column])}" * (len(members) > 1)
-        for column in np.unique(columns)
+        for column in np.unique(columns).tolist()
     ]
     more = f"; and {len(places) - _SHOWN:,} more" if len(places) > _SHOWN else ""
     message = (

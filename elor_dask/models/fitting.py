@@ -70,7 +70,7 @@ def _fit_incrementally(
     stream.survey.check_trainable(levels)
     assert stream.problem and stream.past
     model = stream.model
-    notes = model.record.notes + separation(stream.problem, stream.survey, stream.past.matrix)
+    notes = model.record.notes + separation(stream.problem, stream.survey, stream.past.matrix)[1]
     return replace(model, record=replace(model.record, notes=notes)), stream.settle(model)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.core.hashing import Purpose, uniform
@@ -225,8 +225,9 @@ def _differ(recent: np.ndarray, earlier: np.ndarray) -> bool:
         return False
     table = np.array([recent, earlier])[:, recent + earlier > 0]
     shares = table / table.sum(axis=1, keepdims=True)
-    far = np.abs(shares[0] - shares[1]).sum() / 2 > 0.4
-    return bool(far and stats.chi2_contingency(table).pvalue < 1e-9)
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+    chance = special.chdtrc(table.shape[1] - 1, ((table - expected) ** 2 / expected).sum())
+    return bool(np.abs(shares[0] - shares[1]).sum() / 2 > 0.4 and chance < 1e-9)
 
 
 def _visit(

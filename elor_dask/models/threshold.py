@@ -67,19 +67,20 @@ def fit_exactly(
         )
         history = history_of(problem, "sample", start.steps)
         history += history_of(problem, "pass", solution.steps)
+    separated, warning = separation(problem, survey, solution.hessian)
     errors = None
     if cov_type is not None:
         meat = solution.meat
         if cov_type == "cluster":
             meat = cluster_meat(problem, solution.params, rows, survey, passes)
-        errors = covariance(solution.hessian, meat, problem.free)
+        errors = covariance(solution.hessian, meat, problem.free, separated)
         errors[~solution.exact] = np.nan
     n_passes = next(passes) - 1
     late = diagnostics.convergence_note(
         active_names(problem), solution.decrement, settings.tol, n_passes >= settings.max_passes
     )
     notes += diagnostics.empty_level_note(levels, survey.present)
-    notes += separation(problem, survey, solution.hessian) + late
+    notes += warning + late
     record = FitRecord(n_passes, not late, cov_type, history, notes, dict(survey.left_out))
     fusion = fuse_members(problem, survey, solution.params)
     model = assemble(problem, survey, solution.params, errors, fusion, record)
@@ -146,11 +147,14 @@ def _fit_sample(problem: Problem, survey: Survey, plan: SamplePlan) -> Solution:
     return minimise(objective, rough.params, tol=0.1, max_evaluations=50, hessian=rough.hessian)
 
 
-def separation(problem: Problem, survey: Survey, hessian: np.ndarray) -> list[Note]:
+def separation(
+    problem: Problem, survey: Survey, hessian: np.ndarray
+) -> tuple[np.ndarray, list[Note]]:
+    """Which (member, column) pairs are separated, and the note that says so."""
     grouping, p = problem.loss.grouping, problem.features.width
     runaway = np.zeros((grouping.n_members, p), bool)
     if np.isinf(problem.settings.C):
         variance = np.diagonal(covariance(hessian, None, problem.free), axis1=1, axis2=2)[:, :p]
         runaway = variance * problem.extent**2 > _RUNAWAY**2
-    names = problem.layout.feature_names
-    return diagnostics.separation_note(survey, grouping, names, active_names(problem), runaway)
+    found, names = diagnostics.separated(survey, grouping, runaway), problem.layout.feature_names
+    return found, diagnostics.separation_note(found, names, active_names(problem))

@@ -1,5 +1,6 @@
 """From stored blocks to checked training rows: which count, their ranks and their weights."""
 
+import operator
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from elor_dask.core.errors import ElorError, listing
-from elor_dask.core.hashing import Purpose, uniform
+from elor_dask.core.hashing import Purpose, scramble, uniform
 from elor_dask.core.levels import (
     UNLABELLED,
     as_levels,
@@ -112,7 +113,7 @@ def find_levels(rows: Rows, stated: Any | None) -> np.ndarray:
         return as_levels(stated)
     if rows.layout.coded_levels is not None:
         return rows.layout.coded_levels
-    labels = rows.reduce_labels("levels", partial(_labels, rows.n_rows), set.union)
+    labels = rows.reduce_labels("levels", partial(_labels, rows.n_rows), operator.or_)
     return infer_levels(labels, rows.n_rows)
 
 
@@ -140,3 +141,15 @@ def level_factors(
             )
         factors = np.array([settings.class_weight.get(label, 1.0) for label in levels.tolist()])
     return factors * (n_rows / totals.sum() if settings.weight_type == "sampling" else 1.0)
+
+
+def label_digest(rows: Rows, levels: np.ndarray) -> str:
+    """Identifies a data set by its labels in order, however it is stored, copied or chunked."""
+    total = rows.reduce_labels("labels", partial(_digest, rows.layout, levels), operator.add)
+    return f"{rows.n_rows}-{total % 2**64:016x}"
+
+
+def _digest(layout: Layout, levels: np.ndarray, block: Block) -> int:
+    ranks = block_ranks(block, layout, levels)
+    numbers = np.arange(block.start, block.start + len(ranks))
+    return int(scramble((numbers * 256 + ranks + 1).astype(np.uint64)).sum(dtype=np.uint64))

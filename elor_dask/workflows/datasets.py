@@ -1,6 +1,5 @@
 """Open the DATA of a command, be it a store or a table, and match it to a model."""
 
-import operator
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,11 +10,9 @@ from typing import Any
 import numpy as np
 
 from elor_dask.core.errors import ElorError, listing
-from elor_dask.core.hashing import scramble
 from elor_dask.estimators.base import OrdinalEstimator
-from elor_dask.execution.rows import Block, Layout, Rows
+from elor_dask.execution.rows import Layout
 from elor_dask.models.model import Model
-from elor_dask.models.training import block_ranks
 from elor_dask.store.dataset import Dataset, open_dataset
 from elor_dask.store.model import Origin, read_model
 from elor_dask.store.reading import Location
@@ -98,15 +95,3 @@ def _matched(dataset: Dataset, model: Model, origin: Origin) -> Dataset:
             nullable = encoding.nullable
     matched = Layout(wanted, nullable, coded_levels=layout.coded_levels, convert=convert)
     return replace(dataset, layout=matched)
-
-
-def label_digest(rows: Rows, levels: np.ndarray) -> str:
-    """Identifies a data set by its labels in order, however it is stored, copied or chunked."""
-    total = rows.reduce_labels("labels", partial(_digest, rows.layout, levels), operator.add)
-    return f"{rows.n_rows}-{total % 2**64:016x}"
-
-
-def _digest(layout: Layout, levels: np.ndarray, block: Block) -> int:
-    ranks = block_ranks(block, layout, levels)
-    numbers = np.arange(block.start, block.start + len(ranks))
-    return int(scramble((numbers * 256 + ranks + 1).astype(np.uint64)).sum(dtype=np.uint64))

@@ -1,19 +1,18 @@
 """Measure a model on a dataset, in one pass."""
 
 import operator
-from functools import partial, reduce
+from functools import partial
 from os import PathLike
 from typing import Any
 
 from elor_dask.core.errors import ElorError, check_choice
-from elor_dask.core.features import pieces
 from elor_dask.core.hashing import Split
-from elor_dask.core.measures import Tally
-from elor_dask.execution.rows import Block, Layout, Rows, check_finite
+from elor_dask.execution.rows import Rows
+from elor_dask.models.assessment import tally_block
 from elor_dask.models.model import Model
-from elor_dask.models.training import choose_rows
+from elor_dask.models.training import label_digest
 from elor_dask.store.model import Origin
-from elor_dask.workflows.datasets import dataset_for, label_digest, model_from
+from elor_dask.workflows.datasets import dataset_for, model_from
 
 
 def evaluate(
@@ -67,14 +66,3 @@ def choose_split(
         raise ElorError("This model held no rows out. Fit it with --holdout, or use --rows all.")
     split = Split.held_out if which == "holdout" else Split.training
     return rows.with_layout(split=split(holdout, training["seed"])), which, is_training
-
-
-def tally_block(model: Model, layout: Layout, block: Block) -> Tally:
-    chosen = choose_rows(block, layout, model.levels)
-    check_finite(chosen.X, chosen.numbers, layout)
-
-    def tally(piece: slice) -> Tally:
-        proba = model.level_proba(chosen.X[piece])
-        return Tally.of(chosen.ranks[piece], model.decide(proba), proba, chosen.weights[piece])
-
-    return reduce(operator.add, map(tally, pieces(max(1, len(chosen.X)), chosen.X.shape[1])))

@@ -14,12 +14,12 @@ from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator
 from elor_dask.estimators.elor import ELOR
 from elor_dask.execution.rows import Rows
 from elor_dask.models.settings import Settings, check_number
-from elor_dask.models.training import find_levels
+from elor_dask.models.training import find_levels, label_digest
 from elor_dask.store.dataset import Dataset, open_dataset
 from elor_dask.store.model import Origin, write_model
 from elor_dask.store.reading import Location, absolute
 from elor_dask.store.writing import remove, staged
-from elor_dask.workflows.datasets import label_digest, refuse_table_options
+from elor_dask.workflows.datasets import refuse_table_options
 from elor_dask.workflows.ingest import ingest
 from elor_dask.workflows.table_input import is_table
 
