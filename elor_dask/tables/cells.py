@@ -16,10 +16,12 @@ from elor_dask.tables.dates import Dates
 from elor_dask.tables.numbers import (
     BARE,
     COMMA,
+    LEADING_ZEROS,
     LIKE_THOUSANDS,
     POINT,
     UNCLEAR_COMMA,
     UNCLEAR_POINT,
+    ZEROS,
     Numbers,
     in_ascii,
     matches,
@@ -33,7 +35,7 @@ NUMBER, DATE, WORD, BLANK, ABSENT, INFINITE = "number", "date", "word", "blank",
 _INSTANT = pa.timestamp("us")
 _MICROSECONDS_PER_DAY = 86_400_000_000
 _USUAL_MISSING = ("", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan")
-_PROBE = 32
+_PROBE, _LONG_PROBE = 32, 1000
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,10 @@ def prepare(name: str, cells: pa.Array, rules: Rules) -> tuple[pa.Array, Survey]
     return prepared, survey
 
 
+def is_string(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
 def is_text(prepared: pa.Array) -> bool:
     return bool(pa.types.is_dictionary(prepared.type))
 
@@ -102,7 +108,7 @@ def _prepare(name: str, cells: pa.Array, rules: Rules, survey: Survey) -> pa.Arr
     kind, types = cells.type, pa.types
     if types.is_dictionary(kind):
         survey.declared, survey.ordered = True, kind.ordered
-        labels = _as_strings(name, cells.dictionary)
+        labels = as_strings(name, cells.dictionary)
         if 0 < len(labels) <= MAX_DISTINCT:
             survey.order = tuple(label for label in labels.to_pylist() if label is not None)
         return _text(cells.indices, labels, rules, survey, frozenset({""}))
@@ -117,14 +123,15 @@ def _prepare(name: str, cells: pa.Array, rules: Rules, survey: Survey) -> pa.Arr
             return _numbers(cells.cast(pa.float64(), safe=False), rules, survey)
         if types.is_timestamp(kind) or types.is_date(kind):
             return _dates(cells.cast(_INSTANT, safe=False), rules, survey)
-    if types.is_string(kind) or types.is_large_string(kind):
+    if is_string(kind):
         cells = cells.cast(pa.string())
         if not rules.as_text and (plain := _plain(cells, rules, survey)) is not None:
             return plain
-    if types.is_nested(kind):
-        raise _unusable(name, kind)
-    coded = cells.dictionary_encode()
-    return _text(coded.indices, _as_strings(name, coded.dictionary), rules, survey, MISSING)
+    try:
+        coded = cells.dictionary_encode()
+    except pa.ArrowNotImplementedError:
+        raise _unusable(name, kind) from None
+    return _text(coded.indices, as_strings(name, coded.dictionary), rules, survey, MISSING)
 
 
 def _unusable(name: str, kind: pa.DataType) -> ElorError:
@@ -134,10 +141,12 @@ def _unusable(name: str, kind: pa.DataType) -> ElorError:
     )
 
 
-def _as_strings(name: str, values: pa.Array) -> pa.Array:
+def as_strings(name: str, values: pa.Array) -> pa.Array:
+    """Typed values as people write them: no exponents, and no time of day after a plain date."""
     if pa.types.is_floating(values.type):
         numbers = values.to_numpy(zero_copy_only=False)
-        return pa.array([np.format_float_positional(x, trim="-") for x in numbers], pa.string())
+        texts = [np.format_float_positional(x, trim="-") for x in numbers]
+        return pa.array(texts, pa.string(), mask=np.isnan(numbers))
     try:
         if pa.types.is_timestamp(values.type):
             texts = values.cast(_INSTANT, safe=False).cast(pa.string())
@@ -202,6 +211,7 @@ def _plain(cells: pa.Array, rules: Rules, survey: Survey) -> pa.Array | None:
             return _dates(values, rules, survey)
         if "nan" in rules.not_na or not _point_is_decimal(cells, values, rules, survey):
             return None
+        survey.note(ZEROS, matches(cells[:_LONG_PROBE], LEADING_ZEROS), cells)
         prepared = _numbers(values, rules, survey)
         if NUMBER in survey.first:
             row = survey.first[NUMBER][0]
@@ -234,8 +244,9 @@ def _text(
     plain = in_ascii(labels)
     lower = pc.utf8_lower(plain)
     absent = _among(lower, (usual - rules.not_na) | rules.na | {""})
-    if any(not text.isascii() or " " in text for text in rules.na):
-        absent |= np.array([fold(label) in rules.na for label in labels.to_pylist()], bool)
+    if rules.na:
+        odd = matches(labels, r"[^!-~]")  # only for these does folding do more than lower the case
+        absent[odd] |= np.array([fold(x) in rules.na for x in labels.filter(odd).to_pylist()], bool)
     numbers = None
     if (not rules.as_text or _missing_codes(rules)) and matches(lower, r"\d|inf").any():
         numbers = Numbers.read(plain, rules.decimal)

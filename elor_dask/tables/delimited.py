@@ -15,12 +15,11 @@ from pyarrow import csv as arrow_csv
 
 from elor_dask.core.errors import ElorError
 from elor_dask.tables.files import TableFile, open_raw, open_unpacked
-from elor_dask.tables.header import SEARCHED_ROWS, column_names, find_header
+from elor_dask.tables.header import SEARCHED_ROWS, check_nothing_lost, column_names, find_header
 from elor_dask.tables.lines import can_split, count_lines, evident_encoding, line_blocks
 from elor_dask.tables.options import ReadingOptions
 from elor_dask.tables.records import Dialect, Records
 from elor_dask.tables.source import (
-    BATCH_CELLS,
     EMPTY,
     LISTED,
     RAGGED,
@@ -40,7 +39,6 @@ _SEPARATORS = ",;\t|"
 
 class DelimitedSource(Source):
     unit = "line"
-    guesses_pieces = True
 
     def __init__(
         self,
@@ -64,11 +62,9 @@ class DelimitedSource(Source):
         head = self._head()
         self._read_header(head, expected)
         # Lines can be skipped by number only in the piece that knows its line numbers.
-        self.splittable = (
-            compression is None
-            and can_split(self.encoding)
-            and max(options.skip_lines, default=0) <= len(head)
-        )
+        numbered = max([self.header_end, *options.skip_lines])
+        self.splittable = compression is None and can_split(self.encoding) and numbered <= len(head)
+        self.first_cut = sum(len(line.encode()) + 4 for line in head[:numbered])  # an upper bound
 
     def _head(self) -> list[str]:
         """The first lines, enough of them to hold the header and some rows."""
@@ -93,13 +89,14 @@ class DelimitedSource(Source):
         for separator in separators:
             rows, ends = self._rows(head[first - 1 :], separator)
             score, index = find_header(rows[:1] if self.options.header_line else rows, expected)
-            readings.append((score, separator, rows[index:], [0, *ends][index : index + 2]))
-        _, separator, rows, span = max(readings, key=lambda reading: reading[0])
+            readings.append((score, separator, rows, [0, *ends], index))
+        _, separator, rows, ends, index = max(readings, key=lambda reading: reading[0])
         if not rows:
             raise ElorError(f"{self.title}, line {first}: this is not a row of column names.")
         self.separator = separator
-        self.header_end = first - 1 + span[1]
-        self.names = column_names(rows[0], _width(rows[0], rows[1:]))
+        line, self.header_end = first + ends[index], first - 1 + ends[index + 1]
+        check_nothing_lost(rows[:index], rows[index], f"{self.title}, line {line}")
+        self.names = column_names(rows[index], _width(rows[index], rows[index + 1 :]))
         self.dialect = Dialect(
             self.title,
             tuple(self.names),
@@ -107,8 +104,8 @@ class DelimitedSource(Source):
             self.quote.encode() if self.quote else None,
             trust_quotes=self.options.quote is not None,
         )
-        if above := first - 1 + span[0]:
-            self.notes = (f"{self.title}: the header is on line {above + 1}.",)
+        if line > 1:
+            self.notes = (f"{self.title}: the header is on line {line}.",)
 
     def _rows(self, lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
         """The first records, and the number of lines used up to the end of each."""
@@ -141,14 +138,13 @@ class DelimitedSource(Source):
                 for offset in (self.size * i // count for i in range(1, count)):
                     stream.seek(offset)
                     start = self.dialect.likely_start(stream.read(_WINDOW_BYTES))
-                    if start is not None and starts[-1] < offset + start < self.size:
-                        starts.append(offset + start)
+                    cut = 0 if start is None else offset + start
+                    if max(starts[-1], self.first_cut) < cut < self.size:
+                        starts.append(cut)
         bounds: list[Any] = [*starts, None]
         return [Piece(a, b, None if a else 1) for a, b in pairwise(bounds)]
 
-    def batches(
-        self, piece: Piece, request: Request, log: Log, cells: int = BATCH_CELLS
-    ) -> Iterator[Batch]:
+    def batches(self, piece: Piece, request: Request, log: Log, cells: int) -> Iterator[Batch]:
         blocks = self._blocks(piece, cells * _BYTES_PER_CELL, log)
         if piece.first_line is not None:
             blocks = (self._without_skipped(line, text, log) for line, text in blocks)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from elor_dask.core.errors import ElorError
 from elor_dask.tables.text import fold, plain_number, tidy
 
 SEARCHED_ROWS = 200
@@ -25,9 +26,24 @@ def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> tup
     best = max(scores, default=(0, 0))
     if best[0]:
         return best, scores.index(best)
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    filled = list(map(_filled, rows))
     first = next((i for i, count in enumerate(filled) if count > max(filled) / 2), 0)
     return (scores[first] if scores else best), first
+
+
+def check_nothing_lost(above: Sequence[Sequence[str]], header: Sequence[str], where: str) -> None:
+    """What is above the header is not read, so it must not be data, as it is in a shuffled file."""
+    full = max(2, 0.75 * _filled(header))
+    rows = [row for row in above if _filled(row) >= full]
+    if len(rows) > 2 or any(plain_number(cell.strip()) is not None for row in rows for cell in row):
+        raise ElorError(
+            f"{where} looks like the header, but {len(rows):,} row(s) above it look like data. "
+            "Move the header to the top, or leave those rows out by naming it with --header-line."
+        )
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
 
 
 def column_names(cells: Sequence[str], width: int) -> list[str]:

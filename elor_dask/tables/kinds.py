@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.tables.cells import DATE, INFINITE, NUMBER, WORD, Reading, Survey
 from elor_dask.tables.dates import DAY_FIRST, MONTH_FIRST, SHORT_YEAR, UNCLEAR_DATE
-from elor_dask.tables.numbers import BARE, COMMA, POINT, UNCLEAR_COMMA, UNCLEAR_POINT, UNITS
+from elor_dask.tables.numbers import BARE, COMMA, POINT, UNCLEAR_COMMA, UNCLEAR_POINT, UNITS, ZEROS
 
 CATEGORY = "category"
 Place = Callable[[int], str]
@@ -21,6 +21,10 @@ class Context:
     date_order: str | None = None
     separators: Collection[str | None] = ()
     in_frame: bool = False
+
+    @property
+    def to_categories(self) -> str:
+        return "convert it with astype('category')" if self.in_frame else "name it in --categorical"
 
     def at(self, name: str, survey: Survey, tag: str) -> str:
         row, text = survey.first[tag]
@@ -60,6 +64,11 @@ def settle(
             readings[name] = Reading(kind, date_order=_date_order(name, survey, seen, context))
         else:
             _check_values(name, survey, context)
+            if ZEROS in survey.first and name not in kinds:
+                warn(
+                    f"{context.at(name, survey, ZEROS)} was read as a number, though it has a "
+                    f"leading zero. If the column holds codes, {context.to_categories}."
+                )
             readings[name] = Reading(kind, decimal=_decimal(name, survey, seen, context))
     return readings
 

@@ -62,9 +62,7 @@ class LabelledSource(Source):
                 return
             start += step
 
-    def batches(
-        self, piece: Piece, request: Request, log: Log, cells: int = BATCH_CELLS
-    ) -> Iterator[Batch]:
+    def batches(self, piece: Piece, request: Request, log: Log, cells: int) -> Iterator[Batch]:
         fields = {name: self.fields[i] for name, i in request.positions.items()}
         row = 1
         for frame in self._frames(list(fields.values()) or self.fields[:1], cells):

@@ -18,6 +18,7 @@ from elor_dask.tables.text import (
     LabelIndex,
     fold,
     label_of,
+    loose,
     plain_number,
     sort_key,
 )
@@ -95,7 +96,7 @@ def spellings(labels: Mapping[str, float], match_case: bool) -> dict[str, Counte
     groups: dict[str, Counter[str]] = {}
     for text, count in labels.items():
         label = label_of(text)
-        groups.setdefault(label if match_case else fold(label), Counter())[label] += count  # type: ignore[assignment]
+        groups.setdefault(label if match_case else loose(label), Counter())[label] += count  # type: ignore[assignment]
     return {
         min(group, key=lambda label: (-group[label], label)): group for group in groups.values()
     }
@@ -141,12 +142,9 @@ class Learner:
         if empty := [name for name, reason in reasons.items() if reason == EMPTY]:
             warn(f"Left out column(s) {listing(empty)}, with no values in the training rows.")
         if ids := [name for name, reason in reasons.items() if reason == ID_LIKE]:
-            cure = (
-                "convert with astype('category')" if self.context.in_frame else "pass --categorical"
-            )
             warn(
                 f"Left out column(s) {listing(ids)}, with too many distinct texts for categories, "
-                f"like an id or free text. To use one all the same, {cure}."
+                f"like an id or free text. To use one all the same, {self.context.to_categories}."
             )
         return reasons
 
@@ -200,15 +198,11 @@ class Learner:
                 nullable=column.nullable or (bool(blanks) and not flagged),
             )
         if merged := [sorted(group) for group in groups.values() if len(group) > 1]:
-            cure = (
-                "convert it with astype('category')"
-                if self.context.in_frame
-                else "pass --match-case"
-            )
+            cure = self.context.to_categories if self.context.in_frame else "pass --match-case"
             warn(
                 f"In column {name!r}, {listing(merged[0])} were taken as one category"
                 + (f", and likewise {len(merged) - 1:,} more" if len(merged) > 1 else "")
-                + f". If letter case matters, {cure}."
+                + f". If they differ, {cure}."
             )
         declared = {label_of(label): rank for rank, label in enumerate(survey.order or ())}
         ordered = sorted(groups, key=lambda label: (declared.get(label, 0), sort_key(label)))

@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 
 POINT, COMMA = "decimal point", "decimal comma"
 UNCLEAR_POINT, UNCLEAR_COMMA = "point before three digits", "comma before three digits"
-BARE = "no unit"
+BARE, ZEROS = "no unit", "leading zeros"
 UNITS = ("%", "$", "\u20ac", "\u00a3", "\u00a5")
 
 LIKE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
+LEADING_ZEROS = r"^\s*0\d+\s*$"
 
 # Not NFKC, which would also turn 10 squared into 102.
 _TO_ASCII = {
@@ -92,6 +93,7 @@ class Numbers:
         mask = self.mask
         found = {unit: has & mask for unit, has in self.units.items()}
         found[BARE] = mask & ~np.logical_or.reduce([np.zeros_like(mask), *self.units.values()])
+        found[ZEROS] = matches(self.bare, LEADING_ZEROS)
         if len(self.valid) == 2:
             point, comma = self.valid["."], self.valid[","]
             found[POINT], found[COMMA] = point & ~comma, comma & ~point

@@ -42,9 +42,7 @@ class ParquetSource(Source):
                 start, before, rows = stop, before + rows, 0
         return pieces
 
-    def batches(
-        self, piece: Piece, request: Request, log: Log, cells: int = BATCH_CELLS
-    ) -> Iterator[Batch]:
+    def batches(self, piece: Piece, request: Request, log: Log, cells: int) -> Iterator[Batch]:
         fields = {name: self.fields[i] for name, i in request.positions.items()}
         row = piece.first_line or 1
         with open_raw(self.file) as stream:

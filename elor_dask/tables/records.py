@@ -17,6 +17,10 @@ _FEED, _RETURN = 10, 13
 _NO_QUOTES = "or pass --quote none if quotes are ordinary characters in this file"
 
 
+class OpenQuote(ElorError):
+    """The text ends inside a quoted cell."""
+
+
 @dataclass(frozen=True)
 class Records:
     text: bytes
@@ -58,7 +62,7 @@ class Dialect:
                 yield Records(text[: starts[-1]], lines[:-1])
             rest, line = text[starts[-1] :], int(lines[-1])
             if rest and (not block or len(rest) > MAX_LINE_BYTES):
-                raise ElorError(
+                raise OpenQuote(
                     f"{self._place(rest, self._open_cell(rest), line)}: a quote opens here and is "
                     f"never closed. Remove it, {_NO_QUOTES}."
                 )

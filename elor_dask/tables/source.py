@@ -62,7 +62,6 @@ class Source(ABC):
     title: str  # the file, as messages name it
     names: list[str]
     unit = "row"
-    guesses_pieces = False
     separator: str | None = None
     notes: tuple[str, ...] = ()
 
@@ -74,9 +73,7 @@ class Source(ABC):
         return None
 
     @abstractmethod
-    def batches(
-        self, piece: Piece, request: Request, log: Log, cells: int = BATCH_CELLS
-    ) -> Iterator[Batch]:
+    def batches(self, piece: Piece, request: Request, log: Log, cells: int) -> Iterator[Batch]:
         """The rows of a piece in order, about `cells` values at a time."""
 
 

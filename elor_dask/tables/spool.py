@@ -20,7 +20,8 @@ from elor_dask.execution.passes import run_tasks
 from elor_dask.store.reading import locate
 from elor_dask.tables.cells import Rules, Survey, prepare
 from elor_dask.tables.lines import WINDOWS, check_one_encoding
-from elor_dask.tables.source import RAGGED, Log, Piece
+from elor_dask.tables.records import OpenQuote
+from elor_dask.tables.source import BATCH_CELLS, RAGGED, Log, Piece
 from elor_dask.tables.table import Member, Table
 
 
@@ -139,7 +140,7 @@ def _spool_piece(
     spool, log, names = Spool(), Log(), tuple(rules)
     where = f"{member.source.title}, {member.source.unit}"
     try:
-        for batch in member.batches(piece, rules, log):
+        for batch in member.batches(piece, rules, log, BATCH_CELLS):
             arrays, surveys = [], {}
             for name in names:
                 array, surveys[name] = prepare(name, batch.columns.pop(name), rules[name])
@@ -147,8 +148,8 @@ def _spool_piece(
             part = Part(f"{folder}/{uuid4().hex}.arrow", names, len(batch.lines), where)
             part.write([*arrays, pa.array(batch.lines)])
             spool.add([part], surveys)
-    except ElorError:
-        if member.source.guesses_pieces and (piece.stop is not None or piece.first_line is None):
+    except ElorError as error:
+        if piece.first_line is None or (isinstance(error, OpenQuote) and piece.stop is not None):
             return None
         raise
     return spool, log

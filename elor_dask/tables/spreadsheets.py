@@ -10,11 +10,10 @@ import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.tables.files import TableFile, open_raw
-from elor_dask.tables.header import SEARCHED_ROWS, column_names, find_header
+from elor_dask.tables.header import SEARCHED_ROWS, check_nothing_lost, column_names, find_header
 from elor_dask.tables.numbers import LIKE_THOUSANDS
 from elor_dask.tables.options import ReadingOptions
 from elor_dask.tables.source import (
-    BATCH_CELLS,
     EMPTY,
     LISTED,
     Batch,
@@ -39,12 +38,12 @@ class SpreadsheetSource(Source):
                 texts = [[label_of(cell) for cell in row] for row in rows[first - 1 :]]
                 if any(map(any, texts)):
                     score, index = find_header(texts, expected)
-                    found[name] = score, first + index, texts[index]
+                    found[name] = score, first + index, texts[: index + 1]
             several = len(book.sheet_names) > 1
         if not found:
             raise ElorError(f"{self.title} has no header on row {first} or after it.")
         self.sheet = max(found, key=lambda name: found[name][0])
-        (matched, _), self.header_row, cells = found[self.sheet]
+        (matched, _), self.header_row, (*above, cells) = found[self.sheet]
         rivals = [name for name, (score, _, _) in found.items() if score[0] == matched]
         if matched and len(rivals) > 1:
             raise ElorError(
@@ -55,6 +54,7 @@ class SpreadsheetSource(Source):
             self.title = f"{file.title}, sheet {self.sheet!r}"
         if several or self.header_row > 1:
             self.notes = (f"{self.title}: the header is on row {self.header_row}.",)
+        check_nothing_lost(above, cells, f"{self.title}, row {self.header_row}")
         self.names = column_names(cells, len(cells))
 
     def _candidates(self, names: list[str], wanted: str | None) -> list[str]:
@@ -78,9 +78,7 @@ class SpreadsheetSource(Source):
                     "a password, or if it is really text, give it the ending .csv."
                 ) from None
 
-    def batches(
-        self, piece: Piece, request: Request, log: Log, cells: int = BATCH_CELLS
-    ) -> Iterator[Batch]:
+    def batches(self, piece: Piece, request: Request, log: Log, cells: int) -> Iterator[Batch]:
         with self._workbook() as book:
             rows = _rows(book, self.sheet, None)
         kept = []

@@ -1,6 +1,7 @@
 """Several files as one table, with their columns matched by name."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,7 +17,7 @@ from elor_dask.tables.kinds import Context, Place
 from elor_dask.tables.labelled import LabelledSource
 from elor_dask.tables.options import ReadingOptions
 from elor_dask.tables.parquet import ParquetSource
-from elor_dask.tables.source import BATCH_CELLS, Batch, Log, Piece, Request, Source
+from elor_dask.tables.source import Batch, Log, Piece, Request, Source
 from elor_dask.tables.spreadsheets import SpreadsheetSource
 from elor_dask.tables.text import Header, fold
 
@@ -39,7 +40,7 @@ class Member:
         return self.source.declared_type(position) if position < len(self.source.names) else None
 
     def batches(
-        self, piece: Piece, rules: Mapping[str, Rules], log: Log, cells: int = BATCH_CELLS
+        self, piece: Piece, rules: Mapping[str, Rules], log: Log, cells: int
     ) -> Iterator[Batch]:
         positions, width = self.header.positions(rules), len(self.source.names)
         request = Request({name: i for name, i in positions.items() if i < width}, rules)
@@ -84,11 +85,17 @@ class Table:
             else list(map(work, found))
         )
         self.options, self.header = options, self.members[0].header
-        self._na: list[tuple[str | None, str]] = []
-        for text in options.na:
-            column, mark, spelling = text.partition("=")
-            specific = mark and self.header.matches(column)
-            self._na.append((fold(column), spelling) if specific else (None, text))
+        self._na = [self._scoped(text) for text in options.na]
+
+    def _scoped(self, text: str) -> tuple[list[int] | None, str]:
+        """The columns that an --na applies to, or None for all, and its spelling."""
+        column, mark, spelling = text.partition("=")
+        positions = self.header.matches(column) if mark else []
+        if mark and not positions:
+            warn(f"There is no column {column!r}, so --na {text!r} is taken as a spelling in full.")
+        if re.search(r",\S", spelling if positions else text):
+            warn(f"--na {text!r} is taken as one spelling. To give several, repeat --na.")
+        return (positions, spelling) if positions else (None, text)
 
     @property
     def title(self) -> str:
@@ -114,10 +121,9 @@ class Table:
                     "lacks. Leave them out with --drop."
                 )
 
-    def na(self, name: str, known: Sequence[str] = ()) -> tuple[str, ...]:
-        """The user's spellings of "missing" for a column, after those that a model knows."""
-        given = [text for column, text in self._na if column in (None, fold(name))]
-        return tuple(dict.fromkeys([*known, *given]))
+    def na(self, name: str) -> tuple[str, ...]:
+        """The user's spellings of "missing" for a column."""
+        return tuple(text for scope, text in self._na if scope in (None, self.header.matches(name)))
 
     def rules(self, name: str, rules: Rules) -> Rules:
         """A column's own rules, with the options for the whole table."""

@@ -18,6 +18,7 @@ BLANKS = frozenset({"none", "nil", "missing", ".", "..", "-", "--", "\u2013", "\
 
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
 _WHOLE = re.compile(r"(-?\d+)\.0+")
+_FULL_STOP = re.compile(r"(?<=[^\W\d])\.$")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
@@ -34,8 +35,13 @@ def label_of(value: object) -> str:
 
 
 def fold(value: object) -> str:
-    """What is left of a label when letter case and character width do not count."""
-    return unicodedata.normalize("NFKC", label_of(value)).casefold()
+    """A label without regard to letter case, character width or the shape of an apostrophe."""
+    return unicodedata.normalize("NFKC", label_of(value)).casefold().replace("\u2019", "'")
+
+
+def loose(label: str) -> str:
+    """A folded label without the full stop that some people type after a word."""
+    return _FULL_STOP.sub("", fold(label))
 
 
 def plain_number(text: str) -> float | None:
@@ -98,11 +104,11 @@ class LabelIndex:
     def __init__(self, labels: Sequence[str], match_case: bool = False) -> None:
         self._exact = {label_of(label): position for position, label in enumerate(labels)}
         self._folded: dict[str, int | None] = {}
-        for position, key in enumerate(() if match_case else map(fold, labels)):
+        for position, key in enumerate(() if match_case else map(loose, labels)):
             self._folded[key] = None if key in self._folded else position
 
     def find(self, label: str) -> int | None:
         position = self._exact.get(label)
         if position is None:
             position = self._exact.get(label_of(label))
-        return self._folded.get(fold(label)) if position is None else position
+        return self._folded.get(loose(label)) if position is None else position

@@ -112,7 +112,8 @@ def ingest(
         )
         encoding, left_out = _learn(table, spool, census, counts, options)
         encoding = replace(encoding, target=definition)
-        needed = {name: reading for name, reading in readings.items() if name not in left_out}
+        used = {*encoding.columns, roles.target, roles.weight, roles.group}
+        needed = {name: reading for name, reading in readings.items() if name in used}
         writer = Writer(encoding, needed, True, roles.group, float(holdout), int(seed))
         written = writer.write(draft, spool, np.float64 if counts.need_float64 else np.float32)
     for message in written.gaps.unseen_warnings(encoding):

@@ -22,11 +22,11 @@ from elor_dask.store.reading import (
     open_group,
     read_whole,
 )
-from elor_dask.tables.cells import Rules
+from elor_dask.tables.cells import Rules, as_strings, is_string
 from elor_dask.tables.files import Paths, find_files, format_by_name
 from elor_dask.tables.numbers import Numbers, matches
 from elor_dask.tables.options import ReadingOptions, as_texts
-from elor_dask.tables.source import Log, Piece
+from elor_dask.tables.source import BATCH_CELLS, Log, Piece
 from elor_dask.tables.table import Table
 from elor_dask.tables.text import label_of
 
@@ -160,9 +160,15 @@ def _kept_batches(table: Table, keep: Sequence[str]) -> Iterator[pa.Table]:
     declared = {name: {member.declared_type(name) for member in table.members} for name in keep}
     types = {name: found.pop() if len(found) == 1 else None for name, found in declared.items()}
     for member in table.members:
-        for batch in member.batches(Piece(), rules, Log()):
-            columns = [batch.columns[name].cast(types[name] or pa.string()) for name in keep]
-            yield pa.table(columns, names=list(keep))
+        for batch in member.batches(Piece(), rules, Log(), BATCH_CELLS):
+            yield pa.table(
+                {
+                    name: batch.columns[name].cast(kind)
+                    if kind
+                    else as_strings(name, batch.columns[name])
+                    for name, kind in types.items()
+                }
+            )
 
 
 def _write(stream: IO[bytes], ending: str, batches: Iterator[pa.Table]) -> None:
@@ -187,11 +193,8 @@ def _for_spreadsheets(batch: pa.Table) -> pa.Table:
             raise ElorError(
                 f"Column {name!r} holds {column.type}. Write a .parquet file to keep it."
             )
-        kind = column.type
-        text = (
-            pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_binary(kind)
-        )
-        columns.append(_as_text(column.cast(pa.string()).combine_chunks()) if text else column)
+        text = is_string(column.type) or pa.types.is_binary(column.type)
+        columns.append(_as_text(as_strings(name, column.combine_chunks())) if text else column)
     return pa.table(columns, names=_as_text(pa.array(batch.column_names)).to_pylist())
 
 
