@@ -57,6 +57,7 @@ class PeakMemory:
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
         self.client = self.worker = 0.0
+        self.restarted = 0
 
     def __enter__(self):
         self._thread.start()
@@ -65,11 +66,7 @@ class PeakMemory:
     def __exit__(self, *_):
         self._stop.set()
         self._thread.join()
-
-    @property
-    def restarted(self):
-        """How many workers are no longer the process that they were."""
-        return sum(nanny.pid != pid for nanny, pid in zip(self._nannies, self._pids, strict=True))
+        self.restarted = len(set(self._pids) - {nanny.pid for nanny in self._nannies})
 
     def _watch(self):
         me, workers = psutil.Process(), [psutil.Process(pid) for pid in self._pids]

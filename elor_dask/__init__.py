@@ -1,6 +1,6 @@
 """Ordinal regression on data larger than memory.
 
-The names listed here and in `elor_dask.metrics` are the public interface. Everything else is
+The names listed here, in `metrics` and in `plots` are the public interface. Everything else is
 internal and may change. They are imported on first use, which keeps the command line quick.
 """
 
@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 from elor_dask._version import __version__
 
 if TYPE_CHECKING:
-    from elor_dask import metrics
+    from elor_dask import metrics, plots
     from elor_dask.core.errors import ElorError, ElorWarning
     from elor_dask.estimators.elor import ELOR
     from elor_dask.estimators.loading import load
     from elor_dask.estimators.threshold import OrdinalLogistic
+    from elor_dask.report.document import write_report
     from elor_dask.workflows.evaluate import evaluate
     from elor_dask.workflows.fit import fit
     from elor_dask.workflows.ingest import ingest
@@ -32,8 +33,9 @@ _HOMES = {
     "load": "estimators.loading",
     "predict": "workflows.predict",
     "synth": "workflows.synth",
+    "write_report": "report.document",
 }
-_MODULES = ("metrics",)
+_MODULES = ("metrics", "plots")
 
 __all__ = [
     "ELOR",
@@ -46,8 +48,10 @@ __all__ = [
     "ingest",
     "load",
     "metrics",
+    "plots",
     "predict",
     "synth",
+    "write_report",
 ]
 
 

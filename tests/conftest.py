@@ -23,3 +23,9 @@ def client(shared_client):
     """Two worker processes of 1 GB, active for this test only."""
     with dask.config.set(scheduler=shared_client), shared_client.as_current():
         yield shared_client
+
+
+@pytest.fixture
+def small_sample(monkeypatch):
+    """Cap the sample at 2,000 rows, so that small data take the path of large data."""
+    monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 2000)

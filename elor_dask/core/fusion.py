@@ -26,7 +26,8 @@ def group_log_proba(
     edges = grouping.edges(thresholds)
     member, group = np.nonzero(grouping.occupied)
     lower, upper = edges[member, group, None], edges[member, group + 1, None]
-    log_proba = link.log_interval(lower - scores[member], upper - scores[member], upper - lower)
+    scores, inside = scores[member], -np.expm1(lower - upper)
+    log_proba = link.log_interval(lower - scores, upper - scores, inside)
     return np.maximum(log_proba, _FINITE_FLOOR)
 
 

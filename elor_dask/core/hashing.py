@@ -36,7 +36,7 @@ def uniform(ids: np.ndarray, seed: int, purpose: Purpose) -> np.ndarray:
 
 def content_ids(X: np.ndarray) -> np.ndarray:
     """An id for each row that depends on its values alone."""
-    bits = (X.astype(np.float64) + 0.0).view(np.uint64)  # adding 0 turns -0 into 0
+    bits = np.add(X, 0.0, dtype=np.float64, order="C").view(np.uint64)  # adding 0 turns -0 into 0
     columns = np.arange(1, X.shape[1] + 1, dtype=np.uint64) * _GOLDEN
     return scramble(bits + columns).sum(axis=1, dtype=np.uint64)
 

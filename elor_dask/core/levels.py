@@ -43,7 +43,7 @@ def as_levels(labels: Iterable[Any]) -> np.ndarray:
             f"The target has only one class ({listing(items)}), and a model needs at least two "
             "levels. Check that it is the right column."
             if items
-            else "No row has a label: y is all NaN or missing. Check that it is the right column."
+            else "No row has a label: y is all NaN or missing, or every weight is zero. Check them."
         )
     if len(levels) > MAX_LEVELS:
         raise ElorError(
@@ -115,10 +115,8 @@ def distinct_labels(y: np.ndarray) -> list[Any]:
 def _searchable(y: np.ndarray) -> np.ndarray:
     if y.dtype.kind == "b":
         return y.astype(object)
-    if y.dtype.kind == "f" and y.itemsize < 8:
-        # Through text, so that 0.1 stored as float32 is the level 0.1.
-        values, inverse = np.unique(y, return_inverse=True)
-        return values.astype(str).astype(np.float64)[inverse]
+    if y.dtype == np.float16:
+        return y.astype(np.float32)
     if y.dtype.kind == "S":
         y = y.astype(str)
     return y.astype(object) if y.dtype.kind in "UT" else y
@@ -128,6 +126,8 @@ def to_ranks(y: np.ndarray, levels: np.ndarray, first_row: int = 0) -> np.ndarra
     """Each label's position in `levels`, and UNLABELLED where it is missing."""
     codes, found = pd.factorize(_searchable(y))
     position = {label: rank for rank, label in enumerate(levels.tolist())}
+    if y.dtype.kind == "f" and levels.dtype.kind == "f":  # 0.1 in float32 is still the level 0.1
+        position = {label: rank for rank, label in enumerate(levels.astype(y.dtype).tolist())}
     found = found.tolist()
     unknown = [code for code, label in enumerate(found) if label not in position]
     if unknown:

@@ -1,7 +1,8 @@
 """Link functions, and the probability that a latent value falls between two thresholds.
 
 The sign is R's: P(y <= j | x) = F(threshold_j - score). `lower` and `upper` below are thresholds
-minus the score, and are infinite at the open ends of the scale.
+minus the score, and are infinite at the open ends of the scale. `inside` is
+1 - exp(lower - upper), which is the same for all rows of a level, and so is computed beforehand.
 """
 
 from abc import ABC, abstractmethod
@@ -47,8 +48,8 @@ class Link(ABC):
         """log(1 - F(x)). This default is for symmetric distributions."""
         return self.log_cdf(-x)
 
-    def log_interval(self, lower: np.ndarray, upper: np.ndarray, gap: np.ndarray) -> np.ndarray:
-        """log(F(upper) - F(lower)), taken in the nearer tail. `gap` is upper - lower, exactly."""
+    def log_interval(self, lower: np.ndarray, upper: np.ndarray, inside: np.ndarray) -> np.ndarray:
+        """log(F(upper) - F(lower)), taken in the nearer tail."""
         right = lower > 0
         large = np.where(right, self.log_sf(lower), self.log_cdf(upper))
         small = np.where(right, self.log_sf(upper), self.log_cdf(lower))
@@ -56,9 +57,11 @@ class Link(ABC):
             ratio = np.where(np.isneginf(small), -np.inf, np.minimum(small - large, 0))
             return large + np.log(-np.expm1(ratio))
 
-    def terms(self, lower: np.ndarray, upper: np.ndarray, gap: np.ndarray, second: bool) -> Terms:
+    def terms(
+        self, lower: np.ndarray, upper: np.ndarray, inside: np.ndarray, second: bool
+    ) -> Terms:
         lower, upper = lower.astype(np.float64), upper.astype(np.float64)
-        log_p = self.log_interval(lower, upper, gap)
+        log_p = self.log_interval(lower, upper, inside)
         with np.errstate(over="ignore", invalid="ignore"):
             at_lower, slope_lower = self._hazard(lower, log_p)
             at_upper, slope_upper = self._hazard(upper, log_p)
@@ -85,7 +88,7 @@ def _softplus(x: np.ndarray) -> np.ndarray:
 
 
 class Logit(Link):
-    """Its interval probability factors as F(upper) F(-lower) (1 - exp(-gap)).
+    """Its interval probability factors as F(upper) F(-lower) inside.
 
     Nothing cancels in that form, so it is accurate in float32 too.
     """
@@ -102,20 +105,28 @@ class Logit(Link):
     def quantile(self, p: np.ndarray) -> np.ndarray:
         return special.logit(p)
 
-    def log_interval(self, lower: np.ndarray, upper: np.ndarray, gap: np.ndarray) -> np.ndarray:
+    def log_interval(self, lower: np.ndarray, upper: np.ndarray, inside: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):
-            return np.log(-np.expm1(-gap)) - _softplus(-upper) - _softplus(lower)
+            return np.log(inside) - _softplus(-upper) - _softplus(lower)
 
-    def terms(self, lower: np.ndarray, upper: np.ndarray, gap: np.ndarray, second: bool) -> Terms:
-        loss_upper, loss_lower = _softplus(-upper), _softplus(lower)
-        above, below = np.exp(-upper - loss_upper), np.exp(lower - loss_lower)
-        inside = -np.expm1(-gap)
+    def terms(
+        self, lower: np.ndarray, upper: np.ndarray, inside: np.ndarray, second: bool
+    ) -> Terms:
+        # F(-upper) and F(lower), each from one exponential that cannot overflow.
+        tail_upper, tail_lower = np.exp(-np.abs(upper)), np.exp(-np.abs(lower))
+        bulk_upper, bulk_lower = 1 / (1 + tail_upper), 1 / (1 + tail_lower)
+        above = np.maximum(tail_upper, upper < 0) * bulk_upper
+        below = np.maximum(tail_lower, lower > 0) * bulk_lower
+        loss = np.maximum(lower, 0) - np.minimum(upper, 0)
+        if loss.dtype == np.float32:  # log1p is six times slower, and float32 sums cannot tell
+            loss -= np.log(bulk_upper * bulk_lower * inside)
+        else:
+            loss += np.log1p(tail_upper + tail_lower + tail_upper * tail_lower) - np.log(inside)
         pull = (1 - inside) / inside
-        loss = loss_upper + loss_lower - np.log(inside)
         if not second:
             return Terms(loss, below - above, -above - pull, None)
-        density = above * np.exp(-loss_upper)
-        curvature = (density + below * np.exp(-loss_lower), density, density + pull / inside)
+        density = tail_upper * bulk_upper**2
+        curvature = (density + tail_lower * bulk_lower**2, density, density + pull / inside)
         return Terms(loss, below - above, -above - pull, curvature)
 
 

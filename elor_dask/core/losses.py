@@ -86,10 +86,10 @@ class CumulativeLoss:
         p, groups = Z.shape[1], self.grouping.groups
         edges, member = self.grouping.edges(params[:, p:]), np.arange(len(groups))[:, None]
         lower, upper = edges[member, groups], edges[member, groups + 1]
-        by_level = np.stack([lower, upper, upper - lower]).astype(Z.dtype)
-        lower, upper, gap = by_level.take(ranks, axis=2, mode="clip")
+        by_level = np.stack([lower, upper, -np.expm1(lower - upper)]).astype(Z.dtype)
+        lower, upper, inside = by_level.take(ranks, axis=2, mode="clip")
         scores = params[:, :p].astype(Z.dtype) @ Z.T
-        return self.link.terms(lower - scores, upper - scores, gap, second)
+        return self.link.terms(lower - scores, upper - scores, inside, second)
 
     def sums(
         self,
@@ -124,9 +124,7 @@ class CumulativeLoss:
 
     def _by_level(self, ranks: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """(rows, levels). A product with it is a weighted sum within each level."""
-        by_level = np.zeros((len(ranks), self.grouping.n_levels), weights.dtype)
-        by_level[np.arange(len(ranks)), ranks] = weights
-        return by_level
+        return ((ranks == np.arange(self.grouping.n_levels)[:, None]) * weights).T
 
     def _on_thresholds(self, ranks: np.ndarray, shift: np.ndarray, gap: np.ndarray) -> np.ndarray:
         """(members, width, rows): derivatives along shift and gap, carried to the thresholds."""

@@ -93,7 +93,7 @@ def _lengths(frame: Any) -> list[int]:
 
 
 def _stacked(
-    frame: Any, convert: Callable[[Any], Any], lengths: list[int], tail: tuple[int, ...], dtype: Any
+    frame: Any, convert: Callable[[Any], Any], lengths: list[Any], tail: tuple[int, ...], dtype: Any
 ) -> da.Array:
     # Optimised apart, X and y would each get their own copy of a shuffle or merge that they share,
     # and the copies may put the rows in different orders.
@@ -119,14 +119,19 @@ def training_rows(
     if not isinstance(encoding, Encoding):
         options = encoding or EncodingOptions(missing="error")
         encoding = learn_encoding(X, options, _counted(y, weight))
-    if is_lazy_frame(X):
-        dtype = np.float32 if (X.dtypes == np.float32).all() else np.float64
-        encode = partial(encode_frame, encoding=encoding)
-        X = _stacked(X, encode, _lengths(X), (len(encoding.feature_names),), dtype)
-    else:
-        X = encode_frame(X, encoding)
+    X = encoded_frame(X, encoding, counted=True)
     layout = layout_of(encoding, X.shape[1])
     return rows_from_arrays(X, layout, y=y, weight=weight, group=group), encoding
+
+
+def encoded_frame(frame: Any, encoding: Encoding, counted: bool) -> Any:
+    """The frame's features. Unless `counted`, a Dask frame is not read, and has unknown lengths."""
+    if not is_lazy_frame(frame):
+        return encode_frame(frame, encoding)
+    dtype = encode_frame(frame, encoding).dtype  # also names any missing column now
+    lengths = _lengths(frame) if counted else [np.nan] * frame.npartitions
+    encode = partial(encode_frame, encoding=encoding)
+    return _stacked(frame, encode, lengths, (len(encoding.feature_names),), dtype)
 
 
 def _counted(y: Any, weight: Any) -> Any:

@@ -10,12 +10,11 @@ import numpy as np
 import zarr
 
 from elor_dask.core.errors import ElorError
-from elor_dask.estimators.inputs import as_matrix, is_frame, native
+from elor_dask.estimators.inputs import as_matrix, encoded_frame, is_frame, native
 from elor_dask.execution.rows import Layout, check_finite
 from elor_dask.execution.sources import as_dask, block_height, unmasked
 from elor_dask.store.model import Origin
 from elor_dask.tables.encoding import Encoding
-from elor_dask.tables.frames import encode_frame
 
 
 def encoded(X: Any, names: tuple[str, ...], origin: Origin, owner: str) -> tuple[Any, Layout]:
@@ -28,7 +27,7 @@ def encoded(X: Any, names: tuple[str, ...], origin: Origin, owner: str) -> tuple
             by_name = origin.named and all(isinstance(column, str) for column in X.columns)
             encoding = Encoding.of_numbers(names if by_name else list(map(str, X.columns)), "error")
         nullable = np.full(len(names), encoding.missing != "error")
-        X = encode_frame(X, encoding)
+        X = encoded_frame(X, encoding, counted=False)
     else:
         X = as_matrix(X)
     _check_width(X, len(names), owner, encoding)

@@ -12,6 +12,11 @@ class ThresholdEstimator(OrdinalEstimator):
 
     _base: ClassVar[str]
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True  # one direction cannot part classes with no order
+        return tags
+
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store the constructor's arguments untouched, as scikit-learn requires."""
         for name in self._get_param_names():

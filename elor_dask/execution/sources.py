@@ -205,13 +205,12 @@ def _delayed_blocks(
     arrays: dict[str, Any], bounds: list[int], dtype: np.dtype
 ) -> tuple[list[Any], list[Any]]:
     heights = tuple(np.diff(bounds).tolist())
-    lazy = [as_dask(array, (heights, *array.shape[1:])) for array in arrays.values()]
-    # Optimised together, so that work which X and y have in common is done once.
+    # Optimising would give X and y each its own copy of the work that they share. That is slower,
+    # and wrong if the work is a shuffle, whose copies put the rows in different orders.
     parts = {
-        name: array.to_delayed(optimize_graph=False).ravel()
-        for name, array in zip(arrays, dask.optimize(*lazy), strict=True)
+        name: as_dask(array, (heights, *array.shape[1:])).to_delayed(optimize_graph=False).ravel()
+        for name, array in arrays.items()
     }
-
     assemble = dask.delayed(_block, name="rows", pure=False)
 
     def blocks(names: tuple[str, ...]) -> list[Any]:

@@ -53,25 +53,32 @@ def check_clusters(survey: Survey) -> None:
 
 
 def cluster_meat(
-    problem: Problem, params: np.ndarray, rows: Rows, survey: Survey, pass_numbers: Iterator[int]
+    problem: Problem,
+    params: np.ndarray,
+    rows: Rows,
+    survey: Survey,
+    pass_numbers: Iterator[int],
+    joint: bool = False,
 ) -> np.ndarray:
     """The outer products of each cluster's summed gradient, times G / (G - 1) as in R's sandwich.
 
     A cluster's rows may be anywhere, so its sum must be held until a pass ends. Where there are too
-    many to hold, each pass takes one share of them.
+    many to hold, each pass takes one share of them. With `joint`, the result is one matrix over
+    all members' parameters.
     """
     n_shares = -(-survey.n_groups * params.nbytes // _CLUSTER_BYTES)
-    meat, n_clusters = np.zeros((*params.shape, params.shape[1])), 0
+    shape = (1, params.size) if joint else params.shape
+    meat, n_clusters = np.zeros((*shape, shape[1])), 0
     for share in range(n_shares):
         summarise = partial(_cluster_sums, problem.in_double(), params, share, n_shares)
         if survey.is_whole:
             ids, sums = summarise(survey.sample)
         else:
             ids, sums = rows.reduce(f"pass {next(pass_numbers)}", summarise, _merge)
-        by_member = sums.reshape(len(ids), *params.shape).swapaxes(0, 1)
+        by_member = sums.reshape(len(ids), *shape).swapaxes(0, 1)
         meat += by_member.swapaxes(1, 2) @ by_member
         n_clusters += len(ids)
-    return meat * n_clusters / (n_clusters - 1)
+    return (meat[0] if joint else meat) * n_clusters / (n_clusters - 1)
 
 
 def _cluster_sums(

@@ -8,7 +8,9 @@ import numpy as np
 from elor_dask.core.features import pieces
 from elor_dask.core.fusion import Fusion, spread
 from elor_dask.core.hashing import Purpose, content_ids, uniform
+from elor_dask.core.linalg import redundant_columns
 from elor_dask.core.sampling import Sample, SamplePlan, deal_folds
+from elor_dask.models.diagnostics import gram
 from elor_dask.models.model import evidence_from
 from elor_dask.models.problem import Problem
 from elor_dask.models.settings import Settings
@@ -73,25 +75,29 @@ def choose_fusion(
     copies = sample.weights.round() if counted and share == 1 else np.ones(len(sample))
     folds = None
     if n_observations < _ROWS_PER_PARAMETER * n_parameters:
-        sample, folds = _split(sample, _folds(sample, copies, settings.seed))
+        sample, folds = _split(sample, _folds(sample, survey, copies, settings.seed))
         evidence = _out_of_fold(sample, folds, 3 * n_levels - 2, refit)
     else:
         evidence = fitted(sample.X)
         if n_observations * share < _ROWS_PER_PARAMETER * n_levels * (3 * n_levels - 1):
-            folds = _folds(sample, copies, settings.seed)
+            folds = _folds(sample, survey, copies, settings.seed)
     ranks = (np.cumsum(present) - 1)[sample.ranks]
     return learn_fusion(evidence, ranks, sample.weights * factors[sample.ranks] * share, folds)
 
 
-def _folds(sample: Sample, copies: np.ndarray, seed: int) -> np.ndarray:
+def _folds(sample: Sample, survey: Survey, copies: np.ndarray, seed: int) -> np.ndarray:
     """Folds follow the rows' values, not their positions, and keep clusters together."""
     clusters, cluster = np.unique(sample.group, return_inverse=True)
     if len(clusters) >= _FOLDS:
         order = np.argsort(uniform(clusters, seed, Purpose.FOLD))
         return 1.0 * (np.argsort(order)[cluster] % _FOLDS == np.arange(_FOLDS)[:, None])
-    return deal_folds(
-        sample.ranks, uniform(content_ids(sample.X), seed, Purpose.FOLD), copies, _FOLDS
-    )
+    return deal_folds(sample.ranks, _draws(sample, survey, seed), copies, _FOLDS)
+
+
+def _draws(sample: Sample, survey: Survey, seed: int) -> np.ndarray:
+    """A random number for each distinct row, which columns that add nothing leave as it is."""
+    redundant = redundant_columns(gram(survey.features(), sample.X, impute=True))[1:]
+    return uniform(content_ids(sample.X[:, ~redundant]), seed, Purpose.FOLD)
 
 
 def _split(sample: Sample, folds: np.ndarray) -> tuple[Sample, np.ndarray]:

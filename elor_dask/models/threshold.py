@@ -46,7 +46,7 @@ def fit_exactly(
     survey.check_trainable(levels)
     if cov_type == "cluster":
         check_clusters(survey)
-    problem, notes = _checked_columns(
+    problem, notes = checked_columns(
         pose(settings, rows.layout, levels, survey), survey, rows, passes
     )
     final = {None: Need.GRADIENT, "sandwich": Need.MEAT}.get(cov_type, Need.HESSIAN)
@@ -54,7 +54,7 @@ def fit_exactly(
         solution = problem.solve(survey.sample, min(settings.tol, MACHINE_TOL), final=final)
         history = history_of(problem, "memory", solution.steps)
     else:
-        start = _fit_sample(problem, survey, plan)
+        start = fit_sample(problem, survey, plan)
         spent = next(passes)
         passes = count(spent)
         solution = minimise(
@@ -104,7 +104,7 @@ def pose(settings: Settings, layout: Layout, levels: np.ndarray, survey: Survey)
     )
 
 
-def _checked_columns(
+def checked_columns(
     problem: Problem, survey: Survey, rows: Rows, passes: Iterator[int]
 ) -> tuple[Problem, list[Note]]:
     """Set redundant columns aside where nothing else would fix them, and choose the precision."""
@@ -139,12 +139,17 @@ def _suits_float32(problem: Problem, survey: Survey, gram: np.ndarray) -> bool:
     )
 
 
-def _fit_sample(problem: Problem, survey: Survey, plan: SamplePlan) -> Solution:
+def fit_sample(problem: Problem, survey: Survey, plan: SamplePlan) -> Solution:
     """The sample's optimum and Hessian, reached from those of a smaller sample."""
     rough_plan = replace(plan, rate=plan.rate * _ROUGH_SHARE)
     rough = problem.solve(survey.sample.standing_for(survey.totals, rough_plan), tol=0.01)
     objective = problem.in_memory(survey.sample.standing_for(survey.totals, plan))
     return minimise(objective, rough.params, tol=0.1, max_evaluations=50, hessian=rough.hessian)
+
+
+def _variances(problem: Problem, hessian: np.ndarray) -> np.ndarray:
+    classical = covariance(hessian, None, problem.free)
+    return np.diagonal(classical, axis1=1, axis2=2)[:, : problem.features.width]
 
 
 def separation(
@@ -154,7 +159,14 @@ def separation(
     grouping, p = problem.loss.grouping, problem.features.width
     runaway = np.zeros((grouping.n_members, p), bool)
     if np.isinf(problem.settings.C):
-        variance = np.diagonal(covariance(hessian, None, problem.free), axis1=1, axis2=2)[:, :p]
+        variance = _variances(problem, hessian)
         runaway = variance * problem.extent**2 > _RUNAWAY**2
+    if runaway.any():  # nearly equal columns have large errors too, but even with no signal at all
+        sample = survey.sample
+        null = problem.in_memory(sample)(
+            np.arange(len(hessian)), problem.start(sample), Need.HESSIAN
+        )
+        assert null.hessian is not None
+        runaway &= variance > _RUNAWAY * _variances(problem, null.hessian)
     found, names = diagnostics.separated(survey, grouping, runaway), problem.layout.feature_names
     return found, diagnostics.separation_note(found, names, active_names(problem))
