@@ -1,18 +1,25 @@
 """Options that several commands share, and the cluster that they choose."""
 
 import functools
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 # Below this many bytes of input, starting worker processes takes longer than the work.
 _SMALL_INPUT = 200 * 2**20
 
 overwrite_option = click.option(
     "--overwrite", is_flag=True, help="Replace the output, if it is one that elor wrote."
+)
+resume_option = click.option(
+    "--resume", is_flag=True, help="Continue from the checkpoint of a run that was cut short."
 )
 
 
@@ -21,6 +28,13 @@ class ClusterChoice:
     workers: int | None = None
     memory_limit: str | None = None
     scheduler: str | None = None
+    dashboard: str | None = None
+    wait: float | None = None
+
+    @property
+    def is_local(self) -> bool:
+        """Whether a local cluster was asked for."""
+        return bool(self.workers or self.memory_limit or self.dashboard)
 
 
 def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,16 +42,35 @@ def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @click.option("--workers", type=click.IntRange(1), help="Local workers. [default: one a core]")
     @click.option("--memory-limit", metavar="SIZE", help="Memory of each local worker, as in 1GB.")
+    @click.option(
+        "--dashboard",
+        metavar="[HOST:]PORT",
+        help="Where the local dashboard listens. [default: 127.0.0.1:8787]",
+    )
     @click.option("--scheduler", metavar="ADDRESS", help="Join this Dask scheduler instead.")
+    @click.option(
+        "--wait",
+        type=click.FloatRange(0, 1e9, min_open=True),
+        metavar="SECONDS",
+        help="How long to wait for the scheduler, or for a worker. [default: 30]",
+    )
     @functools.wraps(command)
-    def wrapper(
-        workers: int | None, memory_limit: str | None, scheduler: str | None, **rest: Any
-    ) -> Any:
-        if scheduler and (workers or memory_limit):
+    def wrapper(**values: Any) -> Any:
+        cluster = ClusterChoice(*(values.pop(item.name) for item in fields(ClusterChoice)))
+        if cluster.scheduler == "":  # as from a variable that was never set
+            raise click.UsageError("--scheduler needs an address, such as tcp://host:8786.")
+        if cluster.scheduler and cluster.is_local:
             raise click.UsageError(
-                "--workers and --memory-limit size a local cluster. Omit them with --scheduler."
+                "--workers, --memory-limit and --dashboard describe a local cluster. Omit them "
+                "with --scheduler."
             )
-        return command(cluster=ClusterChoice(workers, memory_limit, scheduler), **rest)
+        try:
+            return command(cluster=cluster, **values)
+        except KeyboardInterrupt as stop:
+            from elor_dask.execution.signals import Terminated
+
+            click.echo(" ".join(["\nStopped.", *getattr(stop, "__notes__", ())]), err=True)
+            raise SystemExit(143 if isinstance(stop, Terminated) else 130) from None
 
     return wrapper
 
@@ -45,21 +78,59 @@ def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @contextmanager
 def connected(cluster: ClusterChoice, input_bytes: int | None = None) -> Iterator[None]:
     """Work on the chosen cluster, with progress on stderr. Small inputs need no cluster."""
-    from elor_dask.cli.terminal import ProgressDisplay, say
-    from elor_dask.execution.cluster import local_cluster, remote_cluster
+    import dask
+
+    from elor_dask.cli.terminal import Notices, ProgressDisplay
+    from elor_dask.execution.cluster import (
+        WAIT_SECONDS,
+        WAIT_SETTING,
+        local_cluster,
+        remote_cluster,
+    )
     from elor_dask.execution.progress import listening
+    from elor_dask.execution.signals import terminated_like_ctrl_c
 
     small = input_bytes is not None and input_bytes < _SMALL_INPUT
+    wait = cluster.wait or dask.config.get(WAIT_SETTING, WAIT_SECONDS)
     with ExitStack() as stack:
-        client = None
-        if cluster.scheduler:
-            client = stack.enter_context(remote_cluster(cluster.scheduler))
-        elif cluster.workers or cluster.memory_limit or not small:
-            client = stack.enter_context(local_cluster(cluster.workers, cluster.memory_limit))
-        if client is not None:
-            say(f"Dashboard: {client.dashboard_link}")
+        stack.enter_context(terminated_like_ctrl_c())
+        stack.enter_context(dask.config.set({WAIT_SETTING: wait}))
+        stack.enter_context(listening(Notices()))
+        if cluster.scheduler or cluster.is_local or not small:
+            stack.enter_context(_dask_logs_silenced())
+            chosen = (
+                remote_cluster(cluster.scheduler)
+                if cluster.scheduler
+                else local_cluster(cluster.workers, cluster.memory_limit, cluster.dashboard)
+            )
+            _announce(stack.enter_context(chosen))
             stack.enter_context(listening(ProgressDisplay()))
         yield
+
+
+def _announce(client: "Client") -> None:
+    from elor_dask.cli.terminal import say
+    from elor_dask.execution.dashboard import PAGE
+    from elor_dask.execution.jobs import prepare
+
+    prepare(client)
+    link = client.dashboard_link
+    say(f"Dashboard: {link}")
+    say(f"This job:  {link.rpartition('/')[0]}/{PAGE}")
+
+
+@contextmanager
+def _dask_logs_silenced() -> Iterator[None]:
+    """A failure reaches the user as one message, and Dask would add tracebacks of its own."""
+    loggers = [logging.getLogger(name) for name in ("distributed", "tornado", "asyncio")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL + 1)
+    try:
+        yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
 
 
 def input_bytes(data: str) -> int:

@@ -12,6 +12,7 @@ from elor_dask.cli.options import (
     connected,
     input_bytes,
     overwrite_option,
+    resume_option,
 )
 
 
@@ -23,6 +24,7 @@ from elor_dask.cli.options import (
 @click.option(
     "--keep", metavar="COLS", multiple=True, callback=_items, help="Copy these columns to OUT."
 )
+@resume_option
 @overwrite_option
 @cluster_options
 @reading_options

@@ -14,10 +14,20 @@ def say(message: str, style: str | None = None) -> None:
     _console.print(message, style=style, soft_wrap=True)
 
 
+class Notices(Listener):
+    """What is worth saying even of a short job."""
+
+    def replayed(self, stage: str) -> None:
+        say(f"{stage}: from the checkpoint", style="dim")
+
+    def noted(self, message: str) -> None:
+        say(message)
+
+
 class ProgressDisplay(Listener):
     """A bar while a stage runs, if stderr is a terminal, and one line when it ends."""
 
-    def started(self, stage: str, n_tasks: int) -> None:
+    def started(self, stage: str, n_tasks: int, n_rows: int | None) -> None:
         self._stage, self._began = stage, time.perf_counter()
         self._bar = Progress(
             "{task.description}",

@@ -1,33 +1,62 @@
 """Run one task for each block on the active Dask scheduler, and merge the results in a tree."""
 
 import operator
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from functools import partial, reduce
-from typing import Any, TypeVar
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, Protocol, TypeVar
 from uuid import uuid4
 
 import dask
 from dask.callbacks import Callback
 from dask.delayed import Delayed
-from distributed import Client, as_completed, span
+from distributed import Client, Future, wait
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
 
-from elor_dask.execution.cluster import active_client
-from elor_dask.execution.progress import Listener, current_listener
+from elor_dask.execution import tasks
+from elor_dask.execution.cluster import WorkerWatch, active_client
+from elor_dask.execution.faults import Fault
+from elor_dask.execution.jobs import job
+from elor_dask.execution.needs import needs_of, tasks_write
+from elor_dask.execution.progress import current_listener
 from elor_dask.execution.threads import one_blas_thread
 
 T = TypeVar("T")
 FAN_IN = 4
+_POLL_SECONDS = 0.25
+_HALT_SECONDS = 10
+
+
+class Memory(Protocol):
+    def recall(self, name: str, question: Any, compute: Callable[[], T]) -> T:
+        """The answer that an earlier run got to this very question, or else a new one."""
+
+
+_memory: ContextVar[Memory | None] = ContextVar("memory", default=None)
+
+
+@contextmanager
+def remembering(memory: Memory) -> Iterator[None]:
+    """Keep the results of the stages inside. Their tasks must have no other effect."""
+    token = _memory.set(memory)
+    try:
+        yield
+    finally:
+        _memory.reset(token)
 
 
 def run_tasks(name: str, calls: Sequence[Callable[[], T]]) -> list[T]:
     """Run the calls in parallel, and return their results in order."""
-    return run_stage(name, _call, calls, None) if calls else []
+    return run_stage(name, operator.call, calls, None) if calls else []
 
 
 def reduce_tasks(name: str, calls: Sequence[Callable[[], T]], merge: Callable[[T, T], T]) -> T:
     """Run the calls in parallel, and merge neighbouring results until one is left."""
-    return run_stage(name, _call, calls, merge)
+    return run_stage(name, operator.call, calls, merge)
 
 
 def run_stage(
@@ -37,41 +66,55 @@ def run_stage(
     merge: Callable[[Any, Any], Any] | None,
     *,
     in_process: bool = False,
+    n_rows: int | None = None,
 ) -> Any:
     """Apply `work` to each input, which may be a Delayed, and merge the results in a fixed order.
 
     `merge` must leave its arguments as they are, since a worker may need them again. With none, the
     results come back as a list. `in_process` keeps inputs that are already in this process's memory
-    off the cluster.
+    off the cluster. `n_rows` is how many rows the inputs hold, for the progress reports.
     """
     if merge is None:
         work, merge = partial(_in_list, work), operator.add
     if in_process and len(inputs) == 1:
         return work(inputs[0])
+    compute = partial(_compute, name, work, inputs, merge, in_process, n_rows)
+    if in_process or (memory := _memory.get()) is None or tasks_write():
+        return compute()
+    return memory.recall(name, (work, inputs, merge), compute)
+
+
+def _compute(
+    name: str, function: Any, inputs: Sequence[Any], merge: Any, in_process: bool, n_rows: Any
+) -> Any:
+    client = None if in_process else active_client()
     # Keys are unique because Dask answers a key that it knows with the earlier result. The token
     # starts with a digit so that the dashboard leaves it out of the label.
     label, token = name.replace(" ", "_"), f"0{uuid4().hex}"
-    shared = _Opaque(work)
+    work = tasks.Work(function, token, needs_of(inputs) if client else ())
     leaves = [
-        dask.delayed(_apply)(shared, _opaque(item), dask_key_name=(f"{label}-{token}", index))
+        dask.delayed(tasks.apply)(work, _opaque(item), dask_key_name=(f"{label}-{token}", index))
         for index, item in enumerate(inputs)
     ]
     root = _tree(leaves, merge, f"{label}_merge-{token}")
-    client, listener = None if in_process else active_client(), current_listener()
-    if listener:
-        listener.started(name, len(leaves))
-    try:
-        if client is None:
-            return _compute_here(root, leaves, listener, "threads" if in_process else None)
-        with span(name):
-            return _compute_on(client, root, leaves, listener, f"progress-{token}")
-    finally:
-        if listener:
-            listener.finished()
+    with ExitStack() as stack:
+        if client is not None:
+            stack.enter_context(_connection(client))
+            stack.enter_context(stack.enter_context(job(name)).stage_on(client, name, work.needs))
+        current_listener().started(name, len(leaves), n_rows)
+        stack.callback(current_listener().finished)
+        try:
+            if client is None:
+                return _compute_here(root, leaves, "threads" if in_process else None)
+            return _compute_on(client, root, leaves, token)
+        except BaseException:
+            if tasks_write():
+                _halt(client, token)
+            raise
 
 
 def _tree(nodes: list[Delayed], merge: Callable[[Any, Any], Any], name: str) -> Delayed:
-    fold, depth = dask.delayed(partial(_fold, merge), name=name), 0
+    fold, depth = dask.delayed(partial(tasks.fold, merge), name=name), 0
     while len(nodes) > 1:
         nodes = [
             fold(*nodes[first : first + FAN_IN], dask_key_name=(name, depth, first))
@@ -81,66 +124,86 @@ def _tree(nodes: list[Delayed], merge: Callable[[Any, Any], Any], name: str) -> 
     return nodes[0]
 
 
-def _compute_here(
-    root: Delayed, leaves: list[Delayed], listener: Listener | None, scheduler: str | None
-) -> Any:
-    keys = {leaf.key for leaf in leaves}
+def _compute_here(root: Delayed, leaves: list[Delayed], scheduler: str | None) -> Any:
+    keys, listener = {leaf.key for leaf in leaves}, current_listener()
 
     def count(key: Any, *_: Any) -> None:
-        if listener and key in keys:
+        if key in keys:
             listener.advanced()
 
-    with one_blas_thread(), Callback(posttask=count) if listener else nullcontext():
-        return root.compute(scheduler=scheduler)
+    # Passed in, because a callback entered as a context would be shared with other threads.
+    callbacks = [*Callback.active, Callback(posttask=count)._callback]
+    with one_blas_thread():
+        return root.compute(scheduler=scheduler, callbacks=callbacks)
 
 
-def _compute_on(
-    client: Client, root: Delayed, leaves: list[Delayed], listener: Listener | None, name: str
-) -> Any:
-    if listener is None:
-        return client.compute(root).result()
+def _compute_on(client: Client, root: Delayed, leaves: list[Delayed], token: str) -> Any:
     # A future for each leaf would pin its result in memory, so watch an empty task behind it.
     ticks = [
-        dask.delayed(_nothing)(leaf, dask_key_name=(name, index))
+        dask.delayed(tasks.tick)(leaf, dask_key_name=(f"progress-{token}", index))
         for index, leaf in enumerate(leaves)
     ]
-    result, *watched = client.compute([root, *ticks])
+    result, *pending = client.compute([root, *ticks])
+    watch = WorkerWatch(client)
     try:
-        for tick in as_completed(watched):
-            if tick.status == "error":
-                tick.result()  # raises now, rather than after the other blocks
-            listener.advanced()
-        return result.result()
+        while not _is_done(result):
+            pending = _still_pending(pending)
+            watch.look()
+        answer = result.result()
+        for _ in pending:
+            current_listener().advanced()
+        return answer
     finally:
-        client.cancel([result, *watched])
+        for future in (result, *pending):
+            future.release()
 
 
-class _Opaque:
-    """Hides a value from Dask, which would otherwise search it for collections and rebuild it."""
+def _is_done(future: Future) -> bool:
+    with suppress(TimeoutError):
+        wait(future, timeout=_POLL_SECONDS)
+    return future.done()
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+
+def _still_pending(ticks: list[Future]) -> list[Future]:
+    pending = []
+    for tick in ticks:
+        if tick.status == "finished":
+            tick.release()  # or its leaf would be computed again if its worker died
+            current_listener().advanced()
+        else:
+            pending.append(tick)
+    return pending
+
+
+def _halt(client: Client | None, token: str) -> None:
+    """Wait for the tasks that have begun, so that none writes after its folder is removed."""
+    if client is None:
+        tasks.halt(token, _HALT_SECONDS)
+        return
+    deadline = time.monotonic() + _HALT_SECONDS
+    with suppress(Exception):  # the cluster may be what failed, and that error is the one to show
+        while client.status == "running" and time.monotonic() < deadline:
+            if all(client.run(tasks.halt, token, 0.05, on_error="ignore").values()):
+                return
+
+
+@contextmanager
+def _connection(client: Client) -> Iterator[None]:
+    address = getattr(client.scheduler, "address", "its address")
+    try:
+        yield
+    except Exception as error:
+        lost = isinstance(error, CancelledError | CommClosedError | ClosedClientError)
+        if not lost and client.status == "running":
+            raise
+        raise Fault(
+            f"The scheduler at {address} went away, or cancelled the work. Check that it runs."
+        ) from error
 
 
 def _opaque(item: Any) -> Any:
-    return item if isinstance(item, Delayed) else _Opaque(item)
-
-
-def _apply(work: _Opaque, item: Any) -> Any:
-    return work.value(item.value if isinstance(item, _Opaque) else item)
-
-
-def _fold(merge: Callable[[T, T], T], *results: T) -> T:
-    return reduce(merge, results)
-
-
-def _call(call: Callable[[], T]) -> T:
-    return call()
+    return item if isinstance(item, Delayed) else tasks.Opaque(item)
 
 
 def _in_list(work: Callable[[Any], T], item: Any) -> list[T]:
     return [work(item)]
-
-
-def _nothing(_: Any) -> None:
-    return None

@@ -14,8 +14,10 @@ from elor_dask.execution.rows import Layout, Rows, default_feature_names
 from elor_dask.execution.sources import block_rows, check_matrix, rows_from_arrays
 from elor_dask.store.reading import (
     Location,
+    absent_chunks,
     absolute,
     check_whole,
+    chunk_keys,
     header_of,
     open_array,
     open_group,
@@ -121,9 +123,10 @@ def open_dataset(path: Location) -> Dataset:
 
 def _warn_of_absent_chunks(path: Location, arrays: dict[str, zarr.Array]) -> None:
     for name, array in arrays.items():
-        if (absent := array.nchunks - array.nchunks_initialized) > 0:
+        if absent := len(absent_chunks(path, array)):
+            total, unit = len(chunk_keys(array)), "shards" if array.shards else "chunks"
             warn(
-                f"{absent:,} of the {array.nchunks:,} chunks of {name!r} in {path} are not stored, "
+                f"{absent:,} of the {total:,} {unit} of {name!r} in {path} are not stored, "
                 f"and read as {array.fill_value}. zarr leaves out chunks that hold only that "
                 "value; if these held anything else, the store is damaged."
             )

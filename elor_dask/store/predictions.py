@@ -1,11 +1,15 @@
 """The predictions store, which workers fill chunk by chunk."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import zarr
 
+from elor_dask.core.errors import ElorError
 from elor_dask.execution.rows import Block, Layout, check_finite
-from elor_dask.execution.sources import block_rows
+from elor_dask.execution.sources import block_rows, read_rows
 from elor_dask.models.model import Model
+from elor_dask.store.reading import absent_chunks
 from elor_dask.store.writing import Draft, write_rows
 
 
@@ -30,14 +34,33 @@ def create_predictions(
     return arrays
 
 
+def stored_chunks(draft: Draft, arrays: Mapping[str, zarr.Array]) -> list[int]:
+    """The chunks of rows that have a file in every array."""
+    absent = {index[0] for array in arrays.values() for index in absent_chunks(draft.url, array)}
+    return [chunk for chunk in range(arrays["proba"].nchunks) if chunk not in absent]
+
+
+def recount(arrays: Mapping[str, zarr.Array], chunk: int) -> np.ndarray | None:
+    """How often each level was predicted in a stored chunk, or None if it fails its checksums."""
+    (n_rows, n_levels), height = arrays["proba"].shape, arrays["proba"].chunks[0]
+    rows = chunk * height, min((chunk + 1) * height, n_rows)
+    try:
+        values = {name: read_rows(array, *rows) for name, array in arrays.items()}
+    except ElorError:
+        return None
+    return np.bincount(values["level_index"], minlength=n_levels)
+
+
 def write_predictions(
-    model: Model, layout: Layout, arrays: dict[str, zarr.Array], block: Block
+    model: Model, layout: Layout, arrays: dict[str, zarr.Array], done: frozenset[int], block: Block
 ) -> np.ndarray:
-    """Score one block and write its chunks. Returns how often each level was predicted."""
+    """Score and write a block's chunks, but for those `done`. Returns the count of each level."""
     check_finite(block.X, range(block.start, block.start + len(block.X)), layout)
     height, counts = arrays["proba"].chunks[0], np.zeros(len(model.levels), np.int64)
     for offset in range(0, len(block.X), height):
         X, start = block.X[offset : offset + height], block.start + offset
+        if start // height in done:
+            continue
         proba = model.level_proba(X)
         ranks = model.decide(proba)
         write_rows(arrays["proba"], start, np.maximum(proba, np.finfo(np.float32).tiny, dtype="f4"))

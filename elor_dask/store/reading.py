@@ -1,6 +1,8 @@
 """Open stores, and refuse those that are not whole."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from elor_dask.core.errors import ElorError
+from elor_dask.execution.faults import Fault
 from elor_dask.execution.sources import read_rows
 from elor_dask.store.schema import ATTRIBUTE, FORMAT_VERSION, Kind
 
@@ -19,9 +22,44 @@ Location = str | os.PathLike[str]
 def locate(path: Location) -> tuple[AbstractFileSystem, str]:
     """The file system that holds a path or URL, and the path within it."""
     try:
-        return url_to_fs(os.fspath(path))
+        fs, inner = url_to_fs(os.fspath(path))
     except (ValueError, ImportError) as error:
         raise ElorError(f"Cannot open {path}: {error}") from error
+    fs.invalidate_cache()  # other processes write there too
+    return fs, inner
+
+
+def is_local(path: Location) -> bool:
+    return isinstance(locate(path)[0], LocalFileSystem)
+
+
+@contextmanager
+def reaching(path: Location) -> Iterator[None]:
+    """Explain a failure to talk to a remote file system, each of which has errors of its own."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, ElorError) or is_local(path):
+            raise
+        raise Fault(
+            f"Cannot reach {path}: {str(error).rstrip('.') or type(error).__name__}. Check the "
+            "address, the bucket, the credentials and the network."
+        ) from error
+
+
+def list_files(folder: str) -> dict[str, dict[str, Any]]:
+    """What the file system says of each file under a folder, by its path within that folder."""
+    fs, inner = locate(folder)
+    if isinstance(fs, LocalFileSystem):  # fsspec would not follow links to folders
+        walk = os.walk(inner, followlinks=True)
+        found = {}
+        for name in (f"{parent}/{file}" for parent, _, files in walk for file in files):
+            with suppress(FileNotFoundError):  # a broken link, or a file that was just renamed
+                found[name.replace(os.sep, "/")] = fs.info(os.path.realpath(name))
+    else:
+        with reaching(folder):
+            found = fs.find(inner, detail=True)
+    return {name.removeprefix(f"{inner}/"): facts for name, facts in found.items()}
 
 
 def absolute(path: Location) -> str:
@@ -31,15 +69,18 @@ def absolute(path: Location) -> str:
 
 
 def open_group(path: Location) -> zarr.Group:
-    try:
-        return zarr.open_group(absolute(path), mode="r", use_consolidated=False)
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        fs, inner = locate(path)
-        if not fs.exists(inner):
-            raise ElorError(f"{path} does not exist. Check the path.") from error
-        raise ElorError(
-            f"{path} is not a zarr group, or its metadata is damaged. Check the path."
-        ) from error
+    with reaching(path):
+        try:
+            return zarr.open_group(absolute(path), mode="r", use_consolidated=False)
+        except PermissionError:
+            raise
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            fs, inner = locate(path)
+            if not fs.exists(inner):
+                raise ElorError(f"{path} does not exist. Check the path.") from error
+            raise ElorError(
+                f"{path} is not a zarr group, or its metadata is damaged. Check the path."
+            ) from error
 
 
 def header_of(group: zarr.Group) -> dict[str, Any] | None:
@@ -51,20 +92,28 @@ def header_of(group: zarr.Group) -> dict[str, Any] | None:
 def check_whole(path: Location, group: zarr.Group, kind: Kind) -> dict[str, Any]:
     """Check that a store is ours, of this kind and complete, and return its header."""
     header = header_of(group)
+    if header is not None:
+        check_version(path, header)  # first, since a later format may have other kinds
     if header is None or header["kind"] != kind:
         found = "some other zarr store" if header is None else f"a {header['kind']} store"
         raise ElorError(f"{path} is {found}, not a {kind} store. Check the order of the paths.")
-    if header["format_version"] > FORMAT_VERSION:
-        raise ElorError(
-            f"{path} has format version {header['format_version']}, written by elor-dask "
-            f"{header.get('written_by')}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade elor-dask."
-        )
     if not header.get("complete"):
         raise ElorError(f"{path} was never finished. Run the command that wrote it again.")
     for name in header["arrays"]:
         check_chunks(path, group, name)
     return header
+
+
+def check_version(path: Location, header: dict[str, Any]) -> None:
+    version = header.get("format_version")
+    if not isinstance(version, int) or (header.get("complete") and "arrays" not in header):
+        raise ElorError(f"The metadata of {path} is damaged. Restore it or write it again.")
+    if version > FORMAT_VERSION:
+        raise ElorError(
+            f"{path} has format version {version}, written by elor-dask "
+            f"{header.get('written_by')}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade elor-dask."
+        )
 
 
 def open_array(path: Location, group: zarr.Group, name: str) -> zarr.Array:
@@ -79,21 +128,33 @@ def open_array(path: Location, group: zarr.Group, name: str) -> zarr.Array:
     return array
 
 
+def chunk_keys(array: zarr.Array) -> dict[str, tuple[int, ...]]:
+    """The name of each file that an array can have, with its place in the grid of those files."""
+    grid = [-(-size // step) for size, step in zip(array.shape, file_shape(array), strict=True)]
+    return {array.metadata.encode_chunk_key(index): index for index in np.ndindex(*grid)}
+
+
+def file_shape(array: zarr.Array) -> tuple[int, ...]:
+    return tuple(max(1, size) for size in array.shards or array.chunks)
+
+
+def absent_chunks(path: Location, array: zarr.Array) -> list[tuple[int, ...]]:
+    """Those with no file, which zarr reads as the fill value. A shard counts as one."""
+    stored = list_files(f"{absolute(path)}/{array.basename}")
+    return [index for key, index in chunk_keys(array).items() if key not in stored]
+
+
 def check_chunks(path: Location, group: zarr.Group, name: str) -> None:
-    """Refuse an array of ours that lacks a chunk, which zarr would read as the fill value."""
+    """Refuse an array of ours that lacks a chunk."""
     array = open_array(path, group, name)
-    fs, inner = locate(absolute(path))
-    folder = f"{inner}/{name}/"
-    fs.invalidate_cache(folder)
-    stored = {file.removeprefix(folder) for file in fs.find(folder)}
-    for index in np.ndindex(array.cdata_shape):
-        if array.metadata.encode_chunk_key(index) not in stored:
-            start = index[0] * array.chunks[0]
-            stop = min(start + array.chunks[0], array.shape[0])
-            raise ElorError(
-                f"Rows {start:,} to {stop - 1:,} of the array {name!r} are missing from {path}. "
-                "The store is damaged: restore it or write it again."
-            )
+    if absent := absent_chunks(path, array):
+        start = absent[0][0] * file_shape(array)[0]
+        stop = min(start + file_shape(array)[0], array.shape[0])
+        more = f", and so are {len(absent) - 1:,} more chunks" if absent[1:] else ""
+        raise ElorError(
+            f"Rows {start:,} to {stop - 1:,} of the array {name!r} are missing from {path}{more}. "
+            "The store is damaged: restore it or write it again."
+        )
 
 
 def read_whole(path: Location, group: zarr.Group, name: str) -> np.ndarray:

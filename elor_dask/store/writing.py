@@ -1,27 +1,34 @@
 """Write a store aside, and put it in place only when it is whole."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 import zarr
-from fsspec.implementations.local import LocalFileSystem
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from elor_dask._version import __version__
 from elor_dask.core.errors import ElorError, listing
+from elor_dask.execution.faults import Fault
+from elor_dask.execution.needs import writing_to
+from elor_dask.store.moving import ARRIVING, remove
 from elor_dask.store.reading import (
     Location,
     absolute,
     check_chunks,
+    check_version,
     header_of,
+    list_files,
     locate,
     open_group,
+    reaching,
 )
 from elor_dask.store.schema import ATTRIBUTE, FORMAT_VERSION, SCHEMAS, Kind
+from elor_dask.store.workspace import RECORD, Workspace, workspace
+
+__all__ = ["Draft", "check_target", "drafted", "publish", "remove", "staged", "write_rows"]
 
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
@@ -34,21 +41,32 @@ class Draft:
     url: str
     group: zarr.Group
     header: dict[str, Any] = field(default_factory=dict)
+    resumed: bool = False
 
     def create(
         self, name: str, shape: tuple[int, ...], dtype: Any, chunk_rows: int | None = None
     ) -> zarr.Array:
-        """An empty array, chunked along its first axis only, for `write_rows` to fill."""
+        """An array, chunked along its first axis only, for `write_rows` to fill.
+
+        It is empty, unless this is a resumed draft which has it already.
+        """
         variable, kind = SCHEMAS[self.kind][name], np.dtype(dtype).kind
+        chunks = tuple(max(1, size) for size in (chunk_rows or shape[0], *shape[1:]))
+        if self.resumed:
+            with suppress(KeyError, ValueError):
+                kept = self.group[name]
+                if isinstance(kept, zarr.Array) and (kept.shape, kept.chunks) == (shape, chunks):
+                    return kept
         return self.group.create_array(
             name,
             shape=shape,
             dtype=str if kind in "OUT" else dtype,
-            chunks=tuple(max(1, size) for size in (chunk_rows or shape[0], *shape[1:])),
+            chunks=chunks,
             compressors=[ZstdCodec(level=1), Crc32cCodec()],
             fill_value={"f": np.nan, "i": -1}.get(kind),
             dimension_names=variable.dimensions,
             attributes={"long_name": variable.meaning},
+            overwrite=self.resumed,
         )
 
     def put(self, name: str, values: Any) -> None:
@@ -68,24 +86,21 @@ def write_rows(array: zarr.Array, start: int, values: np.ndarray) -> None:
 
 def check_target(path: Location, kind: Kind, overwrite: bool) -> None:
     """Refuse a path that holds anything but a store of this kind which may be replaced."""
-    fs, inner = locate(absolute(path))
-    fs.invalidate_cache()
-    if not fs.exists(inner):
+    if (entries := _entries(path)) is None:
         return
-    entries = set()
-    if fs.isdir(inner):
-        entries = {entry.rstrip("/").rsplit("/", 1)[-1] for entry in fs.ls(inner, detail=False)}
-        entries -= _DESKTOP_LITTER
-        if not entries:
-            return
     try:
         header = header_of(open_group(path))
+    except Fault:
+        raise
     except ElorError:
         header = None
     if header is None:
         raise ElorError(
             f"{path} exists and is not an elor store, so it is never replaced. Choose another path."
         )
+    if header.get(ARRIVING):
+        return  # a copy that was cut short, which holds nothing of value
+    check_version(path, header)
     if header["kind"] != kind:
         raise ElorError(
             f"{path} is a {header['kind']} store, and is not replaced with a {kind} store. "
@@ -103,64 +118,53 @@ def check_target(path: Location, kind: Kind, overwrite: bool) -> None:
         )
 
 
+def _entries(path: Location) -> set[str] | None:
+    """The names in a folder, none for a file, and None if there is nothing to lose at the path."""
+    fs, inner = locate(absolute(path))
+    with reaching(path):
+        if not fs.exists(inner):
+            return None
+        if not fs.isdir(inner):
+            return set()
+        names = {entry.rstrip("/").rsplit("/", 1)[-1] for entry in fs.ls(inner, detail=False)}
+    return names - _DESKTOP_LITTER or None
+
+
 @contextmanager
 def staged(path: Location, kind: Kind, overwrite: bool) -> Iterator[Draft]:
     """Yield a draft beside `path`. On success it takes that place; on failure it is removed."""
     check_target(path, kind, overwrite)
-    url = f"{absolute(path)}.partial-{uuid4().hex[:8]}"
+    with workspace(path) as work:
+        check_target(path, kind, overwrite)  # a store that a killed run had moved aside is back
+        with drafted(work, kind) as draft:
+            yield draft
+        publish(work, kind, overwrite)
+
+
+@contextmanager
+def drafted(work: Workspace, kind: Kind, resumed: bool = False) -> Iterator[Draft]:
+    """Yield the workspace's draft, and then mark it complete. `resumed` keeps what it holds."""
+    url = work.draft
     mark = {"kind": kind, "format_version": FORMAT_VERSION, "written_by": __version__}
-    try:
-        try:
-            group = zarr.create_group(url, zarr_format=3, attributes={ATTRIBUTE: mark})
-        except OSError as error:
-            raise ElorError(f"Cannot write to {path}: {error}. Choose another place.") from error
-        draft = Draft(kind, url, group)
-        yield draft
-        arrays = sorted(group.array_keys())
-        for name in arrays:
-            check_chunks(url, group, name)
-        group.attrs[ATTRIBUTE] = {**draft.header, **mark, "arrays": arrays, "complete": True}
-        check_target(path, kind, overwrite)  # it may have appeared in the meantime
-        _swap(url, absolute(path))
-    finally:
-        remove(url)
-
-
-def _swap(new: str, target: str) -> None:
-    fs, inner = locate(target)
-    if not fs.exists(inner):
-        _move(new, target)
-        return
-    old = f"{target}.replaced-{uuid4().hex[:8]}"
-    _move(target, old)
-    try:
-        _move(new, target)
-    except BaseException:
-        remove(target)
-        _move(old, target)
-        raise
-    remove(old)
-
-
-def _move(source: str, target: str) -> None:
-    fs, source = locate(source)
-    target = locate(target)[1]
-    if isinstance(fs, LocalFileSystem):
-        fs.mv(source, target)
-        return
-    # An object store cannot rename, so copy the completion mark last.
-    mark = f"{source}/zarr.json"
-    files = [file for file in fs.find(source) if file != mark]
-    for batch in (files, [mark]):
-        if batch:
-            fs.copy(batch, [target + file.removeprefix(source) for file in batch])
-    fs.rm(mark)
-    with suppress(FileNotFoundError):
-        fs.rm(source, recursive=True)
-
-
-def remove(url: str) -> None:
     fs, inner = locate(url)
-    # Cancelled tasks may still be writing here, and that must not hide the error that stopped them.
-    with suppress(OSError):
-        fs.rm(inner, recursive=True)
+    remove(f"{url}/zarr.json" if resumed else url)
+    with reaching(work.title):
+        group = zarr.create_group(url, zarr_format=3, attributes={ATTRIBUTE: mark})
+    draft = Draft(kind, url, group, resumed=resumed)
+    # The client writes a model, and workers write the other kinds.
+    with nullcontext() if kind == "model" else writing_to(work.folder, RECORD):
+        yield draft
+    for name in list_files(url):
+        if name.endswith(".partial"):  # zarr's temporary file, from a worker that was killed
+            with suppress(FileNotFoundError):
+                fs.rm_file(f"{inner}/{name}")
+    arrays = sorted(group.array_keys())
+    for name in arrays:
+        check_chunks(url, group, name)
+    group.attrs[ATTRIBUTE] = {**draft.header, **mark, "arrays": arrays, "complete": True}
+
+
+def publish(work: Workspace, kind: Kind, overwrite: bool) -> None:
+    """Put the complete draft in the output's place."""
+    check_target(work.title, kind, overwrite)  # it may have appeared in the meantime
+    work.swap()

@@ -1,8 +1,8 @@
 """Fit a model on a dataset, and write it to a store."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import fields, replace
 from typing import Any
 from uuid import uuid4
 
@@ -12,15 +12,17 @@ from elor_dask.core.errors import ElorError, warn
 from elor_dask.core.hashing import Split
 from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator
 from elor_dask.estimators.elor import ELOR
+from elor_dask.estimators.loading import load
 from elor_dask.execution.rows import Rows
 from elor_dask.models.settings import Settings, check_number
 from elor_dask.models.training import find_levels, label_digest
 from elor_dask.store.dataset import Dataset, open_dataset
 from elor_dask.store.model import Origin, write_model
 from elor_dask.store.reading import Location, absolute
-from elor_dask.store.writing import remove, staged
+from elor_dask.store.writing import remove
 from elor_dask.workflows.datasets import refuse_table_options
 from elor_dask.workflows.ingest import ingest
+from elor_dask.workflows.runs import Run, running
 from elor_dask.workflows.table_input import is_table
 
 
@@ -32,6 +34,7 @@ def fit(
     holdout: float | None = None,
     seed: int | None = None,
     overwrite: bool = False,
+    resume: bool = False,
     **table_options: Any,
 ) -> Any:
     """Fit a copy of `estimator` on a dataset store or a table, save it as `model` and return it.
@@ -39,15 +42,32 @@ def fit(
     The default estimator is `ELOR()`. `holdout` is the share of rows to keep out of training, for
     `evaluate`; it defaults to the share that `ingest` was given. `seed` chooses those rows and
     replaces the estimator's `random_state`. A table takes the options of `ingest`.
+
+    Each pass is checkpointed beside `model`. `resume` continues a fit that was cut short, and
+    refuses if the data or the settings have changed.
     """
     estimator = prepared(estimator, seed)
-    with (
-        staged(model, "model", overwrite) as draft,
-        training_data(data, model, estimator, holdout, seed, table_options) as training,
-    ):
-        estimator._fit_rows(*training)
-        write_model(draft, estimator._model, estimator._origin)
+    settings = fit_settings(estimator, holdout, seed, table_options)
+    with running("fit", data, model, "model", settings, overwrite=overwrite, resume=resume) as run:
+        if run.finished:
+            return load(model)
+        with (
+            run.draft() as draft,
+            training_data(data, model, estimator, holdout, seed, table_options, run) as training,
+        ):
+            estimator._fit_rows(*training)
+            write_model(draft, estimator._model, estimator._origin)
     return estimator
+
+
+def fit_settings(
+    estimator: OrdinalEstimator, holdout: float | None, seed: int | None, options: dict[str, Any]
+) -> dict[str, Any]:
+    """All that a fit depends on beside its data, under the names that a refusal would give."""
+    settings = estimator._settings()
+    named = {item.name: getattr(settings, item.name) for item in fields(settings)}
+    named |= estimator._arguments() | {"holdout": holdout, "seed": (settings.seed, seed)}
+    return named | {f"the table option {name}": value for name, value in options.items()}
 
 
 def prepared(estimator: Any, seed: int | None) -> OrdinalEstimator:
@@ -66,15 +86,22 @@ def training_data(
     holdout: float | None,
     seed: int | None,
     table_options: dict[str, Any],
+    run: Run | None = None,
 ) -> Iterator[tuple[Rows, Settings, Any, Origin]]:
-    """The training rows, with the settings, levels and origin of a model fitted on them."""
+    """The training rows, with the settings, levels and origin of a model fitted on them.
+
+    With a `run`, an ingested table and every pass over the rows are part of its checkpoint.
+    """
     settings, arguments = estimator._settings(), estimator._arguments()
     if holdout is not None:
         check_number("holdout", holdout, "a share from 0 to below 1", lambda share: 0 <= share < 1)
     options = {name: arguments.get(name) for name in ("levels", *COLUMN_ARGUMENTS)}
     options = {name: value for name, value in options.items() if value is not None}
     options |= {"holdout": holdout or 0.0, "seed": settings.seed}
-    with _opened(data, near, options, table_options) as dataset:
+    with (
+        _opened(data, near, options, table_options, run) as dataset,
+        run.journal() if run else nullcontext(),
+    ):
         holdout, split_seed = _held_out(dataset, holdout, seed, settings.seed)
         if dataset.header.get("weight_type") == "sampling":
             settings = replace(settings, weight_type="sampling")
@@ -89,7 +116,11 @@ def training_data(
 
 @contextmanager
 def _opened(
-    data: Any, near: Location, defaults: dict[str, Any], table_options: dict[str, Any]
+    data: Any,
+    near: Location,
+    defaults: dict[str, Any],
+    table_options: dict[str, Any],
+    run: Run | None,
 ) -> Iterator[Dataset]:
     if not is_table(data):
         dataset = open_dataset(data)
@@ -100,12 +131,24 @@ def _opened(
         raise ElorError("A table needs the name of its target column: --target COLUMN (target=).")
     if "cuts" in table_options or "bins" in table_options:
         defaults.pop("levels", None)
+    if run:
+        yield _ingested(data, f"{run.work.folder}/data", defaults | table_options)
+        return
     scratch = f"{absolute(near)}.data-{uuid4().hex[:8]}"
     try:
         ingest(data, scratch, **defaults | table_options)
         yield open_dataset(scratch)
     finally:
         remove(scratch)
+
+
+def _ingested(data: Any, path: str, options: dict[str, Any]) -> Dataset:
+    """The table as a store at `path`, where an earlier try may have put it already."""
+    with suppress(ElorError):
+        return open_dataset(path)
+    remove(path)
+    ingest(data, path, **options)
+    return open_dataset(path)
 
 
 def _held_out(

@@ -2,18 +2,31 @@
 
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
-from uuid import uuid4
+
+import numpy as np
+import zarr
 
 from elor_dask.core.errors import ElorError
+from elor_dask.execution.passes import run_tasks
+from elor_dask.execution.progress import current_listener
 from elor_dask.execution.sources import block_height
 from elor_dask.models.model import Model
-from elor_dask.store.model import Origin
-from elor_dask.store.predictions import create_predictions, prediction_chunks, write_predictions
-from elor_dask.store.reading import Location, absolute
-from elor_dask.store.writing import remove, staged
+from elor_dask.store.dataset import Dataset
+from elor_dask.store.predictions import (
+    create_predictions,
+    prediction_chunks,
+    recount,
+    stored_chunks,
+    write_predictions,
+)
+from elor_dask.store.reading import Location
+from elor_dask.store.schema import Kind
+from elor_dask.store.writing import Draft
 from elor_dask.workflows.datasets import dataset_for, model_from
+from elor_dask.workflows.runs import running
 from elor_dask.workflows.table_input import is_table
 from elor_dask.workflows.table_output import check_table_output, is_table_output, write_table
 
@@ -26,6 +39,7 @@ def predict(
     members: bool = False,
     keep: Sequence[str] = (),
     overwrite: bool = False,
+    resume: bool = False,
     **reading_options: Any,
 ) -> dict[Any, int]:
     """Write each row's probabilities and predicted level, and return how often each was predicted.
@@ -33,46 +47,66 @@ def predict(
     `model` is a model store or a fitted estimator, and `data` a dataset store or a table. `out` is
     a predictions store, to which `members` adds each member's probabilities, or a .csv or .parquet
     file, to which `keep` copies columns of the table.
+
+    Each chunk is kept as soon as it is written. `resume` continues a run that was cut short, and
+    refuses if the model, the data or the options have changed.
     """
     fitted, origin = model_from(model)
     if members and fitted.settings.single:
         raise ElorError("A single model has no members. Leave out --members, or fit an ensemble.")
-    if not is_table_output(out):
-        if keep:
-            raise ElorError("--keep copies columns to a table. Name a .csv or .parquet output.")
-        return _to_store(fitted, origin, data, out, members, overwrite, reading_options)
-    if members:
+    to_table, source = is_table_output(out), data if is_table(data) else None
+    if keep and not to_table:
+        raise ElorError("--keep copies columns to a table. Name a .csv or .parquet output.")
+    if members and to_table:
         raise ElorError("--members writes a matrix for each row. Name a zarr store as the output.")
-    source = data if is_table(data) else None
-    check_table_output(out, source, keep, overwrite, **reading_options)
-    scratch = f"{absolute(out)}.predictions-{uuid4().hex[:8]}"
-    try:
-        counts = _to_store(fitted, origin, data, scratch, False, False, reading_options)
-        write_table(
-            scratch, out, source_files=source, keep=keep, overwrite=overwrite, **reading_options
-        )
-    finally:
-        remove(scratch)
+    if to_table:
+        check_table_output(out, source, keep, overwrite, **reading_options)
+    # Without its record, which holds timings: the same fit, run again, is the same model.
+    settings = {"the model": (replace(fitted, record=None), origin), "members": members}  # type: ignore[arg-type]
+    settings |= {f"the table option {name}": value for name, value in reading_options.items()}
+    kind: Kind | None = None if to_table else "predictions"
+    with running("predict", data, out, kind, settings, overwrite=overwrite, resume=resume) as run:
+        header, near = run.finished, f"{run.work.folder}/table"
+        if header is None:
+            with (
+                run.draft() as draft,
+                dataset_for(
+                    fitted, origin, data, labelled=False, near=near, reading=reading_options
+                ) as dataset,
+            ):
+                draft.header["counts"] = _score(fitted, dataset, draft, members).tolist()
+            header = draft.header
+        if to_table:
+            write_table(
+                run.work.draft,
+                out,
+                source_files=source,
+                keep=keep,
+                overwrite=overwrite,
+                **reading_options,
+            )
+    return dict(zip(fitted.levels.tolist(), header["counts"], strict=True))
+
+
+def _score(model: Model, dataset: Dataset, draft: Draft, members: bool) -> np.ndarray:
+    """Fill the chunks that the draft lacks, and count each level in all of them."""
+    chunk, step = prediction_chunks(block_height(dataset.arrays["X"]), len(model.levels), members)
+    rows = dataset.rows(labelled=False, step=step)
+    arrays = create_predictions(draft, model.levels, rows.n_rows, chunk, members)
+    done = _done_before(draft, arrays) if draft.resumed else {}
+    counts = sum(done.values(), np.zeros(len(model.levels), np.int64))
+    left = set(range(arrays["proba"].nchunks)) - done.keys()
+    if blocks := sorted({index * chunk // step for index in left}):
+        write = partial(write_predictions, model, rows.layout, arrays, frozenset(done))
+        n_rows = sum(min(step, rows.n_rows - block * step) for block in blocks)
+        counts += replace(rows.subset(blocks), n_rows=n_rows).reduce("predict", write, operator.add)
     return counts
 
 
-def _to_store(
-    model: Model,
-    origin: Origin,
-    data: Any,
-    out: Location,
-    members: bool,
-    overwrite: bool,
-    reading: dict[str, Any],
-) -> dict[Any, int]:
-    with (
-        staged(out, "predictions", overwrite) as draft,
-        dataset_for(model, origin, data, labelled=False, near=out, reading=reading) as dataset,
-    ):
-        height = block_height(dataset.arrays["X"])
-        chunk, step = prediction_chunks(height, len(model.levels), members)
-        rows = dataset.rows(labelled=False, step=step)
-        arrays = create_predictions(draft, model.levels, rows.n_rows, chunk, members)
-        write = partial(write_predictions, model, rows.layout, arrays)
-        counts = rows.reduce("predict", write, operator.add)
-    return dict(zip(model.levels.tolist(), counts.tolist(), strict=True))
+def _done_before(draft: Draft, arrays: dict[str, zarr.Array]) -> dict[int, np.ndarray]:
+    """Each finished chunk's counts. They are read back, since a power cut can truncate a file."""
+    stored = stored_chunks(draft, arrays)
+    found = run_tasks("check finished chunks", [partial(recount, arrays, i) for i in stored])
+    done = {i: counts for i, counts in zip(stored, found, strict=True) if counts is not None}
+    current_listener().noted(f"{len(done):,} of {arrays['proba'].nchunks:,} chunks were finished.")
+    return done

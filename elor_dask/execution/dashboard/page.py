@@ -1,0 +1,51 @@
+"""Serve the page."""
+
+from importlib.resources import files
+from typing import Any
+
+from distributed import Scheduler
+from tornado import template, web
+
+from elor_dask.execution.dashboard import chart
+from elor_dask.execution.dashboard.story import Stories
+
+PAGE = "elor"
+
+
+def install(dask_scheduler: Scheduler) -> None:
+    """Add the page to a running scheduler, however that was started."""
+    if Stories.name in dask_scheduler.plugins:
+        return
+    stories = Stories()
+    dask_scheduler.add_plugin(stories, name=Stories.name)
+    layout = template.Template(files(__package__).joinpath("page.html").read_text("utf-8"))
+    parts = {"scheduler": dask_scheduler, "stories": stories, "layout": layout}
+    server = dask_scheduler.http_application
+    server.add_handlers(r".*", [(rf"(?:/.*)?/{PAGE}", _Page, parts)])  # under any URL prefix
+    for application in server.applications:
+        _add_to_menu(application)
+
+
+def _add_to_menu(application: Any) -> None:
+    """Dask has no hook for this, so leave the menu alone if it is not where it used to be."""
+    for context in getattr(application, "_applications", {}).values():
+        for handler in context.application.handlers:
+            found = getattr(getattr(handler, "_func", None), "args", ())
+            pages = next((item.get("pages") for item in found if isinstance(item, dict)), None)
+            if pages is not None and PAGE not in pages:
+                pages.insert(0, PAGE)
+
+
+class _Page(web.RequestHandler):
+    def initialize(self, scheduler: Scheduler, stories: Stories, layout: template.Template) -> None:
+        self._scheduler, self._stories, self._layout = scheduler, stories, layout
+
+    def get(self) -> None:
+        self.write(
+            self._layout.generate(
+                stories=list(self._stories.by_job.values())[::-1],
+                n_workers=len(self._scheduler.workers),
+                chart=chart,
+                count=lambda number: "" if number is None else f"{number:,.0f}",
+            )
+        )

@@ -1,0 +1,96 @@
+"""What each job has done so far, put together from its events."""
+
+import re
+from dataclasses import dataclass, field
+from math import isfinite
+from typing import Any
+
+from distributed import SchedulerPlugin
+
+TOPIC = "elor"
+_MOST_JOBS = 20
+_PASS = re.compile(r"\b(survey|pass|check columns|evaluate)\b|^predict$")
+
+
+@dataclass
+class Stage:
+    """Times are the client's, so that the scheduler's clock need not agree with it."""
+
+    name: str
+    began: float = 0.0
+    n_tasks: int = 0
+    n_rows: int | None = None
+    done: int = 0
+    seconds: float = 0.0
+    replayed: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        return self.done >= self.n_tasks
+
+    @property
+    def rows_per_second(self) -> float | None:
+        if not (self.n_rows and self.done and self.seconds > 0):
+            return None
+        return self.n_rows * self.done / self.n_tasks / self.seconds
+
+
+@dataclass
+class Story:
+    """`distances` has each member's standard errors to the optimum, after each of `steps`."""
+
+    title: str
+    outcome: str = "running"
+    stages: list[Stage] = field(default_factory=list)
+    steps: list[str] = field(default_factory=list)
+    distances: dict[str, dict[int, float]] = field(default_factory=dict)
+
+    def hear(self, event: dict[str, Any]) -> None:
+        match event["kind"]:
+            case "started":
+                facts = event["stage"], event["time"], event["n_tasks"], event["n_rows"]
+                self.stages.append(Stage(*facts))
+            case "replayed":
+                self.stages.append(Stage(event["stage"], replayed=True))
+            case "advanced" | "finished" if self.stages:
+                stage = self.stages[-1]
+                stage.done, stage.seconds = event["done"], event["time"] - stage.began
+            case "stepped" if self.stages:
+                for member, distance in zip(event["members"], event["decrement"], strict=False):
+                    if isfinite(distance):
+                        self.distances.setdefault(member, {})[len(self.steps)] = distance
+                self.steps.append(self.stages[-1].name)
+            case "ended":
+                self.outcome = event["outcome"]
+
+    @property
+    def n_passes(self) -> int:
+        """The finished stages that read all of X."""
+        return sum(stage.is_whole and bool(_PASS.search(stage.name)) for stage in self.stages)
+
+    @property
+    def rows_per_second(self) -> float | None:
+        """Of the latest stage that has a rate."""
+        return next(filter(None, (stage.rows_per_second for stage in self.stages[::-1])), None)
+
+
+class Stories(SchedulerPlugin):
+    """Follows the events as they come, because the scheduler's own log keeps only the latest."""
+
+    name = "elor-stories"
+
+    def __init__(self) -> None:
+        self.by_job: dict[str, Story] = {}
+        self._clients: dict[str, str] = {}
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        for event in msg if topic == TOPIC else ():
+            self.by_job.setdefault(event["job"], Story(event["title"])).hear(event)
+            self._clients[event["job"]] = event["client"]
+        for job in list(self.by_job)[:-_MOST_JOBS]:
+            del self.by_job[job], self._clients[job]
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        for job, story in self.by_job.items():
+            if self._clients[job] == client and story.outcome == "running":
+                story.outcome = "stopped"

@@ -1,0 +1,93 @@
+"""A job is a run of stages that belong together. On a cluster it has a span and a story."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+from uuid import uuid4
+
+from distributed import Client, span
+
+from elor_dask.execution import dashboard
+from elor_dask.execution.needs import Need
+from elor_dask.execution.preflight import Preflight
+from elor_dask.execution.progress import Listener, listening
+from elor_dask.solvers.newton import Step
+
+_REPORT_SECONDS = 0.5
+
+
+def prepare(client: Client) -> Preflight:
+    """Check the scheduler, and give its dashboard our page."""
+    preflight = Preflight(client)
+    client.run_on_scheduler(dashboard.install)
+    return preflight
+
+
+class Job(Listener):
+    """Tells the dashboard what it hears, but only once a stage of its own runs on a cluster."""
+
+    def __init__(self, title: str) -> None:
+        self._title, self._id = title, uuid4().hex
+        self._client: Client | None = None
+        self._unsent: list[dict[str, Any]] = []
+        self._done, self._reported = 0, 0.0
+
+    @contextmanager
+    def stage_on(self, client: Client, stage: str, needs: Sequence[Need]) -> Iterator[None]:
+        """Check the workers, and file the tasks submitted inside under the job and the stage."""
+        if client is not self._client:
+            self._preflight, self._client = prepare(client), client
+        self._preflight.check(needs)
+        with span(*dict.fromkeys([self._title, stage])):
+            yield
+
+    def started(self, stage: str, n_tasks: int, n_rows: int | None) -> None:
+        self._done, self._reported = 0, time.monotonic()
+        self.report("started", stage=stage, n_tasks=n_tasks, n_rows=n_rows)
+
+    def advanced(self) -> None:
+        self._done += 1
+        if time.monotonic() - self._reported > _REPORT_SECONDS:
+            self._reported = time.monotonic()
+            self.report("advanced", done=self._done)
+
+    def finished(self) -> None:
+        self.report("finished", done=self._done)
+
+    def replayed(self, stage: str) -> None:
+        self.report("replayed", stage=stage)
+
+    def stepped(self, member_names: Sequence[Any], step: Step) -> None:
+        names = [str(name) for name in member_names]
+        self.report("stepped", members=names, decrement=step.decrement.tolist())
+
+    def report(self, kind: str, **facts: Any) -> None:
+        event = {"job": self._id, "title": self._title, "kind": kind, "time": time.time()}
+        self._unsent.append(event | facts)
+        if self._client is not None and self._client.status == "running":
+            events = [event | {"client": self._client.id} for event in self._unsent]
+            self._unsent = []
+            with suppress(OSError):  # if the scheduler is lost, the next stage says so
+                self._client.log_event(dashboard.TOPIC, events)
+
+
+_job: ContextVar[Job | None] = ContextVar("job", default=None)
+
+
+@contextmanager
+def job(title: str) -> Iterator[Job]:
+    """Make one job of the stages inside. Within another job, they are part of that."""
+    if (outer := _job.get()) is not None:
+        yield outer
+        return
+    this, outcome = Job(title), "stopped"
+    with ExitStack() as stack:
+        stack.callback(_job.reset, _job.set(this))
+        stack.enter_context(listening(this))
+        try:
+            yield this
+            outcome = "finished"
+        finally:
+            this.report("ended", outcome=outcome)

@@ -1,0 +1,87 @@
+"""What runs inside each task of a stage."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from threading import Condition
+from typing import Any, TypeVar
+
+from distributed import get_worker
+
+from elor_dask.execution.cluster import worker_title
+from elor_dask.execution.faults import Fault, is_out_of_space
+from elor_dask.execution.needs import Need, first_lack
+
+T = TypeVar("T")
+
+# Dask cannot stop a task that has begun, so each process keeps track of its own, by stage.
+_changed = Condition()
+_running: Counter[str] = Counter()
+_halted: deque[str] = deque(maxlen=100)
+
+
+class Opaque:
+    """Hides a value from Dask, which would otherwise search it for collections and rebuild it."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class Work:
+    """What the tasks of one stage share. There are `needs` only on a cluster."""
+
+    def __init__(self, function: Callable[[Any], Any], token: str, needs: Sequence[Need]) -> None:
+        self.function, self.token, self.needs = function, token, needs
+
+
+def apply(work: Work, item: Any) -> Any:
+    with _counted(work.token):
+        if lack := first_lack(work.needs):
+            raise Fault(f"{_this_worker()} {lack}")
+        try:
+            return work.function(item.value if isinstance(item, Opaque) else item)
+        except OSError as error:
+            if not work.needs or is_out_of_space(error):
+                raise
+            raise Fault(
+                f"{_this_worker()} cannot use a file: {error}. Every worker must reach the input "
+                "and the output at the same paths as this machine."
+            ) from error
+
+
+def _this_worker() -> str:
+    worker = get_worker()
+    return worker_title(worker.address, worker.name)
+
+
+@contextmanager
+def _counted(token: str) -> Iterator[None]:
+    with _changed:
+        if token in _halted:
+            raise Fault("This task's stage was stopped.")
+        _running[token] += 1
+    try:
+        yield
+    finally:
+        with _changed:
+            _running[token] -= 1
+            if not _running[token]:
+                del _running[token]
+            _changed.notify_all()
+
+
+def halt(token: str, seconds: float) -> bool:
+    """Let no more of a stage's tasks begin in this process. Returns whether all have ended."""
+    with _changed:
+        if token not in _halted:
+            _halted.append(token)
+        return _changed.wait_for(lambda: token not in _running, seconds)
+
+
+def fold(merge: Callable[[T, T], T], *results: T) -> T:
+    return reduce(merge, results)
+
+
+def tick(_: Any) -> None:
+    """Stands behind a task, to show that it has ended without holding on to its result."""

@@ -1,0 +1,65 @@
+"""Move and remove stores, so that an interruption never leaves a part that looks whole."""
+
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from uuid import uuid4
+
+from elor_dask.store.reading import is_local, list_files, locate
+from elor_dask.store.schema import ATTRIBUTE
+
+ARRIVING = "arriving"  # in the header of a store that is being copied file by file
+_MARK = "zarr.json"
+_BATCH = 256
+
+
+def transfer(source: str, target: str, confirm: Callable[[], None]) -> None:
+    """Give `target` the store at `source`. `confirm` raises if this run may no longer write."""
+    if is_local(source):
+        confirm()
+        os.rename(locate(source)[1], locate(target)[1])
+    else:
+        _copy(source, target, confirm)
+
+
+def _copy(source: str, target: str, confirm: Callable[[], None]) -> None:
+    """For object stores, which cannot rename. The target is marked unfinished until the end."""
+    (fs, old), new = locate(source), locate(target)[1]
+    mark = fs.cat_file(f"{old}/{_MARK}")
+    unfinished = json.loads(mark)
+    unfinished["attributes"][ATTRIBUTE] |= {"complete": False, ARRIVING: True}
+    confirm()
+    fs.pipe_file(f"{new}/{_MARK}", json.dumps(unfinished).encode())
+    names = sorted(list_files(source).keys() - {_MARK})
+    for first in range(0, len(names), _BATCH):
+        confirm()
+        batch = names[first : first + _BATCH]
+        sources, targets = ([f"{folder}/{name}" for name in batch] for folder in (old, new))
+        fs.copy(sources, targets, on_error="raise")
+    if stale := list_files(target).keys() - {_MARK, *names}:
+        fs.rm([f"{new}/{name}" for name in stale])
+    confirm()
+    fs.pipe_file(f"{new}/{_MARK}", mark)
+
+
+def write_file(url: str, content: bytes) -> None:
+    """All of it or none. Object stores work so anyway."""
+    fs, inner = locate(url)
+    if not is_local(url):
+        fs.pipe_file(inner, content)
+        return
+    fs.makedirs(os.path.dirname(inner), exist_ok=True)
+    aside = f"{inner}.{uuid4().hex}.partial"
+    try:
+        fs.pipe_file(aside, content)
+        os.replace(aside, inner)
+    finally:
+        remove(aside)
+
+
+def remove(url: str) -> None:
+    """As far as possible. This is tidying up, which must not hide the error that called for it."""
+    with suppress(Exception):
+        fs, inner = locate(url)
+        fs.rm(inner, recursive=True)

@@ -1,0 +1,215 @@
+"""The folder in which one run prepares an output, and what becomes of it when the run stops.
+
+OUT.partial-1a2b3c4d/
+    run.json    what the run is, if it can be resumed
+    store/      the draft
+    replaced/   the earlier output, while the draft takes its place
+    stages/     a fit's journal
+    data/       a fit's table, ingested
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from uuid import uuid4
+
+from elor_dask.core.errors import ElorError, warn
+from elor_dask.execution.faults import Fault, is_bad_input, is_out_of_space
+from elor_dask.execution.progress import current_listener
+from elor_dask.store.lease import Lease, kept
+from elor_dask.store.moving import ARRIVING, remove, transfer, write_file
+from elor_dask.store.reading import (
+    Location,
+    absolute,
+    header_of,
+    is_local,
+    list_files,
+    locate,
+    open_group,
+    reaching,
+)
+
+RECORD = "run.json"
+_FINISHED_WORK = re.compile(r"stages/.*\.npz|data/zarr\.json|store/proba/c/\d+/0")
+
+Identity = dict[str, str]  # a digest of each thing that a result depends on, by its name
+
+
+@dataclass(frozen=True)
+class Workspace:
+    title: str  # the output, as the user named it
+    target: str
+    folder: str
+    lease: Lease
+    resumed: bool = False
+
+    @property
+    def draft(self) -> str:
+        return f"{self.folder}/store"
+
+    def discard(self) -> None:
+        _discard(self.folder)
+
+    def swap(self) -> None:
+        """Put the draft in the target's place, or else leave the target as it was."""
+        aside = f"{self.folder}/replaced"
+        remove(aside)
+        try:
+            with reaching(self.title):
+                if not _is_vacant(self.target):
+                    transfer(self.target, aside, self.lease.confirm)
+                transfer(self.draft, self.target, self.lease.confirm)
+        except BaseException:
+            with suppress(Exception):  # the next run tries again
+                _restore(self.folder, self.target, self.lease)
+            raise
+
+
+def _is_vacant(target: str) -> bool:
+    """Whether there is nothing there, or only a copy that is not yet whole."""
+    fs, inner = locate(target)
+    if not fs.exists(inner):
+        return True
+    if is_local(target):
+        return False
+    return not fs.exists(f"{inner}/zarr.json") or ARRIVING in (header_of(open_group(target)) or {})
+
+
+def _holds_the_only_copy(folder: str, target: str) -> bool:
+    return not _is_vacant(f"{folder}/replaced") and _is_vacant(target)
+
+
+def _restore(folder: str, target: str, lease: Lease) -> None:
+    """Bring back an output that was moved aside, if nothing whole has taken its place."""
+    if _holds_the_only_copy(folder, target):
+        transfer(f"{folder}/replaced", target, lease.confirm)
+
+
+@contextmanager
+def workspace(
+    path: Location, identity: Identity | None = None, resume: bool = False
+) -> Iterator[Workspace]:
+    """Hold the output's lease and yield a folder beside it, which is removed in the end.
+
+    With an `identity`, work that a fault cuts short is kept, and `resume` takes it up.
+    """
+    title, target = str(path), absolute(path)
+    lease = Lease(target, title)
+    with _space_explained(title):
+        _take(lease, target, title)
+        with kept(lease):
+            checkpoints = _tidy(target, lease)
+            folder = _choose(checkpoints, identity, title) if resume and identity else None
+            if checkpoints and not folder:
+                warn(
+                    f"A run that was writing {title} left a checkpoint, which --resume would "
+                    "continue. This run starts afresh, and removes it when it has finished."
+                )
+            new = f"{target}.partial-{uuid4().hex[:8]}"
+            work = Workspace(title, target, folder or new, lease, resumed=bool(folder))
+            try:
+                with reaching(title):
+                    write_file(f"{work.folder}/{RECORD}", json.dumps(identity).encode())
+                yield work
+            except BaseException as error:
+                _after_failure(work, identity is not None, error)
+                raise
+            for finished in {work.folder, *checkpoints}:
+                _discard(finished)
+
+
+def _take(lease: Lease, target: str, title: str) -> None:
+    fs, inner = locate(target)
+    try:
+        with reaching(title):
+            if is_local(target):
+                fs.makedirs(fs._parent(inner), exist_ok=True)
+            lease.take()
+    except OSError as error:
+        if is_out_of_space(error):
+            raise
+        reason = error.strerror or error
+        raise ElorError(f"Cannot write to {title}: {reason}. Choose another place.") from error
+
+
+@contextmanager
+def _space_explained(title: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ElorError) as error:
+        cause = error if isinstance(error, OSError) else error.__cause__
+        if not (isinstance(cause, OSError) and is_out_of_space(cause)):
+            raise
+        fault = Fault(
+            f"There is no space left to write {title} ({cause.strerror}). What was at that path "
+            "is unchanged. Free some space, or choose another place."
+        )
+        for note in getattr(error, "__notes__", ()):
+            fault.add_note(note)
+        raise fault from error
+
+
+def _tidy(target: str, lease: Lease) -> dict[str, Identity]:
+    """Clear up after runs that were killed, and return the checkpoints among what they left."""
+    fs, inner = locate(target)
+    ours = re.compile(re.escape(inner) + r"(\.partial-[0-9a-f]{8})/?")
+    with reaching(target):
+        found = [ours.fullmatch(name) for name in fs.ls(fs._parent(inner), detail=False)]
+    checkpoints = {}
+    for folder in sorted(target + match[1] for match in found if match):
+        try:
+            identity = json.loads(fs.cat_file(f"{locate(folder)[1]}/{RECORD}"))
+        except (OSError, ValueError):
+            continue  # nothing shows that it is ours
+        _restore(folder, target, lease)
+        if identity and _progress(folder):
+            checkpoints[folder] = identity
+        else:
+            _discard(folder)
+    return checkpoints
+
+
+def _progress(folder: str) -> int:
+    return sum(bool(_FINISHED_WORK.fullmatch(name)) for name in list_files(folder))
+
+
+def _choose(checkpoints: dict[str, Identity], identity: Identity, title: str) -> str | None:
+    """The checkpoint of this very run that got furthest."""
+    if not checkpoints:
+        return None
+    changes = {folder: changed(earlier, identity) for folder, earlier in checkpoints.items()}
+    folder = min(checkpoints, key=lambda folder: (len(changes[folder]), -_progress(folder)))
+    if changes[folder]:
+        raise ElorError(
+            f"Cannot resume {title}, because this has changed since its checkpoint: "
+            f"{', '.join(changes[folder])}. Put that back, or start afresh without --resume."
+        )
+    current_listener().noted(f"Resuming from {folder}.")
+    return folder
+
+
+def changed(earlier: Identity, now: Identity) -> list[str]:
+    return [name for name in earlier | now if earlier.get(name) != now.get(name)]
+
+
+def _after_failure(work: Workspace, resumable: bool, error: BaseException) -> None:
+    with suppress(Exception):  # the store may be what failed; then all of it stays
+        if _holds_the_only_copy(work.folder, work.target):
+            error.add_note(f"The earlier {work.title} is now at {work.folder}/replaced.")
+        elif resumable and (work.resumed or not is_bad_input(error)) and _progress(work.folder):
+            error.add_note(
+                f"The work so far is kept in {work.folder}. To continue, run the same command "
+                "with --resume (resume=True in Python)."
+            )
+        else:
+            _discard(work.folder)
+
+
+def _discard(folder: str) -> None:
+    """The record goes last, so that a folder which is half removed is still known to be ours."""
+    with suppress(Exception):
+        for name in {name.partition("/")[0] for name in list_files(folder)} - {RECORD}:
+            remove(f"{folder}/{name}")
+    remove(folder)

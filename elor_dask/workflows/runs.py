@@ -1,0 +1,116 @@
+"""A run from data to an output, which can be stopped and resumed."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from elor_dask._version import __version__
+from elor_dask.core.errors import ElorError
+from elor_dask.execution.faults import Fault
+from elor_dask.execution.jobs import job
+from elor_dask.execution.passes import remembering
+from elor_dask.execution.progress import current_listener
+from elor_dask.store.digests import digest, files_digest
+from elor_dask.store.journal import Journal
+from elor_dask.store.reading import Location, absolute, check_whole, header_of, open_group
+from elor_dask.store.schema import SCHEMAS, Kind
+from elor_dask.store.workspace import Identity, Workspace, changed, workspace
+from elor_dask.store.writing import Draft, check_target, drafted, publish
+from elor_dask.tables.files import find_files
+from elor_dask.workflows.table_input import is_table
+
+_DATA = "the data"
+
+
+@dataclass(frozen=True)
+class Run:
+    """`finished` is the output's header, if this very run had already written it."""
+
+    work: Workspace
+    kind: Kind | None
+    data: Any
+    identity: Identity
+    overwrite: bool
+    finished: dict[str, Any] | None
+
+    def journal(self) -> AbstractContextManager[None]:
+        """Checkpoint each stage inside, and replay those that were done before."""
+        return remembering(Journal(f"{self.work.folder}/stages"))
+
+    @contextmanager
+    def draft(self) -> Iterator[Draft]:
+        """Yield the store to fill. If the output is that store, it is then put in place."""
+        kind = self.kind or "predictions"
+        with drafted(self.work, kind, self.work.resumed and kind == "predictions") as draft:
+            yield draft
+            if _data_digest(self.data) != self.identity[_DATA]:
+                self.work.discard()  # its results mix two versions of the data
+                raise ElorError(
+                    f"{self.data} changed while it was being read, so {self.work.title} was not "
+                    "written. Run again when nothing is writing to it."
+                )
+            draft.header["run"] = self.identity
+        if self.kind:
+            publish(self.work, kind, self.overwrite)
+
+
+@contextmanager
+def running(
+    verb: str,
+    data: Any,
+    out: Location,
+    kind: Kind | None,
+    settings: Mapping[str, Any],
+    *,
+    overwrite: bool,
+    resume: bool,
+) -> Iterator[Run]:
+    """Begin or resume a run. `settings` is all that its result depends on, beside the data.
+
+    `kind` is the output's, or None for a table that the caller makes from a draft of predictions.
+    """
+    if kind:
+        check_target(out, kind, overwrite or resume)
+    identity = {_DATA: _data_digest(data), "the release of elor-dask": __version__}
+    identity |= {name: digest(value) for name, value in settings.items()}
+    with job(f"{verb} {absolute(out).rpartition('/')[2]}"):
+        finished = _finished(out, kind, identity, overwrite) if resume and kind else None
+        if finished:
+            current_listener().noted(f"{out} is already finished.")
+        elif kind:
+            check_target(out, kind, overwrite)
+        with workspace(out, identity, resume) as work:
+            if resume and not (finished or work.resumed):
+                current_listener().noted(f"{out} has no checkpoint, so this run starts afresh.")
+            yield Run(work, kind, data, identity, overwrite, finished)
+
+
+def _finished(
+    out: Location, kind: Kind, identity: Identity, overwrite: bool
+) -> dict[str, Any] | None:
+    """A run may be killed just after it has put its output in place."""
+    try:
+        header = check_whole(out, open_group(out), kind)
+    except Fault:
+        raise
+    except ElorError:
+        return None
+    changes = changed(header.get("run", {}), identity)
+    if changes and "run" in header and not overwrite:
+        raise ElorError(
+            f"Cannot resume {out}: it is finished, and this has changed since: "
+            f"{', '.join(changes)}. Choose another path, or replace it with --overwrite."
+        )
+    return None if changes else header
+
+
+def _data_digest(data: Any) -> str:
+    if is_table(data):
+        files = find_files(data)[0]
+        places = {f"{index} {file.partitions}": file.path for index, file in enumerate(files)}
+        return files_digest(places)
+    header = header_of(open_group(data)) or {}
+    header.pop("id", None)  # the same data, written again, is the same
+    places = {name: f"{absolute(data)}/{name}" for name in SCHEMAS["dataset"]}
+    return digest((header, files_digest(places)))
