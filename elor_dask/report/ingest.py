@@ -15,8 +15,13 @@ _MOST_NOTES = 10
 def print_ingest_summary(summary: IngestSummary, console: Console | None = None) -> None:
     console = console or Console()
 
+    def plain(value: object) -> Text:
+        """Users' text is neither markup nor terminal codes, and may not fit the terminal's code."""
+        text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+        return Text(text.encode(console.encoding, "backslashreplace").decode(console.encoding))
+
     def say(line: str) -> None:
-        console.print(_plain(line), soft_wrap=True)
+        console.print(plain(line), soft_wrap=True)
 
     source = summary.files[0] if len(summary.files) == 1 else f"{len(summary.files):,} files"
     say(f"Read {summary.n_rows:,} rows from {source}.")
@@ -34,18 +39,13 @@ def print_ingest_summary(summary: IngestSummary, console: Console | None = None)
     labelled = sum(summary.level_counts.values())
     levels = _table(("Level",), ("Rows", "Share"))
     for level, count in summary.level_counts.items():
-        levels.add_row(_plain(level), f"{count:,}", f"{count / labelled:.1%}")
+        levels.add_row(plain(level), f"{count:,}", f"{count / labelled:.1%}")
     columns = _table(("Column", "Kind", "Treatment"), ("Features", "Missing"))
     for column in summary.columns:
         counts = (f"{count:,}" if count else "" for count in (column.n_features, column.n_missing))
-        columns.add_row(_plain(column.name), column.kind, _plain(column.treatment), *counts)
+        columns.add_row(plain(column.name), column.kind, plain(column.treatment), *counts)
     console.print(levels, columns)
     say(f"Wrote {summary.data}: {summary.n_rows:,} rows and {summary.n_features:,} features.")
-
-
-def _plain(value: object) -> Text:
-    """Users' text is neither markup nor terminal codes."""
-    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value)))
 
 
 def _counts(counts: Mapping[str, int], link: str) -> str:

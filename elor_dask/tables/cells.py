@@ -4,8 +4,8 @@ A prepared column is float64, a timestamp, all null, or a dictionary of text. Te
 the whole column has been seen, wherever the batch alone cannot say what it means.
 """
 
-from collections import Counter
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -27,62 +27,24 @@ from elor_dask.tables.numbers import (
     matches,
     text_bytes,
 )
+from elor_dask.tables.survey import (
+    ABSENT,
+    BLANK,
+    DATE,
+    INFINITE,
+    MAX_DISTINCT,
+    NUMBER,
+    WORD,
+    Rules,
+    Survey,
+)
 from elor_dask.tables.text import BLANKS, MISSING, fold, plain_number
-
-MAX_DISTINCT = 50_000
-NUMBER, DATE, WORD, BLANK, ABSENT, INFINITE = "number", "date", "word", "blank", "absent", "inf"
 
 _INSTANT = pa.timestamp("us")
 _MICROSECONDS_PER_DAY = 86_400_000_000
 _USUAL_MISSING = ("", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan")
-_PROBE, _LONG_PROBE = 32, 1000
-
-
-@dataclass(frozen=True)
-class Rules:
-    """How to read one column. Spellings are folded."""
-
-    na: frozenset[str] = frozenset()
-    not_na: frozenset[str] = frozenset()
-    as_text: bool = False
-    as_number: bool = False  # codes rather than value labels
-    as_shown: bool = False  # 0.1 stored as float32 is 0.1, as it must be to meet a level or a cut
-    decimal: str | None = None
-    date_order: str | None = None
-
-
-@dataclass
-class Survey:
-    """What a column holds: cells of each kind, and the first row and text of each thing seen."""
-
-    counts: Counter[str] = field(default_factory=Counter)
-    first: dict[str, tuple[int, str]] = field(default_factory=dict)
-    converted: bool = False  # some cells are no longer text
-    declared: bool = False  # the file or frame itself says that it is categorical
-    order: tuple[str, ...] | None = None  # of declared categories; empty if batches disagree
-    ordered: bool = False
-
-    def add(self, later: "Survey", offset: int) -> None:
-        self.counts.update(later.counts)
-        for tag, (row, text) in later.first.items():
-            self.first.setdefault(tag, (row + offset, text))
-        self.converted |= later.converted
-        self.declared |= later.declared
-        self.ordered |= later.ordered
-        if later.order is not None:
-            self.order = later.order if self.order is None else _longer(self.order, later.order)
-
-    def note(self, tag: str, rows: np.ndarray, cells: pa.Array) -> None:
-        if rows.any():
-            row = int(rows.argmax())
-            self.first[tag] = row, str(cells[row].as_py())
-
-
-def _longer(one: tuple[str, ...], other: tuple[str, ...]) -> tuple[str, ...]:
-    """The order that contains the other one, if either does."""
-    short, long = sorted((one, other), key=len)
-    remaining = iter(long)
-    return long if short and all(label in remaining for label in short) else ()
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_PROBE = 128
 
 
 def prepare(name: str, cells: pa.Array, rules: Rules) -> tuple[pa.Array, Survey]:
@@ -168,8 +130,9 @@ def _numbers(cells: pa.Array, rules: Rules, survey: Survey) -> pa.Array:
 
 
 def _missing_codes(rules: Rules) -> list[float]:
-    """The numbers among the spellings of "missing": -99 also stands for -99.00."""
+    """The numbers that mean "missing": -99.9 stands for -99.90, and for its nearest float32."""
     codes = [x for text in rules.na if (x := plain_number(text)) is not None]
+    codes += [float(np.float32(x)) for x in codes if x % 1]
     return codes + [float(text) for text in rules.na & {"inf", "-inf"}]
 
 
@@ -187,51 +150,43 @@ def _dates(cells: pa.Array, rules: Rules, survey: Survey) -> pa.Array:
 
 def _plain(cells: pa.Array, rules: Rules, survey: Survey) -> pa.Array | None:
     """The quick way, for a batch that is all numbers as programs write them, or all ISO dates."""
-    usual = pa.array([text for text in _USUAL_MISSING if fold(text) not in rules.not_na])
-
-    def cast(texts: pa.Array, kind: pa.DataType) -> pa.Array | None:
-        data = text_bytes(texts)
-        if data.min(initial=255) <= ord(" "):
-            texts = pc.ascii_trim_whitespace(texts)
-        if data.max(initial=0) > ord("9") or not pc.min(pc.binary_length(texts)).as_py():
-            texts = pc.if_else(pc.is_in(texts, usual), None, texts)
-        try:
-            return texts.cast(kind)
-        except pa.ArrowInvalid:
-            return None
-
-    # A cast that fails is slow, so try a few cells first.
+    usual = [text for text in _USUAL_MISSING if text.lower() not in rules.not_na]
     start = pc.index(cells.is_valid(), True).as_py() if cells.null_count else 0
-    for kind in (pa.float64(), _INSTANT):
-        if cast(cells[start : start + _PROBE], kind) is None:
-            continue
-        if (values := cast(cells, kind)) is None:
-            continue
-        if kind == _INSTANT:
-            return _dates(values, rules, survey)
-        if "nan" in rules.not_na or not _point_is_decimal(cells, values, rules, survey):
+    probe = [(text or "").strip() for text in cells[start : start + _PROBE].to_pylist()]
+    # A cast that fails is slow, so look at a few cells first.
+    filled = [text for text in probe if text not in usual]
+    numeric = all(plain_number(text) is not None for text in filled)
+    if "nan" in rules.not_na or not (numeric or all(map(_ISO_DATE.match, filled))):
+        return None
+    data = text_bytes(cells)
+    if data.min(initial=255) <= ord(" "):
+        cells = pc.ascii_trim_whitespace(cells)
+    if data.max(initial=0) > ord("9") or not pc.min(pc.binary_length(cells)).as_py():
+        cells = pc.if_else(pc.is_in(cells, pa.array(usual)), None, cells)
+    try:
+        values = cells.cast(pa.float64() if numeric else _INSTANT)
+    except pa.ArrowInvalid:
+        return None
+    if not numeric:
+        return _dates(values, rules, survey)
+    if rules.decimal != "." and (data == ord(".")).any():
+        # Only the full reading can weigh a point that might mark thousands.
+        codes = _missing_codes(rules)
+        proofs = (
+            (row, text)
+            for row, text in enumerate(probe, start)
+            if "." in text and not re.match(LIKE_THOUSANDS, text) and float(text) not in codes
+        )
+        if rules.decimal == "," or (proof := next(proofs, None)) is None:
             return None
-        survey.note(ZEROS, matches(cells[:_LONG_PROBE], LEADING_ZEROS), cells)
-        prepared = _numbers(values, rules, survey)
-        if NUMBER in survey.first:
-            row = survey.first[NUMBER][0]
-            survey.first[BARE] = survey.first[NUMBER] = row, cells[row].as_py().strip()
-        return prepared
-    return None
-
-
-def _point_is_decimal(cells: pa.Array, values: pa.Array, rules: Rules, survey: Survey) -> bool:
-    if rules.decimal == "." or not (text_bytes(cells) == ord(".")).any():
-        return True
-    for part in (cells[:_PROBE], cells) if rules.decimal is None else ():
-        texts = pc.ascii_trim_whitespace(part)
-        proof = matches(texts, r"\.") & ~matches(texts, LIKE_THOUSANDS)
-        # A code such as -99.0 says nothing about the real values.
-        proof &= ~np.isin(values[: len(part)].to_numpy(zero_copy_only=False), _missing_codes(rules))
-        survey.note(POINT, proof, texts)
-        if POINT in survey.first:
-            return True
-    return False
+        survey.first[POINT] = proof
+    if padded := [pair for pair in enumerate(probe, start) if re.match(LEADING_ZEROS, pair[1])]:
+        survey.first[ZEROS] = padded[0]
+    prepared = _numbers(values, rules, survey)
+    if NUMBER in survey.first:
+        row = survey.first[NUMBER][0]
+        survey.first[BARE] = survey.first[NUMBER] = row, cells[row].as_py()
+    return prepared
 
 
 def _text(

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from elor_dask.core.errors import ElorError, check_choice
-from elor_dask.tables.cells import DATE, NUMBER, Rules
 from elor_dask.tables.kinds import CATEGORY
+from elor_dask.tables.survey import DATE, NUMBER, Rules
 from elor_dask.tables.target import Target
 from elor_dask.tables.text import LabelIndex, fold
 

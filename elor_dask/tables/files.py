@@ -78,6 +78,8 @@ def find_files(files: Paths) -> tuple[list[TableFile], list[str]]:
         root = inner if matches == [inner] else re.split(r"[*?\[]", inner)[0].rpartition("/")[0]
         for match in sorted(matches, key=_natural):
             if fs.isdir(match):
+                if match != inner and _is_zarr(fs, match):
+                    continue  # a pattern also matches the stores written beside the tables
                 tables, others = _folder(fs, match)
                 passed_over += [_title(fs, name) for name in others]
             elif not fs.isfile(match):

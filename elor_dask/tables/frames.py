@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, ElorWarning, warn
 from elor_dask.execution.passes import run_stage
-from elor_dask.tables.cells import NUMBER, Reading, Rules, Survey, prepare
+from elor_dask.tables.cells import Reading, prepare
 from elor_dask.tables.encoding import Encoding, EncodingOptions
 from elor_dask.tables.kinds import CATEGORY, Context, settle
 from elor_dask.tables.learning import (
@@ -22,6 +22,7 @@ from elor_dask.tables.learning import (
     tally,
 )
 from elor_dask.tables.matrix import encode
+from elor_dask.tables.survey import NUMBER, Rules, Survey
 from elor_dask.tables.text import Header
 
 Surveyed = tuple[list[int], dict[str, Survey]]  # the length of each partition, and the columns
@@ -64,15 +65,22 @@ def learn_encoding(frame: Any, options: EncodingOptions, training: Any = None) -
 
 def encode_frame(frame: Any, encoding: Encoding) -> Any:
     """The feature matrix: a NumPy array, or for a Dask frame, a lazy array of its partitions."""
-    positions = _header(frame).positions(encoding.columns, ", which the model needs")
-    dtypes = frame.dtypes.iloc[list(positions.values())]
-    dtype = np.float32 if all(dtype == np.float32 for dtype in dtypes) else np.float64
     if isinstance(frame, pd.DataFrame):
-        return _encode(frame, positions, encoding, dtype, warn)
-    work = partial(
-        _encode, positions=positions, encoding=encoding, dtype=dtype, report=_warn_client
-    )
-    return frame.map_partitions(work, meta=np.empty((0, encoding.n_features), dtype))
+        return _encode(frame, encoding, warn)
+    meta: np.ndarray = np.empty((0, encoding.n_features), _layout(frame, encoding)[1])
+    return frame.map_partitions(partial(encode_partition, encoding=encoding), meta=meta)
+
+
+def encode_partition(frame: pd.DataFrame, encoding: Encoding) -> np.ndarray:
+    """`encode_frame` for a task on one partition of a Dask frame."""
+    return _encode(frame, encoding, _warn_client)
+
+
+def _layout(frame: Any, encoding: Encoding) -> tuple[dict[str, int], type]:
+    """Where the encoding's columns are, and the type of the matrix."""
+    positions = _header(frame).positions(encoding.columns, ", which the model needs")
+    single = all(dtype == np.float32 for dtype in frame.dtypes.iloc[list(positions.values())])
+    return positions, np.float32 if single else np.float64
 
 
 def _header(frame: Any) -> Header:
@@ -170,13 +178,8 @@ def _tally(
     return tally(_prepared(frame, positions, rules)[0], readings, copies, complete_only)
 
 
-def _encode(
-    frame: pd.DataFrame,
-    positions: Mapping[str, int],
-    encoding: Encoding,
-    dtype: type,
-    report: Callable[[str], None],
-) -> np.ndarray:
+def _encode(frame: pd.DataFrame, encoding: Encoding, report: Callable[[str], None]) -> np.ndarray:
+    positions, dtype = _layout(frame, encoding)
     if all(c.kind == NUMBER and not c.flagged and not c.na for c in encoding.inputs):
         wanted = list(positions.values())
         in_order = wanted == list(range(frame.shape[1]))

@@ -18,17 +18,17 @@ def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> tup
     has any, the first full-looking row is taken, so that the error can list the columns.
     """
     wanted = {fold(name) for name in expected}
+    numbered = any(plain_number(name) is not None for name in wanted)
     scores = []
     for row in rows:
-        cells = [fold(cell) for cell in row]
-        words = sum(bool(cell) and plain_number(cell) is None for cell in cells)
-        scores.append((len(wanted.intersection(cells)), words))
+        words = [cell for cell in row if cell.strip() and plain_number(cell.strip()) is None]
+        scores.append((len(wanted.intersection(map(fold, row if numbered else words))), len(words)))
     best = max(scores, default=(0, 0))
     if best[0]:
         return best, scores.index(best)
     filled = list(map(_filled, rows))
     first = next((i for i, count in enumerate(filled) if count > max(filled) / 2), 0)
-    return (scores[first] if scores else best), first
+    return (0, filled[first] if filled else 0), first
 
 
 def check_nothing_lost(above: Sequence[Sequence[str]], header: Sequence[str], where: str) -> None:

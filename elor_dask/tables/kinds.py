@@ -4,9 +4,10 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from elor_dask.core.errors import ElorError, listing, warn
-from elor_dask.tables.cells import DATE, INFINITE, NUMBER, WORD, Reading, Survey
+from elor_dask.tables.cells import Reading
 from elor_dask.tables.dates import DAY_FIRST, MONTH_FIRST, SHORT_YEAR, UNCLEAR_DATE
 from elor_dask.tables.numbers import BARE, COMMA, POINT, UNCLEAR_COMMA, UNCLEAR_POINT, UNITS, ZEROS
+from elor_dask.tables.survey import DATE, INFINITE, NUMBER, WORD, Survey
 
 CATEGORY = "category"
 Place = Callable[[int], str]

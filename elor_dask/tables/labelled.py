@@ -8,10 +8,10 @@ import pandas as pd
 import pyarrow as pa
 
 from elor_dask.core.errors import ElorError
-from elor_dask.tables.cells import Rules
 from elor_dask.tables.files import TableFile, open_raw
 from elor_dask.tables.header import column_names
 from elor_dask.tables.source import BATCH_CELLS, Batch, Log, Piece, Request, Source, optional_reader
+from elor_dask.tables.survey import Rules
 from elor_dask.tables.text import fold, label_of
 
 

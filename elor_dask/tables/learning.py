@@ -8,10 +8,18 @@ import numpy as np
 import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, listing, warn
-from elor_dask.tables.cells import MAX_DISTINCT, NUMBER, WORD, Reading, Survey, labels_and_codes
-from elor_dask.tables.encoding import BOOLEAN, MAX_FEATURES, Column, Encoding, EncodingOptions
+from elor_dask.tables.cells import Reading, labels_and_codes
+from elor_dask.tables.encoding import (
+    BOOLEAN,
+    DEFAULT_MAX_CATEGORIES,
+    MAX_FEATURES,
+    Column,
+    Encoding,
+    EncodingOptions,
+)
 from elor_dask.tables.kinds import CATEGORY, Context, stray_cell
 from elor_dask.tables.options import as_texts
+from elor_dask.tables.survey import MAX_DISTINCT, NUMBER, WORD, Survey
 from elor_dask.tables.text import (
     BLANKS,
     Header,
@@ -164,7 +172,13 @@ class Learner:
         # Amounts that most people declined to give are still amounts.
         if numbers > 2 * _FEW_LABELS and len(distinct) - numbers <= 3 and WORD in survey.first:
             raise stray_cell(name, survey, NUMBER, WORD, self.context, free=True)
-        return len(distinct) >= _FEW_LABELS and len(distinct) > counts.present / 2
+        if len(distinct) >= _FEW_LABELS and len(distinct) > counts.present / 2:
+            return True
+        # An id that repeats, such as a customer's, would leave nearly every row in the pool.
+        commonest = counts.labels.most_common(
+            max(self.options.max_categories, DEFAULT_MAX_CATEGORIES)
+        )
+        return sum(count for _, count in commonest) < counts.present / 10
 
     def _column(self, name: str, counts: Tally, partial: bool) -> Column:
         if not counts.present:

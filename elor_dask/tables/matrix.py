@@ -24,13 +24,15 @@ class Gaps:
     missing: Counter[str] = field(default_factory=Counter)
     unseen: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=dict)
+    blank_rows: int = 0  # in which every cell was missing
 
     def __add__(self, other: "Gaps") -> "Gaps":
         examples = {
             name: sorted({*self.examples.get(name, ()), *other.examples.get(name, ())})[:_EXAMPLES]
             for name in self.examples | other.examples
         }
-        return Gaps(self.missing + other.missing, self.unseen + other.unseen, examples)
+        blank_rows = self.blank_rows + other.blank_rows
+        return Gaps(self.missing + other.missing, self.unseen + other.unseen, examples, blank_rows)
 
     def unseen_warnings(self, encoding: Encoding) -> list[str]:
         return [
@@ -61,7 +63,7 @@ def encode(
     The policy "error" refuses missing cells and unseen categories. In the table that the encoding
     was learned from, which is told by `labelled`, it refuses only missing cells in those rows.
     """
-    gaps = Gaps()
+    gaps, blank = Gaps(), np.ones(len(out), bool)
     numbers: dict[int, np.ndarray] = {}
     for column, span in zip(encoding.inputs, encoding.spans, strict=True):
         cells, features = columns[column.name], out[:, span]
@@ -80,6 +82,7 @@ def encode(
                     "the policy 'impute'."
                 )
         gaps.missing[column.name] = int(np.count_nonzero(absent))
+        blank &= absent
         refused = absent if labelled is None else absent & labelled
         if encoding.missing == "error" and refused.any():
             raise ElorError(
@@ -87,6 +90,7 @@ def encode(
                 "(NaN), and the missing-value policy is 'error'. Fill it in, or fit with "
                 "--missing impute or --missing drop (missing= in Python)."
             )
+    gaps.blank_rows = int(np.count_nonzero(blank))
     # Columns go into a row-major matrix a strip at a time, so that the strip stays in the cache.
     step = max(256, _STRIP_CELLS // out.shape[1])
     for start in range(0, len(out), step):

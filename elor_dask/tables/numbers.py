@@ -13,7 +13,7 @@ BARE, ZEROS = "no unit", "leading zeros"
 UNITS = ("%", "$", "\u20ac", "\u00a3", "\u00a5")
 
 LIKE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
-LEADING_ZEROS = r"^\s*0\d+\s*$"
+LEADING_ZEROS = r"^0\d+$"
 
 # Not NFKC, which would also turn 10 squared into 102.
 _TO_ASCII = {

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.execution.passes import run_stage
-from elor_dask.tables.cells import Rules
 from elor_dask.tables.delimited import DelimitedSource
 from elor_dask.tables.files import Paths, TableFile, find_files, identify
 from elor_dask.tables.header import is_unnamed
@@ -19,6 +18,7 @@ from elor_dask.tables.options import ReadingOptions
 from elor_dask.tables.parquet import ParquetSource
 from elor_dask.tables.source import Batch, Log, Piece, Request, Source
 from elor_dask.tables.spreadsheets import SpreadsheetSource
+from elor_dask.tables.survey import Rules
 from elor_dask.tables.text import Header, fold
 
 
@@ -33,7 +33,9 @@ class Member:
 
     @property
     def header(self) -> Header:
-        return Header([*self.source.names, *dict(self.constants)], self.source.title)
+        unsplit = self.source.separator and len(self.source.names) == 1
+        hint = " If that is not the header, pass --separator or --header-line." if unsplit else ""
+        return Header([*self.source.names, *dict(self.constants)], self.source.title, hint)
 
     def declared_type(self, name: str) -> pa.DataType | None:
         position = self.header.positions([name])[name]

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.levels import MAX_LEVELS, UNLABELLED, as_levels
-from elor_dask.tables.cells import NUMBER, Reading, Rules, labels_and_codes
+from elor_dask.tables.cells import Reading, labels_and_codes
 from elor_dask.tables.kinds import CATEGORY, Place
+from elor_dask.tables.survey import NUMBER, Rules
 from elor_dask.tables.text import LabelIndex, fold, label_of, plain_number, tidy
 
 _STRAY = -2
@@ -94,6 +95,9 @@ def target_rules(kind: str | None, levels: Sequence[Any]) -> Rules:
 def stated_levels(levels: Iterable[Any]) -> tuple[Any, ...]:
     """Levels as given. Labels that are all numbers are numbers, since a file cannot say."""
     if not isinstance(levels, str | set | frozenset) and isinstance(levels, Iterable):
+        levels = list(levels)
+        if levels and all(isinstance(level, bool | np.bool_) for level in levels):
+            return tuple(as_levels(levels).tolist())
         levels = [tidy(level) for level in levels]
         numbers = [plain_number(level) for level in levels]
         if "" in levels:

@@ -16,7 +16,7 @@ MISSING = frozenset(
 # Missing among numbers, dates and booleans, but real answers among labels.
 BLANKS = frozenset({"none", "nil", "missing", ".", "..", "-", "--", "\u2013", "\u2014", "?"})
 
-_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
+_INVISIBLE = re.compile("[\0\u200b\ufeff]")
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 _FULL_STOP = re.compile(r"(?<=[^\W\d])\.$")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
@@ -24,7 +24,7 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 def tidy(text: object) -> str:
     """A name as it looks on a screen: no padding, single spaces and composed accents."""
-    return " ".join(unicodedata.normalize("NFC", str(text)).translate(_INVISIBLE).split())
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", str(text))).split())
 
 
 def label_of(value: object) -> str:
@@ -58,8 +58,8 @@ def sort_key(label: str) -> tuple[bool, float, str, str]:
 class Header:
     """Finds columns by name: as spelled if there is one, and otherwise in any letter case."""
 
-    def __init__(self, names: Sequence[str], where: str) -> None:
-        self.names, self.where = list(names), where
+    def __init__(self, names: Sequence[str], where: str, hint: str = "") -> None:
+        self.names, self.where, self._hint = list(names), where, hint
         self._exact: dict[str, list[int]] = {}
         self._folded: dict[str, list[int]] = {}
         for position, name in enumerate(names):
@@ -77,7 +77,7 @@ class Header:
             raise ElorError(
                 f"{self.where} has no column {listing(absent)}{purpose}. "
                 + (f"Did you mean {close[0]!r}? " if close else "")
-                + f"Its columns are {listing(self.names, 20)}."
+                + f"Its columns are {listing(self.names, 20)}.{self._hint}"
             )
         owners: dict[int, str] = {}
         for name, positions in found.items():

@@ -12,7 +12,7 @@ from elor_dask.core.errors import ElorError, check_choice, listing, warn
 from elor_dask.core.hashing import Split
 from elor_dask.store.reading import Location
 from elor_dask.store.writing import check_target, staged
-from elor_dask.tables.cells import ABSENT, NUMBER, Reading, Rules
+from elor_dask.tables.cells import Reading
 from elor_dask.tables.encoding import DEFAULT_MAX_CATEGORIES, Encoding, EncodingOptions
 from elor_dask.tables.files import Paths
 from elor_dask.tables.header import is_unnamed
@@ -20,6 +20,7 @@ from elor_dask.tables.kinds import CATEGORY, likely_kind, settle
 from elor_dask.tables.learning import Learner, check_feature_count, resolved
 from elor_dask.tables.options import ReadingOptions, as_texts
 from elor_dask.tables.spool import Spool, spool_table
+from elor_dask.tables.survey import ABSENT, NUMBER, Rules
 from elor_dask.tables.table import Table
 from elor_dask.tables.target import Target
 from elor_dask.workflows.table_census import Census, Counts

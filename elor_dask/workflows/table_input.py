@@ -14,13 +14,14 @@ from elor_dask.core.errors import ElorError, warn
 from elor_dask.store.reading import Location, absolute
 from elor_dask.store.writing import staged
 from elor_dask.tables.alignment import alignment
-from elor_dask.tables.cells import NUMBER, Rules
 from elor_dask.tables.encoding import Encoding
 from elor_dask.tables.files import Paths, as_paths, file_size, find_files, names_tables
 from elor_dask.tables.kinds import settle
+from elor_dask.tables.matrix import Gaps
 from elor_dask.tables.options import ReadingOptions
 from elor_dask.tables.source import EMPTY
 from elor_dask.tables.spool import spool_table
+from elor_dask.tables.survey import NUMBER, Rules
 from elor_dask.tables.table import Table
 from elor_dask.tables.target import Target
 from elor_dask.workflows.table_store import Writer, scratch_folder
@@ -97,17 +98,26 @@ def as_dataset(
             spool = spool_table(table, rules, folder)
             readings = settle(spool.surveys, kinds, table.context(spool.place))
             gaps = Writer(encoding, readings, False).write(draft, spool, np.float64).gaps
-        for message in gaps.unseen_warnings(encoding):
-            warn(message)
-        for column in encoding.inputs:
-            if not column.flagged and (count := gaps.missing[column.name]):
-                warn(
-                    f"Column {column.name!r} is missing in {count:,} row(s), which the model was "
-                    "not fitted for. They get the training mean."
-                )
+        _warn_of(gaps, encoding)
         if spool.skipped[EMPTY] and not need_target:
             warn(f"{table.title} has {spool.skipped[EMPTY]:,} empty line(s), which get no answer.")
         yield path
+
+
+def _warn_of(gaps: Gaps, encoding: Encoding) -> None:
+    for message in gaps.unseen_warnings(encoding):
+        warn(message)
+    for column in encoding.inputs:
+        if not column.flagged and (count := gaps.missing[column.name] - gaps.blank_rows):
+            warn(
+                f"Column {column.name!r} is missing in {count:,} row(s), which the model was not "
+                "fitted for. They get the training mean."
+            )
+    if gaps.blank_rows:
+        warn(
+            f"{gaps.blank_rows:,} row(s) have no value in any of the model's columns, and are "
+            "answered all the same. A row of units or totals can be left out with --skip-lines."
+        )
 
 
 def _target(encoding: Encoding, levels: Any, column: str | None) -> Target:

@@ -22,11 +22,12 @@ from elor_dask.store.reading import (
     open_group,
     read_whole,
 )
-from elor_dask.tables.cells import Rules, as_strings, is_string
+from elor_dask.tables.cells import as_strings, is_string
 from elor_dask.tables.files import Paths, find_files, format_by_name
 from elor_dask.tables.numbers import Numbers, matches
 from elor_dask.tables.options import ReadingOptions, as_texts
 from elor_dask.tables.source import BATCH_CELLS, Log, Piece
+from elor_dask.tables.survey import Rules
 from elor_dask.tables.table import Table
 from elor_dask.tables.text import label_of
 

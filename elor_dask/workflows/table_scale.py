@@ -12,11 +12,12 @@ from elor_dask.core.levels import (
     check_inferred_levels,
     infer_levels,
 )
-from elor_dask.tables.cells import DATE, NUMBER, Reading, Rules, Survey, is_text, prepare
+from elor_dask.tables.cells import Reading, is_text, prepare
 from elor_dask.tables.kinds import CATEGORY, likely_kind
 from elor_dask.tables.learning import spellings
 from elor_dask.tables.source import Log, Piece
 from elor_dask.tables.spool import Spool
+from elor_dask.tables.survey import DATE, NUMBER, Rules, Survey
 from elor_dask.tables.table import Table
 from elor_dask.tables.target import (
     interval_labels,
@@ -65,7 +66,7 @@ class Scale:
             return NUMBER
         if self.levels is None:
             return None
-        return CATEGORY if isinstance(self.levels[0], str) else NUMBER
+        return CATEGORY if isinstance(self.levels[0], str | bool) else NUMBER
 
     @property
     def rules(self) -> Rules:

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from elor_dask.core.errors import listing
-from elor_dask.tables.cells import DATE, Reading
+from elor_dask.tables.cells import Reading
 from elor_dask.tables.encoding import BOOLEAN, POOL, Column
 from elor_dask.tables.kinds import CATEGORY
+from elor_dask.tables.survey import DATE
 
 
 @dataclass(frozen=True)

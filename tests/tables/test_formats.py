@@ -43,6 +43,14 @@ def test_parquet_types(tmp_path):
     result = stored(tmp_path / "t.parquet", target="y", cuts=[0.1], drop=["tags"])
     assert result.arrays["X"].tolist() == [[0.1, 0, 1, 1.5], [19.99, 0.5, 2, 0.5]]
     assert result.labels == ["<= 0.1", "> 0.1"]
+    result = stored(
+        tmp_path / "t.parquet",
+        target="on",
+        levels=["1970-01-02", "1970-01-03"],
+        features=["y"],
+        na=[0.1],
+    )
+    assert result.X["y=(missing)"].tolist() == [1, 0]
 
 
 def test_a_folder_or_pattern_is_read_in_natural_order(tmp_path):
@@ -60,6 +68,8 @@ def test_a_folder_or_pattern_is_read_in_natural_order(tmp_path):
         assert_is_survey(stored(folder, **RATING), FRAME)
     pattern = f"{tmp_path}/parts*/part.*"
     assert ingest(pattern, tmp_path / "all.zarr", **RATING).n_rows == 60
+    write(tmp_path, "a,y\n1,0\n2,1\n", "all.csv")
+    assert ingest(f"{tmp_path}/all.*", tmp_path / "two.zarr", target="y").n_rows == 2
     assert [is_table(x) for x in (folder, pattern, tmp_path / "all.zarr")] == [True, True, False]
 
 

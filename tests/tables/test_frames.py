@@ -104,6 +104,12 @@ def test_an_id_is_named_and_left_out():
         assert list(encoded(FRAME.assign(who=[f"P{i}" for i in range(60)]))) == list(design(FRAME))
 
 
+def test_an_id_that_repeats_is_left_out_too():
+    frame = pd.DataFrame({"x": 1, "customer": [f"C{i % 3000}" for i in range(9000)]})
+    with pytest.warns(ElorWarning, match="'customer'.*like an id"):
+        assert learn_encoding(frame, DEFAULTS).columns == ["x"]
+
+
 def test_plain_numbers_are_not_copied():
     values = np.ones((5, 3), np.float32)
     frame = pd.DataFrame(values, copy=False)

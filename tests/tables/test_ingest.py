@@ -157,6 +157,7 @@ def test_numeric_and_boolean_labels(tmp_path):
     assert result.labels == [30, 0, 10, 20, 10, None]
     assert targets(tmp_path, [1, 2, 3], levels=["3", "2", "1"]).arrays["y"].tolist() == [2, 1, 0]
     assert targets(tmp_path, [True, False]).arrays["y"].tolist() == [1, 0]
+    assert targets(tmp_path, ["TRUE", "false"], levels=[True, False]).labels == [True, False]
     assert targets(tmp_path, ["NA", "A"], levels=["NA", "A"]).labels == ["NA", "A"]
     with pytest.raises(ElorError, match="'None' is not a number"):
         targets(tmp_path, ["1", "2", "None"])

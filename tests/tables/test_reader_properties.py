@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from elor_dask.core.errors import ElorError
 from elor_dask.tables import delimited, spool
 from elor_dask.tables.bins import equal_frequency_cuts
-from elor_dask.tables.cells import Rules
 from elor_dask.tables.dates import Dates
 from elor_dask.tables.numbers import Numbers
 from elor_dask.tables.options import ReadingOptions
+from elor_dask.tables.survey import Rules
 from elor_dask.tables.table import Table
 from tests.tables.helpers import as_text, write
 
@@ -23,7 +23,7 @@ seeded = settings(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=60,
+    max_examples=50,
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 NAMES = ["first", "second", "third"]

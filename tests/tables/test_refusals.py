@@ -163,6 +163,7 @@ def test_two_encodings_in_one_file(tmp_path, small_pieces):
         (b"\n \n", "has no header"),
         (b"a,y\n", "a header but no rows"),
         (b"a,why\n1,2\n", r"no column 'y' \(given as --target\).*columns are 'a', 'why'"),
+        (b"a y\n1 2\n", "columns are 'a y'. .*--separator"),
         (b"y\n1\n2\n", "No column is left"),
         (b"a,y\n1,\n2,NA\n", "missing in all 2 rows"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a table"),

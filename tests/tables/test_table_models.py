@@ -118,6 +118,15 @@ def test_unseen_and_newly_missing_values_get_the_average(tmp_path, model):
     np.testing.assert_allclose(answers[PROBA], model.predict_level_proba(X.to_numpy()), rtol=1e-6)
 
 
+def test_rows_with_nothing_in_them_are_pointed_out(tmp_path, model):
+    header, *rows = NEW.to_csv(index=False).splitlines()
+    table = write(tmp_path, "\n".join([header, "-,-,,,,-,", ",,,,,,", *rows]))
+    with pytest.warns(ElorWarning) as caught:
+        assert_answers(model, predicted(model, table)[PROBA][1:], NEW)
+    assert [str(w.message).count("1 row(s) have no value") for w in caught] == [1, 0]
+    assert "1 empty line(s), which get no answer" in str(caught[1].message)
+
+
 def test_new_files_that_cannot_be_answered(tmp_path, model):
     for frame, message in [
         (NEW.drop(columns="income"), "no column 'income', which the model needs"),
