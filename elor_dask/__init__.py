@@ -14,25 +14,29 @@ if TYPE_CHECKING:
     from elor_dask.core.errors import ElorError, ElorWarning
     from elor_dask.estimators.elor import ELOR
     from elor_dask.estimators.loading import load
-    from elor_dask.estimators.threshold import OrdinalLogistic
+    from elor_dask.estimators.threshold import OrdinalDiscriminant, OrdinalLogistic, OrdinalSVM
     from elor_dask.report.document import write_report
     from elor_dask.workflows.evaluate import evaluate
     from elor_dask.workflows.fit import fit
     from elor_dask.workflows.ingest import ingest
     from elor_dask.workflows.predict import predict
     from elor_dask.workflows.synth import synth
+    from elor_dask.workflows.tune import tune
 
 _HOMES = {
     "ELOR": "estimators.elor",
     "ElorError": "core.errors",
     "ElorWarning": "core.errors",
+    "OrdinalDiscriminant": "estimators.threshold",
     "OrdinalLogistic": "estimators.threshold",
+    "OrdinalSVM": "estimators.threshold",
     "evaluate": "workflows.evaluate",
     "fit": "workflows.fit",
     "ingest": "workflows.ingest",
     "load": "estimators.loading",
     "predict": "workflows.predict",
     "synth": "workflows.synth",
+    "tune": "workflows.tune",
     "write_report": "report.document",
 }
 _MODULES = ("metrics", "plots")
@@ -41,7 +45,9 @@ __all__ = [
     "ELOR",
     "ElorError",
     "ElorWarning",
+    "OrdinalDiscriminant",
     "OrdinalLogistic",
+    "OrdinalSVM",
     "__version__",
     "evaluate",
     "fit",
@@ -51,6 +57,7 @@ __all__ = [
     "plots",
     "predict",
     "synth",
+    "tune",
     "write_report",
 ]
 

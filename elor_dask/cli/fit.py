@@ -13,11 +13,16 @@ from elor_dask.cli.options import (
     connected,
     input_bytes,
     overwrite_option,
+    resume_option,
 )
 
 
 def _choice(*choices: str) -> click.Choice:
     return click.Choice(choices)
+
+
+def _gamma(text: str) -> float | str:
+    return text if text == "scale" else float(text)
 
 
 # Each is named as the estimators' argument. The defaults are theirs.
@@ -38,6 +43,11 @@ _MODEL_OPTIONS: dict[str, tuple[str, Any, str]] = {
         _choice("auto", "classical", "sandwich", "cluster", "none"),
         "Standard errors. [default: auto]",
     ),
+    "u": ("-u", float, "The discriminant's ridge. [default: 0.001]"),
+    "kernel": ("--kernel", _choice("linear", "rbf"), "[default: linear]"),
+    "gamma": ("--gamma", _gamma, "The kernel's inverse squared width. [default: scale]"),
+    "n_components": ("--n-components", int, "The kernel's landmarks. [default: 500]"),
+    "landmarks": ("--landmarks", _choice("uniform", "kmeans"), "[default: uniform]"),
     "class_weight": ("--class-weight", _choice("balanced"), "Give each level the same weight."),
     "tol": ("--tol", float, "Stop this many standard errors from the optimum. [default: 0.01]"),
     "max_passes": ("--max-passes", int, "The most passes over the data. [default: 50]"),
@@ -58,6 +68,7 @@ _MODEL_OPTIONS: dict[str, tuple[str, Any, str]] = {
         "mode, median, or costs [true][predicted] as in '0,1,4;1,0,1;4,1,0'. [default: mode]",
     ),
 }
+_KERNEL_OPTIONS = ("gamma", "n_components", "landmarks")
 
 
 def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -69,10 +80,15 @@ def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(estimator=_estimator(base, single, standardize, given), **values)
 
     options = [
-        click.option("--base", type=_choice("logistic"), default="logistic", show_default=True),
+        click.option(
+            "--base",
+            type=_choice("logistic", "svm", "discriminant"),
+            default="logistic",
+            show_default=True,
+        ),
         click.option("--single", is_flag=True, help="Fit the base model alone, not the ensemble."),
         *(
-            click.option(flag, name, type=kind, help=text)
+            click.option(flag, name, type=kind, help=text, metavar="G" if kind is _gamma else None)
             for name, (flag, kind, text) in _MODEL_OPTIONS.items()
         ),
         click.option(
@@ -96,6 +112,8 @@ def _estimator(base: str, single: bool, standardize: bool, given: dict[str, Any]
     if unused := [_MODEL_OPTIONS[name][0] for name in given if name not in taken]:
         model = f"a single {base} model" if single else f"{base} members"
         raise click.UsageError(f"{', '.join(unused)} cannot apply to {model}. Leave it out.")
+    if given.get("kernel") != "rbf" and (unused := [n for n in _KERNEL_OPTIONS if n in given]):
+        raise click.UsageError(f"{_MODEL_OPTIONS[unused[0]][0]} needs --kernel rbf. Add that.")
     estimator._settings()  # refuse bad values before a cluster starts
     return estimator
 
@@ -113,6 +131,7 @@ def split_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @click.argument("model")
 @model_options
 @split_options
+@resume_option
 @overwrite_option
 @cluster_options
 @table_options
@@ -131,7 +150,7 @@ def fit_command(
     from elor_dask.store.writing import check_target
     from elor_dask.workflows.fit import fit
 
-    check_target(model, "model", options["overwrite"])
+    check_target(model, "model", options["overwrite"] or options["resume"])
     with connected(cluster, input_bytes(data)):
         fitted = fit(data, model, **options, **table)
     click.echo(f"{describe_fit(fitted._model)}\nWrote {model}.")

@@ -11,9 +11,11 @@ from elor_dask._version import __version__
 from elor_dask.cli.demo import demo_command
 from elor_dask.cli.fit import fit_command
 from elor_dask.cli.ingest import ingest_command
+from elor_dask.cli.report import report_command
 from elor_dask.cli.score import evaluate_command, predict_command
 from elor_dask.cli.show import show_command
 from elor_dask.cli.synth import synth_command
+from elor_dask.cli.tune import tune_command
 from elor_dask.core.errors import ElorError
 
 _COMMANDS = (
@@ -21,9 +23,11 @@ _COMMANDS = (
     synth_command,
     ingest_command,
     fit_command,
+    tune_command,
     predict_command,
     evaluate_command,
     show_command,
+    report_command,
 )
 
 
@@ -42,7 +46,8 @@ class _Commands(click.Group):
                 message = None if os.environ.get("ELOR_TRACEBACK") else _explain(error)
                 if message is None:
                     raise
-                raise click.ClickException(message) from error
+                notes = getattr(error, "__notes__", ())
+                raise click.ClickException(" ".join([message, *notes])) from error
 
 
 def _explain(error: Exception) -> str | None:

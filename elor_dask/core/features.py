@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from elor_dask.core.kernel import Kernel
+
 _PIECE_CELLS = 2**17
 
 
@@ -23,13 +25,20 @@ class Features:
 
     center: np.ndarray
     scale: np.ndarray
+    kernel: Kernel | None = None  # where given, members are linear in its columns instead
+
+    @property
+    def origin(self) -> np.ndarray:
+        """What `expand` has taken off each of its columns."""
+        return self.center if self.kernel is None else self.kernel.offset
 
     @property
     def width(self) -> int:
-        return len(self.center)
+        return len(self.origin)
 
     def expand(self, X: np.ndarray, dtype: np.dtype, impute: bool) -> np.ndarray:
-        Z = np.subtract(X, self.center.astype(dtype), dtype=dtype)
+        exact = np.result_type(dtype, X.dtype)
+        Z = np.subtract(X, self.center.astype(exact), dtype=exact).astype(dtype, copy=False)
         if impute:
             Z[np.isnan(Z)] = 0
-        return Z
+        return Z if self.kernel is None else self.kernel.columns(Z)

@@ -22,6 +22,10 @@ class Need(IntEnum):
     MEAT = 3  # the summed outer products of the rows' gradients, for sandwich errors
 
 
+def add_known(left: np.ndarray | None, right: np.ndarray | None) -> np.ndarray | None:
+    return None if left is None or right is None else left + right
+
+
 @dataclass
 class Sums:
     """Per member: the loss, its gradient, and on request its Hessian and meat."""
@@ -32,14 +36,11 @@ class Sums:
     meat: np.ndarray | None = None
 
     def __add__(self, other: "Sums") -> "Sums":
-        def add(left: np.ndarray | None, right: np.ndarray | None) -> np.ndarray | None:
-            return None if left is None or right is None else left + right
-
         return Sums(
             self.value + other.value,
             self.gradient + other.gradient,
-            add(self.hessian, other.hessian),
-            add(self.meat, other.meat),
+            add_known(self.hessian, other.hessian),
+            add_known(self.meat, other.meat),
         )
 
 

@@ -13,16 +13,18 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from elor_dask.core.errors import ElorError, ElorWarning, listing, warn
 from elor_dask.core.levels import as_labels, as_levels, infer_levels
 from elor_dask.estimators.inputs import order_of, training_rows
+from elor_dask.estimators.interpretation import Interpretable
 from elor_dask.estimators.measuring import measure
 from elor_dask.estimators.scoring import encoded, map_rows
+from elor_dask.execution.jobs import job
 from elor_dask.execution.rows import Rows
-from elor_dask.inference.summary import summarise
-from elor_dask.models.fitting import fit_model, start_stream
-from elor_dask.models.model import Model
+from elor_dask.models.fitting import fit_members, prepare, start_stream
+from elor_dask.models.foreign import ForeignModel
+from elor_dask.models.model import Model, Predictor
 from elor_dask.models.settings import Settings
 from elor_dask.models.stream import Stream
 from elor_dask.models.training import MISSING_FEATURE, NO_LABEL
-from elor_dask.store.model import Origin, write_model
+from elor_dask.store.model import Origin, check_storable, write_model
 from elor_dask.store.reading import Location
 from elor_dask.store.writing import staged
 from elor_dask.tables.encoding import Encoding, EncodingOptions
@@ -40,11 +42,11 @@ def as_seed(random_state: Any) -> Any:
     return random_state
 
 
-class OrdinalEstimator(ClassifierMixin, BaseEstimator, ABC):
+class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
     """The methods that `ELOR` and the base models have in common."""
 
     levels: Any
-    _whole: Model | None
+    _whole: Predictor | None
     _stream: Stream | None
     _origin: Origin
 
@@ -77,13 +79,20 @@ class OrdinalEstimator(ClassifierMixin, BaseEstimator, ABC):
         return self._fit_rows(rows, settings, levels, self._origin_of(encoding))
 
     def _fit_rows(self, rows: Rows, settings: Settings, levels: Any, origin: Origin) -> Self:
-        model, stream = fit_model(rows, settings, levels)
+        with job("fit"):
+            levels, cov_type = prepare(rows, settings, levels)
+            model, stream = self._fit_members(rows, levels, settings, cov_type)
         for reason in (NO_LABEL, MISSING_FEATURE):
             if count := model.record.left_out.get(reason):
                 warn(f"Left out {count:,} of the {rows.n_rows:,} rows: {reason}.")
         for note in model.record.notes:
             warn(note.message, ConvergenceWarning if note.kind == "not converged" else ElorWarning)
         return self._adopt(model, origin, stream)
+
+    def _fit_members(
+        self, rows: Rows, levels: np.ndarray, settings: Settings, cov_type: str | None
+    ) -> tuple[Predictor, Stream | None]:
+        return fit_members(rows, levels, settings, cov_type)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more batch of shuffled rows, which may lack some levels.
@@ -92,7 +101,7 @@ class OrdinalEstimator(ClassifierMixin, BaseEstimator, ABC):
         give all labels as `classes` with it.
         """
         stream = getattr(self, "_stream", None)
-        if stream is None and hasattr(self, "_origin"):
+        if stream is None and isinstance(getattr(self, "_whole", None), Model):
             raise ElorError(
                 "A loaded model does not hold what partial_fit needs to carry on. "
                 "Start a new estimator, or keep the one that was fitted."
@@ -144,21 +153,35 @@ class OrdinalEstimator(ClassifierMixin, BaseEstimator, ABC):
         if origin.named and list(columns) != list(map(str, range(len(columns)))):
             self.feature_names_in_ = np.array(columns, dtype=object)
 
-    def _adopt(self, model: Model, origin: Origin, stream: Stream | None = None) -> Self:
+    def _adopt(self, model: Predictor, origin: Origin, stream: Stream | None = None) -> Self:
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)  # an earlier fit may have been of another kind
         self._describe(model.levels, model.feature_names, origin)
         self._whole, self._stream = model, stream
-        members = 0 if model.settings.single else slice(None)
-        self.coef_, self.thresholds_ = model.coef[members], model.thresholds[members]
-        self.coef_se_, self.thresholds_se_ = (se[members] for se in model.standard_errors)
         self.n_passes_, self.converged_ = model.record.n_passes, model.record.converged
         self.history_ = model.record.history
+        if origin.candidates is not None:
+            self.candidates_ = pd.DataFrame(origin.candidates)
+        if isinstance(model, ForeignModel):
+            self.estimators_ = model.classifiers
+            return self
+        assert isinstance(model, Model)
+        members = 0 if model.settings.single else slice(None)
+        self.thresholds_ = model.thresholds[members]
+        if kernel := model.features.kernel:
+            self.landmarks_ = kernel.landmarks + model.features.center
+            self.landmark_coef_, self.gamma_ = model.coef[members], kernel.gamma
+            self.effective_rank_ = kernel.rank
+        else:
+            self.coef_ = model.coef[members]
+            self.coef_se_, self.thresholds_se_ = (se[members] for se in model.standard_errors)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coef_")
+        return hasattr(self, "n_passes_")
 
     @property
-    def _model(self) -> Model:
+    def _model(self) -> Any:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(
                 f"This {type(self).__name__} is not fitted yet. Call fit, or call partial_fit "
@@ -190,24 +213,21 @@ class OrdinalEstimator(ClassifierMixin, BaseEstimator, ABC):
         """Accuracy on the rows that have a label."""
         return measure("accuracy", y, self.predict(X), self.levels_, sample_weight)
 
-    def summary(self) -> pd.DataFrame:
-        """Each member's coefficients and thresholds, with their standard errors."""
-        return summarise(self._model)
-
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write a model store, which `load` and the `elor` command read."""
         model = self._model
+        check_storable(model.settings)
         with staged(path, "model", overwrite) as draft:
             write_model(draft, model, self._origin)
 
 
-def _level_proba(model: Model, X: np.ndarray) -> np.ndarray:
+def _level_proba(model: Predictor, X: np.ndarray) -> np.ndarray:
     return model.level_proba(X)
 
 
-def _sorted_proba(model: Model, X: np.ndarray) -> np.ndarray:
+def _sorted_proba(model: Predictor, X: np.ndarray) -> np.ndarray:
     return model.level_proba(X)[:, np.argsort(model.levels)]
 
 
-def _labels(model: Model, X: np.ndarray) -> np.ndarray:
+def _labels(model: Predictor, X: np.ndarray) -> np.ndarray:
     return model.levels[model.decide(model.level_proba(X))]

@@ -6,10 +6,15 @@ from typing import Any, Self
 import numpy as np
 
 from elor_dask.core.errors import ElorError
-from elor_dask.estimators.base import OrdinalEstimator
+from elor_dask.estimators.base import OrdinalEstimator, as_seed
 from elor_dask.estimators.threshold import OrdinalLogistic, ThresholdEstimator
-from elor_dask.models.model import Model
+from elor_dask.execution.rows import Rows
+from elor_dask.models.foreign import fit_foreign
+from elor_dask.models.model import Predictor
 from elor_dask.models.settings import Settings
+from elor_dask.models.stream import Stream
+
+_CLASSIFIER = ("fit", "predict_proba", "get_params")
 
 
 class ELOR(OrdinalEstimator):
@@ -21,7 +26,8 @@ class ELOR(OrdinalEstimator):
     Parameters
     ----------
     estimator
-        The members' model. The default is `OrdinalLogistic()`.
+        The members' model: `OrdinalLogistic()`, which is the default, `OrdinalSVM()`,
+        `OrdinalDiscriminant()`, or any scikit-learn classifier with `predict_proba`.
     fusion
         "learned", or the paper's "product", "mean" or "simple".
     distribution
@@ -31,7 +37,7 @@ class ELOR(OrdinalEstimator):
         How `predict` chooses: "mode", "median", or a matrix cost[true, predicted] in rank order.
     min_gap
         A member whose two thresholds are closer than this is stretched before probabilities are
-        taken. "auto" suits the base model.
+        taken. "auto" is 4 for SVM members and 0 for the others.
     levels
         The labels from lowest to highest. Needed for text, unless y is an ordered Categorical.
     random_state
@@ -63,30 +69,42 @@ class ELOR(OrdinalEstimator):
             params["estimator"] = OrdinalLogistic()
         return super().set_params(**params)
 
-    def _member(self) -> ThresholdEstimator:
-        member = OrdinalLogistic() if self.estimator is None else self.estimator
-        if not isinstance(member, ThresholdEstimator):
-            raise ElorError(f"estimator must be an OrdinalLogistic(), not {member!r}.")
-        return member
+    @property
+    def _base(self) -> Any:
+        return OrdinalLogistic() if self.estimator is None else self.estimator
 
     def _settings(self) -> Settings:
-        return self._member()._settings(
-            single=False,
-            fusion=self.fusion,
-            distribution=self.distribution,
-            decision=self.decision,
-            min_gap=self.min_gap,
-            seed=self.random_state,
-        )
+        own = {
+            name: getattr(self, name) for name in ("fusion", "distribution", "decision", "min_gap")
+        }
+        base = self._base
+        if isinstance(base, ThresholdEstimator):
+            return base._settings(single=False, seed=self.random_state, **own)
+        if isinstance(base, type) or not all(hasattr(base, name) for name in _CLASSIFIER):
+            raise ElorError(
+                "estimator must be an OrdinalLogistic(), OrdinalSVM(), OrdinalDiscriminant(), or a "
+                f"scikit-learn classifier with predict_proba. It is {base!r}."
+            )
+        if self.min_gap not in ("auto", 0):
+            raise ElorError(f"min_gap needs thresholds, and {base!r} has none. Leave it out.")
+        return Settings("foreign", seed=as_seed(self.random_state), **own)
 
     def _arguments(self) -> dict[str, Any]:
-        arguments = self._member()._arguments()
+        ours = isinstance(self._base, ThresholdEstimator)
+        arguments = self._base._arguments() if ours else {"levels": None}
         return arguments if self.levels is None else arguments | {"levels": self.levels}
+
+    def _fit_members(
+        self, rows: Rows, levels: np.ndarray, settings: Settings, cov_type: str | None
+    ) -> tuple[Predictor, Stream | None]:
+        if settings.base == "foreign":
+            return fit_foreign(rows, levels, settings, self.estimator), None
+        return super()._fit_members(rows, levels, settings, cov_type)
 
     def member_proba(self, X: Any) -> Any:
         """(rows, members, levels): each member's distribution over the levels, in rank order."""
         return self._map(_member_proba, X)
 
 
-def _member_proba(model: Model, X: np.ndarray) -> np.ndarray:
+def _member_proba(model: Predictor, X: np.ndarray) -> np.ndarray:
     return model.member_proba(X)

@@ -4,11 +4,20 @@ from typing import Any
 
 from elor_dask.estimators.base import OrdinalEstimator
 from elor_dask.estimators.elor import ELOR
-from elor_dask.estimators.threshold import OrdinalLogistic, ThresholdEstimator
+from elor_dask.estimators.threshold import (
+    OrdinalDiscriminant,
+    OrdinalLogistic,
+    OrdinalSVM,
+    ThresholdEstimator,
+)
 from elor_dask.store.model import read_model
 from elor_dask.store.reading import Location
 
-BASES: dict[str, type[ThresholdEstimator]] = {"logistic": OrdinalLogistic}
+BASES: dict[str, type[ThresholdEstimator]] = {
+    "logistic": OrdinalLogistic,
+    "svm": OrdinalSVM,
+    "discriminant": OrdinalDiscriminant,
+}
 
 
 def build(base: str, single: bool, arguments: dict[str, Any]) -> OrdinalEstimator:

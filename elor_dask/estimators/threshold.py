@@ -10,7 +10,7 @@ from elor_dask.models.settings import Settings
 class ThresholdEstimator(OrdinalEstimator):
     """One projection of the features, cut into levels by thresholds."""
 
-    _base: ClassVar[str]
+    _fixed: ClassVar[dict[str, Any]]  # the settings that this class does not offer
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -26,7 +26,7 @@ class ThresholdEstimator(OrdinalEstimator):
         values = self.get_params(deep=False)
         for name in self._arguments():
             del values[name]
-        values |= {"base": self._base, "single": True, "seed": values.pop("random_state")}
+        values |= {**self._fixed, "single": True, "seed": values.pop("random_state")}
         values |= overrides
         return Settings(**values | {"seed": as_seed(values["seed"])})
 
@@ -52,8 +52,12 @@ class OrdinalLogistic(ThresholdEstimator):
         Standard errors: "classical", "sandwich", "cluster", or None to skip them. "auto" is
         cluster-robust with `groups`, the sandwich with sampling or class weights and in ELOR's
         members, and otherwise classical.
+    kernel, gamma, n_components, landmarks
+        "linear", or "rbf" for exp(-gamma |x - x'|^2) on `n_components` landmarks, which are
+        "uniform" draws from all rows or "kmeans" centres. With at least as many landmarks as rows,
+        the kernel model is exact.
     standardize
-        Penalise the coefficients of standardised columns. Results are in the columns' own units.
+        Apply the penalty or kernel to standardised columns. Results are in the columns' own units.
     weight_type
         What `sample_weight` means: "frequency" (counts of rows) or "sampling" (survey weights).
     class_weight
@@ -74,7 +78,7 @@ class OrdinalLogistic(ThresholdEstimator):
         Seeds the samples and folds.
     """
 
-    _base = "logistic"
+    _fixed: ClassVar = {"base": "logistic"}
 
     def __init__(
         self,
@@ -83,6 +87,88 @@ class OrdinalLogistic(ThresholdEstimator):
         solver: str = "newton",
         cov_type: str | None = "auto",
         *,
+        kernel: str = "linear",
+        gamma: float | str = "scale",
+        n_components: int = 500,
+        landmarks: str = "uniform",
+        standardize: bool = True,
+        weight_type: str = "frequency",
+        class_weight: str | Mapping[Any, float] | None = None,
+        decision: Any = "mode",
+        levels: Sequence[Any] | None = None,
+        tol: float = 0.01,
+        max_passes: int = 50,
+        missing: str = "impute",
+        max_categories: int | None = None,
+        reference: Mapping[str, str] | None = None,
+        categorical: Sequence[str] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._keep(locals())
+
+
+class OrdinalSVM(ThresholdEstimator):
+    """The ordinal support vector machine with implicit constraints (Chu and Keerthi; SVOI).
+
+    It minimises `C * summed hinge loss + |coef|^2 / 2`, in which every row counts at every
+    threshold. Probabilities come from the logit. `decision="median"` is the usual threshold rule.
+    The other arguments are those of `OrdinalLogistic`.
+    """
+
+    _fixed: ClassVar = {"base": "svm", "link": "logit"}
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        kernel: str = "linear",
+        gamma: float | str = "scale",
+        n_components: int = 500,
+        landmarks: str = "uniform",
+        standardize: bool = True,
+        weight_type: str = "frequency",
+        class_weight: str | Mapping[Any, float] | None = None,
+        decision: Any = "mode",
+        levels: Sequence[Any] | None = None,
+        tol: float = 0.01,
+        max_passes: int = 50,
+        missing: str = "impute",
+        max_categories: int | None = None,
+        reference: Mapping[str, str] | None = None,
+        categorical: Sequence[str] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._keep(locals())
+
+
+class OrdinalDiscriminant(ThresholdEstimator):
+    """Discriminant learning for ordinal regression (Sun et al.; KDO).
+
+    It finds the direction of least scatter within the levels that keeps their means in order.
+    Probabilities come from the probit. `decision="median"` is the usual threshold rule. It is solved
+    in closed form, so `tol` and `max_passes` have no effect.
+
+    Parameters
+    ----------
+    C
+        The scale of the projection that the probit sees. None makes its within-level variance 1.
+    u
+        The ridge on the scatter matrix.
+
+    The other arguments are those of `OrdinalLogistic`.
+    """
+
+    _fixed: ClassVar = {"base": "discriminant", "link": "probit"}
+
+    def __init__(
+        self,
+        C: float | None = None,
+        u: float = 1e-3,
+        *,
+        kernel: str = "linear",
+        gamma: float | str = "scale",
+        n_components: int = 500,
+        landmarks: str = "uniform",
         standardize: bool = True,
         weight_type: str = "frequency",
         class_weight: str | Mapping[Any, float] | None = None,

@@ -4,8 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
+from uuid import uuid4
 
+import dask
 import numpy as np
+from dask.delayed import Delayed
 
 from elor_dask.core.errors import ElorError
 from elor_dask.core.hashing import Split
@@ -53,6 +56,7 @@ class Rows:
     weighted: bool = False
     grouped: bool = False
     in_process: bool = False
+    is_part: bool = False  # whether `n_rows` counts more than these blocks
 
     @property
     def n_features(self) -> int:
@@ -63,12 +67,15 @@ class Rows:
 
     def reduce(self, name: str, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         """One pass: summarise each block, and merge the summaries."""
-        return self._run(name, self.blocks, summarise, merge, self.layout.convert)
+        work = partial(_on_block, summarise, self.layout.convert)
+        n_rows = None if self.is_part else self.n_rows
+        return run_stage(name, work, self.blocks, merge, in_process=self.in_process, n_rows=n_rows)
 
     def subset(self, blocks: Sequence[int]) -> "Rows":
         """Some of the blocks. Row numbers, and `n_rows`, are still the whole data set's."""
         return replace(
             self,
+            is_part=True,
             blocks=[self.blocks[index] for index in blocks],
             label_blocks=[self.label_blocks[index] for index in blocks],
         )
@@ -77,13 +84,49 @@ class Rows:
         self, name: str, summarise: Callable[[Block], T], merge: Callable[[T, T], T]
     ) -> T:
         """A pass that does not read X."""
-        return self._run(name, self.label_blocks, summarise, merge, None)
+        work = partial(_on_block, summarise, None)
+        return run_stage(name, work, self.label_blocks, merge, in_process=self.in_process)
 
-    def _run(
-        self, name: str, blocks: Sequence[Any], summarise: Any, merge: Any, convert: Any
-    ) -> Any:
-        work = partial(_on_block, summarise, convert)
-        return run_stage(name, work, blocks, merge, in_process=self.in_process)
+    def gathered(self) -> Any:
+        """These blocks as one, which a worker will hold. They must be consecutive."""
+        read = partial(_on_block, _same, self.layout.convert)
+        if self.in_process:
+            return _joined(*map(read, self.blocks))
+        task = dask.delayed(read, name="read", pure=False)
+        return dask.delayed(_joined, name="gather", pure=False)(*map(task, map(_node, self.blocks)))
+
+    def sharing(self, data: Any, tasks: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Inputs for `run_stage`: each tuple with `data` added, which travels only once."""
+        if self.in_process:
+            return [(*task, data) for task in tasks]
+        shared, join = _node(data), dask.delayed(_appended, name="inputs", pure=False)
+        return [join(_node(task), shared) for task in tasks]
+
+
+def _node(value: Any) -> Delayed:
+    if isinstance(value, Delayed):
+        return value
+    # Inside a partial, Dask neither searches the value for collections nor takes it for a task.
+    return dask.delayed(partial(_same, value), name=f"data-{uuid4().hex}", pure=False)()
+
+
+def _same(value: T) -> T:
+    return value
+
+
+def _appended(task: tuple[Any, ...], data: Any) -> tuple[Any, ...]:
+    return (*task, data)
+
+
+def _joined(*blocks: Block) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+
+    def join(name: str) -> Any:
+        parts = [getattr(block, name) for block in blocks]
+        return None if parts[0] is None else np.concatenate(parts)
+
+    return Block(blocks[0].start, *map(join, ("X", "y", "weight", "group")))
 
 
 def _on_block(summarise: Callable[[Block], T], convert: Any, source: Any) -> T:

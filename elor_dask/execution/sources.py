@@ -11,7 +11,8 @@ import zarr
 from dask.utils import format_bytes
 
 from elor_dask.core.errors import ElorError
-from elor_dask.execution.cluster import memory_per_task
+from elor_dask.execution.cluster import describe_memory, memory_per_task
+from elor_dask.execution.faults import Fault
 from elor_dask.execution.rows import Block, Layout, Rows
 
 BLOCK_BYTES = 32 * 2**20
@@ -105,8 +106,8 @@ def _check_chunks(arrays: dict[str, Any]) -> None:
         if size > largest:
             raise ElorError(
                 f"One chunk of {name} takes {format_bytes(size)}, and working on it needs about "
-                f"{format_bytes(size * _COPIES_OF_A_BLOCK)}, but a task has "
-                f"{format_bytes(largest * _COPIES_OF_A_BLOCK)}. Store {name} in chunks of about "
+                f"{format_bytes(size * _COPIES_OF_A_BLOCK)}, but "
+                f"{describe_memory()}. Store {name} in chunks of about "
                 f"{format_bytes(BLOCK_BYTES)}, or give the workers more memory (--memory-limit)."
             )
 
@@ -149,11 +150,17 @@ def read_rows(array: Any, start: int, stop: int) -> np.ndarray:
             return np.asarray(array[start:stop])
         columns = range(0, array.shape[1], width)
         return np.hstack([array[start:stop, first : first + width] for first in columns])
-    except (ValueError, RuntimeError, OSError) as error:
-        raise ElorError(
+    except MemoryError:
+        raise
+    except Exception as error:  # object stores raise their own kinds
+        problem = (
             f"Rows {start:,} to {stop - 1:,} of the array {array.basename!r} in {array.store} "
-            f"cannot be read ({error}). The store is damaged: restore it or write it again."
-        ) from error
+            f"cannot be read ({error})."
+        )
+        if isinstance(error, ValueError | RuntimeError):
+            cure = "The store is damaged: restore it or write it again."
+            raise ElorError(f"{problem} {cure}") from error
+        raise Fault(f"{problem} Check that the store can be reached.") from error
 
 
 @dataclass(frozen=True)

@@ -43,8 +43,9 @@ def assemble(
 ) -> Model:
     settings, present, p = problem.settings, problem.present, problem.features.width
     weights, below = survey.totals * problem.factors, np.cumsum(present)
+    params = problem.on_columns(params)
     coef = params[:, :p]
-    edges = problem.loss.grouping.edges(params[:, p:]) + (coef @ problem.features.center)[:, None]
+    edges = problem.loss.grouping.edges(params[:, p:]) + (coef @ problem.features.origin)[:, None]
     if settings.single:
         # A level without rows has two equal thresholds.
         thresholds = edges[:, below[:-1]]
@@ -69,11 +70,11 @@ def assemble(
         weights,
         problem.layout.feature_names,
         problem.features,
+        fusion,
+        record,
         coef,
         thresholds,
         covariance,
-        fusion,
-        record,
     )
 
 

@@ -9,6 +9,7 @@ from scipy import sparse
 from elor_dask.core.errors import ElorError
 from elor_dask.core.features import pieces
 from elor_dask.core.linalg import solve
+from elor_dask.core.losses import CumulativeLoss
 from elor_dask.core.sampling import Sample
 from elor_dask.execution.rows import Block, Rows
 from elor_dask.models.problem import Problem
@@ -90,6 +91,7 @@ def _cluster_sums(
     sums = np.zeros((len(ids), params.size))
     for piece in pieces(len(mine), params.size):
         (part,) = problem.parts(sample[mine[piece]])
+        assert isinstance(problem.loss, CumulativeLoss)
         gradients = problem.loss.row_gradients(part.Z, part.ranks, params)
         touched, totals = _total(cluster[piece], gradients.reshape(len(part.Z), -1), part.weights)
         sums[touched] += totals

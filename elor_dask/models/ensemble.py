@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from elor_dask.core.features import pieces
 from elor_dask.core.fusion import Fusion, spread
 from elor_dask.core.hashing import Purpose, content_ids, uniform
 from elor_dask.core.linalg import redundant_columns
+from elor_dask.core.losses import Need
 from elor_dask.core.sampling import Sample, SamplePlan, deal_folds
 from elor_dask.models.diagnostics import gram
 from elor_dask.models.model import evidence_from
@@ -16,38 +18,54 @@ from elor_dask.models.problem import Problem
 from elor_dask.models.settings import Settings
 from elor_dask.models.survey import Survey
 from elor_dask.solvers.combiner import learn_fusion
+from elor_dask.solvers.newton import minimise
 
 _FOLDS = 5
 _MAX_ROWS = 50_000
 _MAX_CELLS = 4_000_000  # of evidence
 _ROWS_PER_PARAMETER = 50  # with fewer, a fit looks too good on its own rows
 _FOLD_TOL = 0.01
+_FOLD_SMOOTHING = 0.05
 
 # (training rows, rows to judge) -> the evidence on the latter, from members fitted to the former.
 Refit = Callable[[Sample, np.ndarray], np.ndarray]
 
 
-def fuse_members(problem: Problem, survey: Survey, params: np.ndarray) -> Fusion | None:
-    problem, n_levels = problem.in_double(), int(problem.present.sum())
+def fuse_members(
+    problem: Problem, survey: Survey, params: np.ndarray, hessian: np.ndarray | None = None
+) -> Fusion | None:
+    settings, n_levels = problem.settings, int(problem.present.sum())
 
     def evidence(params: np.ndarray, X: np.ndarray) -> np.ndarray:
-        p = problem.features.width
-        scores = np.hstack([params[:, :p] @ problem.expand(X[i]).T for i in pieces(len(X), p)])
-        return evidence_from(problem.settings, n_levels, scores, params[:, p:])
+        p, params = problem.features.width, problem.on_columns(params)
+        coef = params[:, :p].astype(problem.dtype)
+        scores = np.hstack([coef @ problem.expand(X[i]).T for i in pieces(len(X), p)], dtype=float)
+        return evidence_from(settings, n_levels, scores, params[:, p:])
 
     def refit(training: Sample, X: np.ndarray) -> np.ndarray:
+        if settings.base == "discriminant":
+            return evidence(problem.discriminate(problem.scatter(training)), X)
+        if settings.base == "logistic" and problem.basis is not None and hessian is not None:
+            objective = problem.in_memory(
+                training
+            )  # Hessians are dear, and the full fit's is close
+            tol = _FOLD_TOL * 10
+            found = minimise(
+                objective,
+                params,
+                tol=tol,
+                max_evaluations=100,
+                final=Need.GRADIENT,
+                hessian=hessian,
+            )
+            return evidence(found.params, X)
         # Starting from the full fit would leave the judged rows' mark on separated columns.
-        return evidence(problem.solve(training, _FOLD_TOL).params, X)
+        blunter = replace(problem, smoothing=max(problem.smoothing, _FOLD_SMOOTHING))
+        return evidence(blunter.solve(training, _FOLD_TOL).params, X)
 
     n_parameters = int(problem.kept.sum()) + 2
-    return choose_fusion(
-        problem.settings,
-        survey,
-        problem.factors,
-        n_parameters,
-        lambda X: evidence(params, X),
-        refit,
-    )
+    fitted = partial(evidence, params)
+    return choose_fusion(settings, survey, problem.factors, n_parameters, fitted, refit)
 
 
 def choose_fusion(
@@ -65,33 +83,45 @@ def choose_fusion(
     if settings.fusion != "learned":
         gamma = spread(settings.distribution, (survey.totals * factors)[present])
         return Fusion.from_paper(settings.fusion, gamma)
-    size = min(_MAX_ROWS, _MAX_CELLS // (3 * n_levels))
-    if not survey.is_whole:
-        size = min(size, int(survey.n_rows * survey.rate))
-    sample = survey.sample.standing_for(survey.totals, SamplePlan.of(size, survey.n_rows, n_levels))
-    share = len(sample) / survey.n_rows
-    counted = settings.weight_type == "frequency" and np.all(survey.sample.weights % 1 == 0)
-    n_observations = survey.totals.sum() if counted else survey.n_rows
-    copies = sample.weights.round() if counted and share == 1 else np.ones(len(sample))
+    sample = fair_sample(survey, min(_MAX_ROWS, _MAX_CELLS // (3 * n_levels)))
+    n_observations = survey.totals.sum() if _is_counted(survey, settings) else survey.n_rows
     folds = None
     if n_observations < _ROWS_PER_PARAMETER * n_parameters:
-        sample, folds = _split(sample, _folds(sample, survey, copies, settings.seed))
+        sample, folds = _split(sample, folds_of(sample, survey, settings, _FOLDS))
         evidence = _out_of_fold(sample, folds, 3 * n_levels - 2, refit)
     else:
-        evidence = fitted(sample.X)
+        evidence, share = fitted(sample.X), len(sample) / survey.n_rows
         if n_observations * share < _ROWS_PER_PARAMETER * n_levels * (3 * n_levels - 1):
-            folds = _folds(sample, survey, copies, settings.seed)
+            folds = folds_of(sample, survey, settings, _FOLDS)
     ranks = (np.cumsum(present) - 1)[sample.ranks]
-    return learn_fusion(evidence, ranks, sample.weights * factors[sample.ranks] * share, folds)
+    return learn_fusion(evidence, ranks, sample.weights * factors[sample.ranks], folds)
 
 
-def _folds(sample: Sample, survey: Survey, copies: np.ndarray, seed: int) -> np.ndarray:
-    """Folds follow the rows' values, not their positions, and keep clusters together."""
+def fair_sample(survey: Survey, size: int) -> Sample:
+    """About `size` rows, with the levels' true shares and the weight of as many ordinary rows."""
+    if not survey.is_whole:
+        size = min(size, int(survey.n_rows * survey.rate))
+    plan = SamplePlan.of(size, survey.n_rows, int(survey.present.sum()))
+    if plan.rate == 1:
+        return survey.sample
+    sample = survey.sample.standing_for(survey.totals, plan)
+    return replace(sample, weights=sample.weights * len(sample) / survey.n_rows)
+
+
+def _is_counted(survey: Survey, settings: Settings) -> bool:
+    """Whether each weight is a number of observations."""
+    return settings.weight_type == "frequency" and bool(np.all(survey.sample.weights % 1 == 0))
+
+
+def folds_of(sample: Sample, survey: Survey, settings: Settings, n_folds: int) -> np.ndarray:
+    """(folds, rows) shares. They follow the rows' values, not their order, and keep groups whole."""
     clusters, cluster = np.unique(sample.group, return_inverse=True)
-    if len(clusters) >= _FOLDS:
-        order = np.argsort(uniform(clusters, seed, Purpose.FOLD))
-        return 1.0 * (np.argsort(order)[cluster] % _FOLDS == np.arange(_FOLDS)[:, None])
-    return deal_folds(sample.ranks, _draws(sample, survey, seed), copies, _FOLDS)
+    if len(clusters) >= n_folds:
+        order = np.argsort(uniform(clusters, settings.seed, Purpose.FOLD))
+        return 1.0 * (np.argsort(order)[cluster] % n_folds == np.arange(n_folds)[:, None])
+    counted = sample is survey.sample and _is_counted(survey, settings)
+    copies = sample.weights if counted else np.ones(len(sample))
+    return deal_folds(sample.ranks, _draws(sample, survey, settings.seed), copies, n_folds)
 
 
 def _draws(sample: Sample, survey: Survey, seed: int) -> np.ndarray:

@@ -10,53 +10,82 @@ from dask.utils import format_bytes
 
 from elor_dask.core.decisions import as_decision
 from elor_dask.core.errors import ElorError
-from elor_dask.execution.cluster import memory_per_task
+from elor_dask.execution.cluster import describe_memory, memory_per_task
 from elor_dask.execution.passes import FAN_IN
 from elor_dask.execution.rows import Block, Layout, Rows
 from elor_dask.execution.threads import one_blas_thread
+from elor_dask.models.covariance import check_clusters
+from elor_dask.models.discriminant import fit_discriminant
 from elor_dask.models.model import Model
+from elor_dask.models.posing import pose
 from elor_dask.models.settings import Settings
 from elor_dask.models.stream import Stream
+from elor_dask.models.survey import plan_for, take_survey
 from elor_dask.models.threshold import fit_exactly, separation
 from elor_dask.models.training import choose_rows, find_levels, level_factors
+from elor_dask.solvers.objective import Quadratic
 
 
-def fit_model(rows: Rows, settings: Settings, stated_levels: Any | None) -> tuple[Model, Stream]:
-    """The model, and the state from which `partial_fit` can carry on."""
+def prepare(
+    rows: Rows, settings: Settings, stated_levels: Any | None
+) -> tuple[np.ndarray, str | None]:
+    """The scale and the kind of standard errors, once all that needs no look at X is checked."""
     cov_type = settings.covariance_type(rows.weighted, rows.grouped)
     levels = find_levels(rows, stated_levels)
     as_decision(settings.decision, len(levels))
-    _check_memory(rows, settings, len(levels), cov_type)
-    with one_blas_thread():
-        if settings.solver == "newton":
-            fit = fit_exactly(rows, levels, settings, cov_type)
-            return fit.model, Stream.after(fit)
+    if settings.base != "foreign":
+        check_memory(rows, settings, len(levels), cov_type)
+    return levels, cov_type
+
+
+def fit_members(
+    rows: Rows, levels: np.ndarray, settings: Settings, cov_type: str | None
+) -> tuple[Model, Stream]:
+    """The model, and the state from which `partial_fit` can carry on."""
+    if settings.solver == "incremental":
         return _fit_incrementally(rows, levels, settings, cov_type)
+    plan = plan_for(rows.n_rows, len(levels), rows.n_features, settings.fewest_rows)
+    with one_blas_thread():
+        survey = take_survey(rows, levels, plan, settings.seed)
+        survey.check_trainable(levels)
+        if cov_type == "cluster":
+            check_clusters(survey)
+        problem = pose(settings, rows.layout, levels, survey)
+        if settings.base == "discriminant":
+            model, scatter = fit_discriminant(problem, survey, rows)
+            return model, Stream.after(model, problem, survey, scatter)
+        model, problem, solution = fit_exactly(problem, survey, plan, rows, cov_type)
+    past = Quadratic(solution.params, solution.hessian)
+    return model, Stream.after(model, problem, survey, past, solution.meat)
 
 
 def start_stream(rows: Rows, settings: Settings, stated_levels: Any | None) -> Stream:
     """The state before any row, for `partial_fit`."""
+    if settings.base == "foreign":
+        raise ElorError(
+            "partial_fit needs one of this package's base models. Pass all the data to fit, which "
+            "streams it to a classifier that has partial_fit."
+        )
     if settings.class_weight == "balanced":
         raise ElorError(
             "class_weight='balanced' needs the level counts of all rows, which partial_fit cannot "
             "know. Pass the weights as a dict, or use fit."
         )
-    cov_type = settings.covariance_type(rows.weighted, grouped=False)
-    levels = find_levels(rows, stated_levels)
-    as_decision(settings.decision, len(levels))
-    return Stream(settings, levels, cov_type)
+    return Stream(settings, *prepare(rows, settings, stated_levels))
 
 
-def _check_memory(rows: Rows, settings: Settings, n_levels: int, cov_type: str | None) -> None:
-    """Refuse a model whose Hessians cannot be merged in one worker."""
-    grouping = settings.grouping(n_levels)
+def check_memory(rows: Rows, settings: Settings, n_levels: int, cov_type: str | None) -> None:
+    """Refuse a model whose square matrices cannot be merged in one worker."""
+    grouping, kernel = settings.grouping(n_levels), settings.kernel == "rbf"
+    width = min(settings.n_components, rows.n_rows) if kernel else rows.n_features
     matrices = grouping.n_members * (2 if cov_type == "sandwich" else 1)
-    needed = (FAN_IN + 2) * matrices * 8 * (rows.n_features + grouping.width) ** 2
-    if needed > (available := memory_per_task()):
+    matrices = 1 if settings.base == "discriminant" else matrices
+    needed = (FAN_IN + 2) * matrices * 8 * (width + grouping.width) ** 2
+    if needed > memory_per_task():
+        what = "landmarks (n_components)" if kernel else "columns"
         raise ElorError(
-            f"{rows.n_features:,} columns and {n_levels} levels need about {format_bytes(needed)} "
-            f"for the Hessians, but a task has {format_bytes(available)}. Use fewer columns or "
-            "levels, or give the workers more memory (--memory-limit)."
+            f"{width:,} {what} and {n_levels} levels need about {format_bytes(needed)}, but "
+            f"{describe_memory()}. Use fewer, or give the workers more memory (--memory-limit)."
         )
 
 
@@ -68,7 +97,7 @@ def _fit_incrementally(
     stream = Stream(settings, levels, cov_type, factors).absorb(rows)
     assert stream.survey
     stream.survey.check_trainable(levels)
-    assert stream.problem and stream.past
+    assert stream.problem and isinstance(stream.past, Quadratic)
     model = stream.model
     notes = model.record.notes + separation(stream.problem, stream.survey, stream.past.matrix)[1]
     return replace(model, record=replace(model.record, notes=notes)), stream.settle(model)

@@ -1,5 +1,7 @@
 """A fitted model as a plain record, and its predictions on rows in memory."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -37,9 +39,11 @@ def evidence_from(
     settings: Settings, n_levels: int, scores: np.ndarray, thresholds: np.ndarray
 ) -> np.ndarray:
     """Log group probabilities, after stretching any member whose thresholds are under min_gap."""
-    grouping = settings.grouping(n_levels)
+    grouping, thresholds = settings.grouping(n_levels), thresholds.copy()
+    if settings.base == "svm":  # its equal thresholds may be crossed by rounding
+        thresholds = np.maximum.accumulate(grouping.edges(thresholds), axis=1)[:, 1:-1]
     if settings.gap:
-        closed, thresholds, scores = grouping.used.all(axis=1), thresholds.copy(), scores.copy()
+        closed, scores = grouping.used.all(axis=1), scores.copy()
         middle = thresholds[closed].mean(axis=1, keepdims=True)
         gap = np.diff(thresholds[closed], axis=1)
         stretch = np.maximum(settings.gap / np.maximum(gap, _SMALLEST_GAP), 1)
@@ -49,12 +53,9 @@ def evidence_from(
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
-    """Arrays cover the whole scale, levels without rows too, and are in the user's units.
+class Predictor(ABC):
+    """From members' evidence to probabilities. Arrays cover the whole scale, empty levels too.
 
-    coef: (members, features).
-    thresholds: (members, cuts), infinite at open ends.
-    covariance: (members, parameters, parameters), with thresholds taken at centred features.
     fusion: over the levels that have rows; None for a single model.
     """
 
@@ -64,9 +65,6 @@ class Model:
     level_weights: np.ndarray
     feature_names: tuple[str, ...]
     features: Features
-    coef: np.ndarray
-    thresholds: np.ndarray
-    covariance: np.ndarray | None
     fusion: Fusion | None
     record: FitRecord
 
@@ -77,6 +75,47 @@ class Model:
     @property
     def member_names(self) -> list[str]:
         return member_names(self.settings, self.levels)
+
+    @abstractmethod
+    def _evidence(self, X: np.ndarray) -> np.ndarray: ...
+
+    def _pieces(self, n_rows: int) -> Iterator[slice]:
+        return pieces(n_rows, self.features.width)
+
+    def level_proba(self, X: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
+        """(rows, levels), in rank order."""
+        proba, fuse = np.zeros((len(X), len(self.levels)), dtype), self.fusion or softmax
+        for piece in self._pieces(len(X)):
+            proba[piece, self.present] = fuse(self._evidence(X[piece])).T
+        return np.maximum(proba, np.finfo(dtype).tiny, out=proba)
+
+    def member_proba(self, X: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
+        """(rows, members, levels). The member of a level without rows gives the level shares."""
+        weights, present = self.level_weights, np.flatnonzero(self.present)
+        gamma = spread(self.settings.distribution, weights[present])
+        proba = np.empty((len(X), len(weights), len(weights)), dtype)
+        proba[:] = weights / weights.sum()
+        for piece in self._pieces(len(X)):
+            by_member = member_proba(self._evidence(X[piece]), gamma)
+            proba[piece, present[:, None], present] = by_member.transpose(2, 0, 1)
+        return np.maximum(proba, np.finfo(dtype).tiny, out=proba)
+
+    def decide(self, level_proba: np.ndarray) -> np.ndarray:
+        return decide(level_proba, self.settings.decision)
+
+
+@dataclass(frozen=True, eq=False)
+class Model(Predictor):
+    """Threshold members, in the user's units.
+
+    coef: (members, features), or for a kernel model (members, landmarks).
+    thresholds: (members, cuts), infinite at open ends.
+    covariance: (members, parameters, parameters), with thresholds taken at centred features.
+    """
+
+    coef: np.ndarray
+    thresholds: np.ndarray
+    covariance: np.ndarray | None
 
     @cached_property
     def standard_errors(self) -> tuple[np.ndarray, np.ndarray]:
@@ -91,7 +130,7 @@ class Model:
     @cached_property
     def _active(self) -> tuple[np.ndarray, np.ndarray]:
         """Coefficients and centred thresholds among the levels that have rows."""
-        centred = self.thresholds - (self.coef @ self.features.center)[:, None]
+        centred = self.thresholds - (self.coef @ self.features.origin)[:, None]
         if self.settings.single:
             return self.coef, centred[:, np.flatnonzero(self.present)[:-1]]
         return self.coef[self.present], centred[self.present]
@@ -100,24 +139,3 @@ class Model:
         coef, thresholds = self._active
         scores = coef @ self.features.expand(X, _DOUBLE, impute=True).T
         return evidence_from(self.settings, int(self.present.sum()), scores, thresholds)
-
-    def level_proba(self, X: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
-        """(rows, levels), in rank order."""
-        proba, fuse = np.zeros((len(X), len(self.levels)), dtype), self.fusion or softmax
-        for piece in pieces(len(X), self.features.width):
-            proba[piece, self.present] = fuse(self._evidence(X[piece])).T
-        return np.maximum(proba, np.finfo(dtype).tiny, out=proba)
-
-    def member_proba(self, X: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
-        """(rows, members, levels). The member of a level without rows gives the level shares."""
-        weights, present = self.level_weights, np.flatnonzero(self.present)
-        gamma = spread(self.settings.distribution, weights[present])
-        proba = np.empty((len(X), len(weights), len(weights)), dtype)
-        proba[:] = weights / weights.sum()
-        for piece in pieces(len(X), self.features.width):
-            by_member = member_proba(self._evidence(X[piece]), gamma)
-            proba[piece, present[:, None], present] = by_member.transpose(2, 0, 1)
-        return np.maximum(proba, np.finfo(dtype).tiny, out=proba)
-
-    def decide(self, level_proba: np.ndarray) -> np.ndarray:
-        return decide(level_proba, self.settings.decision)

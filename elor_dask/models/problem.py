@@ -8,17 +8,22 @@ from functools import cached_property, partial, reduce
 import numpy as np
 
 from elor_dask.core.features import Features, pieces
+from elor_dask.core.hinge import HingeLoss
 from elor_dask.core.links import LINKS
 from elor_dask.core.losses import CumulativeLoss, Need, Sums
 from elor_dask.core.sampling import Sample
 from elor_dask.execution.rows import Block, Layout, Rows
 from elor_dask.models.settings import Settings
 from elor_dask.models.training import Chosen, choose_rows
+from elor_dask.solvers.discriminant import Scatter, discriminate
 from elor_dask.solvers.newton import Solution, minimise
 from elor_dask.solvers.objective import DataSums, Objective, Quadratic
 
 MACHINE_TOL = 1e-6  # in standard errors; the last Newton step then squares it
+SMOOTHINGS = (1.0, 0.25, 0.05, 0.01, 0.002)  # of the hinge, each started from the one before
+SMOOTHING_IN_PASSES = 0.25
 _MAX_ITERATIONS = 200
+_MAX_CELLS = 20_000_000  # of expanded rows, held at once
 
 
 @dataclass(frozen=True)
@@ -34,9 +39,10 @@ class Problem:
     """All that a task needs to turn rows into sums. Members know only the `present` levels.
 
     factors: multiply the row weights, by level.
-    kept: the columns that get a coefficient.
-    extent: the largest size of each centred column.
+    kept: the coefficients that are fitted.
+    extent: the largest size of the column that each coefficient multiplies.
     dtype: the type in which products with the rows are taken.
+    basis: for a kernel, carries the solver's coefficients to those of the kernel columns.
     """
 
     settings: Settings
@@ -48,10 +54,14 @@ class Problem:
     kept: np.ndarray
     extent: np.ndarray
     dtype: np.dtype
+    basis: np.ndarray | None = None
+    smoothing: float = SMOOTHING_IN_PASSES
 
     @cached_property
-    def loss(self) -> CumulativeLoss:
+    def loss(self) -> CumulativeLoss | HingeLoss:
         grouping = self.settings.grouping(int(self.present.sum()))
+        if self.settings.base == "svm":
+            return HingeLoss(grouping, self.smoothing)
         return CumulativeLoss(grouping, LINKS[self.settings.link])
 
     @property
@@ -60,10 +70,20 @@ class Problem:
         return np.hstack([np.broadcast_to(self.kept, (len(used), len(self.kept))), used])
 
     @property
+    def capacity(self) -> int:
+        """How many rows can be held expanded."""
+        return _MAX_CELLS // self.features.width
+
+    @property
+    def _units(self) -> np.ndarray:
+        """The size of each column, as the penalty sees it."""
+        standardised = self.settings.standardize and self.features.kernel is None
+        return self.features.scale if standardised else np.ones(len(self.kept))
+
+    @property
     def ridge(self) -> Quadratic:
         """The stated objective divided by C, so that its Hessian is the information."""
-        grouping, scale = self.loss.grouping, self.features.scale
-        strengths = (scale**2 if self.settings.standardize else scale**0) / self.settings.C
+        grouping, strengths = self.loss.grouping, self._units**2 / self.settings.C
         return Quadratic.ridge(np.append(strengths, np.zeros(grouping.width)), grouping.n_members)
 
     def in_double(self) -> "Problem":
@@ -71,6 +91,13 @@ class Problem:
 
     def expand(self, X: np.ndarray) -> np.ndarray:
         return self.features.expand(X, self.dtype, self.layout.nullable is not None)
+
+    def on_columns(self, params: np.ndarray) -> np.ndarray:
+        """The solver's parameters, with the coefficients of the columns that `expand` gives."""
+        if self.basis is None:
+            return params
+        rank = len(self.kept)
+        return np.hstack([params[:, :rank] @ self.basis.T, params[:, rank:]])
 
     def choose(self, block: Block) -> Chosen:
         return choose_rows(block, self.layout, self.levels)
@@ -103,11 +130,37 @@ class Problem:
         return reduce(operator.add, each)
 
     def _objective(self, data: DataSums, penalty: Quadratic | None = None) -> Objective:
-        noise = 4 * float(np.finfo(self.dtype).eps)
-        return Objective(data, penalty or self.ridge, self.free, self.extent, noise)
+        noise, ordered = 4 * float(np.finfo(self.dtype).eps), self.settings.base != "svm"
+        return Objective(data, penalty or self.ridge, self.free, self.extent, noise, ordered)
+
+    def _whitened(self, on_columns: DataSums) -> DataSums:
+        """Whiten the sums, which is far less work than whitening the rows."""
+        if self.basis is None:
+            return on_columns
+        back = self.on_columns(np.eye(self.free.shape[1]))
+
+        def data(members: np.ndarray, params: np.ndarray, need: Need) -> Sums:
+            sums = on_columns(members, params @ back, need)
+            hessian = None if sums.hessian is None else back @ sums.hessian @ back.T
+            return Sums(sums.value, sums.gradient @ back.T, hessian)
+
+        return data
+
+    def _held(self, rows: Sample | Chosen) -> list[Part] | None:
+        if self.basis is None:
+            return list(self.parts(rows))
+        if len(rows.ranks) > self.capacity:
+            return None
+        basis = self.basis.astype(self.dtype)
+        return [replace(part, Z=part.Z @ basis) for part in self.parts(rows)]
+
+    def _on_rows(self, rows: Sample | Chosen, held: list[Part] | None) -> DataSums:
+        if held is not None:
+            return partial(self.sums, held)
+        return self._whitened(lambda *question: self.sums(self.parts(rows), *question))
 
     def in_memory(self, rows: Sample | Chosen, penalty: Quadratic | None = None) -> Objective:
-        return self._objective(partial(self.sums, list(self.parts(rows))), penalty)
+        return self._objective(self._on_rows(rows, self._held(rows)), penalty)
 
     def solve(
         self,
@@ -117,21 +170,45 @@ class Problem:
         final: Need = Need.HESSIAN,
         penalty: Quadratic | None = None,
     ) -> Solution:
-        """Exact Newton on rows in memory."""
-        start = self.start(rows) if start is None else start
-        objective = self.in_memory(rows, penalty)
-        return minimise(objective, start, tol=tol, max_evaluations=_MAX_ITERATIONS, final=final)
+        """Exact Newton on rows in memory. From a cold start, a hinge is sharpened in steps."""
+        stages, held = [(self, tol)], self._held(rows)
+        if self.settings.base == "svm":
+            # A large C leaves a tiny objective on separable rows, and so tiny decrements.
+            size = max(1.0, float(self.settings.C or 1)) ** -0.5
+            blunt = [h for h in SMOOTHINGS if h > self.smoothing and start is None]
+            stages = [(replace(self, smoothing=h), max(tol, h / 2) * size) for h in blunt]
+            stages.append((self, max(tol, self.smoothing / 10) * size))
+        params = self.start(rows) if start is None else start
+        for problem, stage_tol in stages:
+            objective = problem._objective(problem._on_rows(rows, held), penalty)
+            found = minimise(
+                objective, params, tol=stage_tol, max_evaluations=_MAX_ITERATIONS, final=final
+            )
+            params = found.params
+        return found
 
     def over(self, rows: Rows, pass_numbers: Iterator[int]) -> Objective:
         """The objective on all rows, at one pass for each evaluation."""
+        light = replace(self, basis=None)  # tasks have no use for it
 
         def one_pass(members: np.ndarray, params: np.ndarray, need: Need) -> Sums:
-            summarise = partial(self._block_sums, members, params, need)
+            summarise = partial(light._block_sums, members, params, need)
             return rows.reduce(f"pass {next(pass_numbers)}", summarise, operator.add)
 
-        return self._objective(one_pass)
+        return self._objective(self._whitened(one_pass))
 
     def _block_sums(
         self, members: np.ndarray, params: np.ndarray, need: Need, block: Block
     ) -> Sums:
         return self.sums(self.parts(self.choose(block)), members, params, need)
+
+    def scatter(self, rows: Sample | Chosen | Block) -> Scatter:
+        """The discriminant's sums, over the whole scale."""
+        rows, n_levels = self.choose(rows) if isinstance(rows, Block) else rows, len(self.levels)
+        parts = replace(self, present=np.ones(n_levels, bool)).parts(rows)
+        return reduce(operator.add, (Scatter.of(p.Z, p.ranks, p.weights, n_levels) for p in parts))
+
+    def discriminate(self, scatter: Scatter) -> np.ndarray:
+        return discriminate(
+            scatter, self.loss.grouping, self._units, self.settings.u, self.settings.C
+        )

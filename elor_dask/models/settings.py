@@ -14,7 +14,9 @@ from elor_dask.core.grouping import Grouping
 from elor_dask.core.links import LINKS
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
-    "base": ("logistic",),
+    "base": ("logistic", "svm", "discriminant", "foreign"),
+    "kernel": ("linear", "rbf"),
+    "landmarks": ("uniform", "kmeans"),
     "link": tuple(LINKS),
     "solver": ("newton", "incremental"),
     "cov_type": ("auto", "classical", "sandwich", "cluster", None),
@@ -22,6 +24,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "fusion": FUSIONS,
     "distribution": DISTRIBUTIONS,
 }
+_AUTO_GAPS = {"svm": 4.0, "discriminant": 0.0}
 
 
 def check_number(name: str, value: Any, wanted: str, is_valid: Any, kind: type = Real) -> None:
@@ -35,10 +38,15 @@ class Settings:
 
     base: str = "logistic"
     single: bool = False
-    C: float = 1.0
+    C: float | None = 1.0
+    u: float = 1e-3
     link: str = "logit"
     solver: str = "newton"
     cov_type: str | None = "auto"
+    kernel: str = "linear"
+    gamma: float | str = "scale"
+    n_components: int = 500
+    landmarks: str = "uniform"
     standardize: bool = True
     weight_type: str = "frequency"
     class_weight: str | Mapping[Any, float] | None = None
@@ -53,7 +61,16 @@ class Settings:
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             check_choice(name, getattr(self, name), choices)
-        check_number("C", self.C, "above 0, or inf for no penalty", lambda C: C > 1e-300)
+        if self.is_likelihood:
+            check_number("C", self.C, "above 0, or inf for no penalty", lambda C: C > 1e-300)
+        elif self.C is not None or self.base != "discriminant":
+            check_number("C", self.C, "above 0 and finite here", lambda C: 1e-300 < C < np.inf)
+        if not self.is_likelihood and self.cov_type not in ("auto", None):
+            raise ElorError("A kernel model has no standard errors. Leave out cov_type (--cov).")
+        check_number("u", self.u, "0 or more", lambda u: 0 <= u < np.inf)
+        check_number("n_components", self.n_components, "1 or more", lambda n: n >= 1, Integral)
+        if self.gamma != "scale":
+            check_number("gamma", self.gamma, "'scale' or above 0", lambda g: 0 < g < np.inf)
         check_number("tol", self.tol, "above 0", lambda tol: 0 < tol < np.inf)
         check_number("max_passes", self.max_passes, "1 or more", lambda n: n >= 1, Integral)
         check_number(
@@ -70,16 +87,29 @@ class Settings:
             check_choice("class_weight, unless a dict,", self.class_weight, (None, "balanced"))
         object.__setattr__(self, "decision", as_decision(self.decision))
 
+    @property
+    def is_likelihood(self) -> bool:
+        """Whether this is a linear logistic model, which alone has standard errors."""
+        return self.base == "logistic" and self.kernel == "linear"
+
+    @property
+    def fewest_rows(self) -> int:
+        """What the sample must hold, so that every row can be a landmark."""
+        return self.n_components if self.kernel == "rbf" else 0
+
     def grouping(self, n_levels: int) -> Grouping:
         return Grouping.single(n_levels) if self.single else Grouping.ensemble(n_levels)
 
     @property
     def gap(self) -> float:
         """The least distance between a member's two thresholds when probabilities are taken."""
-        return 0.0 if self.single or self.min_gap == "auto" else float(self.min_gap)
+        gap = _AUTO_GAPS.get(self.base, 0.0) if self.min_gap == "auto" else float(self.min_gap)
+        return 0.0 if self.single else gap
 
     def covariance_type(self, weighted: bool, grouped: bool) -> str | None:
         """What `cov_type` means for data with or without weights and groups."""
+        if not self.is_likelihood:
+            return None
         if self.cov_type == "cluster" and not grouped:
             raise ElorError(
                 "Cluster-robust errors need each row's cluster: pass groups= to fit, or name the "

@@ -8,6 +8,7 @@ exactly each time their number doubles. They are also refitted when a new level 
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -15,7 +16,7 @@ from scipy import special
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.core.hashing import Purpose, uniform
 from elor_dask.core.linalg import solve
-from elor_dask.core.losses import Need
+from elor_dask.core.losses import Need, add_known
 from elor_dask.core.sampling import SamplePlan
 from elor_dask.execution.rows import Block, Layout, Rows
 from elor_dask.execution.threads import one_blas_thread
@@ -24,11 +25,12 @@ from elor_dask.models.assembly import assemble
 from elor_dask.models.covariance import covariance
 from elor_dask.models.ensemble import fuse_members
 from elor_dask.models.model import FitRecord, Model
-from elor_dask.models.problem import Problem
+from elor_dask.models.posing import pose
+from elor_dask.models.problem import SMOOTHING_IN_PASSES, Problem
 from elor_dask.models.settings import Settings
 from elor_dask.models.survey import Survey, plan_for
-from elor_dask.models.threshold import ExactFit, pose
 from elor_dask.models.training import choose_rows
+from elor_dask.solvers.discriminant import Scatter
 from elor_dask.solvers.objective import Quadratic
 
 _MOST_BLOCKS = 32  # in one round; rounds do not depend on the workers, so neither does the result
@@ -43,20 +45,19 @@ class _Update:
 
     hessian: np.ndarray
     pull: np.ndarray
-    meat: np.ndarray
+    meat: np.ndarray | None
     optima: np.ndarray  # (blocks, members, parameters)
 
     def __add__(self, other: "_Update") -> "_Update":
         optima = np.concatenate([self.optima, other.optima])
-        return _Update(
-            self.hessian + other.hessian, self.pull + other.pull, self.meat + other.meat, optima
-        )
+        meat = add_known(self.meat, other.meat)
+        return _Update(self.hessian + other.hessian, self.pull + other.pull, meat, optima)
 
 
 @dataclass(frozen=True)
 class _Round:
     survey: Survey
-    update: _Update | None
+    update: Any  # an _Update, the discriminant's Scatter, or None
     counts: list[np.ndarray]  # by level, for each block
 
     def merged(self, other: "_Round", plan: SamplePlan) -> "_Round":
@@ -76,7 +77,7 @@ class Stream:
     rows_offered: int = 0
     survey: Survey | None = None
     problem: Problem | None = None
-    past: Quadratic | None = None
+    past: Quadratic | Scatter | None = None
     meat: np.ndarray | None = None
     rows_at_refit: int = 0
     window: np.ndarray | None = None
@@ -84,14 +85,19 @@ class Stream:
     settled: Model | None = None  # after a `fit`, whose rows are gone: its fusion stays
 
     @classmethod
-    def after(cls, fit: ExactFit) -> "Stream":
+    def after(
+        cls,
+        model: Model,
+        problem: Problem,
+        survey: Survey,
+        past: Quadratic | Scatter,
+        meat: np.ndarray | None = None,
+    ) -> "Stream":
         """Carry on from an exact fit."""
-        model, problem, survey, solution = fit
         cov_type = None if model.record.cov_type == "cluster" else model.record.cov_type
-        meat = np.zeros_like(solution.hessian) if solution.meat is None else solution.meat
-        past = Quadratic(solution.params, solution.hessian)
+        problem = replace(problem.in_double(), smoothing=SMOOTHING_IN_PASSES)
         stream = cls(model.settings, model.levels, cov_type, None, survey.n_rows, survey)
-        return replace(stream, problem=problem.in_double(), past=past, meat=meat).settle(model)
+        return replace(stream, problem=problem, past=past, meat=meat).settle(model)
 
     def settle(self, model: Model) -> "Stream":
         """Forget the reservoir, so that a fitted estimator holds none of its training rows."""
@@ -119,12 +125,13 @@ class Stream:
 
     def _round(self, rows: Rows, offered: int) -> "Stream":
         plan = plan_for(max(offered, 1), len(self.levels), rows.n_features)
-        if self.survey is None:
+        if self.problem is None:
             plan = replace(plan, rate=1.0)  # the first block is fitted whole
         problem = self.problem and replace(self.problem, layout=rows.layout)
         visit = partial(
             _visit,
-            self.settings,
+            self.settings.seed,
+            self._need,
             rows.layout,
             self.levels,
             plan,
@@ -138,11 +145,15 @@ class Stream:
         if not survey.n_rows:
             return stream
         if problem is None:
-            settings = replace(self.settings, C=min(self.settings.C, _WEAKEST_PENALTY))
+            settings = self.settings
+            settings = replace(settings, C=_WEAKEST_PENALTY) if np.inf == settings.C else settings
             problem = pose(settings, rows.layout, self.levels, survey)
-            problem = replace(
-                problem, factors=problem.factors if self.factors is None else self.factors
-            )
+            problem = problem if self.factors is None else replace(problem, factors=self.factors)
+        if self.settings.base == "discriminant":  # its sums simply add up, so the stream is exact
+            past = problem.scatter(survey.sample) if self.past is None else self.past
+            if isinstance(past, Scatter) and isinstance(found.update, Scatter):
+                past += found.update
+            return replace(stream, problem=replace(problem, present=survey.present), past=past)
         new_level = self.past is None or (survey.present != problem.present).any()
         if new_level and self.settled:
             raise ElorError(
@@ -163,20 +174,22 @@ class Stream:
         sample = survey.sample.standing_for(
             survey.totals * len(survey.sample) / survey.n_rows, plan
         )
-        found = self.problem.solve(sample, tol=0.01, final=Need.MEAT)
+        found = self.problem.solve(sample, tol=0.01, final=self._need)
         past = Quadratic(found.params, found.hessian)
         return replace(self, past=past, meat=found.meat, rows_at_refit=survey.n_rows)
 
     def _updated(self, update: _Update) -> "Stream":
-        assert self.past and self.problem and self.meat is not None
+        assert isinstance(self.past, Quadratic) and self.problem
         hessian, params = self.past.matrix + update.hessian, self.past.center.copy()
         for member, free in enumerate(self.problem.free):
             step = solve(hessian[member][np.ix_(free, free)], update.pull[member, free])
             params[member, free] += step
-            thresholds = params[member, free][self.problem.features.width :]
-            if (np.diff(thresholds) <= 0).any():
+            cuts = slice(len(self.problem.kept), None)
+            if (np.diff(params[member, cuts][free[cuts]]) <= 0).any():
                 params[member] = update.optima[:, member].mean(axis=0)
-        return replace(self, past=Quadratic(params, hessian), meat=self.meat + update.meat)
+        return replace(
+            self, past=Quadratic(params, hessian), meat=add_known(self.meat, update.meat)
+        )
 
     def _watched(self, counts: list[np.ndarray]) -> "Stream":
         """Compare the level shares of the latest rows with those of all before them."""
@@ -185,28 +198,38 @@ class Stream:
         for block in counts:
             seen, window = seen + block, window + block
             if window.sum() >= _WINDOW:
-                unshuffled = unshuffled or _differ(window, seen - window)
+                unshuffled = unshuffled or shares_differ(window, seen - window)
                 window = 0 * seen
         return replace(self, window=window, unshuffled=unshuffled)
 
     @property
     def is_ready(self) -> bool:
         """Whether two levels have been seen, so that there is a model."""
-        return self.past is not None
+        return self.past is not None and self.survey is not None and self.survey.present.sum() >= 2
+
+    @property
+    def _need(self) -> Need:
+        return Need.MEAT if self.cov_type == "sandwich" else Need.HESSIAN
+
+    @cached_property
+    def _params(self) -> np.ndarray:
+        assert self.problem and self.past
+        if isinstance(self.past, Scatter):
+            return self.problem.discriminate(self.past)
+        return self.past.center
 
     @cached_property
     def members(self) -> Model:
         """The model so far without its fusion, which takes longer to learn than a batch."""
         assert self.survey and self.problem and self.past
         errors = None
-        if self.cov_type is not None:
-            meat = self.meat if self.cov_type == "sandwich" else None
-            errors = covariance(self.past.matrix, meat, self.problem.free)
+        if self.cov_type is not None and isinstance(self.past, Quadratic):
+            errors = covariance(self.past.matrix, self.meat, self.problem.free)
         notes = diagnostics.empty_level_note(self.levels, self.survey.present)
         record = FitRecord(
             1, not self.unshuffled, self.cov_type, [], notes, dict(self.survey.left_out)
         )
-        model = assemble(self.problem, self.survey, self.past.center, errors, None, record)
+        model = assemble(self.problem, self.survey, self._params, errors, None, record)
         return replace(model, settings=self.settings)
 
     @cached_property
@@ -215,11 +238,11 @@ class Stream:
         if self.settled and self.settings.fusion == "learned":
             return replace(self.members, fusion=self.settled.fusion)
         with one_blas_thread():
-            fusion = fuse_members(self.problem, self.survey, self.past.center)
+            fusion = fuse_members(self.problem, self.survey, self._params)
         return replace(self.members, fusion=fusion)
 
 
-def _differ(recent: np.ndarray, earlier: np.ndarray) -> bool:
+def shares_differ(recent: np.ndarray, earlier: np.ndarray) -> bool:
     """Whether two sets of level counts differ by much, and by more than chance."""
     if earlier.sum() < _WINDOW:
         return False
@@ -231,26 +254,28 @@ def _differ(recent: np.ndarray, earlier: np.ndarray) -> bool:
 
 
 def _visit(
-    settings: Settings,
+    seed: int,
+    need: Need,
     layout: Layout,
     levels: np.ndarray,
     plan: SamplePlan,
     first_row: int,
     problem: Problem | None,
-    past: Quadratic | None,
+    past: Quadratic | Scatter | None,
     block: Block,
 ) -> _Round:
     chosen = choose_rows(block, layout, levels)
-    survey = Survey.of(chosen, layout, len(levels), plan, chosen.sample(settings.seed, first_row))
+    survey = Survey.of(chosen, layout, len(levels), plan, chosen.sample(seed, first_row))
+    if problem is not None and isinstance(past, Scatter):
+        return _Round(survey, problem.scatter(chosen), [survey.counts])
     if (
         problem is None
-        or past is None
+        or not isinstance(past, Quadratic)
         or not survey.n_rows
         or survey.counts[~problem.present].any()
     ):
         return _Round(survey, None, [survey.counts])
-    found = problem.solve(chosen, _BLOCK_TOL, past.center, Need.MEAT, past)
-    assert found.meat is not None
+    found = problem.solve(chosen, _BLOCK_TOL, past.center, need, past)
     # At the joint optimum the block's slope balances the past's, which fixes its quadratic.
     pull = (found.hessian @ (found.params - past.center)[..., None])[..., 0]
     update = _Update(found.hessian - past.matrix, pull, found.meat, found.params[None])

@@ -99,8 +99,8 @@ class Survey:
         )
 
 
-def plan_for(n_rows: int, n_levels: int, n_features: int) -> SamplePlan:
-    return SamplePlan.of(sample_size(n_features), n_rows, n_levels, n_features)
+def plan_for(n_rows: int, n_levels: int, n_features: int, fewest: int = 0) -> SamplePlan:
+    return SamplePlan.of(max(sample_size(n_features), fewest), n_rows, n_levels, n_features)
 
 
 def take_survey(rows: Rows, levels: np.ndarray, plan: SamplePlan, seed: int) -> Survey:

@@ -1,56 +1,38 @@
 """Fit threshold models exactly, in few passes: survey, fit the sample, polish on all rows."""
 
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import count
-from typing import NamedTuple
 
 import numpy as np
 
-from elor_dask.core.linalg import redundant_columns, unit_diagonal
 from elor_dask.core.losses import Need
 from elor_dask.core.sampling import SamplePlan
-from elor_dask.execution.rows import Layout, Rows
+from elor_dask.execution.progress import current_listener
+from elor_dask.execution.rows import Rows
 from elor_dask.models import diagnostics
 from elor_dask.models.assembly import active_names, assemble, history_of
-from elor_dask.models.covariance import check_clusters, cluster_meat, covariance
+from elor_dask.models.covariance import cluster_meat, covariance
 from elor_dask.models.diagnostics import Note
 from elor_dask.models.ensemble import fuse_members
 from elor_dask.models.model import FitRecord, Model
-from elor_dask.models.problem import MACHINE_TOL, Problem
-from elor_dask.models.settings import Settings
-from elor_dask.models.survey import Survey, plan_for, take_survey
-from elor_dask.models.training import level_factors
+from elor_dask.models.posing import checked_columns, is_held_whole
+from elor_dask.models.problem import MACHINE_TOL, SMOOTHINGS, Problem
+from elor_dask.models.survey import Survey
 from elor_dask.solvers.newton import Solution, minimise
 
-_FLOAT32_CONDITION = 1e4  # of the columns' correlations; Hessians lose as many digits
-_FLOAT32_SCALES = (1e-10, 1e10)
-_FLOAT32_WEIGHT = 1e10
-_FLOAT32_TOL = 1e-3
 _ROUGH_SHARE = 0.1
 _RUNAWAY = 1e3  # a standard error, times the column's extent, that only separation explains
 
 
-class ExactFit(NamedTuple):
-    model: Model
-    problem: Problem
-    survey: Survey
-    solution: Solution
-
-
 def fit_exactly(
-    rows: Rows, levels: np.ndarray, settings: Settings, cov_type: str | None
-) -> ExactFit:
-    plan = plan_for(rows.n_rows, len(levels), rows.n_features)
-    survey, passes = take_survey(rows, levels, plan, settings.seed), count(2)
-    survey.check_trainable(levels)
-    if cov_type == "cluster":
-        check_clusters(survey)
-    problem, notes = checked_columns(
-        pose(settings, rows.layout, levels, survey), survey, rows, passes
-    )
+    problem: Problem, survey: Survey, plan: SamplePlan, rows: Rows, cov_type: str | None
+) -> tuple[Model, Problem, Solution]:
+    settings, levels, passes = problem.settings, problem.levels, count(2)
+    problem, notes = checked_columns(problem, survey, rows, passes)
     final = {None: Need.GRADIENT, "sandwich": Need.MEAT}.get(cov_type, Need.HESSIAN)
-    if survey.is_whole:
+    if is_held_whole(problem, survey):
+        problem = replace(problem, smoothing=SMOOTHINGS[-1])
         solution = problem.solve(survey.sample, min(settings.tol, MACHINE_TOL), final=final)
         history = history_of(problem, "memory", solution.steps)
     else:
@@ -64,6 +46,7 @@ def fit_exactly(
             max_evaluations=settings.max_passes - spent + 1,
             final=final,
             hessian=start.hessian,
+            report=partial(current_listener().stepped, active_names(problem)),
         )
         history = history_of(problem, "sample", start.steps)
         history += history_of(problem, "pass", solution.steps)
@@ -82,69 +65,22 @@ def fit_exactly(
     notes += diagnostics.empty_level_note(levels, survey.present)
     notes += warning + late
     record = FitRecord(n_passes, not late, cov_type, history, notes, dict(survey.left_out))
-    fusion = fuse_members(problem, survey, solution.params)
+    fusion = fuse_members(problem, survey, solution.params, solution.hessian)
     model = assemble(problem, survey, solution.params, errors, fusion, record)
-    return ExactFit(model, problem, survey, solution)
-
-
-def pose(settings: Settings, layout: Layout, levels: np.ndarray, survey: Survey) -> Problem:
-    """The problem with every column kept, in double precision."""
-    features, moments = survey.features(), survey.moments
-    extent = np.maximum(moments.high - features.center, features.center - moments.low).clip(0)
-    return Problem(
-        settings,
-        layout,
-        levels,
-        survey.present,
-        level_factors(settings, levels, survey.totals, survey.n_rows),
-        features,
-        np.ones(features.width, bool),
-        extent,
-        np.dtype(np.float64),
-    )
-
-
-def checked_columns(
-    problem: Problem, survey: Survey, rows: Rows, passes: Iterator[int]
-) -> tuple[Problem, list[Note]]:
-    """Set redundant columns aside where nothing else would fix them, and choose the precision."""
-    constant, settings = survey.moments.constant, problem.settings
-    gram = diagnostics.gram(problem.features, survey.sample.X, rows.layout.nullable is not None)
-    redundant = redundant_columns(gram)[1:]
-    if (redundant & ~constant).any() and not survey.is_whole:
-        # The rows that tell two columns apart may all be outside the sample.
-        next(passes)
-        gram = diagnostics.gram_of_all(rows, problem.levels, problem.features)
-        redundant = redundant_columns(gram)[1:]
-    kept = ~(redundant if np.isinf(settings.C) else constant)
-    problem = replace(problem, kept=kept)
-    if rows.dtype == np.float32 and not survey.is_whole and _suits_float32(problem, survey, gram):
-        problem = replace(problem, dtype=rows.dtype)
-    if survey.n_rows <= len(kept) and np.isfinite(settings.C):
-        redundant = constant  # with so few rows most columns are, and that is the penalty's job
-    names = rows.layout.feature_names
-    notes = diagnostics.redundancy_note(names, ~kept, dropped=True)
-    return problem, notes + diagnostics.redundancy_note(names, redundant & kept, dropped=False)
-
-
-def _suits_float32(problem: Problem, survey: Survey, gram: np.ndarray) -> bool:
-    columns = np.append(True, problem.kept)
-    spectrum = np.linalg.eigvalsh(unit_diagonal(gram[np.ix_(columns, columns)])[0])
-    sizes = np.append(problem.features.scale, survey.totals @ problem.factors / survey.n_rows)
-    return bool(
-        spectrum[-1] < _FLOAT32_CONDITION * spectrum[0]
-        and _FLOAT32_SCALES[0] < sizes.min() <= sizes.max() < _FLOAT32_SCALES[1]
-        and survey.totals @ problem.factors < _FLOAT32_WEIGHT
-        and problem.settings.tol >= _FLOAT32_TOL
-    )
+    return model, problem, solution
 
 
 def fit_sample(problem: Problem, survey: Survey, plan: SamplePlan) -> Solution:
     """The sample's optimum and Hessian, reached from those of a smaller sample."""
+    if problem.basis is not None:  # dummies mean nothing to a kernel, and its columns are many
+        rate = min(plan.rate, 0.9 * problem.capacity / survey.n_rows)
+        plan = replace(plan, rate=rate, per_level=plan.per_level // 10 + 32, per_cell=0)
     rough_plan = replace(plan, rate=plan.rate * _ROUGH_SHARE)
-    rough = problem.solve(survey.sample.standing_for(survey.totals, rough_plan), tol=0.01)
+    small = survey.sample.standing_for(survey.totals, rough_plan)
+    rough = problem.solve(small, tol=0.01 if problem.basis is None else 10.0)
     objective = problem.in_memory(survey.sample.standing_for(survey.totals, plan))
-    return minimise(objective, rough.params, tol=0.1, max_evaluations=50, hessian=rough.hessian)
+    tol = 0.1 if problem.basis is None else 10.0
+    return minimise(objective, rough.params, tol=tol, max_evaluations=50, hessian=rough.hessian)
 
 
 def _variances(problem: Problem, hessian: np.ndarray) -> np.ndarray:
@@ -158,7 +94,9 @@ def separation(
     """Which (member, column) pairs are separated, and the note that says so."""
     grouping, p = problem.loss.grouping, problem.features.width
     runaway = np.zeros((grouping.n_members, p), bool)
-    if np.isinf(problem.settings.C):
+    if not problem.settings.is_likelihood:
+        return runaway, []
+    if np.inf == problem.settings.C:
         variance = _variances(problem, hessian)
         runaway = variance * problem.extent**2 > _RUNAWAY**2
     if runaway.any():  # nearly equal columns have large errors too, but even with no signal at all

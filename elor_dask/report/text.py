@@ -41,6 +41,11 @@ def describe_fit(model: Model) -> str:
     if settings.solver == "incremental":
         outcome = "Approximated in one incremental pass."
     left_out = "; ".join(f"{count:,} ({reason})" for reason, count in record.left_out.items())
+    if kernel := model.features.kernel:
+        outcome += (
+            f"\nGaussian kernel with gamma {kernel.gamma:.4g}, on {len(kernel.landmarks):,} "
+            f"landmarks of effective rank {kernel.rank:,}."
+        )
     return (
         f"{what}, fitted on {model.level_counts.sum():,} rows and "
         f"{len(model.feature_names):,} features. {outcome}"
@@ -76,3 +81,12 @@ def print_confusion(result: Mapping[str, Any]) -> None:
 
 def print_counts(counts: Mapping[Any, int]) -> None:
     print_table(["predicted", "rows"], ([str(label), f"{n:,}"] for label, n in counts.items()))
+
+
+def print_candidates(candidates: Sequence[Mapping[str, Any]], most: int) -> None:
+    def cell(value: Any) -> str:
+        return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+    shown = candidates[:most]
+    title = f"The best {len(shown)} of {len(candidates)} candidates, by cross-validation"
+    print_table(list(shown[0]), (list(map(cell, row.values())) for row in shown), title, n_left=0)

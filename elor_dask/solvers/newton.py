@@ -6,6 +6,7 @@ asks for an exact Hessian when progress is slow, and for the evaluation that it 
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -138,6 +139,7 @@ def minimise(
     max_evaluations: int,
     final: Need = Need.HESSIAN,
     hessian: np.ndarray | None = None,
+    report: Callable[[Step], None] | None = None,
 ) -> Solution:
     """Bring each member within `tol` of its optimum, and get what `final` asks for there.
 
@@ -161,6 +163,8 @@ def minimise(
             descent.tell(sums, row, tol, final)
             value[descent.member], decrement[descent.member] = descent.value, descent.decrement
         steps.append(Step(value, decrement, need >= Need.HESSIAN, time.perf_counter() - began))
+        if report:
+            report(steps[-1])
     meats = (np.full_like(d.hessian, np.nan) if d.meat is None else d.meat for d in descents)
     return Solution(
         np.array([descent.params for descent in descents]),

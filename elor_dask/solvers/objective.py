@@ -35,7 +35,7 @@ class Objective:
     free: (members, parameters), False for those that stay as they start.
     extent: the largest size of each feature, which bounds what a step does to any row's score.
     noise: the relative rounding error of the value.
-    ordered: whether thresholds must stay in increasing order.
+    ordered: whether thresholds must stay in increasing order. A hinge's need not.
     """
 
     data: DataSums
@@ -53,6 +53,11 @@ class Objective:
             sums.gradient[row] += slope
             if sums.hessian is not None:
                 sums.hessian[row] += self.penalty.matrix[member]
+        if sums.hessian is not None and not self.ordered:
+            # A hinge's threshold may have no row near its margin, and so no curvature. This keeps
+            # its step under 2, and vanishes at the optimum.
+            cuts = np.arange(len(self.extent), params.shape[1])
+            sums.hessian[:, cuts, cuts] += np.abs(sums.gradient[:, cuts]) / 2
         return sums
 
     def _gaps(self, member: int, params: np.ndarray) -> np.ndarray:

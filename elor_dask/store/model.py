@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from elor_dask.core.errors import ElorError
 from elor_dask.core.features import Features
 from elor_dask.core.fusion import Fusion
+from elor_dask.core.kernel import Kernel
 from elor_dask.models.diagnostics import Note
 from elor_dask.models.model import FitRecord, Model
 from elor_dask.models.settings import Settings
@@ -23,12 +25,14 @@ class Origin:
     encoding: how a table's columns become features, as JSON.
     arguments: the estimator's arguments that are not in `Settings`.
     training: for a model fitted on a store, the held-out share, its seed and the labels' digest.
+    candidates: for a tuned model, the settings that were tried and their scores.
     """
 
     named: bool = False
     encoding: dict[str, Any] | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
     training: dict[str, Any] | None = None
+    candidates: list[dict[str, Any]] | None = None
 
 
 def strict_json(value: Any) -> Any:
@@ -60,7 +64,16 @@ def _settings_from_json(values: dict[str, Any]) -> Settings:
     return Settings(**values)
 
 
+def check_storable(settings: Settings) -> None:
+    if settings.base == "foreign":
+        raise ElorError(
+            "A model store holds no pickles, so it cannot hold another library's classifiers. Use "
+            "one of this package's base models, or pickle the estimator yourself (joblib.dump)."
+        )
+
+
 def write_model(draft: Draft, model: Model, origin: Origin) -> None:
+    check_storable(model.settings)
     coef_se, thresholds_se = model.standard_errors
     arrays = {
         "level": model.levels,
@@ -80,6 +93,11 @@ def write_model(draft: Draft, model: Model, origin: Origin) -> None:
         "fusion_weights": model.fusion.weights if model.fusion else None,
         "fusion_bias": model.fusion.bias if model.fusion else None,
     }
+    if kernel := model.features.kernel:
+        del arrays["coef_se"]
+        arrays["landmark_coef"] = arrays.pop("coef")
+        arrays |= {"landmarks": kernel.landmarks, "landmark_offset": kernel.offset}
+        draft.header["kernel_gamma"] = kernel.gamma
     for name, values in arrays.items():
         if values is not None:
             draft.put(name, values)
@@ -88,6 +106,11 @@ def write_model(draft: Draft, model: Model, origin: Origin) -> None:
         fit=strict_json(asdict(model.record)),
         **strict_json(asdict(origin)),
     )
+    for stored, candidate in zip(
+        draft.header["candidates"] or (), origin.candidates or (), strict=True
+    ):
+        if candidate.get("C") == np.inf:
+            stored["C"] = "inf"
 
 
 def read_model(path: Location) -> tuple[Model, Origin]:
@@ -102,17 +125,23 @@ def read_model(path: Location) -> tuple[Model, Origin]:
     fusion = None
     if not settings.single:
         fusion = Fusion(settings.fusion, arrays["fusion_weights"], arrays["fusion_bias"])
+    kernel = None
+    if settings.kernel == "rbf":
+        unit = arrays["scale"] if settings.standardize else np.ones_like(arrays["scale"])
+        kernel = Kernel(
+            arrays["landmarks"], header["kernel_gamma"], unit, arrays["landmark_offset"]
+        )
     model = Model(
         settings,
         arrays["level"],
         arrays["level_count"],
         arrays["level_weight"],
         tuple(arrays["feature"]),
-        Features(arrays["center"], arrays["scale"]),
-        arrays["coef"],
-        arrays["thresholds"],
-        arrays.get("covariance"),
+        Features(arrays["center"], arrays["scale"], kernel),
         fusion,
         FitRecord(**{**fit, "notes": notes}),
+        arrays["landmark_coef" if kernel else "coef"],
+        arrays["thresholds"],
+        arrays.get("covariance"),
     )
     return model, Origin(**{item.name: header[item.name] for item in fields(Origin)})

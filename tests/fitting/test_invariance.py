@@ -94,7 +94,7 @@ def test_any_chunking_of_dask_and_zarr_arrays(small_sample, tmp_path):
 
 def test_a_chunk_too_large_for_a_worker_is_refused_before_it_is_read(client):
     X = da.zeros((10_000_000, 50), chunks=-1)
-    with pytest.raises(ElorError, match=r"One chunk of X takes 3\.73 GiB.*a task has 0\.93 GiB"):
+    with pytest.raises(ElorError, match=r"One chunk of X takes 3\.73 GiB.*a task has 0\.9"):
         ELOR().fit(X, da.zeros(10_000_000, chunks=100_000))
 
 
