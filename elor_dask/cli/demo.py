@@ -10,19 +10,22 @@ from elor_dask.cli.options import ClusterChoice, cluster_options, connected, ove
 @overwrite_option
 @cluster_options
 def demo_command(folder: str, overwrite: bool, cluster: ClusterChoice) -> None:
-    """Ingest, fit, predict and evaluate on a local cluster, keeping the stores in DIR.
+    """Ingest, fit, predict, evaluate and report on a local cluster, keeping the results in DIR.
 
     The data are the 336,776 flights that left New York in 2013, and the target is their arrival
     delay in five levels. Without the `examples` extra, synthetic data stand in.
     """
+    from elor_dask.report.document import check_report_target, write_report
     from elor_dask.report.parameters import print_main_coefficients
     from elor_dask.report.text import describe_fit, describe_rows, print_measures
     from elor_dask.workflows.demo import Demo
 
     demo = Demo(folder, overwrite)
+    check_report_target(demo.report, overwrite)
     with connected(cluster):
         model, results = demo.run()
+        write_report(demo.model, demo.report, demo.data, overwrite=overwrite)
     click.echo(f"\n{describe_fit(model)}\n{describe_rows(results['ELOR'])}")
     print_measures(results)
     print_main_coefficients(model)
-    click.echo(f"\nThe stores are in {folder}. Next, try: elor show {demo.model}")
+    click.echo(f"\nThe stores are in {folder}. Open {demo.report}, or try: elor show {demo.model}")

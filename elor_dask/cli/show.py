@@ -10,17 +10,25 @@ import click
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with the settings and notes.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print the table as CSV.")
 def show_command(model: str, as_json: bool, as_csv: bool) -> None:
-    """Print the coefficients and thresholds in the store MODEL, with their standard errors."""
+    """Print each member's coefficients and thresholds in the store MODEL.
+
+    They come with standard errors, 95% intervals, p-values, values per standard deviation of the
+    feature and, for the logit link, odds ratios.
+    """
     if as_json and as_csv:
         raise click.UsageError("Choose one of --json and --csv.")
 
+    from elor_dask.core.errors import warn
+    from elor_dask.inference.kinds import why_no_coefficients
     from elor_dask.report.parameters import as_document, as_spreadsheet, print_parameters
     from elor_dask.store.model import read_model
 
-    fitted = read_model(model)[0]
+    fitted, origin = read_model(model)
     if as_json:
-        click.echo(json.dumps(as_document(fitted), indent=2))
+        click.echo(json.dumps(as_document(fitted, origin), indent=2))
     elif as_csv:
+        if reason := why_no_coefficients(fitted):
+            warn(f"The table has thresholds only. {reason}")
         click.echo(as_spreadsheet(fitted), nl=False)
     else:
-        print_parameters(fitted)
+        print_parameters(fitted, origin)

@@ -4,26 +4,43 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
+from elor_dask.inference.kinds import fitted_members
 from elor_dask.inference.summary import summarise
 from elor_dask.models.model import Model
 from elor_dask.report.text import describe_fit, print_table
-from elor_dask.store.model import settings_to_json, strict_json
+from elor_dask.report.wording import SIGN, candidate_table, conventions, number, p_value, span
+from elor_dask.store.model import Origin, settings_to_json, strict_json
+from elor_dask.workflows.table_output import _as_text
 
-_SIGN = "A positive coefficient favours higher levels."
 _MAIN = 4
 
 
-def _number(value: float) -> str:
-    return "" if np.isnan(value) else f"{value:.4g}"
+def member_table(table: pd.DataFrame) -> tuple[list[str], list[list[str]]]:
+    """The header and rows of one member's summary, without the columns that it leaves empty."""
+    is_threshold = table["kind"] == "threshold"
+    columns = {
+        "term": table["term"].mask(is_threshold, "threshold " + table["term"]),
+        "estimate": map(number, table["coef"]),
+        "std. error": map(number, table["se"]),
+        "95% interval": map(span, table["ci_low"], table["ci_high"]),
+        "p": map(p_value, table["p_value"]),
+        "per SD": (number(value, 3) for value in table["coef_std"]),
+        "odds ratio": map(number, table["odds_ratio"]),
+        "note": table["note"],
+    }
+    filled = {name: cells for name, values in columns.items() if any(cells := list(values))}
+    return list(filled), [list(row) for row in zip(*filled.values(), strict=True)]
 
 
-def print_parameters(model: Model) -> None:
-    print(f"{describe_fit(model)}\n{_SIGN} Standard errors: {model.record.cov_type or 'none'}.")
+def print_parameters(model: Model, origin: Origin) -> None:
+    print(describe_fit(model), "", *conventions(model, origin), sep="\n")
     for member, table in summarise(model).groupby("member", sort=False):
-        rows = ([r.term, r.kind, _number(r.coef), _number(r.se)] for r in table.itertuples())
-        title = "" if model.settings.single else f"Member {member}"
-        print_table(["term", "kind", "estimate", "std. error"], rows, title, n_left=2)
+        print_table(*member_table(table), "" if model.settings.single else f"Member {member}")
+    if candidates := origin.candidates:
+        print_table(*candidate_table(candidates), "Candidates tried in tuning", n_left=0)
     for note in model.record.notes:
         print(f"\nNote: {note.message}")
 
@@ -31,16 +48,17 @@ def print_parameters(model: Model) -> None:
 def print_main_coefficients(model: Model) -> None:
     """Each member's best-established coefficients: those largest against their standard errors."""
     errors, rows = model.standard_errors[0], []
-    for member, name in enumerate(model.member_names):
+    for member in fitted_members(model):
         strength = np.nan_to_num(np.abs(model.coef[member]) / errors[member])
         for place, column in enumerate(np.argsort(-strength)[:_MAIN]):
             numbers = model.coef[member, column], errors[member, column]
-            rows.append([name * (place == 0), model.feature_names[column], *map(_number, numbers)])
-    title = f"Each level's main coefficients. {_SIGN}"
+            name = model.member_names[member] * (place == 0)
+            rows.append([name, model.feature_names[column], *map(number, numbers)])
+    title = f"Each level's main coefficients. {SIGN}"
     print_table(["member", "feature", "estimate", "std. error"], rows, title, n_left=2)
 
 
-def as_document(model: Model) -> dict[str, Any]:
+def as_document(model: Model, origin: Origin) -> dict[str, Any]:
     record = asdict(model.record)
     del record["history"]
     return strict_json(
@@ -50,10 +68,15 @@ def as_document(model: Model) -> dict[str, Any]:
             "n_rows": model.level_counts.sum(),
             **record,
             "settings": settings_to_json(model.settings),
+            "conventions": conventions(model, origin),
             "parameters": summarise(model).to_dict("records"),
+            "candidates": origin.candidates,
         }
     )
 
 
 def as_spreadsheet(model: Model) -> str:
-    return summarise(model).to_csv(index=False, lineterminator="\n")
+    table = summarise(model)
+    for name in ("member", "term"):
+        table[name] = _as_text(pa.array(table[name].tolist(), pa.string())).to_pylist()
+    return table.to_csv(index=False, lineterminator="\n")

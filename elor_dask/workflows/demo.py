@@ -40,6 +40,7 @@ class Demo:
         self.data, self.model, self.single, self.predictions = (
             self.folder / f"{name}.zarr" for name in ("data", "model", "single", "predictions")
         )
+        self.report = self.folder / "report.html"
         check_target(self.data, "dataset", overwrite)
         check_target(self.model, "model", overwrite)
         check_target(self.single, "model", overwrite)

@@ -1,0 +1,188 @@
+"""Average marginal effects and effect curves of the fused probabilities.
+
+Standard errors are by the delta method. They cover the members' parameters, and the noise of
+averaging over a sample where one is used. The fusion rule and the rows' features count as fixed.
+"""
+
+import operator
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from elor_dask.core.errors import ElorError, listing
+from elor_dask.core.sampling import Sample
+from elor_dask.inference.averages import Changes, Switches, block_effect_sums, effect_sums
+from elor_dask.inference.joint import joint_covariance, own_covariances, why_no_joint
+from elor_dask.inference.kinds import why_no_coefficients
+from elor_dask.inference.observed import Observed, weighted_quantiles
+from elor_dask.inference.response import LinearResponse, prediction_cost, respond
+from elor_dask.inference.summary import flags
+from elor_dask.inference.variables import Variable, variables_of
+from elor_dask.inference.wald import CONFIDENCE, against_zero, interval
+from elor_dask.models.model import Model
+
+_BUDGET = 2.5e9  # of `prediction_cost`, for each job that is done on a sample
+_FEWEST_ROWS = 1_000
+_CURVE_ROWS = 20_000  # also enough for gradients, which only scale the standard errors
+_CURVE_POINTS = 21
+_CURVE_RANGE = (0.01, 0.99)
+
+
+class Effects:
+    """The effects of one model on some rows. `why_no_errors` is None if they have intervals."""
+
+    def __init__(self, observed: Observed, encoding: dict[str, Any] | None) -> None:
+        self.observed, self.model, self.columns = observed, observed.model, observed.columns
+        self.variables = variables_of(self.model.feature_names, encoding)
+        self.why_no_errors = why_no_joint(observed)
+        self.changes = Changes(
+            self.columns,
+            np.array([v.features[0] for v in self.variables if not v.labels], np.intp),
+            [
+                Switches(v.features, v.states(self.columns.center), v.switched)
+                for v in self.variables
+                if len(v.switched)
+            ],
+        )
+
+    def _sample(self, n_predictions: float, most: float) -> Sample:
+        affordable = _BUDGET / (n_predictions * prediction_cost(self.model))
+        return self.observed.sample(min(max(affordable, _FEWEST_ROWS), most))
+
+    def affordable_sample(self) -> Sample:
+        """As many rows as a few seconds' work can give the effects of."""
+        n_slopes = len(self.changes.slopes)
+        if not why_no_coefficients(self.model):
+            n_slopes = min(n_slopes, len(self.model.levels))
+        return self._sample(2 * n_slopes + self._n_states, np.inf)
+
+    @property
+    def _n_states(self) -> int:
+        return sum(len(switches.states) for switches in self.changes.switches)
+
+    def averages(self, confidence: float = CONFIDENCE, over: Sample | None = None) -> pd.DataFrame:
+        """Each feature's mean effect on each level: over all rows in one pass, or a sample."""
+        model, rows, total = self.model, self.observed.rows, self.observed.survey.totals.sum()
+        if over is None:
+            summarise = partial(block_effect_sums, model, self.changes, rows.layout)
+            effect = rows.reduce("effects", summarise, operator.add)[0] / total
+            variance = np.zeros_like(effect)
+        else:
+            weights = over.weights / total
+            effect, weighted, squares = effect_sums(model, self.changes, over.X, weights)
+            spread = squares - 2 * effect * weighted + effect**2 * (weights @ weights)
+            variance = spread.clip(0) * self._unsampled(over)
+        se = np.sqrt(variance + self._effect_variances())
+        change = np.full(len(effect), "discrete", object)
+        change[self.changes.slopes] = "slope" if isinstance(model, Model) else "secant"
+        each_level = partial(np.repeat, repeats=len(model.levels))
+        return pd.DataFrame(
+            {
+                "feature": each_level(np.array(model.feature_names, object)),
+                "level": np.tile(model.levels, len(effect)),
+                "change": each_level(change),
+                "effect": effect.ravel(),
+                "se": se.ravel(),
+                **against_zero(effect.ravel(), se.ravel()),
+                **interval(effect.ravel(), se.ravel(), confidence),
+                "effect_std": (effect * self.columns.scale[:, None]).ravel(),
+                "note": each_level(flags(model, list(model.feature_names))),
+            }
+        )
+
+    def _unsampled(self, sample: Sample) -> float:
+        return 1 - len(sample) / self.observed.survey.n_rows
+
+    @cached_property
+    def _covariance(self) -> np.ndarray:
+        return joint_covariance(self.observed)
+
+    def _variances(self, gradients: np.ndarray) -> np.ndarray:
+        """From (..., members, parameters) gradients."""
+        flat = gradients.reshape(-1, len(self._covariance))
+        variances = ((flat @ self._covariance) * flat).sum(axis=1)
+        return variances.clip(0).reshape(gradients.shape[:-2])
+
+    def _differentiable(self, n_gradients: int) -> tuple[LinearResponse, np.ndarray]:
+        """Rows to take gradients on, and their weights, which sum to 1."""
+        sample = self._sample(n_gradients * 3 * len(self.model.levels), _CURVE_ROWS)
+        response = LinearResponse(self.model, self.columns, sample.X)
+        return response, sample.weights / sample.weights.sum()
+
+    def _effect_variances(self) -> np.ndarray:
+        model, slopes = self.model, self.changes.slopes
+        variances = np.full((len(model.feature_names), len(model.levels)), np.nan)
+        if self.why_no_errors:
+            return variances
+        response, weights = self._differentiable(2 * len(model.levels) + self._n_states)
+        if len(slopes):
+            variances[slopes] = self._variances(response.gradient_of_slopes(weights, slopes))
+        for switches in self.changes.switches:
+            at = [response.gradient_at(weights, switches.features, s) for s in switches.states]
+            variances[switches.on] = self._variances(np.array(at[1:]) - at[0])
+        variances[self._unfitted] = np.nan
+        return variances
+
+    @property
+    def _unfitted(self) -> np.ndarray:
+        """Redundant features, whose effect of 0 is a convention and not a finding."""
+        variances = np.diagonal(own_covariances(self.model), axis1=1, axis2=2)
+        return np.isnan(variances[:, : len(self.model.feature_names)]).any(axis=0)
+
+    def named(self, names: Sequence[str] | str | None) -> list[Variable]:
+        by_name = {variable.name: variable for variable in self.variables}
+        names = [names] if isinstance(names, str) else list(by_name if names is None else names)
+        if (unknown := [name for name in names if name not in by_name]) or not names:
+            raise ElorError(
+                f"columns must name some of the model's columns ({listing(by_name)}), "
+                f"but it has {listing(unknown) or 'none'}. A category goes by its column's name."
+            )
+        return [by_name[name] for name in dict.fromkeys(names)]
+
+    def curves(self, variables: Sequence[Variable], confidence: float = CONFIDENCE) -> pd.DataFrame:
+        """The mean probabilities with one variable set, in every row, to each of some values."""
+        pilot = self.observed.sample(_CURVE_ROWS)
+        points = [(v, *point) for v in variables for point in self._points(v, pilot)]
+        sample = self._sample(len(points), _CURVE_ROWS)
+        response = respond(self.model, self.columns, sample.X)
+        weights = sample.weights / sample.weights.sum()
+        proba, variance = np.empty((2, len(points), len(self.model.levels)))
+        for index, (variable, _, state) in enumerate(points):
+            by_row = response.at(variable.features, state)
+            proba[index] = by_row @ weights
+            variance[index] = (by_row - proba[index, :, None]) ** 2 @ weights**2
+        variance *= np.nan if self.why_no_errors else self._unsampled(sample)
+        if not self.why_no_errors:
+            linear, weights = self._differentiable(len(points))
+            at = [linear.gradient_at(weights, v.features, state) for v, _, state in points]
+            variance += self._variances(np.array(at))
+        se, levels = np.sqrt(variance.ravel()), self.model.levels
+        bounds = interval(proba.ravel(), se, confidence)
+        return pd.DataFrame(
+            {
+                "column": [variable.name for variable, _, _ in points for _ in levels],
+                "value": [value for _, value, _ in points for _ in levels],
+                "level": np.tile(levels, len(points)),
+                "probability": proba.ravel(),
+                "se": se,
+                **{name: bound.clip(0, 1) for name, bound in bounds.items()},
+            }
+        )
+
+    def _points(self, variable: Variable, sample: Sample) -> list[tuple[Any, np.ndarray]]:
+        """Each value on a variable's curve, and the state of its features there."""
+        if variable.labels:
+            return list(zip(variable.labels, variable.states(self.columns.center), strict=True))
+        values = sample.X[:, variable.features[0]].astype(np.float64)
+        known = ~np.isnan(values)
+        grid = (
+            np.unique(values[known]) if known.any() else self.columns.center[variable.features[:1]]
+        )
+        if len(grid) > _CURVE_POINTS:
+            low, high = weighted_quantiles(values[known], sample.weights[known], _CURVE_RANGE)
+            grid = np.linspace(*((low, high) if low < high else grid[[0, -1]]), _CURVE_POINTS)
+        flag = np.zeros(len(variable.switched))
+        return [(value, np.append(value, flag)) for value in grid.tolist()]

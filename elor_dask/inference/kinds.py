@@ -1,0 +1,53 @@
+"""What each kind of model can be asked, and why not the rest."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from elor_dask.core.errors import ElorError
+from elor_dask.models.model import Model, Predictor
+
+_INSTEAD = "Marginal effects and effect curves show what it has learned."
+
+
+def why_no_coefficients(model: Predictor) -> str | None:
+    if not isinstance(model, Model):
+        return f"These members are another library's classifiers, not thresholds. {_INSTEAD}"
+    if model.features.kernel is not None:
+        return f"A kernel model has no coefficient for each feature. {_INSTEAD}"
+    return None
+
+
+def why_no_errors(model: Predictor) -> str | None:
+    if not isinstance(model, Model) or not model.settings.is_likelihood:
+        return "Only linear logistic models have standard errors."
+    if model.covariance is None:
+        return "The model was fitted without standard errors. Refit it with cov_type='auto'."
+    return None
+
+
+def require_thresholds(model: Predictor) -> Model:
+    if not isinstance(model, Model):
+        raise ElorError(why_no_coefficients(model))
+    return model
+
+
+def require_coefficients(model: Predictor) -> Model:
+    if reason := why_no_coefficients(model):
+        raise ElorError(reason)
+    return require_thresholds(model)
+
+
+def has_odds_ratios(model: Model) -> bool:
+    """An SVM's scores pass through the logit too, but they were never fitted as log-odds."""
+    return model.settings.is_likelihood and model.settings.link == "logit"
+
+
+def cut_names(levels: np.ndarray) -> list[str]:
+    """Each boundary of the scale, named as in R."""
+    return [f"{low}|{high}" for low, high in pairwise(levels.tolist())]
+
+
+def fitted_members(model: Model) -> np.ndarray:
+    """Which members were trained: all but those of levels without rows."""
+    return np.array([0]) if model.settings.single else np.flatnonzero(model.present)

@@ -1,0 +1,133 @@
+"""How the fused probabilities of some rows respond to their features and to the parameters.
+
+Probabilities are (levels, rows) here. Derivatives are finite differences of the model's own
+predictions, so they hold for every link, fusion rule and stretch.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from elor_dask.core.features import Features
+from elor_dask.core.fusion import softmax
+from elor_dask.inference.kinds import why_no_coefficients
+from elor_dask.models.model import Model, evidence_from
+
+_STEP = 1e-5  # in a score, or in standard deviations of a feature
+_PARAMETER_STEP = 1e-6
+_OUTER_STEP = 1e-3  # for a difference of differences, which must stay clear of rounding
+_SECANT = 0.5  # standard deviations to each side
+
+
+class Response:
+    """Works on any model, at one prediction for each change."""
+
+    def __init__(self, model: Any, columns: Features, X: np.ndarray) -> None:
+        self.model, self.columns = model, columns
+        self.X = np.where(np.isnan(X), columns.center, X)
+
+    def at(self, features: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The probabilities with some features set to other values."""
+        before = self.X[:, features]
+        self.X[:, features] = values
+        proba = self.model.level_proba(self.X).T
+        self.X[:, features] = before
+        return proba
+
+    def slopes(self, features: np.ndarray) -> np.ndarray:
+        """(features, levels, rows)."""
+        # Another library's classifier may be a tree, whose derivative is 0 almost everywhere.
+        steps = self.columns.scale * (_STEP if isinstance(self.model, Model) else _SECANT)
+        slopes = np.empty((len(features), len(self.model.levels), len(self.X)))
+        for slope, feature in zip(slopes, features[:, None], strict=True):
+            low, high = (self.X[:, feature] + sign * steps[feature] for sign in (-1, 1))
+            slope[:] = (self.at(feature, high) - self.at(feature, low)) / (high - low).T
+        return slopes
+
+
+class LinearResponse(Response):
+    """Features act through the members' few scores, so a change costs no product with the rows.
+
+    Gradients are of weighted sums of probabilities, over each member's coefficients and centred
+    thresholds, with the fusion rule held fixed.
+    """
+
+    def __init__(self, model: Model, columns: Features, X: np.ndarray) -> None:
+        self.model, self.columns = model, columns
+        self.coef, self.thresholds = model._active
+        self.Z = columns.expand(X, np.dtype(np.float64), impute=True)
+        self.scores = self.coef @ self.Z.T
+
+    def _proba(self, scores: np.ndarray, thresholds: np.ndarray | None = None) -> np.ndarray:
+        model, present = self.model, self.model.present
+        thresholds = self.thresholds if thresholds is None else thresholds
+        evidence = evidence_from(model.settings, int(present.sum()), scores, thresholds)
+        proba = np.zeros((len(present), scores.shape[1]))
+        proba[present] = (model.fusion or softmax)(evidence)
+        return proba
+
+    def _scores_at(self, features: np.ndarray, values: np.ndarray) -> np.ndarray:
+        moved = values - self.columns.center[features] - self.Z[:, features]
+        return self.scores + self.coef[:, features] @ moved.T
+
+    def _along_scores(
+        self, function: Callable[[np.ndarray], np.ndarray], step: float
+    ) -> np.ndarray:
+        """The function's derivative along each member's score."""
+        moves = step * np.eye(len(self.coef))[..., None]
+        differences = [
+            function(self.scores + move) - function(self.scores - move) for move in moves
+        ]
+        return np.array(differences) / (2 * step)
+
+    def at(self, features: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return self._proba(self._scores_at(features, values))
+
+    def slopes(self, features: np.ndarray) -> np.ndarray:
+        return np.tensordot(self.coef[:, features].T, self._along_scores(self._proba, _STEP), 1)
+
+    def _gradient(self, weights: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(levels, members, parameters), and (levels, members) along the scores themselves."""
+        base, (n_members, p) = self._proba(scores), self.coef.shape
+        gradient = np.zeros((len(base), n_members, p + self.thresholds.shape[1]))
+        along = np.empty(gradient.shape[:2])
+        for member, move in enumerate(_PARAMETER_STEP * np.eye(n_members)[..., None]):
+            slope = (self._proba(scores + move) - base) * (weights / _PARAMETER_STEP)
+            gradient[:, member, :p], along[:, member] = slope @ self.Z, slope.sum(axis=1)
+        # A rare level's thresholds are close together, and must not cross.
+        step = min(_PARAMETER_STEP, 1e-3 * np.diff(self.thresholds).min(initial=np.inf))
+        for member, cut in np.argwhere(np.isfinite(self.thresholds)):
+            moved = self.thresholds.copy()
+            moved[member, cut] += step
+            gradient[:, member, p + cut] = (self._proba(scores, moved) - base) @ weights / step
+        return gradient, along
+
+    def gradient_at(
+        self, weights: np.ndarray, features: np.ndarray, values: np.ndarray
+    ) -> np.ndarray:
+        """(levels, members, parameters): the gradient of `at(features, values) @ weights`."""
+        gradient, along = self._gradient(weights, self._scores_at(features, values))
+        gradient[..., features] = along[..., None] * (values - self.columns.center[features])
+        return gradient
+
+    def gradient_of_slopes(self, weights: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """(features, levels, members, parameters): the gradient of `slopes(features) @ weights`."""
+        at_scores = partial(self._gradient, weights)
+        bends = self._along_scores(lambda scores: at_scores(scores)[0], _OUTER_STEP)
+        gradient = np.tensordot(self.coef[:, features].T, bends, 1)
+        gradient[np.arange(len(features)), :, :, features] += at_scores(self.scores)[1]
+        return gradient
+
+
+def respond(model: Any, columns: Features, X: np.ndarray) -> Response:
+    return (Response if why_no_coefficients(model) else LinearResponse)(model, columns, X)
+
+
+def prediction_cost(model: Any) -> float:
+    """Roughly the nanoseconds that one changed row takes, for sizing samples."""
+    fusing = 250.0 * len(model.levels)
+    if not why_no_coefficients(model):
+        return fusing
+    return fusing + (10.0 * model.coef.shape[1] if isinstance(model, Model) else 10_000.0)

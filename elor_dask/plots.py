@@ -1,0 +1,155 @@
+"""Plots of a fitted model. Each draws on `ax`, or on a new figure, and returns the axes.
+
+`model` is a fitted estimator or the path of a model store. `X`, `y` and `sample_weight` take all
+that `fit` takes, and are read block by block.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from elor_dask.core.errors import ElorError, listing
+from elor_dask.estimators.interpretation import rows_for
+from elor_dask.inference.kinds import require_coefficients, require_thresholds
+from elor_dask.inference.observed import Observed
+from elor_dask.inference.performance import assess
+from elor_dask.inference.projection import project
+from elor_dask.inference.summary import COEFFICIENT, by_size, summarise
+from elor_dask.report import feature_charts, model_charts
+from elor_dask.workflows.datasets import model_from
+
+__all__ = [
+    "coefficients",
+    "confusion",
+    "convergence",
+    "effect_curve",
+    "heatmap",
+    "projection",
+    "reliability",
+]
+
+
+def coefficients(model: Any, features: Sequence[str] | int = 15, *, ax: Axes | None = None) -> Axes:
+    """Each member's standardised coefficients with 95% intervals.
+
+    `features` is their names, or how many of the largest to show.
+    """
+    table = _coefficients(model)
+    chosen = _chosen(features, by_size(table, "term", "coef_std"))
+    height = len(chosen) * min(0.6, 0.2 + 0.05 * table["member"].nunique())
+    return feature_charts.draw_coefficients(_axes(ax, 1.5 + height), table, chosen)
+
+
+def heatmap(source: Any, features: Sequence[str] | int = 30, *, ax: Axes | None = None) -> Axes:
+    """Features by level: a model's coefficients, or the table from its `marginal_effects`.
+
+    Both are per standard deviation. `features` is their names, or how many of the largest to show.
+    """
+    if isinstance(source, pd.DataFrame):
+        table = _table_of("marginal_effects", source, "feature", "level", "effect", "effect_std")
+        chosen = _chosen(features, by_size(table, "feature", "effect_std"))
+    else:
+        table = _coefficients(source)
+        chosen = _chosen(features, by_size(table, "term", "coef_std"))
+    return feature_charts.draw_heatmap(_axes(ax, 2.2 + 0.24 * len(chosen)), table, chosen)
+
+
+def effect_curve(curves: pd.DataFrame, column: str, *, ax: Axes | None = None) -> Axes:
+    """One column's curves, from the table that the model's `effect_curves` returns."""
+    curves = _table_of("effect_curves", curves, "column", "value", "level", "probability")
+    _chosen([column], list(curves["column"].unique()))
+    return feature_charts.draw_curve(_axes(ax), curves[curves["column"] == column])
+
+
+def projection(
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    member: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each level's scores on one member's projection, with that member's thresholds.
+
+    `member` is a level; a base model alone needs none. Boxes hold the middle half of a level's
+    rows, and whiskers run from 5% to 95%.
+    """
+    fitted, rows = _labelled(model, X, y, sample_weight)
+    found = {p.member: p for p in project(Observed.of(require_thresholds(fitted), rows))}
+    name = fitted.member_names[0] if member is None and fitted.settings.single else str(member)
+    if name not in found:
+        raise ElorError(f"member must be one of {listing(found, 20)}, not {member!r}.")
+    return model_charts.draw_projection(_axes(ax), found[name], fitted)
+
+
+def reliability(
+    model: Any, X: Any, y: Any, sample_weight: Any = None, *, ax: Axes | None = None
+) -> Axes:
+    """Each level's observed share against its predicted probability, in bins of a tenth.
+
+    Bins of fewer than ten rows are left out.
+    """
+    fitted, rows = _labelled(model, X, y, sample_weight)
+    performance = assess(fitted, rows)
+    return model_charts.draw_reliability(_axes(ax), performance, fitted.levels)
+
+
+def confusion(
+    model: Any, X: Any, y: Any, sample_weight: Any = None, *, ax: Axes | None = None
+) -> Axes:
+    """The share of each true level that is predicted as each level."""
+    fitted, rows = _labelled(model, X, y, sample_weight)
+    performance = assess(fitted, rows)
+    return model_charts.draw_confusion(_axes(ax), performance, fitted.levels)
+
+
+def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Each member's distance from its optimum at each evaluation. The dotted line is `tol`."""
+    fitted = model_from(model)[0]
+    steps = model_charts.convergence_steps(fitted)
+    if steps.empty:
+        raise ElorError("This model was not fitted by Newton steps, so it has none to plot.")
+    return model_charts.draw_convergence(_axes(ax), steps, fitted.settings.tol)
+
+
+def _axes(ax: Axes | None, height: float = 4.0) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import (
+        pyplot,
+    )  # chooses a backend, which a caller with its own axes may not want
+
+    return pyplot.subplots(figsize=(7.5, height), layout="constrained")[1]
+
+
+def _coefficients(model: Any) -> pd.DataFrame:
+    table = summarise(require_coefficients(model_from(model)[0]))
+    return table[table["kind"] == COEFFICIENT]
+
+
+def _labelled(model: Any, X: Any, y: Any, weight: Any) -> tuple[Any, Any]:
+    if y is None:
+        raise ElorError("This plot needs the labels. Pass y.")
+    fitted, origin = model_from(model)
+    return fitted, rows_for(fitted, origin, X, y, weight)
+
+
+def _table_of(method: str, table: Any, *columns: str) -> pd.DataFrame:
+    if not isinstance(table, pd.DataFrame) or table.empty or not set(columns) <= set(table):
+        raise ElorError(f"This plot takes the table that the model's {method}(X) returns.")
+    return table
+
+
+def _chosen(features: Sequence[str] | int, ranked: list[str]) -> list[str]:
+    if isinstance(features, int):
+        names = ranked[: max(features, 0)]
+    else:
+        names = [features] if isinstance(features, str) else list(features)
+    if (unknown := [name for name in names if name not in ranked]) or not names:
+        raise ElorError(
+            f"Cannot plot {listing(unknown) or 'nothing'}. Choose from {listing(ranked)}."
+        )
+    return names

@@ -1,0 +1,96 @@
+"""The report: one HTML file that needs nothing else."""
+
+import base64
+import hashlib
+import os
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment
+
+from elor_dask._version import __version__
+from elor_dask.core.errors import ElorError, listing
+from elor_dask.report import sections
+from elor_dask.store.model import Origin
+from elor_dask.store.moving import write_file
+from elor_dask.store.reading import Location, absolute, locate
+from elor_dask.workflows.datasets import model_from
+from elor_dask.workflows.report import Findings, investigate
+
+_MARK = b'<meta name="generator" content="elor-dask'
+_MARK_WITHIN = 512
+
+
+def write_report(
+    model: Any, out: Location, data: Any = None, *, overwrite: bool = False, **reading_options: Any
+) -> None:
+    """Explain a model store or fitted estimator in the HTML file `out`, which opens offline.
+
+    The model alone gives coefficients, diagnostics and convergence. `data`, a dataset store or a
+    table with labels, adds marginal effects, effect curves, the test of parallel slopes,
+    projections and the quality of the predictions. If it is what the model was fitted on, the
+    held-out rows are scored and the training rows explained.
+    """
+    fitted, origin = model_from(model)
+    check_report_target(out, overwrite)
+    if data is None and reading_options:
+        raise ElorError(f"{listing(reading_options)} can apply only to a table. Give --data too.")
+    findings = None if data is None else investigate(fitted, origin, data, out, reading_options)
+    is_path = isinstance(model, str | os.PathLike)
+    name = os.path.basename(os.fspath(model).rstrip("/")) if is_path else type(model).__name__
+    page = _page(name, fitted, origin, findings).encode(errors="replace")
+    check_report_target(out, overwrite)  # it may have appeared in the meantime
+    try:
+        write_file(absolute(out), page)
+    except OSError as error:
+        raise ElorError(f"Cannot write the report {out}: {error}. Choose another place.") from error
+
+
+def check_report_target(out: Location, overwrite: bool) -> None:
+    """Refuse a path that holds anything but a report which may be replaced."""
+    if not os.fspath(out).lower().endswith((".html", ".htm")):
+        raise ElorError(
+            f"A report's name must end in .html, and {out} does not. Check the order of the paths."
+        )
+    fs, inner = locate(absolute(out))
+    if not fs.exists(inner):
+        return
+    if not fs.isfile(inner) or _MARK not in fs.head(inner, _MARK_WITHIN):
+        raise ElorError(
+            f"{out} exists and is not an elor report, so it is never replaced. Choose another path."
+        )
+    if not overwrite:
+        raise ElorError(
+            f"The report {out} already exists. Choose another path, or pass --overwrite "
+            "(overwrite=True in Python)."
+        )
+
+
+def _asset(name: str) -> str:
+    return (files("elor_dask.report") / "page" / name).read_text(encoding="utf-8")
+
+
+def _page(name: str, model: Any, origin: Origin, findings: Findings | None) -> str:
+    content: dict[str, Any] = {
+        "overview": sections.overview(model, origin),
+        "coefficients": sections.coefficients(model, origin),
+    }
+    if findings is not None:
+        content |= {
+            "effects": sections.effects(model, origin, findings),
+            "slopes": sections.slopes(findings.slopes),
+            "projections": sections.projections(model, findings),
+            "predictions": sections.predictions(model, findings),
+        }
+    script = _asset("filter.js")
+    environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    return environment.from_string(_asset("report.html")).render(
+        name=name,
+        version=__version__,
+        settings=model.settings,
+        findings=findings,
+        style=_asset("report.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        **content,
+    )

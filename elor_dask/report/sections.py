@@ -1,0 +1,164 @@
+"""The content of each section of the report, ready for the template."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import to_hex
+
+from elor_dask.core.measures import LOWER_IS_BETTER
+from elor_dask.inference.kinds import why_no_coefficients
+from elor_dask.inference.summary import COEFFICIENT, by_size, summarise
+from elor_dask.models.model import Model
+from elor_dask.report import feature_charts, model_charts, wording
+from elor_dask.report.drawing import level_colours
+from elor_dask.report.figures import svg
+from elor_dask.report.parameters import member_table
+from elor_dask.report.text import describe_fit, describe_rows
+from elor_dask.report.wording import number
+from elor_dask.store.model import Origin
+from elor_dask.workflows.report import Findings
+
+_WIDE, _HALF = 9.0, 4.5  # inches
+_IN_DOT_PLOT, _IN_HEATMAP, _IN_WORDS, _PROJECTIONS = 12, 25, 4, 12
+
+
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+
+
+def overview(model: Any, origin: Origin) -> dict[str, Any]:
+    candidates, counts = origin.candidates, [f"{count:,} rows" for count in model.level_counts]
+    colours = map(to_hex, level_colours(len(model.levels)))
+    steps = model_charts.convergence_steps(model)
+    return {
+        "description": describe_fit(model).splitlines(),
+        "levels": list(zip(model.levels.tolist(), counts, colours, strict=True)),
+        "n_features": len(model.feature_names),
+        "notes": model.record.notes,
+        "candidates": Table(*wording.candidate_table(candidates)) if candidates else None,
+        "convergence": not steps.empty
+        and svg(model_charts.draw_convergence, steps, model.settings.tol, size=(_WIDE, 3.2)),
+    }
+
+
+def coefficients(model: Any, origin: Origin) -> dict[str, Any]:
+    if not isinstance(model, Model):
+        return {"conventions": [why_no_coefficients(model)], "members": []}
+    summary = summarise(model)
+    members = summary.groupby("member", sort=False)
+    section = {
+        "conventions": wording.conventions(model, origin),
+        "members": [(name, Table(*member_table(table))) for name, table in members],
+    }
+    slopes = summary[summary["kind"] == COEFFICIENT]
+    if slopes.empty:
+        return section
+    ranked = by_size(slopes, "term", "coef_std")
+    main = ranked[:_IN_DOT_PLOT]
+    size = _WIDE, 1.2 + len(main) * min(0.6, 0.2 + 0.06 * len(members))
+    section |= {
+        "dots": svg(feature_charts.draw_coefficients, slopes, main, size=size),
+        "in_dots": len(main),
+    }
+    return section if model.settings.single else section | _heatmap(slopes, ranked)
+
+
+def _heatmap(table: pd.DataFrame, ranked: list[str]) -> dict[str, Any]:
+    main = ranked[:_IN_HEATMAP]
+    size = _WIDE, max(3.2, 1.3 + 0.23 * len(main))
+    return {
+        "heatmap": svg(feature_charts.draw_heatmap, table, main, size=size),
+        "in_heatmap": len(main),
+    }
+
+
+def effects(model: Any, origin: Origin, findings: Findings) -> dict[str, Any]:
+    table = findings.effects
+    ranked = by_size(table, "feature", "effect_std")
+    by_feature = dict(list(table.groupby("feature", sort=False)))
+    curves = findings.curves.groupby("column", sort=False)
+    header = ["feature", "change", *map(str, model.levels.tolist()), "note"]
+    return _heatmap(table, ranked) | {
+        "sentences": [_in_words(by_feature[name]) for name in ranked[:_IN_WORDS]],
+        "references": wording.references(model, origin),
+        "table": _trimmed(header, [_effect_row(by_feature[name]) for name in ranked]),
+        "curves": [svg(feature_charts.draw_curve, c, False, size=(_HALF, 3.2)) for _, c in curves],
+    }
+
+
+def _in_words(own: pd.DataFrame) -> tuple[str, str]:
+    """A feature's name, and the rest of a sentence on the levels that it moves most."""
+    discrete = own["change"].iloc[0] == "discrete"
+    points = 100 * own["effect" if discrete else "effect_std"]
+    up, down = (own["level"][index] for index in (points.idxmax(), points.idxmin()))
+    how = "against its reference" if discrete else "per standard deviation"
+    return own["feature"].iloc[0], (
+        f"{how}, adds {points.max():.1f} percentage points to the probability of “{up}” and takes "
+        f"{abs(points.min()):.1f} from “{down}”."
+    )
+
+
+def _effect_row(own: pd.DataFrame) -> list[str]:
+    cells = [
+        number(100 * effect, 3) + (f" ({number(100 * se, 2)})" if np.isfinite(se) else "")
+        for effect, se in zip(own["effect"], own["se"], strict=True)
+    ]
+    first = own.iloc[0]
+    return [first["feature"], first["change"], *cells, first["note"]]
+
+
+def _trimmed(header: list[str], rows: list[list[str]]) -> Table:
+    """Without its last column, the notes, if there are none."""
+    end = None if any(row[-1] for row in rows) else -1
+    return Table(header[:end], [row[:end] for row in rows])
+
+
+def slopes(table: pd.DataFrame | str) -> dict[str, Any]:
+    if isinstance(table, str):
+        return {"reason": table}
+    overall, features = table.iloc[0], table.iloc[1:]
+    cuts = [name for name in table if name.startswith("coef_")]
+    features = features.assign(z=np.sqrt(features["statistic"] / features["df"]))
+    ranked = features.set_index("feature").loc[by_size(features, "feature", "spread_std")]
+    rows = [
+        [
+            name,
+            number(row["spread_std"], 2),
+            number(row["statistic"]),
+            wording.p_value(row["p_value"]),
+            *(number(row[cut], 3) for cut in cuts),
+            row["note"],
+        ]
+        for name, row in ranked.iterrows()
+    ]
+    names = [cut.removeprefix("coef_") for cut in cuts]
+    return {
+        "statistic": "" if np.isnan(overall["statistic"]) else f"{overall['statistic']:,.1f}",
+        "df": overall["df"],
+        "p": wording.p_value(overall["p_value"]),
+        "note": overall["note"] or "every feature is redundant or separated",
+        "table": _trimmed(["feature", "spread per SD", "statistic", "p", *names, "note"], rows),
+    }
+
+
+def projections(model: Any, findings: Findings) -> list[Any]:
+    found = findings.projections
+    picked = np.unique(np.linspace(0, len(found) - 1, min(len(found), _PROJECTIONS)).round())
+    size = _WIDE if len(found) == 1 else _HALF, min(6, 1.3 + 0.25 * len(model.levels))
+    return [svg(model_charts.draw_projection, found[int(i)], model, size=size) for i in picked]
+
+
+def predictions(model: Any, findings: Findings) -> dict[str, Any]:
+    performance, size = findings.performance, (_HALF, 3.6)
+    rows = [
+        [name, f"{value:.4f}", "lower" if name in LOWER_IS_BETTER else "higher"]
+        for name, value in performance.tally.measures().items()
+    ]
+    return {
+        "rows": describe_rows(findings.scored),
+        "measures": Table(["measure", "value", "better"], rows),
+        "reliability": svg(model_charts.draw_reliability, performance, model.levels, size=size),
+        "confusion": svg(model_charts.draw_confusion, performance, model.levels, size=size),
+    }

@@ -1,0 +1,96 @@
+"""The sentences that tell a reader how to take a model's numbers, and the numbers' formats."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from elor_dask.core.errors import listing
+from elor_dask.inference.kinds import has_odds_ratios, why_no_coefficients, why_no_errors
+from elor_dask.inference.variables import variables_of
+from elor_dask.models.model import Model
+from elor_dask.store.model import Origin
+
+SIGN = "A positive coefficient favours higher levels."
+_ERRORS = {
+    "classical": "classical, which assumes that the model is right and the rows independent",
+    "sandwich": "sandwich, which allows for a wrong model but assumes independent rows",
+    "cluster": "cluster-robust, which allows for a wrong model and dependence within each group",
+}
+_SMALLEST_P = 1e-16
+
+
+def number(value: float, digits: int = 4) -> str:
+    return "" if np.isnan(value) else f"{value + 0.0:.{digits}g}"
+
+
+def p_value(value: float) -> str:
+    return f"<{_SMALLEST_P}" if value < _SMALLEST_P else number(value, 2)
+
+
+def span(low: float, high: float) -> str:
+    return "" if np.isnan(low) else f"{number(low, 3)} to {number(high, 3)}"
+
+
+def conventions(model: Model, origin: Origin) -> list[str]:
+    """The sign, what a coefficient means, the penalty and the kind of standard error."""
+    if reason := why_no_coefficients(model):
+        return [reason, _penalty(model)]
+    settings = model.settings
+    outcome = "level" if settings.single else "group"
+    sentences = [
+        f"The sign is R's: P({outcome} <= j) = F(threshold_j - x . coef), with the "
+        f"{settings.link} link. {SIGN}"
+    ]
+    if not settings.single:
+        sentences.append(
+            "Member k sorts rows into three groups: below level k, at k, and above k. A positive "
+            "coefficient moves rows up through those groups. It does not mean more of level k: "
+            "the marginal effects say that."
+        )
+    if has_odds_ratios(model):
+        sentences.append(
+            "An odds ratio multiplies the odds of being above any one threshold, for one more "
+            "unit of the feature with the others fixed."
+        )
+    if settings.gap:
+        sentences.append(
+            f"Members whose thresholds are less than {settings.gap:g} apart are stretched before "
+            "probabilities are taken. The numbers here are from before that."
+        )
+    errors = why_no_errors(model) or f"Standard errors are {_ERRORS[str(model.record.cov_type)]}."
+    return [*sentences, *references(model, origin), _penalty(model), errors]
+
+
+def references(model: Any, origin: Origin) -> list[str]:
+    variables = variables_of(model.feature_names, origin.encoding)
+    found = [f"{v.name}={v.labels[0]}" for v in variables if v.labels]
+    return [f"Categories are compared with {listing(found, 30)}."] if found else []
+
+
+def _penalty(model: Model) -> str:
+    settings = model.settings
+    if settings.base == "discriminant":
+        return "A discriminant's scale is a convention: compare directions and signs, not sizes."
+    if np.isinf(settings.C):
+        return "There is no penalty (C=inf)."
+    if why_no_coefficients(model):
+        return f"There is a ridge penalty, with C={settings.C:g}."
+    columns = "standardised" if settings.standardize else "unscaled"
+    sentence = (
+        f"A ridge penalty with C={settings.C:g} on {columns} columns shrinks coefficients "
+        "towards 0."
+    )
+    if why_no_errors(model):
+        return sentence
+    return f"{sentence} Intervals ignore that bias, which fades as rows grow; C=inf has none."
+
+
+def candidate_table(candidates: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[str]]]:
+    """The header and rows of a tuned model's candidates."""
+    header = list(dict.fromkeys(name for candidate in candidates for name in candidate))
+
+    def cell(value: Any) -> str:
+        return number(value, 5) if isinstance(value, float) else "" if value is None else str(value)
+
+    return header, [[cell(candidate.get(name)) for name in header] for candidate in candidates]

@@ -1,0 +1,98 @@
+"""Gather what a report says about a model on a dataset.
+
+It reads the data once to score it, once to sample it, and a few times for the test of parallel
+slopes. Effects, curves and projections come from the sample.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from elor_dask.core.errors import ElorError
+from elor_dask.estimators.interpretation import as_in_training
+from elor_dask.execution.threads import one_blas_thread
+from elor_dask.inference.brant import parallel_slopes
+from elor_dask.inference.effects import Effects
+from elor_dask.inference.observed import Observed
+from elor_dask.inference.performance import Performance, assess
+from elor_dask.inference.projection import Projection, project
+from elor_dask.inference.summary import by_size
+from elor_dask.inference.variables import Variable
+from elor_dask.models.model import Model
+from elor_dask.store.model import Origin
+from elor_dask.store.reading import Location
+from elor_dask.workflows.datasets import dataset_for
+from elor_dask.workflows.evaluate import choose_split
+
+_CURVES = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """`scored` names the rows behind `performance`, as `evaluate` does.
+
+    The rest is from `n_explained` rows, of which `n_averaged` went into the effects.
+    `slopes` is the test of parallel slopes, or the reason that there is none.
+    """
+
+    scored: dict[str, Any]
+    performance: Performance
+    weighted: bool
+    n_explained: int
+    n_averaged: int
+    effects: pd.DataFrame
+    curves: pd.DataFrame
+    why_no_errors: str | None
+    slopes: pd.DataFrame | str
+    projections: list[Projection]
+
+
+def investigate(
+    model: Any, origin: Origin, data: Any, near: Location, reading: dict[str, Any]
+) -> Findings:
+    with (
+        dataset_for(model, origin, data, labelled=True, near=near, reading=reading) as dataset,
+        one_blas_thread(),
+    ):
+        rows, which, is_training = choose_split(dataset.rows(), model, origin, None)
+        performance = assess(model, rows)
+        if rows.layout.split is not None:
+            rows = rows.with_layout(split=replace(rows.layout.split, outside=True))
+        observed = Observed.of(model, as_in_training(rows, origin))
+        effects = Effects(observed, origin.encoding)
+        sample = effects.affordable_sample()
+        averages = effects.averages(over=sample)
+        scored = {
+            "rows": which,
+            "n_rows": performance.tally.n_rows,
+            "training_data": is_training or observed.has_training_labels,
+        }
+        return Findings(
+            scored,
+            performance,
+            rows.weighted,
+            observed.survey.n_rows,
+            len(sample),
+            averages,
+            effects.curves(_main_variables(effects, averages)),
+            effects.why_no_errors,
+            _slopes(observed),
+            project(observed) if isinstance(model, Model) else [],
+        )
+
+
+def _main_variables(effects: Effects, averages: pd.DataFrame) -> list[Variable]:
+    names = effects.model.feature_names
+    owner = {
+        names[index]: variable for variable in effects.variables for index in variable.features
+    }
+    ranked = by_size(averages, "feature", "effect_std")
+    return list(dict.fromkeys(owner[feature] for feature in ranked))[:_CURVES]
+
+
+def _slopes(observed: Observed) -> pd.DataFrame | str:
+    try:
+        return parallel_slopes(observed)
+    except ElorError as refusal:
+        return str(refusal)

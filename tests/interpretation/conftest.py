@@ -1,0 +1,32 @@
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from elor_dask.core import sampling
+from elor_dask.execution import sources
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="session")
+def from_r():
+    """Written by reference.R."""
+    return json.loads((HERE / "reference.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def pupils():
+    return pd.read_csv(HERE / "reference.csv")
+
+
+@pytest.fixture
+def treat_as_large(monkeypatch):
+    """Call it to make small data take the path of large data: a sample, and passes over blocks."""
+
+    def shrink(sample_rows, block_rows):
+        monkeypatch.setattr(sampling, "_MAX_ROWS", sample_rows)
+        monkeypatch.setattr(sources, "MAX_BLOCK_ROWS", block_rows)
+
+    return shrink
