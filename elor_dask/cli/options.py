@@ -2,9 +2,10 @@
 
 import functools
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 # Below this many bytes of input, starting worker processes takes longer than the work.
 _SMALL_INPUT = 200 * 2**20
+_QUIET_SECONDS = 2  # with no cluster, shorter stages are not worth a line
+_ADDRESS_VARIABLE = "DASK_SCHEDULER_ADDRESS"  # Dask's own, which its Kubernetes operator sets
 
 overwrite_option = click.option(
     "--overwrite", is_flag=True, help="Replace the output, if it is one that elor wrote."
@@ -47,7 +50,11 @@ def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
         metavar="[HOST:]PORT",
         help="Where the local dashboard listens. [default: 127.0.0.1:8787]",
     )
-    @click.option("--scheduler", metavar="ADDRESS", help="Join this Dask scheduler instead.")
+    @click.option(
+        "--scheduler",
+        metavar="ADDRESS",
+        help=f"Join this Dask scheduler instead. [default: ${_ADDRESS_VARIABLE}]",
+    )
     @click.option(
         "--wait",
         type=click.FloatRange(0, 1e9, min_open=True),
@@ -64,6 +71,8 @@ def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
                 "--workers, --memory-limit and --dashboard describe a local cluster. Omit them "
                 "with --scheduler."
             )
+        if not (cluster.scheduler or cluster.is_local):
+            cluster = replace(cluster, scheduler=os.environ.get(_ADDRESS_VARIABLE))
         try:
             return command(cluster=cluster, **values)
         except KeyboardInterrupt as stop:
@@ -80,7 +89,7 @@ def connected(cluster: ClusterChoice, input_bytes: int | None = None) -> Iterato
     """Work on the chosen cluster, with progress on stderr. Small inputs need no cluster."""
     import dask
 
-    from elor_dask.cli.terminal import Notices, ProgressDisplay
+    from elor_dask.cli.terminal import ProgressDisplay
     from elor_dask.execution.cluster import (
         WAIT_SECONDS,
         WAIT_SETTING,
@@ -91,12 +100,13 @@ def connected(cluster: ClusterChoice, input_bytes: int | None = None) -> Iterato
     from elor_dask.execution.signals import terminated_like_ctrl_c
 
     small = input_bytes is not None and input_bytes < _SMALL_INPUT
+    on_cluster = cluster.scheduler or cluster.is_local or not small
     wait = cluster.wait or dask.config.get(WAIT_SETTING, WAIT_SECONDS)
     with ExitStack() as stack:
         stack.enter_context(terminated_like_ctrl_c())
         stack.enter_context(dask.config.set({WAIT_SETTING: wait}))
-        stack.enter_context(listening(Notices()))
-        if cluster.scheduler or cluster.is_local or not small:
+        stack.enter_context(listening(ProgressDisplay(0 if on_cluster else _QUIET_SECONDS)))
+        if on_cluster:
             stack.enter_context(_dask_logs_silenced())
             chosen = (
                 remote_cluster(cluster.scheduler)
@@ -104,7 +114,6 @@ def connected(cluster: ClusterChoice, input_bytes: int | None = None) -> Iterato
                 else local_cluster(cluster.workers, cluster.memory_limit, cluster.dashboard)
             )
             _announce(stack.enter_context(chosen))
-            stack.enter_context(listening(ProgressDisplay()))
         yield
 
 

@@ -1,6 +1,7 @@
 """Progress and messages, on stderr."""
 
 import time
+from threading import Timer
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
@@ -14,18 +15,14 @@ def say(message: str, style: str | None = None) -> None:
     _console.print(message, style=style, soft_wrap=True)
 
 
-class Notices(Listener):
-    """What is worth saying even of a short job."""
-
-    def replayed(self, stage: str) -> None:
-        say(f"{stage}: from the checkpoint", style="dim")
-
-    def noted(self, message: str) -> None:
-        say(message)
-
-
 class ProgressDisplay(Listener):
-    """A bar while a stage runs, if stderr is a terminal, and one line when it ends."""
+    """A bar while a stage runs, if stderr is a terminal, and one line when it ends.
+
+    Stages that take less than `quiet_seconds` are not shown.
+    """
+
+    def __init__(self, quiet_seconds: float = 0.0) -> None:
+        self._quiet_seconds = quiet_seconds
 
     def started(self, stage: str, n_tasks: int, n_rows: int | None) -> None:
         self._stage, self._began = stage, time.perf_counter()
@@ -39,13 +36,24 @@ class ProgressDisplay(Listener):
             disable=not _console.is_terminal,
         )
         self._task = self._bar.add_task(stage, total=n_tasks)
-        self._bar.start()
+        self._showing = Timer(self._quiet_seconds, self._bar.start)
+        self._showing.daemon = True
+        self._showing.start()
 
     def advanced(self) -> None:
         self._bar.advance(self._task)
 
     def finished(self) -> None:
-        if not self._bar.disable:
+        self._showing.cancel()
+        self._showing.join()
+        if self._bar.live.is_started:
             self._bar.stop()
-        if self._bar.finished:
-            say(f"{self._stage}: {time.perf_counter() - self._began:.1f} s", style="dim")
+        seconds = time.perf_counter() - self._began
+        if self._bar.finished and seconds >= self._quiet_seconds:
+            say(f"{self._stage}: {seconds:.1f} s", style="dim")
+
+    def replayed(self, stage: str) -> None:
+        say(f"{stage}: from the checkpoint", style="dim")
+
+    def noted(self, message: str) -> None:
+        say(message)

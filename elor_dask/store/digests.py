@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from hashlib import file_digest, sha256
+from pickle import PicklingError
 from typing import Any
 
 import cloudpickle
@@ -22,7 +23,11 @@ def digest(value: Any) -> str:
     The value is pickled only to be hashed. Nothing is ever unpickled.
     """
     sink = _Sink()
-    _Describer(sink).dump(value)
+    try:
+        _Describer(sink).dump(value)
+    except (PicklingError, ValueError):
+        # It refers to itself, as lambdas do. Equal values may then differ, which is the safe error.
+        sink.write(cloudpickle.dumps(value))
     return sink.hash.hexdigest()[:32]
 
 

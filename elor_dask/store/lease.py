@@ -33,12 +33,15 @@ class Lease:
         self._holder = {"id": uuid4().hex, **_this_process()}
 
     def take(self) -> None:
-        while True:
+        while not self._is_mine():
+            self._clear_if_lapsed()
             try:
                 self._create()
-                return
             except FileExistsError:
-                self._clear_if_lapsed()
+                continue
+            except OSError:
+                if self._look() is None:  # else it exists, which s3fs reports as "invalid"
+                    raise
 
     def confirm(self) -> None:
         if not self._is_mine():

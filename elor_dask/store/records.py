@@ -64,8 +64,9 @@ def _record_type(name: str) -> Any:
     """A dataclass, named tuple or enumeration of ours, from a module that is already loaded."""
     module, _, qualified = name.partition(":")
     kind = vars(sys.modules[module]).get(qualified) if module in sys.modules else None
-    ours = isinstance(kind, type) and kind.__module__.startswith("elor_dask.")
-    return kind if ours and (is_dataclass(kind) or issubclass(kind, tuple | Enum)) else None
+    if not (isinstance(kind, type) and kind.__module__.startswith("elor_dask.")):
+        return None
+    return kind if issubclass(kind, tuple | Enum) or is_dataclass(kind) else None
 
 
 def _value(outline: Any, arrays: Any) -> Any:

@@ -159,6 +159,9 @@ def _tidy(target: str, lease: Lease) -> dict[str, Identity]:
         found = [ours.fullmatch(name) for name in fs.ls(fs._parent(inner), detail=False)]
     checkpoints = {}
     for folder in sorted(target + match[1] for match in found if match):
+        if fs.isfile(locate(folder)[1]):
+            remove(folder)  # the draft of a table
+            continue
         try:
             identity = json.loads(fs.cat_file(f"{locate(folder)[1]}/{RECORD}"))
         except (OSError, ValueError):

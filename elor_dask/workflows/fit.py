@@ -17,7 +17,7 @@ from elor_dask.execution.rows import Rows
 from elor_dask.models.settings import Settings, check_number
 from elor_dask.models.training import find_levels, label_digest
 from elor_dask.store.dataset import Dataset, open_dataset
-from elor_dask.store.model import Origin, write_model
+from elor_dask.store.model import Origin, check_storable, write_model
 from elor_dask.store.reading import Location, absolute
 from elor_dask.store.writing import remove
 from elor_dask.workflows.datasets import refuse_table_options
@@ -47,6 +47,7 @@ def fit(
     refuses if the data or the settings have changed.
     """
     estimator = prepared(estimator, seed)
+    check_storable(estimator._settings())
     settings = fit_settings(estimator, holdout, seed, table_options)
     with running("fit", data, model, "model", settings, overwrite=overwrite, resume=resume) as run:
         if run.finished:

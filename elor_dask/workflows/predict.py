@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -61,8 +61,9 @@ def predict(
         raise ElorError("--members writes a matrix for each row. Name a zarr store as the output.")
     if to_table:
         check_table_output(out, source, keep, overwrite, **reading_options)
-    # Without its record, which holds timings: the same fit, run again, is the same model.
-    settings = {"the model": (replace(fitted, record=None), origin), "members": members}  # type: ignore[arg-type]
+    # The record holds timings, and the same fit, run again, is the same model.
+    parts = [getattr(fitted, item.name) for item in fields(fitted) if item.name != "record"]
+    settings = {"the model": (parts, origin), "members": members}
     settings |= {f"the table option {name}": value for name, value in reading_options.items()}
     kind: Kind | None = None if to_table else "predictions"
     with running("predict", data, out, kind, settings, overwrite=overwrite, resume=resume) as run:
@@ -99,7 +100,8 @@ def _score(model: Model, dataset: Dataset, draft: Draft, members: bool) -> np.nd
     if blocks := sorted({index * chunk // step for index in left}):
         write = partial(write_predictions, model, rows.layout, arrays, frozenset(done))
         n_rows = sum(min(step, rows.n_rows - block * step) for block in blocks)
-        counts += replace(rows.subset(blocks), n_rows=n_rows).reduce("predict", write, operator.add)
+        rest = replace(rows.subset(blocks), n_rows=n_rows, is_part=False)
+        counts += rest.reduce("predict", write, operator.add)
     return counts
 
 

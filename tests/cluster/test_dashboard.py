@@ -1,0 +1,61 @@
+"""The dashboard of a user's own client."""
+
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
+import pytest
+import zarr
+
+from elor_dask import ELOR, fit
+from elor_dask.execution.progress import listening
+from tests.cluster.support import PATIENCE, At, program
+
+
+def spans_and_labels(dask_scheduler):
+    spans = dask_scheduler.extensions["spans"].spans.values()
+    return {span.name: {group.prefix.name for group in span.groups} for span in spans}
+
+
+def test_each_stage_has_a_span_and_readable_task_names(client, job):
+    X, y = (zarr.open_array(job.data / name, mode="r") for name in "Xy")
+    ELOR(fusion="product").fit(X, y)
+    found = client.run_on_scheduler(spans_and_labels)
+    assert {"survey", "survey_merge"} <= found["fit", "survey"]
+    assert {"pass_2", "pass_2_merge"} <= found["fit", "pass 2"]
+
+
+def test_the_page_follows_a_fit_in_a_browser(client, job, tmp_path):
+    playwright = pytest.importorskip("playwright.sync_api")
+    expect, chromium = playwright.expect, program("chromium")
+    held, released = Event(), Event()
+
+    def hold():
+        held.set()
+        assert released.wait(PATIENCE)
+
+    def run():
+        with listening(At("pass 3", hold)):
+            return fit(job.data, tmp_path / "<b>.zarr", ELOR(fusion="product"))
+
+    expect.set_options(timeout=PATIENCE * 1000)
+    with ThreadPoolExecutor(1) as pool, playwright.sync_playwright() as driver:
+        fitting = pool.submit(run)
+        try:
+            page = driver.chromium.launch(executable_path=chromium).new_page()
+            page.set_default_timeout(PATIENCE * 1000)
+            assert held.wait(PATIENCE)
+            page.goto(client.dashboard_link)
+            page.get_by_role("link", name="Elor").click()
+            story = page.locator("section").first
+            expect(story.locator("h2")).to_have_text("fit <b>.zarr running")
+            expect(story.locator(".passes")).to_have_text("2")
+            assert int(story.locator(".rate").inner_text().replace(",", "")) > 0
+            expect(story.locator(".legend li")).to_contain_text([f"member {k}" for k in "123"])
+            expect(story.locator("circle")).to_have_count(3)
+        finally:
+            released.set()
+        fitted = fitting.result()
+        expect(story.locator(".outcome")).to_have_text("finished")  # with no reload
+        expect(story.locator(".passes")).to_have_text(str(fitted.n_passes_))
+        distances = [float(text.split()[-1]) for text in story.locator("li").all_inner_texts()]
+        assert len(distances) == 3 and max(distances) <= 0.01

@@ -1,0 +1,140 @@
+"""Stores on a real S3-compatible server, which the workers read and write themselves."""
+
+import subprocess
+from functools import partial
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+import zarr
+
+from elor_dask.execution.progress import Listener
+from tests.cluster.support import (
+    QUICK,
+    Elor,
+    assert_same_store,
+    die,
+    die_after_tasks,
+    die_at,
+    environment,
+    free_port,
+    pause_at,
+    program,
+    server,
+    wait_until,
+)
+
+KEY, SECRET = "test-key", "test-secret"
+
+
+class Bucket:
+    def __init__(self, endpoint):
+        s3fs = pytest.importorskip("s3fs")
+        self.options = {"endpoint_url": endpoint, "key": KEY, "secret": SECRET}
+        self.fs = s3fs.S3FileSystem(**self.options, use_listings_cache=False)
+        self.env = {
+            "AWS_ENDPOINT_URL": endpoint,
+            "AWS_ACCESS_KEY_ID": KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "no_proxy": "127.0.0.1",
+        }
+
+    def elor(self, *arguments, env=None, **options):
+        return Elor(*arguments, env=self.env | (env or {}), **options)
+
+    def assert_same(self, url, expected):
+        assert_same_store(url, expected, storage_options=self.options)
+
+    def names_in(self, folder):
+        return sorted({name.split("/")[2] for name in self.fs.find(folder)})
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    address, folder = f"127.0.0.1:{free_port()}", tmp_path_factory.mktemp("s3")
+    env = environment(
+        MINIO_ROOT_USER=KEY, MINIO_ROOT_PASSWORD=SECRET, MINIO_BROWSER="off", MINIO_UPDATE="off"
+    )
+    command = program("minio"), "server", folder / "data", "--certs-dir", folder / "certificates"
+
+    def is_ready():
+        try:
+            return build_opener(ProxyHandler({})).open(f"http://{address}/minio/health/cluster")
+        except OSError:
+            return None
+
+    with server(*command, "--address", address, env=env, stdout=subprocess.DEVNULL):
+        wait_until(is_ready)
+        bucket = Bucket(f"http://{address}")
+        bucket.fs.mkdir("elor")
+        yield bucket
+
+
+def test_the_main_job_runs_and_resumes_on_s3(s3, job):
+    data, model, out = (f"s3://elor/main/{name}.zarr" for name in ("data", "model", "out"))
+    s3.elor("synth", data, "--rows", 1_600_000, "--features", 2, "--levels", 3).succeeds()
+    s3.elor("fit", data, model, *QUICK, before=partial(die_at, "pass 2")).is_killed()
+    resumed = s3.elor("fit", data, model, *QUICK, "--resume", "--workers", 1).succeeds()
+    assert "survey: from the checkpoint" in resumed.stderr
+    s3.assert_same(model, job.model)
+
+    s3.elor("predict", model, data, out, before=partial(die_after_tasks, "predict", 2)).is_killed()
+    resumed = s3.elor("predict", model, data, out, "--resume", "--workers", 1).succeeds()
+    assert "2 of 4 chunks were finished" in resumed.stderr
+    s3.assert_same(out, job.predictions)
+    assert s3.names_in("elor/main") == ["data.zarr", "model.zarr", "out.zarr"]
+
+    s3.fs.rm("elor/main/data.zarr/X/c/1/0")
+    assert (
+        "Rows 524,288 to 1,048,575 of the array 'X'" in s3.elor("evaluate", model, data).refusal()
+    )
+
+
+def die_while_copying_to(folder):
+    from s3fs import S3FileSystem
+
+    copy = S3FileSystem._cp_file
+
+    async def copy_and_die(self, source, target, **options):
+        await copy(self, source, target, **options)
+        if folder in target:
+            die()
+
+    S3FileSystem._cp_file = copy_and_die
+    return Listener()
+
+
+def test_a_replacement_cut_short_never_shows_a_mixture(s3, small_job):
+    model = "s3://elor/replace/model.zarr"
+    s3.elor("fit", small_job.data, model, *QUICK).succeeds()
+    other, dying = (
+        ("fit", small_job.data, model, "--single"),
+        partial(die_while_copying_to, "model.zarr/"),
+    )
+    s3.elor(*other, "--overwrite", before=dying).is_killed()
+    assert "never finished" in s3.elor("show", model).refusal()
+    assert "already exists" in s3.elor(*other).refusal()
+    s3.assert_same(model, small_job.model)
+
+    s3.elor(*other, "--overwrite", "--resume").succeeds()
+    group = zarr.open_group(model, mode="r", storage_options=s3.options)
+    assert group["member"][:].tolist() == ["all"] and "fusion_weights" not in group
+    assert s3.names_in("elor/replace") == ["model.zarr"]
+
+
+def test_a_second_run_at_one_output_is_refused(s3, small_job, tmp_path):
+    command, gate = ("fit", small_job.data, "s3://elor/twice/model.zarr"), tmp_path / "gate"
+    first = s3.elor(*command, *QUICK, before=partial(pause_at, "survey", gate))
+    wait_until(gate.exists)
+    second = s3.elor(*command, "--overwrite").wait()
+    gate.unlink()
+    first.succeeds()
+    assert "Another run is writing" in second.refusal()
+    s3.assert_same(command[2], small_job.model)
+
+
+def test_wrong_keys_and_a_missing_bucket_are_explained(s3, small_job):
+    wrong = {"AWS_SECRET_ACCESS_KEY": "wrong"}
+    assert "credentials" in s3.elor("show", "s3://elor/model.zarr", env=wrong).refusal()
+    assert "bucket" in s3.elor("fit", small_job.data, "s3://absent/model.zarr").refusal()

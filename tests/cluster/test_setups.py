@@ -1,0 +1,121 @@
+"""The set-ups in cluster/."""
+
+import sys
+from importlib.metadata import PackageNotFoundError, distribution
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from elor_dask import __version__
+from tests.cluster.support import (
+    CLUSTER,
+    PATIENCE,
+    ROOT,
+    assert_same_store,
+    environment,
+    free_port,
+    isolated,
+    program,
+    server,
+    slow,
+)
+
+HERE = Path(__file__).parent
+# Inside, the only network is a loopback of its own, and no process outlives the command.
+ALONE = "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"
+
+
+def run_main_job(launcher, job, folder, **variables):
+    command = *launcher, CLUSTER / "job.sh", job.data, folder, "--fusion", "product"
+    env, log = environment(**variables), folder / "output.txt"
+    env["PATH"] += ":/usr/sbin"
+    with (
+        log.open("w") as file,
+        server(*command, env=env, cwd=folder, stdout=file, stderr=file) as process,
+    ):
+        status = process.wait(3 * PATIENCE)
+    assert status == 0, log.read_text()
+    assert log.read_text().count("Dashboard: ") == 3  # so each command joined the cluster
+    assert_same_store(folder / "predictions.zarr", job.predictions)
+
+
+@slow
+def test_the_main_job_on_a_laptop(small_job, tmp_path):
+    ports = {"PORT": str(free_port()), "DASHBOARD": "127.0.0.1:0"}
+    run_main_job([CLUSTER / "laptop.sh"], small_job, tmp_path, WORKERS="1", **ports)
+
+
+@slow
+def test_the_main_job_over_ssh(small_job, tmp_path):
+    pytest.importorskip("asyncssh")
+    program("sshd"), program("ip")
+    launcher = sys.executable, CLUSTER / "ssh.py", "--host", "127.0.0.1", "--workers", 1, "--"
+    run_main_job([*isolated(*ALONE), HERE / "with-sshd", tmp_path, *launcher], small_job, tmp_path)
+    assert (tmp_path / "sshd.log").read_text().count("Accepted publickey") == 2
+
+
+@slow
+def test_the_main_job_through_slurm(job, tmp_path, tmp_path_factory):
+    pytest.importorskip("dask_jobqueue")
+    for name in ("slurmctld", "slurmd", "sbatch", "munged", "ip"):
+        program(name)
+    slurm = tmp_path_factory.mktemp("slurm")  # a short path, since it holds sockets
+    size = "--jobs", 2, "--cores", 1, "--memory", "1GB", "--interface", "lo"
+    launcher = sys.executable, CLUSTER / "slurm.py", *size, "--"
+    run_main_job([*isolated(*ALONE), HERE / "with-slurm", slurm, *launcher], job, tmp_path)
+    assert (slurm / "jobs.log").read_text().count("Name=elor") == 2
+
+
+def strict(schema):
+    """The schema, refusing the unknown keys that Kubernetes would silently drop."""
+    schema = dict(schema)
+    if "properties" in schema:
+        schema["properties"] = {key: strict(part) for key, part in schema["properties"].items()}
+        schema.setdefault("additionalProperties", False)
+    if "items" in schema:
+        schema["items"] = strict(schema["items"])
+    return schema
+
+
+@pytest.fixture(scope="module")
+def cluster_schema():
+    try:
+        files = distribution("dask-kubernetes").files
+    except PackageNotFoundError:
+        pytest.skip("dask-kubernetes is not installed; .ci/install-services installs it")
+    (file,) = (file for file in files if file.match("crds/daskcluster.yaml"))
+    definition = yaml.load(file.read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))["spec"]
+    (version,) = definition["versions"]
+    schema = version["schema"]["openAPIV3Schema"]
+    schema["properties"] |= {
+        "apiVersion": {"enum": [f"{definition['group']}/{version['name']}"]},
+        "kind": {"enum": [definition["names"]["kind"]]},
+        "metadata": {"properties": {"name": {"type": "string"}}},
+    }
+    return strict(schema)
+
+
+def manifest(name):
+    return yaml.safe_load((CLUSTER / "kubernetes" / name).read_text())
+
+
+def test_the_kubernetes_manifests_follow_the_operators_schema(cluster_schema):
+    validate = jsonschema.Draft4Validator(cluster_schema).validate
+    validate(cluster := manifest("cluster.yaml"))
+    # The job's pod is held to the schema that the operator has for a worker's.
+    pod = cluster["spec"]["worker"]["spec"] = manifest("job.yaml")["spec"]["template"]["spec"]
+    validate(cluster)
+    pod["containers"][0]["resourses"] = {}
+    with pytest.raises(jsonschema.ValidationError, match="resourses"):
+        validate(cluster)
+
+
+def test_the_image_is_made_of_files_that_exist_and_named_for_this_release():
+    lines = (CLUSTER / "kubernetes/Dockerfile").read_text().splitlines()
+    copied = [name for line in lines if line.startswith("COPY") for name in line.split()[1:-1]]
+    assert "elor_dask" in copied and all((ROOT / name).exists() for name in copied)
+    spec = manifest("cluster.yaml")["spec"]
+    pods = spec["worker"], spec["scheduler"], manifest("job.yaml")["spec"]["template"]
+    assert {pod["spec"]["containers"][0]["image"] for pod in pods} == {f"elor-dask:{__version__}"}
