@@ -11,6 +11,7 @@ from elor_dask.core.errors import ElorError
 MAX_LINE_BYTES = 16 * 2**20
 UTF8, WINDOWS = "UTF-8", "Windows-1252"
 
+_STRIP_BYTES = 2**16
 _MARKS = {  # UTF-32 comes first because its mark starts with UTF-16's
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -42,8 +43,16 @@ def can_split(encoding: str | None) -> bool:
     )
 
 
+def offsets_of(text: bytes, byte: bytes) -> np.ndarray:
+    """Searched in strips: a worker's allocator would map a mask of the whole block afresh."""
+    data = np.frombuffer(text, np.uint8)
+    starts = range(0, len(data) if byte in text else 0, _STRIP_BYTES)
+    found = [np.flatnonzero(data[i : i + _STRIP_BYTES] == ord(byte)) + i for i in starts]
+    return np.concatenate(found) if found else np.empty(0, np.intp)
+
+
 def count_lines(text: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == 10))
+    return len(offsets_of(text, b"\n"))
 
 
 def too_long(title: str, line: int) -> ElorError:
@@ -77,10 +86,12 @@ def line_blocks(
                     f"{title}, line {line + count_lines(before)}: the text is not valid "
                     f"{encoding}. Name the file's encoding with --encoding."
                 ) from None
-        text = rest + chunk
         # A carriage return at the very end may be half of a Windows line end.
-        cut = len(text) if ended else (text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1)
-        text, rest = text[:cut], text[cut:]
+        cut = len(chunk) if ended else (chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1)
+        if cut or ended:
+            text, rest = b"".join((rest, memoryview(chunk)[:cut])), chunk[cut:]
+        else:
+            text, rest = b"", rest + chunk
         if b"\r" in text:
             text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if ended:
@@ -96,6 +107,16 @@ def line_blocks(
     yield line, b""
 
 
+def _first_not_utf8(text: bytes) -> int | None:
+    start = 0
+    try:
+        while start < len(text):
+            start += codecs.utf_8_decode(text[start : start + _STRIP_BYTES], "strict", False)[1]
+    except UnicodeDecodeError as error:
+        return start + error.start
+    return None
+
+
 def _guess(text: bytes, title: str, line: int, seen: dict[str, int]) -> bytes:
     def line_at(offset: int) -> int:
         return line + text.count(b"\n", 0, offset)
@@ -104,13 +125,10 @@ def _guess(text: bytes, title: str, line: int, seen: dict[str, int]) -> bytes:
         if name not in seen and (match := search(text)):
             seen[name] = line_at(match.start())
 
-    try:
-        text.decode()
-    except UnicodeDecodeError as error:
-        seen.setdefault(WINDOWS, line_at(error.start))
-    else:
+    if (fault := _first_not_utf8(text)) is None:
         note(UTF8, _HIGH_BYTE.search)
         return text
+    seen.setdefault(WINDOWS, line_at(fault))
     if foreign := _NOT_WESTERN.search(text):
         raise ElorError(
             f"{title}, line {line_at(foreign.start())}: the text is neither {UTF8} nor {WINDOWS}. "

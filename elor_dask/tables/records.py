@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elor_dask.core.errors import ElorError
-from elor_dask.tables.lines import MAX_LINE_BYTES, too_long
+from elor_dask.tables.lines import MAX_LINE_BYTES, offsets_of, too_long
 
 _FEED, _RETURN = 10, 13
 _NO_QUOTES = "or pass --quote none if quotes are ordinary characters in this file"
@@ -44,12 +44,11 @@ class Dialect:
             line, text = (line, rest + block) if rest else (first_line, block)
             if not text:
                 continue
-            data = np.frombuffer(text, np.uint8)
             quotes = self._quotes(text)
-            if not self._regular(data, quotes):
+            if not self._regular(text, quotes):
                 text = self._regularised(text, line)
-                data, quotes = np.frombuffer(text, np.uint8), self._quotes(text)
-            feeds = np.flatnonzero(data == _FEED)
+                quotes = self._quotes(text)
+            feeds = offsets_of(text, b"\n")
             last_lines = np.flatnonzero(np.searchsorted(quotes, feeds) % 2 == 0)
             starts = np.r_[0, feeds[last_lines] + 1]
             lines = line + np.r_[0, last_lines + 1]
@@ -72,20 +71,18 @@ class Dialect:
         ends = [match.end() for match in re.finditer(rb"\n|\r(?=[^\n])", window)]
         for start in ends[:200]:
             text = window[start : ends[-1]]
-            if not text or self._regular(np.frombuffer(text, np.uint8), self._quotes(text)):
+            if not text or self._regular(text, self._quotes(text)):
                 return start
         return ends[0] if ends else None
 
     def _quotes(self, text: bytes) -> np.ndarray:
-        if self.quote is None or self.quote not in text:
-            return np.empty(0, np.intp)
-        return np.flatnonzero(np.frombuffer(text, np.uint8) == ord(self.quote))
+        return offsets_of(text, self.quote) if self.quote else np.empty(0, np.intp)
 
-    def _regular(self, data: np.ndarray, quotes: np.ndarray) -> bool:
+    def _regular(self, text: bytes, quotes: np.ndarray) -> bool:
         """Every other quote opens a cell, and those between close one (or double a quote)."""
         if self.quote is None or not quotes.size:
             return True
-        border = np.zeros(256, bool)
+        data, border = np.frombuffer(text, np.uint8), np.zeros(256, bool)
         border[[_FEED, _RETURN, ord(self.separator), ord(self.quote)]] = True
         # The text ends with a line end, which also stands in for the byte before the first.
         return bool(border[data[quotes[0::2] - 1]].all() and border[data[quotes[1::2] + 1]].all())
