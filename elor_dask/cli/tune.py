@@ -12,6 +12,7 @@ from elor_dask.cli.options import (
     connected,
     input_bytes,
     overwrite_option,
+    resume_option,
 )
 
 _SHOWN = 10
@@ -45,6 +46,7 @@ def _grid(context: click.Context, option: click.Parameter, given: tuple[str, ...
 @click.option("--folds", type=click.IntRange(2), default=5, show_default=True)
 @model_options
 @split_options
+@resume_option
 @overwrite_option
 @cluster_options
 @table_options
@@ -75,7 +77,7 @@ def tune_command(
         raise click.UsageError(f"{both[0]} is both fixed and in --grid. Give it one way.")
     grid = {name: None for name in tunable(settings) if name not in fixed} | grid
     Search(settings, grid, options["scoring"], options["folds"])  # refuse before a cluster starts
-    check_target(model, "model", options["overwrite"])
+    check_target(model, "model", options["overwrite"] or options["resume"])
     with connected(cluster, input_bytes(data)):
         fitted = tune(data, model, grid=grid, **options, **table)
     print_candidates(fitted._origin.candidates, _SHOWN)

@@ -9,7 +9,7 @@ from elor_dask.core.features import pieces
 _PROBE_ROWS = 64
 
 
-def two_valued_columns(X: np.ndarray) -> np.ndarray:
+def _two_valued(X: np.ndarray) -> np.ndarray:
     """Whether each column holds at most two distinct values, and no NaN."""
 
     def check(rows: np.ndarray) -> np.ndarray:
@@ -57,7 +57,7 @@ class Moments:
             shift = np.divide(first, weight, out=np.zeros(d), where=weight > 0)
             squares = np.maximum(second - shift * first, 0)
         low, high = low.astype(np.float64), high.astype(np.float64)
-        return cls(weight, origin + shift, squares, low, high, two_valued_columns(X))
+        return cls(weight, origin + shift, squares, low, high, _two_valued(X))
 
     def __add__(self, other: "Moments") -> "Moments":
         weight = self.weight + other.weight

@@ -1,18 +1,18 @@
 """A bounded, weighted sample of rows that does not depend on how they were chunked.
 
 Each row has a fixed draw in [0, 1). It is kept if the draw is under the overall rate, or among the
-smallest in a stratum: its level, or its level together with the value of a two-valued column. The
-second kind matters on real tables. Without it the sample nearly separates rare dummies, and its fit
-and curvature are then useless as a start. Thinning parts and then their union gives the same rows
-as thinning the whole.
+smallest in a stratum: its level, or its level together with whether it has the usual value of a
+lumpy column, such as a dummy or a mostly zero amount. The second kind matters on real tables.
+Without it the sample nearly separates rare dummies, and its fit and curvature are then useless as a
+start. Thinning parts and then their union gives the same rows as thinning the whole; only columns
+that are lumpy in some parts alone can differ, and their strata serve nothing but that start.
 """
 
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from elor_dask.core.moments import two_valued_columns
-
+_PROBE_ROWS = 65
 _MAX_ROWS = 200_000
 _MAX_CELLS = 10_000_000
 
@@ -30,7 +30,7 @@ class SamplePlan:
 
     @classmethod
     def of(cls, size: int, n_rows: int, n_levels: int, n_features: int = 0) -> "SamplePlan":
-        """About `size` of `n_rows` rows. Dummies get strata if `n_features` is given."""
+        """About `size` of `n_rows` rows. Lumpy columns get strata if `n_features` is given."""
         per_cell = int(np.clip(size // (2 * n_features * n_levels), 2, 32)) if n_features else 0
         return cls(min(1.0, size / n_rows), max(32, size // (20 * n_levels)), per_cell)
 
@@ -82,15 +82,27 @@ class Sample:
             return np.repeat(np.where(sizes >= most, draw[stratum[last]], 1.0), sizes)
 
         inclusion = np.maximum(plan.rate, cutoffs(np.arange(len(self)), plan.per_level))
-        if plan.per_cell and (dummies := two_valued_columns(self.X)).any():
-            for like_first in np.ascontiguousarray((self.X[0] == self.X)[:, dummies][order].T):
-                for stratum in (np.flatnonzero(like_first), np.flatnonzero(~like_first)):
-                    if 0 < len(stratum) < len(self):
-                        cutoff = cutoffs(stratum, plan.per_cell)
-                        inclusion[stratum] = np.maximum(inclusion[stratum], cutoff)
+        for usual in self._at_usual_value(order) if plan.per_cell else ():
+            for stratum in (np.flatnonzero(usual), np.flatnonzero(~usual)):
+                if 0 < len(stratum) < len(self):
+                    cutoff = cutoffs(stratum, plan.per_cell)
+                    inclusion[stratum] = np.maximum(inclusion[stratum], cutoff)
         unsorted = np.empty_like(inclusion)
         unsorted[order] = inclusion
         return unsorted
+
+    def _at_usual_value(self, order: np.ndarray) -> np.ndarray:
+        """(lumpy columns, rows in `order`): whether the row has the column's commonest value."""
+        probe = np.sort(self.X[np.linspace(0, len(self) - 1, _PROBE_ROWS).astype(int)], axis=0)
+        usual = probe[_PROBE_ROWS // 2]  # a value that fills half of a column is its median
+
+        def matches(X: np.ndarray) -> np.ndarray:
+            return (usual == X) | (np.isnan(X) & np.isnan(usual))
+
+        lumpy = matches(probe).mean(axis=0) > 0.5
+        if not lumpy.any():
+            return np.empty((0, len(self)), bool)
+        return np.ascontiguousarray(matches(self.X)[:, lumpy][order].T)
 
 
 def deal_folds(ranks: np.ndarray, draw: np.ndarray, copies: np.ndarray, n_folds: int) -> np.ndarray:

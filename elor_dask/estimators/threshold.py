@@ -145,8 +145,8 @@ class OrdinalDiscriminant(ThresholdEstimator):
     """Discriminant learning for ordinal regression (Sun et al.; KDO).
 
     It finds the direction of least scatter within the levels that keeps their means in order.
-    Probabilities come from the probit. `decision="median"` is the usual threshold rule. It is solved
-    in closed form, so `tol` and `max_passes` have no effect.
+    Probabilities come from the probit. `decision="median"` is the usual threshold rule. It is
+    solved in closed form, so `tol` and `max_passes` have no effect.
 
     Parameters
     ----------

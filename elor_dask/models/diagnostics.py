@@ -100,7 +100,8 @@ def separation_note(
         return []
     places = [
         repr(names[column])
-        + f" in member {listing(members[m] for m in whose[columns == column])}" * (len(members) > 1)
+        + f" in member {listing(members[m] for m in whose[columns == column].tolist())}"
+        * (len(members) > 1)
         for column in np.unique(columns).tolist()
     ]
     more = f"; and {len(places) - _SHOWN:,} more" if len(places) > _SHOWN else ""

@@ -114,7 +114,7 @@ def _is_counted(survey: Survey, settings: Settings) -> bool:
 
 
 def folds_of(sample: Sample, survey: Survey, settings: Settings, n_folds: int) -> np.ndarray:
-    """(folds, rows) shares. They follow the rows' values, not their order, and keep groups whole."""
+    """(folds, rows) shares. They follow the rows' values, not their order. Groups stay whole."""
     clusters, cluster = np.unique(sample.group, return_inverse=True)
     if len(clusters) >= n_folds:
         order = np.argsort(uniform(clusters, settings.seed, Purpose.FOLD))

@@ -115,7 +115,7 @@ def fit_foreign(rows: Rows, levels: np.ndarray, settings: Settings, base: Any) -
     def refit(training: Sample, X: np.ndarray) -> np.ndarray:
         return _evidence(fit_members("fold", fresh, training), features, X)
 
-    # There is no telling how much a foreign classifier overfits, so it is always judged out of fold.
+    # There is no telling how much such a classifier overfits, so it is always judged out of fold.
     fitted = partial(_evidence, classifiers, features)
     fusion = choose_fusion(settings, survey, np.ones(len(levels)), np.inf, fitted, refit)
     notes = empty_level_note(levels, survey.present)

@@ -19,7 +19,7 @@ def _unit(settings: Settings, features: Features) -> np.ndarray:
 
 
 def scale_gamma(settings: Settings, survey: Survey) -> float:
-    """scikit-learn's "scale": 1 / (features x the variance of all the values that the kernel sees)."""
+    """scikit-learn's "scale": 1 / (features x the variance of all that the kernel sees)."""
     moments, unit = survey.moments, _unit(settings, survey.features())
     variance = np.mean(moments.squares / survey.totals.sum() / unit**2)
     variance += 0 if settings.standardize else np.var(moments.mean)

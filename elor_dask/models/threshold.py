@@ -22,6 +22,7 @@ from elor_dask.models.survey import Survey
 from elor_dask.solvers.newton import Solution, minimise
 
 _ROUGH_SHARE = 0.1
+_SAMPLE_C = 1e4
 _RUNAWAY = 1e3  # a standard error, times the column's extent, that only separation explains
 
 
@@ -72,6 +73,10 @@ def fit_exactly(
 
 def fit_sample(problem: Problem, survey: Survey, plan: SamplePlan) -> Solution:
     """The sample's optimum and Hessian, reached from those of a smaller sample."""
+    # A direction that the sample happens to lack must not run wild.
+    problem = replace(
+        problem, settings=replace(problem.settings, C=min(problem.settings.C or 1, _SAMPLE_C))
+    )
     if problem.basis is not None:  # dummies mean nothing to a kernel, and its columns are many
         rate = min(plan.rate, 0.9 * problem.capacity / survey.n_rows)
         plan = replace(plan, rate=rate, per_level=plan.per_level // 10 + 32, per_cell=0)

@@ -22,6 +22,7 @@ _UNDERSTATEMENT = 3.5  # a decrement from a sample's Hessian has been seen this 
 # decrement, and standard errors from before it are right to half as much. It needs no check.
 _SAFE_REACH = 0.01
 _SHORTEST = 1e-12
+_WILD = 30.0  # a change in a row's score
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ class _Descent:
         self.params = self.trial = start
         self.hessian = np.eye(len(start)) if hessian is None else hessian
         self.meat: np.ndarray | None = None
-        self.always_exact, self.exact, self.done = hessian is None, False, False
+        self.always_exact, self.exact = hessian is None, False
+        self.damped = self.done = False
         self.wants = Need.HESSIAN if self.always_exact else Need.GRADIENT
         self.value = self.decrement = np.inf
         self.gradient, self.step, self.length = np.zeros_like(start), np.zeros_like(start), 1.0
@@ -66,7 +68,7 @@ class _Descent:
         value, gradient = sums.value[row], sums.gradient[row] * self.free
         allowed = self.value + self.objective.noise * abs(self.value)
         if not (value <= allowed and np.isfinite(gradient).all()):
-            self._shorten(value)
+            self._retreat(value)
             self.wants = max(self.wants, Need.HESSIAN)
             return
         self.exact = sums.hessian is not None
@@ -76,11 +78,15 @@ class _Descent:
         else:
             self._refine(self.trial - self.params, gradient - self.gradient)
         self.params, self.value, self.gradient = self.trial, value, gradient
-        self.step = np.zeros_like(gradient)
-        self.step[self.free] = -solve(self.hessian[self.free][:, self.free], gradient[self.free])
+        self.step, self.damped = self._newton_step(self.hessian), False
         before, self.decrement = self.decrement, np.sqrt(max(-gradient @ self.step, 0))
         self._propose(1.0)
         self._plan(before, tol, final)
+
+    def _newton_step(self, hessian: np.ndarray) -> np.ndarray:
+        step = np.zeros_like(self.gradient)
+        step[self.free] = -solve(hessian[self.free][:, self.free], self.gradient[self.free])
+        return step
 
     def _plan(self, before: float, tol: float, final: Need) -> None:
         reach = self.objective.reach(self.member, self.params, self.step)
@@ -115,9 +121,18 @@ class _Descent:
                 - np.outer(predicted, predicted / (moved @ predicted))
             )
 
-    def _shorten(self, value: float) -> None:
-        """Go to the low point of the parabola through what is known, within bounds."""
-        fall = self.length * self.decrement**2
+    def _retreat(self, value: float) -> None:
+        """After a step uphill, go to the low point of the parabola through what is known."""
+        extent = self.objective.extent
+        if not self.damped and np.abs(self.step[: len(extent)] * extent).max() > _WILD:
+            # Some direction has almost no curvature. Shortening would freeze all the others, so add
+            # enough that no column alone moves a score by more than about 4.
+            reach = np.append(extent, np.ones(len(self.step) - len(extent)))
+            damping = np.diag(np.abs(self.gradient) * reach / 4)
+            self.step, self.damped = self._newton_step(self.hessian + damping), True
+            self._propose(1.0)
+            return
+        fall = -self.length * self.gradient @ self.step
         known = np.isfinite(value) and np.isfinite(fall) and value > self.value
         share = fall / (2 * (value - self.value + fall)) if known else 0
         self._propose(self.length * float(np.clip(share, 0.1, 0.5)))

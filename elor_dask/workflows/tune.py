@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from elor_dask.execution.jobs import job
+from elor_dask.estimators.loading import load
 from elor_dask.models.search import Search
 from elor_dask.store.model import write_model
 from elor_dask.store.reading import Location
-from elor_dask.store.writing import staged
-from elor_dask.workflows.fit import prepared, training_data
+from elor_dask.workflows.fit import fit_settings, prepared, training_data
+from elor_dask.workflows.runs import running
 
 
 def tune(
@@ -23,6 +23,7 @@ def tune(
     holdout: float | None = None,
     seed: int | None = None,
     overwrite: bool = False,
+    resume: bool = False,
     **table_options: Any,
 ) -> Any:
     """As `fit`, but first choose C, gamma, u and the fusion by cross-validated "rps" or "mae".
@@ -33,19 +34,20 @@ def tune(
     """
     estimator = prepared(estimator, seed)
     search = Search(estimator._settings(), grid, scoring, folds)
-    with (
-        job("tune"),
-        staged(model, "model", overwrite) as draft,
-        training_data(data, model, estimator, holdout, seed, table_options) as training,
-    ):
-        rows, settings, levels, origin = training
-        best, table = replace(search, settings=settings).run(rows, levels)
-        own = estimator.get_params(deep=False)
-        estimator.set_params(
-            **{f"estimator__{k}" if k not in own else k: v for k, v in best.items()}
-        )
-        estimator._fit_rows(
-            rows, replace(settings, **best), levels, replace(origin, candidates=table)
-        )
-        write_model(draft, estimator._model, estimator._origin)
+    asked = fit_settings(estimator, holdout, seed, table_options)
+    asked |= {"grid": grid, "scoring": scoring, "folds": folds}
+    with running("tune", data, model, "model", asked, overwrite=overwrite, resume=resume) as run:
+        if run.finished:
+            return load(model)
+        with (
+            run.draft() as draft,
+            training_data(data, model, estimator, holdout, seed, table_options, run) as training,
+        ):
+            rows, settings, levels, origin = training
+            best, table = replace(search, settings=settings).run(rows, levels)
+            own = estimator.get_params(deep=False)
+            estimator.set_params(**{"estimator__" * (k not in own) + k: v for k, v in best.items()})
+            origin = replace(origin, candidates=table)
+            estimator._fit_rows(rows, replace(settings, **best), levels, origin)
+            write_model(draft, estimator._model, estimator._origin)
     return estimator

@@ -47,6 +47,21 @@ def test_chunking_and_row_order(rare, small_sample, rows, order):
     assert_same_members(model, exact)
 
 
+@pytest.mark.parametrize("C", [1.0, np.inf])
+def test_amounts_that_are_almost_always_zero(monkeypatch, C):
+    X, y = ordinal_data(20_000)
+    random = np.random.default_rng(3)
+    rare = random.lognormal(size=(20_000, 4)) * (
+        random.random((20_000, 4)) < [4e-4, 1e-3, 3e-3, 0.01]
+    )
+    X = np.hstack([X, rare])
+    exact = ELOR(OrdinalLogistic(C)).fit(X, y)
+    monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 2000)
+    model = ELOR(OrdinalLogistic(C)).fit(*chunked(X, y, 3000))
+    assert 1 < model.n_passes_ <= 12
+    assert_same_members(model, exact)
+
+
 def test_worker_counts_and_the_learned_fusion(rare, small_sample, client):
     X, y, exact = rare
     on_two = ELOR().fit(*chunked(X, y, 3000))

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from elor_dask import ELOR, ElorError, OrdinalLogistic, metrics
+from elor_dask import ELOR, ElorError, OrdinalDiscriminant, OrdinalLogistic, OrdinalSVM, metrics
 from tests.helpers import ordinal_data
 
 NAMES = ["low", "medium", "high"]
@@ -17,7 +17,12 @@ UNORDERED_TEXT = {"check_classifiers_classes": "text labels need a stated order"
 
 @pytest.mark.filterwarnings("ignore::elor_dask.ElorWarning")
 @parametrize_with_checks(
-    [OrdinalLogistic(), ELOR(), ELOR(fusion="product")],
+    [
+        OrdinalLogistic(),
+        ELOR(),
+        OrdinalSVM(),
+        ELOR(OrdinalDiscriminant(kernel="rbf"), fusion="product"),
+    ],
     expected_failed_checks=lambda _: UNORDERED_TEXT,
 )
 def test_estimator_checks(estimator, check):
