@@ -13,7 +13,7 @@ from uuid import uuid4
 import dask
 from dask.callbacks import Callback
 from dask.delayed import Delayed
-from distributed import Client, Future, wait
+from distributed import Client, Future
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
@@ -160,7 +160,7 @@ def _compute_on(client: Client, root: Delayed, leaves: list[Delayed], token: str
 
 def _is_done(future: Future) -> bool:
     with suppress(TimeoutError):
-        wait(future, timeout=_POLL_SECONDS)
+        future.exception(timeout=_POLL_SECONDS)  # waits, and fetches no result
     return future.done()
 
 
