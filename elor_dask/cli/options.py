@@ -131,15 +131,11 @@ def _announce(client: "Client") -> None:
 @contextmanager
 def _dask_logs_silenced() -> Iterator[None]:
     """A failure reaches the user as one message, and Dask would add tracebacks of its own."""
-    loggers = [logging.getLogger(name) for name in ("distributed", "tornado", "asyncio")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.CRITICAL + 1)
+    logging.disable(logging.NOTSET if os.environ.get("ELOR_TRACEBACK") else logging.CRITICAL)
     try:
         yield
     finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+        logging.disable(logging.NOTSET)
 
 
 def input_bytes(data: str) -> int:

@@ -2,6 +2,7 @@
 
 import time
 from threading import Timer
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
@@ -57,3 +58,8 @@ class ProgressDisplay(Listener):
 
     def noted(self, message: str) -> None:
         say(message)
+
+    def ingested(self, summary: Any) -> None:
+        from elor_dask.report.ingest import print_ingest_summary
+
+        print_ingest_summary(summary, _console)

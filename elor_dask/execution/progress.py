@@ -26,6 +26,9 @@ class Listener:
 
     def noted(self, message: str) -> None: ...
 
+    def ingested(self, summary: Any) -> None:
+        """A table was read on the way to a fit."""
+
 
 class _Audience(Listener):
     """Passes each report on to several listeners."""
@@ -56,6 +59,10 @@ class _Audience(Listener):
     def noted(self, message: str) -> None:
         for listener in self._listeners:
             listener.noted(message)
+
+    def ingested(self, summary: Any) -> None:
+        for listener in self._listeners:
+            listener.ingested(summary)
 
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)

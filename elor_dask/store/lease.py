@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from threading import Event, Thread
 from typing import Any
 from uuid import uuid4
+from weakref import WeakValueDictionary
 
 import psutil
 
@@ -25,12 +26,16 @@ from elor_dask.store.reading import is_local, locate
 RENEW_SECONDS = 3.0
 LAPSE_SECONDS = 20.0
 
+# A process can outlive its run, as a notebook does, so its own leases are known by their ids.
+_in_use: "WeakValueDictionary[str, Lease]" = WeakValueDictionary()
+
 
 class Lease:
     def __init__(self, target: str, title: str) -> None:
         self._fs, self._file = locate(f"{target}.elor-lock")
         self._local, self._title = is_local(target), title
         self._holder = {"id": uuid4().hex, **_this_process()}
+        _in_use[self._holder["id"]] = self
 
     def take(self) -> None:
         while not self._is_mine():
@@ -61,6 +66,7 @@ class Lease:
                     self._fs.pipe_file(self._file, self._content())
 
     def release(self) -> None:
+        _in_use.pop(self._holder["id"], None)
         with suppress(Exception):  # it then lapses
             if self._is_mine():
                 self._fs.rm_file(self._file)
@@ -136,6 +142,8 @@ def _birth(process: psutil.Process) -> float:
 
 
 def _is_alive(holder: dict[str, Any]) -> bool:
+    if holder["pid"] == os.getpid():
+        return holder["id"] in _in_use
     try:
         process = psutil.Process(holder["pid"])
         same = abs(_birth(process) - holder["born"]) < 2

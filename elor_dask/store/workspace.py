@@ -96,6 +96,8 @@ def workspace(
     With an `identity`, work that a fault cuts short is kept, and `resume` takes it up.
     """
     title, target = str(path), absolute(path)
+    if "/" not in locate(target)[1]:
+        raise ElorError(f"{title} is a whole bucket. Name a path in it, such as {target}/out.zarr.")
     lease = Lease(target, title)
     with _space_explained(title):
         _take(lease, target, title)

@@ -13,6 +13,7 @@ from elor_dask.core.hashing import Split
 from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator
 from elor_dask.estimators.elor import ELOR
 from elor_dask.estimators.loading import load
+from elor_dask.execution.progress import current_listener
 from elor_dask.execution.rows import Rows
 from elor_dask.models.settings import Settings, check_number
 from elor_dask.models.training import find_levels, label_digest
@@ -99,6 +100,8 @@ def training_data(
     options = {name: arguments.get(name) for name in ("levels", *COLUMN_ARGUMENTS)}
     options = {name: value for name, value in options.items() if value is not None}
     options |= {"holdout": holdout or 0.0, "seed": settings.seed}
+    if "weight" in table_options:
+        options["weight_type"] = settings.weight_type
     with (
         _opened(data, near, options, table_options, run) as dataset,
         run.journal() if run else nullcontext(),
@@ -137,8 +140,7 @@ def _opened(
         return
     scratch = f"{absolute(near)}.data-{uuid4().hex[:8]}"
     try:
-        ingest(data, scratch, **defaults | table_options)
-        yield open_dataset(scratch)
+        yield _ingested(data, scratch, defaults | table_options)
     finally:
         remove(scratch)
 
@@ -148,7 +150,7 @@ def _ingested(data: Any, path: str, options: dict[str, Any]) -> Dataset:
     with suppress(ElorError):
         return open_dataset(path)
     remove(path)
-    ingest(data, path, **options)
+    current_listener().ingested(ingest(data, path, **options))
     return open_dataset(path)
 
 

@@ -123,10 +123,7 @@ class Elor:
     def refusal(self):
         """Its one message."""
         assert self.wait().status == 1, self.stderr
-        assert (
-            "Traceback" not in self.stderr
-            and "distributed." not in self.stderr.partition("Error: ")[0]
-        )
+        assert "Traceback" not in self.stderr and " - distributed" not in self.stderr, self.stderr
         assert self.stderr.count("Error: ") == 1, self.stderr
         return self.stderr.partition("Error: ")[2]
 

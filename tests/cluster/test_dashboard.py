@@ -8,7 +8,7 @@ import zarr
 
 from elor_dask import ELOR, fit
 from elor_dask.execution.progress import listening
-from tests.cluster.support import PATIENCE, At, program
+from tests.cluster.support import PATIENCE, At, program, wait_until
 
 
 def spans_and_labels(dask_scheduler):
@@ -34,7 +34,7 @@ def test_the_page_follows_a_fit_in_a_browser(client, job, tmp_path):
         assert released.wait(PATIENCE)
 
     def run():
-        with listening(At("pass 3", hold)):
+        with client.as_current(), listening(At("pass 3", hold)):
             return fit(job.data, tmp_path / "<b>.zarr", ELOR(fusion="product"))
 
     expect.set_options(timeout=PATIENCE * 1000)
@@ -43,7 +43,8 @@ def test_the_page_follows_a_fit_in_a_browser(client, job, tmp_path):
         try:
             page = driver.chromium.launch(executable_path=chromium).new_page()
             page.set_default_timeout(PATIENCE * 1000)
-            assert held.wait(PATIENCE)
+            wait_until(lambda: held.is_set() or fitting.done())
+            assert held.is_set(), fitting.result()
             page.goto(client.dashboard_link)
             page.get_by_role("link", name="Elor").click()
             story = page.locator("section").first

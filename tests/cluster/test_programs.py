@@ -31,6 +31,7 @@ from tests.cluster.support import (
     pause_at,
     program,
     server,
+    slow,
     wait_until,
 )
 
@@ -57,7 +58,7 @@ class Programs:
             server(CLUSTER / "scheduler.sh", self.address, env=env)
         )
         wait_until(partial(answers, port))
-        with dask.config.set(dask.config.collect_env(tls)):
+        with dask.config.set(dask.config.merge(dask.config.config, dask.config.collect_env(tls))):
             self.client = stack.enter_context(Client(self.address, set_as_default=False))
 
     @contextmanager
@@ -164,9 +165,8 @@ def test_an_unfit_worker_is_named(programs, small_job, tmp_path, package, option
     with programs.worker("unfit", *options, path=tmp_path) as worker:
         message = programs.elor("fit", small_job.data, tmp_path / "model.zarr").refusal()
         assert message.startswith(f"Worker unfit ({worker.address}) {reason}")
-        assert programs.client.run(lambda dask_worker: dask_worker.state.executed_count) == {
-            worker.address: 0
-        }
+        executed_there = programs.client.run(lambda dask_worker: dask_worker.state.executed_count)
+        assert executed_there == {worker.address: 0}
 
 
 def test_waiting_for_a_scheduler_or_its_workers_is_bounded(programs, small_job, tmp_path):
@@ -180,6 +180,7 @@ def test_waiting_for_a_scheduler_or_its_workers_is_bounded(programs, small_job, 
     assert names_in(tmp_path) == []
 
 
+@slow
 def test_losing_the_workers_or_the_scheduler_keeps_the_checkpoint(tls, job, tmp_path):
     model, gate = tmp_path / "model.zarr", tmp_path / "gate"
     command = "fit", job.data, model, *QUICK, "--resume"

@@ -10,7 +10,17 @@ import pandas as pd
 import pytest
 import zarr
 
-from elor_dask import ELOR, ElorError, ElorWarning, OrdinalLogistic, fit, load, predict
+from elor_dask import (
+    ELOR,
+    ElorError,
+    ElorWarning,
+    OrdinalDiscriminant,
+    OrdinalLogistic,
+    OrdinalSVM,
+    fit,
+    load,
+    predict,
+)
 from elor_dask.execution.progress import Listener, listening
 from tests.cluster.support import (
     QUICK,
@@ -156,7 +166,14 @@ def test_data_that_change_during_a_fit_give_no_model(foreign, tmp_path):
 
 @pytest.mark.parametrize(
     "estimator",
-    [ELOR(), OrdinalLogistic(solver="incremental"), OrdinalLogistic(cov_type="cluster")],
+    [
+        ELOR(),
+        OrdinalLogistic(solver="incremental"),
+        OrdinalLogistic(cov_type="cluster"),
+        OrdinalSVM(kernel="rbf", n_components=10),
+        OrdinalDiscriminant(kernel="rbf", n_components=10),
+    ],
+    ids=repr,
 )
 def test_every_stage_of_a_fit_can_be_replayed(foreign, tmp_path, estimator, recwarn):
     if estimator.get_params().get("cov_type") == "cluster":
@@ -218,3 +235,18 @@ def test_a_prediction_to_a_table_resumes(small_job, tmp_path):
     written = pd.read_csv(out).filter(like="proba_").to_numpy(np.float32)
     np.testing.assert_array_equal(written, zarr.open_array(small_job.predictions / "proba")[:])
     assert names_in(tmp_path) == ["scores.csv"]
+
+
+def test_a_table_fit_shows_what_was_read_and_keeps_the_weight_type(tmp_path):
+    rng, table = np.random.default_rng(0), tmp_path / "rows.csv"
+    columns = {"x": rng.normal(size=60), "w": rng.uniform(1, 9, 60), "y": np.arange(60) % 3}
+    pd.DataFrame(columns).to_csv(table, index=False)
+    command = Elor("fit", table, tmp_path / "a.zarr", "--target", "y", "--single").succeeds()
+    assert "Read 60 rows" in command.stderr
+
+    summaries, listener = [], Listener()
+    listener.ingested = summaries.append
+    with listening(listener):
+        estimator = OrdinalLogistic(weight_type="sampling")
+        fit(table, tmp_path / "b.zarr", estimator, target="y", weight="w")
+    assert "sampling" in repr(summaries)

@@ -138,3 +138,4 @@ def test_wrong_keys_and_a_missing_bucket_are_explained(s3, small_job):
     wrong = {"AWS_SECRET_ACCESS_KEY": "wrong"}
     assert "credentials" in s3.elor("show", "s3://elor/model.zarr", env=wrong).refusal()
     assert "bucket" in s3.elor("fit", small_job.data, "s3://absent/model.zarr").refusal()
+    assert "whole bucket" in s3.elor("synth", "s3://absent").refusal()
