@@ -1,5 +1,6 @@
 """The `elor` command. Heavy imports wait inside each command, so that help is instant."""
 
+import io
 import os
 import sys
 import warnings
@@ -38,6 +39,8 @@ class _Commands(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a label may be beyond the locale's alphabet
+            sys.stdout.reconfigure(errors="backslashreplace")
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             try:

@@ -12,7 +12,7 @@ _PIECE_CELLS = 2**17
 
 def pieces(n_rows: int, width: int) -> Iterator[slice]:
     """Runs of rows that stay in the processor's cache, and short enough for float32 sums."""
-    step = min(4096, max(512, _PIECE_CELLS // max(1, width)))
+    step = min(4096, max(2048, _PIECE_CELLS // max(1, width)))
     return (slice(start, start + step) for start in range(0, n_rows, step))
 
 

@@ -17,7 +17,7 @@ from elor_dask.core.levels import as_labels, stated_order
 from elor_dask.execution.rows import Layout, Rows, default_feature_names
 from elor_dask.execution.sources import check_matrix, rows_from_arrays, unmasked
 from elor_dask.tables.encoding import Encoding, EncodingOptions
-from elor_dask.tables.frames import encode_frame, learn_encoding
+from elor_dask.tables.frames import encode_frame, encode_partition, learn_encoding
 
 
 def is_lazy_frame(data: Any) -> bool:
@@ -130,7 +130,7 @@ def encoded_frame(frame: Any, encoding: Encoding, counted: bool) -> Any:
         return encode_frame(frame, encoding)
     dtype = encode_frame(frame, encoding).dtype  # also names any missing column now
     lengths = _lengths(frame) if counted else [np.nan] * frame.npartitions
-    encode = partial(encode_frame, encoding=encoding)
+    encode = partial(encode_partition, encoding=encoding)
     return _stacked(frame, encode, lengths, (len(encoding.feature_names),), dtype)
 
 

@@ -16,7 +16,7 @@ from elor_dask.execution.faults import Fault
 from elor_dask.execution.rows import Block, Layout, Rows
 
 BLOCK_BYTES = 32 * 2**20
-MAX_BLOCK_ROWS = 2**19  # keeps the per-row vectors of narrow data small
+MAX_BLOCK_ROWS = 2**18  # keeps the per-row vectors of narrow data small
 # A chunk is held compressed, decoded and copied at once, and Dask pauses a worker at 80% of its
 # limit, of which Python and the libraries take a share.
 _COPIES_OF_A_BLOCK = 6

@@ -83,7 +83,7 @@ def choose_fusion(
     if settings.fusion != "learned":
         gamma = spread(settings.distribution, (survey.totals * factors)[present])
         return Fusion.from_paper(settings.fusion, gamma)
-    sample = fair_sample(survey, min(_MAX_ROWS, _MAX_CELLS // (3 * n_levels)))
+    sample = fusion_sample(survey)
     n_observations = survey.totals.sum() if _is_counted(survey, settings) else survey.n_rows
     folds = None
     if n_observations < _ROWS_PER_PARAMETER * n_parameters:
@@ -95,6 +95,11 @@ def choose_fusion(
             folds = folds_of(sample, survey, settings, _FOLDS)
     ranks = (np.cumsum(present) - 1)[sample.ranks]
     return learn_fusion(evidence, ranks, sample.weights * factors[sample.ranks], folds)
+
+
+def fusion_sample(survey: Survey) -> Sample:
+    """The rows that the fusion is learned from."""
+    return fair_sample(survey, min(_MAX_ROWS, _MAX_CELLS // (3 * int(survey.present.sum()))))
 
 
 def fair_sample(survey: Survey, size: int) -> Sample:

@@ -20,6 +20,7 @@ _FLOAT32_SCALES = (1e-10, 1e10)
 _FLOAT32_WEIGHT = 1e10
 _FLOAT32_TOL = 1e-3
 _FLOAT32_RADIUS = 100.0
+_FLOAT32_GAIN = 1e6
 
 
 def pose(settings: Settings, layout: Layout, levels: np.ndarray, survey: Survey) -> Problem:
@@ -44,10 +45,10 @@ def checked_columns(
     """Set redundant columns aside where nothing else would fix them, and choose the precision."""
     if problem.basis is not None:
         assert problem.features.kernel is not None
-        condition = np.square(problem.basis).sum(axis=0).max()  # 1 / the smallest eigenvalue
-        return _quickened(
-            problem, survey, condition, problem.features.kernel.radius < _FLOAT32_RADIUS
-        ), []
+        # Whitening magnifies a gradient's rounding by up to this, and only the penalty resists.
+        gain = np.square(problem.basis).sum(axis=0).max() * float(problem.settings.C or 1)
+        suits = gain < _FLOAT32_GAIN and problem.features.kernel.radius < _FLOAT32_RADIUS
+        return _quickened(problem, survey, suits), []
     constant, unpenalised = survey.moments.constant, np.inf == problem.settings.C
     gram = diagnostics.gram(problem.features, survey.sample.X, rows.layout.nullable is not None)
     redundant = redundant_columns(gram)[1:]
@@ -61,7 +62,7 @@ def checked_columns(
     if rows.dtype == np.float32:
         columns = np.append(True, kept)
         spectrum = np.linalg.eigvalsh(unit_diagonal(gram[np.ix_(columns, columns)])[0])
-        problem = _quickened(problem, survey, spectrum[-1] / max(spectrum[0], 1e-300))
+        problem = _quickened(problem, survey, spectrum[-1] < _FLOAT32_CONDITION * spectrum[0])
     if survey.n_rows <= len(kept) and not unpenalised:
         redundant = constant  # with so few rows most columns are, and that is the penalty's job
     names = rows.layout.feature_names
@@ -73,14 +74,13 @@ def is_held_whole(problem: Problem, survey: Survey) -> bool:
     return survey.is_whole and survey.n_rows <= problem.capacity
 
 
-def _quickened(problem: Problem, survey: Survey, condition: float, near: bool = True) -> Problem:
+def _quickened(problem: Problem, survey: Survey, well_posed: bool) -> Problem:
     """The problem in float32, where the rows are many and that loses nothing that matters."""
     weight = survey.totals @ problem.factors
     sizes = np.append(problem.features.scale, weight / survey.n_rows)
     suits = (
-        near
+        well_posed
         and not is_held_whole(problem, survey)
-        and condition < _FLOAT32_CONDITION
         and _FLOAT32_SCALES[0] < sizes.min() <= sizes.max() < _FLOAT32_SCALES[1]
         and weight < _FLOAT32_WEIGHT
         and problem.settings.tol >= _FLOAT32_TOL

@@ -192,10 +192,14 @@ class Problem:
         light = replace(self, basis=None)  # tasks have no use for it
 
         def one_pass(members: np.ndarray, params: np.ndarray, need: Need) -> Sums:
-            summarise = partial(light._block_sums, members, params, need)
+            # A float32 Hessian of kernel columns would not survive whitening.
+            precise = self.basis is not None and need >= Need.HESSIAN
+            summarise = partial(
+                (light.in_double() if precise else light)._block_sums, members, params, need
+            )
             return rows.reduce(f"pass {next(pass_numbers)}", summarise, operator.add)
 
-        return self._objective(self._whitened(one_pass))
+        return replace(self._objective(self._whitened(one_pass)), dear=self.basis is not None)
 
     def _block_sums(
         self, members: np.ndarray, params: np.ndarray, need: Need, block: Block

@@ -16,6 +16,7 @@ from elor_dask.core.losses import Need, Sums
 from elor_dask.solvers.objective import Objective
 
 _SLOW = 1 / 3  # a decrement that falls by less than this factor calls for an exact Hessian
+_SLOW_IF_DEAR = 0.85
 _FIRST_CONTRACTION = 0.04  # typical of a step with a large sample's Hessian
 _UNDERSTATEMENT = 3.5  # a decrement from a sample's Hessian has been seen this much too small
 # A Newton step that changes no row's curvature by more than this leaves at most that share of the
@@ -68,8 +69,9 @@ class _Descent:
         value, gradient = sums.value[row], sums.gradient[row] * self.free
         allowed = self.value + self.objective.noise * abs(self.value)
         if not (value <= allowed and np.isfinite(gradient).all()):
+            if self.length < 1 or not self.objective.dear:
+                self.wants = max(self.wants, Need.HESSIAN)
             self._retreat(value)
-            self.wants = max(self.wants, Need.HESSIAN)
             return
         self.exact = sums.hessian is not None
         self.meat = None if sums.meat is None else sums.meat[row]
@@ -106,7 +108,7 @@ class _Descent:
         contraction = self.decrement / before if 0 < before < np.inf else _FIRST_CONTRACTION
         if self.always_exact:
             self.wants = max(final, Need.HESSIAN) if self.decrement**2 <= tol else Need.HESSIAN
-        elif contraction > _SLOW:
+        elif contraction > (_SLOW_IF_DEAR if self.objective.dear else _SLOW):
             self.wants = max(final, Need.HESSIAN)
         else:
             self.wants = final if remaining(contraction) <= tol else Need.GRADIENT

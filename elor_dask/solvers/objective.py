@@ -36,6 +36,7 @@ class Objective:
     extent: the largest size of each feature, which bounds what a step does to any row's score.
     noise: the relative rounding error of the value.
     ordered: whether thresholds must stay in increasing order. A hinge's need not.
+    dear: whether a Hessian takes as long as dozens of gradients.
     """
 
     data: DataSums
@@ -44,6 +45,7 @@ class Objective:
     extent: np.ndarray
     noise: float
     ordered: bool = True
+    dear: bool = False
 
     def __call__(self, members: np.ndarray, params: np.ndarray, need: Need) -> Sums:
         sums = self.data(members, params, need)

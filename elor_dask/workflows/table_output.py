@@ -195,11 +195,11 @@ def _for_spreadsheets(batch: pa.Table) -> pa.Table:
                 f"Column {name!r} holds {column.type}. Write a .parquet file to keep it."
             )
         text = is_string(column.type) or pa.types.is_binary(column.type)
-        columns.append(_as_text(as_strings(name, column.combine_chunks())) if text else column)
-    return pa.table(columns, names=_as_text(pa.array(batch.column_names)).to_pylist())
+        columns.append(as_text(as_strings(name, column.combine_chunks())) if text else column)
+    return pa.table(columns, names=as_text(pa.array(batch.column_names)).to_pylist())
 
 
-def _as_text(cells: pa.Array) -> pa.Array:
+def as_text(cells: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     risky = matches(cells, r"^(\s*[-=+@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}]|[\t\r])")
     if not risky.any():
