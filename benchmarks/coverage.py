@@ -1,7 +1,8 @@
 """Do intervals cover, and does the test of parallel slopes keep its size? Seeded simulations.
 
-python -m benchmarks.coverage                     # 2,000 data sets for each study but the last
-python -m benchmarks.coverage --replicates 50 large
+python -m benchmarks.coverage    # 2,000 data sets for each study but the two slow ones
+python -m benchmarks.coverage --replicates 400 medium
+python -m benchmarks.coverage --replicates 40 large
 """
 
 from collections import defaultdict
@@ -81,8 +82,13 @@ def learned(random, n=ROWS):
     return {"effects' intervals cover": covers(effects, true_effects(data["X"]))}
 
 
+def medium(random):
+    """Enough rows for the errors to follow the fusion."""
+    return learned(random, 5_000)
+
+
 def large(random):
-    """The fusion is learned from a sample of these rows. Slow: ask for fewer replicates."""
+    """The fusion is learned from a sample of these rows."""
     return learned(random, 200_000)
 
 
@@ -105,7 +111,9 @@ def planted(random):
     }
 
 
-STUDIES = {study.__name__: study for study in (single, members, planted, clustered, learned, large)}
+STUDIES = {
+    study.__name__: study for study in (single, members, planted, clustered, learned, medium, large)
+}
 
 
 def rates(study, replicates):
@@ -121,7 +129,7 @@ def rates(study, replicates):
 @click.argument("studies", nargs=-1, type=click.Choice(list(STUDIES)))
 @click.option("--replicates", default=2_000, show_default=True)
 def main(studies, replicates):
-    for study in studies or list(STUDIES)[:-1]:
+    for study in studies or list(STUDIES)[:-2]:
         for name, shares in rates(STUDIES[study], replicates).items():
             spread = f"  ({shares.min():.1%} to {shares.max():.1%} over {len(shares)})"
             print(

@@ -48,7 +48,9 @@ def heatmap(source: Any, features: Sequence[str] | int = 30, *, ax: Axes | None 
     Both are per standard deviation. `features` is their names, or how many of the largest to show.
     """
     if isinstance(source, pd.DataFrame):
-        table = _table_of("marginal_effects", source, "feature", "level", "effect", "effect_std")
+        table = _table_of(
+            "marginal_effects", source, "feature", "level", "effect", "effect_std", "z", "note"
+        )
         chosen = _chosen(features, by_size(table, "feature", "effect_std"))
     else:
         table = _coefficients(source)

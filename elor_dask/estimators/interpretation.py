@@ -1,5 +1,6 @@
 """The estimators' methods that explain a fitted model."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,12 +21,15 @@ from elor_dask.inference.kinds import require_coefficients, why_no_coefficients,
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.summary import summarise
 from elor_dask.inference.wald import CONFIDENCE, critical_value
+from elor_dask.models.model import Predictor
 from elor_dask.models.training import label_digest
 from elor_dask.store.model import Origin
 from elor_dask.tables.encoding import Encoding
 
 
-def rows_for(model: Any, origin: Origin, X: Any, y: Any, weight: Any, group: Any = None) -> Rows:
+def rows_for(
+    model: Predictor, origin: Origin, X: Any, y: Any, weight: Any, group: Any = None
+) -> Rows:
     """The user's data in the model's features. Without y, all rows get the lowest level."""
     X, encoding = native(X), Encoding.from_json(origin.encoding) if origin.encoding else None
     matrix, layout = encoded(X, model.feature_names, origin, "the model")
@@ -44,7 +48,9 @@ def as_in_training(rows: Rows, origin: Origin) -> Rows:
     return rows.with_layout(drop_missing=dropped)
 
 
-def observe(model: Any, origin: Origin, X: Any, y: Any, weight: Any, group: Any = None) -> Observed:
+def observe(
+    model: Predictor, origin: Origin, X: Any, y: Any, weight: Any, group: Any = None
+) -> Observed:
     """Given the whole data set of a fit that held rows out, this keeps to the training rows."""
     rows = as_in_training(rows_for(model, origin, X, y, weight, group), origin)
     fit = origin.training or {}
@@ -53,14 +59,14 @@ def observe(model: Any, origin: Origin, X: Any, y: Any, weight: Any, group: Any 
     return Observed.of(model, rows, labelled=y is not None)
 
 
-class Interpretable:
+class Interpretable(ABC):
     """Data arguments take all that `fit` takes, and are read block by block."""
 
     _origin: Origin
 
     @property
-    def _model(self) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def _model(self) -> Predictor: ...
 
     def summary(self, *, confidence: float = CONFIDENCE) -> pd.DataFrame:
         """One row for each coefficient and each finite threshold of each member.
@@ -93,7 +99,7 @@ class Interpretable:
         reference. Effects sum to 0 over the levels.
 
         An ensemble's standard errors need its training rows with their `y`, weights and groups.
-        They treat the fusion rule as known, so they leave out the error of a learned one.
+        They allow for learning the fusion, except on few rows, where they treat it as known.
 
         Columns: `feature`, `level`, `change`, `effect`, `se`, `z`, `p_value`, `ci_low`, `ci_high`,
         `effect_std` (per standard deviation) and `note`.

@@ -40,7 +40,7 @@ def parallel_slopes(observed: Observed) -> pd.DataFrame:
     problem, _ = checked_columns(problem, survey, rows, passes)
     solution = _fit(problem, observed, passes)
     separated = separation(problem, survey, solution.hessian)[0].any(axis=0)
-    tested, p = problem.kept & ~separated, len(separated)
+    tested, p = problem.kept & ~separated, rows.n_features
     slopes = np.where(problem.kept, solution.params[:, :p], np.nan)
     steps = np.diff(slopes, axis=0)
     covariance = _covariance(problem, solution, observed, passes)[:, :p, :, :p]

@@ -1,7 +1,7 @@
 """Average marginal effects and effect curves of the fused probabilities.
 
-Standard errors are by the delta method. They cover the members' parameters, and the noise of
-averaging over a sample where one is used. The fusion rule and the rows' features count as fixed.
+Standard errors are by the delta method. They cover the members' parameters, a fusion that was
+learned from many rows, and the noise of averaging over a sample. The rows' features count as fixed.
 """
 
 import operator
@@ -19,6 +19,7 @@ from elor_dask.inference.joint import joint_covariance, own_covariances, why_no_
 from elor_dask.inference.kinds import why_no_coefficients
 from elor_dask.inference.observed import Observed, weighted_quantiles
 from elor_dask.inference.response import LinearResponse, prediction_cost, respond
+from elor_dask.inference.second_step import fusion_size
 from elor_dask.inference.summary import flags
 from elor_dask.inference.variables import Variable, variables_of
 from elor_dask.inference.wald import CONFIDENCE, against_zero, interval
@@ -71,7 +72,7 @@ class Effects:
             effect = rows.reduce("effects", summarise, operator.add)[0] / total
             variance = np.zeros_like(effect)
         else:
-            weights = over.weights / total
+            weights = over.weights / over.weights.sum()
             effect, weighted, squares = effect_sums(model, self.changes, over.X, weights)
             spread = squares - 2 * effect * weighted + effect**2 * (weights @ weights)
             variance = spread.clip(0) * self._unsampled(over)
@@ -100,16 +101,21 @@ class Effects:
     def _covariance(self) -> np.ndarray:
         return joint_covariance(self.observed)
 
+    @cached_property
+    def fusion_varies(self) -> bool:
+        """Whether the standard errors allow for learning the fusion."""
+        return fusion_size(self.observed) > 0
+
     def _variances(self, gradients: np.ndarray) -> np.ndarray:
-        """From (..., members, parameters) gradients."""
-        flat = gradients.reshape(-1, len(self._covariance))
+        """From (..., parameters) gradients."""
+        flat = gradients.reshape(-1, gradients.shape[-1])
         variances = ((flat @ self._covariance) * flat).sum(axis=1)
-        return variances.clip(0).reshape(gradients.shape[:-2])
+        return variances.clip(0).reshape(gradients.shape[:-1])
 
     def _differentiable(self, n_gradients: int) -> tuple[LinearResponse, np.ndarray]:
         """Rows to take gradients on, and their weights, which sum to 1."""
         sample = self._sample(n_gradients * 3 * len(self.model.levels), _CURVE_ROWS)
-        response = LinearResponse(self.model, self.columns, sample.X)
+        response = LinearResponse(self.model, self.columns, sample.X, self.fusion_varies)
         return response, sample.weights / sample.weights.sum()
 
     def _effect_variances(self) -> np.ndarray:
@@ -117,9 +123,11 @@ class Effects:
         variances = np.full((len(model.feature_names), len(model.levels)), np.nan)
         if self.why_no_errors:
             return variances
-        response, weights = self._differentiable(2 * len(model.levels) + self._n_states)
-        if len(slopes):
+        if len(slopes):  # their gradients are second derivatives, and need a larger sample
+            response, weights = self._differentiable(2 * len(model.levels))
             variances[slopes] = self._variances(response.gradient_of_slopes(weights, slopes))
+        if self.changes.switches:
+            response, weights = self._differentiable(self._n_states)
         for switches in self.changes.switches:
             at = [response.gradient_at(weights, switches.features, s) for s in switches.states]
             variances[switches.on] = self._variances(np.array(at[1:]) - at[0])
@@ -183,6 +191,8 @@ class Effects:
         )
         if len(grid) > _CURVE_POINTS:
             low, high = weighted_quantiles(values[known], sample.weights[known], _CURVE_RANGE)
-            grid = np.linspace(*((low, high) if low < high else grid[[0, -1]]), _CURVE_POINTS)
+            if low == high:  # nearly all rows have one value
+                low, high = grid[0], grid[-1]
+            grid = np.linspace(low, high, _CURVE_POINTS)
         flag = np.zeros(len(variable.switched))
         return [(value, np.append(value, flag)) for value in grid.tolist()]

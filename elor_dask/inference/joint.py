@@ -12,10 +12,11 @@ import numpy as np
 
 from elor_dask.core.features import pieces
 from elor_dask.core.linalg import solve, unit_diagonal
-from elor_dask.core.losses import Need
+from elor_dask.core.losses import CumulativeLoss, Need
 from elor_dask.core.sampling import Sample
 from elor_dask.inference.kinds import why_no_errors
 from elor_dask.inference.observed import Observed
+from elor_dask.inference.second_step import BothSteps, fusion_size, member_params, take_second_step
 from elor_dask.models.covariance import check_clusters, cluster_meat
 from elor_dask.models.model import Model
 from elor_dask.models.posing import pose
@@ -34,9 +35,9 @@ def why_no_joint(observed: Observed) -> str | None:
         return "A member stopped too early to have standard errors. Raise max_passes."
     if model.settings.single:
         return None
-    if variances.size > _MOST_PARAMETERS:
+    if (size := variances.size + fusion_size(observed)) > _MOST_PARAMETERS:
         return (
-            f"The members have {variances.size:,} parameters, and their joint covariance is "
+            f"The model has {size:,} parameters, and their joint covariance is "
             f"limited to {_MOST_PARAMETERS:,}. Use fewer features or levels."
         )
     if not observed.is_training or (
@@ -60,7 +61,7 @@ def own_covariances(model: Model) -> np.ndarray:
 
 
 def joint_covariance(observed: Observed) -> np.ndarray:
-    """A square matrix over (member, parameter), with zeros for parameters that were not fitted."""
+    """Over (member, parameter) and then any fusion's, with zeros for those not fitted."""
     model, survey = observed.model, observed.survey
     stored = own_covariances(model)
     free, stored = np.isfinite(np.diagonal(stored, axis1=1, axis2=2)), np.nan_to_num(stored)
@@ -68,11 +69,13 @@ def joint_covariance(observed: Observed) -> np.ndarray:
         return stored[0]
     problem = pose(model.settings, observed.rows.layout, model.levels, survey)
     problem = replace(problem, features=model.features)
-    params = np.nan_to_num(np.hstack(model._active), posinf=0, neginf=0)
+    params, in_fusion = member_params(model), fusion_size(observed)
     sample, copies = observed.whole_sample()
     objective = problem.in_memory(replace(sample, weights=sample.weights * copies))
     hessians = objective(np.arange(len(params)), params, Need.HESSIAN).hessian
     assert hessians is not None
+    if in_fusion:
+        problem, params = BothSteps.of(problem, model), np.zeros((1, params.size + in_fusion))
     if model.record.cov_type == "cluster":
         check_clusters(survey)
         joint = cluster_meat(problem, params, observed.rows, survey, count(2), joint=True)
@@ -86,16 +89,19 @@ def joint_covariance(observed: Observed) -> np.ndarray:
         joint[own] = bread @ joint[own]
         joint[:, own] = joint[:, own] @ bread.T
         joint[own, own] = stored[member]
+    if in_fusion:
+        take_second_step(joint, problem, observed)
     return joint
 
 
 def _row_meat(
     problem: Problem, params: np.ndarray, sample: Sample, copies: np.ndarray
 ) -> np.ndarray:
-    meat = np.zeros((params.size, params.size))
-    for piece in pieces(len(sample), problem.features.width):
+    meat, loss = np.zeros((params.size, params.size)), problem.loss
+    assert isinstance(loss, CumulativeLoss)
+    for piece in pieces(len(sample), params.size):
         (part,) = problem.parts(sample[piece])
-        gradients = problem.loss.row_gradients(part.Z, part.ranks, params)
+        gradients = loss.row_gradients(part.Z, part.ranks, params)
         scaled = gradients.reshape(len(part.Z), -1)
         scaled *= np.sqrt(part.meat_weights * copies[piece])[:, None]
         meat += scaled.T @ scaled

@@ -10,6 +10,7 @@ from elor_dask.core.errors import ElorError
 from elor_dask.core.features import Features
 from elor_dask.core.sampling import Sample, SamplePlan
 from elor_dask.execution.rows import Rows
+from elor_dask.models.ensemble import fair_sample
 from elor_dask.models.survey import Survey, plan_for, take_survey
 from elor_dask.models.training import level_factors
 
@@ -54,11 +55,8 @@ class Observed:
         return np.allclose(survey.totals * factors, model.level_weights, rtol=1e-6, atol=0)
 
     def sample(self, size: float) -> Sample:
-        """About `size` rows, with rare levels represented, weighted to stand for all."""
-        survey = self.survey
-        held = survey.n_rows * (1 if survey.is_whole else survey.rate)
-        plan = SamplePlan.of(max(1, int(min(size, held))), survey.n_rows, len(survey.counts))
-        return survey.sample.standing_for(survey.totals, plan)
+        """About `size` rows, with rare levels represented, and weighted to their true shares."""
+        return fair_sample(self.survey, int(min(size, self.survey.n_rows)))
 
     def whole_sample(self) -> tuple[Sample, np.ndarray]:
         """All sampled rows with their own weights, and how many rows each stands for."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from elor_dask.core.features import Features
-from elor_dask.core.fusion import softmax
+from elor_dask.core.fusion import LEARNED_FLOOR, softmax
 from elor_dask.inference.kinds import why_no_coefficients
 from elor_dask.models.model import Model, evidence_from
 
@@ -51,11 +51,13 @@ class LinearResponse(Response):
     """Features act through the members' few scores, so a change costs no product with the rows.
 
     Gradients are of weighted sums of probabilities, over each member's coefficients and centred
-    thresholds, with the fusion rule held fixed.
+    thresholds, and then, `with_fusion`, over the learned fusion's weights.
     """
 
-    def __init__(self, model: Model, columns: Features, X: np.ndarray) -> None:
-        self.model, self.columns = model, columns
+    def __init__(
+        self, model: Model, columns: Features, X: np.ndarray, with_fusion: bool = False
+    ) -> None:
+        self.model, self.columns, self.with_fusion = model, columns, with_fusion
         self.coef, self.thresholds = model._active
         self.Z = columns.expand(X, np.dtype(np.float64), impute=True)
         self.scores = self.coef @ self.Z.T
@@ -72,53 +74,82 @@ class LinearResponse(Response):
         moved = values - self.columns.center[features] - self.Z[:, features]
         return self.scores + self.coef[:, features] @ moved.T
 
-    def _along_scores(
-        self, function: Callable[[np.ndarray], np.ndarray], step: float
+    def _along(
+        self, features: np.ndarray, function: Callable[[np.ndarray], np.ndarray], step: float
     ) -> np.ndarray:
-        """The function's derivative along each member's score."""
+        """The derivative of a function of the scores along each feature, by the chain rule."""
         moves = step * np.eye(len(self.coef))[..., None]
-        differences = [
-            function(self.scores + move) - function(self.scores - move) for move in moves
-        ]
-        return np.array(differences) / (2 * step)
+        changes = [function(self.scores + move) - function(self.scores - move) for move in moves]
+        return np.tensordot(self.coef[:, features].T / (2 * step), np.array(changes), 1)
 
     def at(self, features: np.ndarray, values: np.ndarray) -> np.ndarray:
         return self._proba(self._scores_at(features, values))
 
     def slopes(self, features: np.ndarray) -> np.ndarray:
-        return np.tensordot(self.coef[:, features].T, self._along_scores(self._proba, _STEP), 1)
+        return self._along(features, self._proba, _STEP)
 
-    def _gradient(self, weights: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(levels, members, parameters), and (levels, members) along the scores themselves."""
-        base, (n_members, p) = self._proba(scores), self.coef.shape
+    def on_members(
+        self, function: Callable[..., np.ndarray], weights: np.ndarray, scores: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient of `function(scores, thresholds) @ weights`.
+
+        It is (outputs, members, parameters), and then (outputs, members) along the scores.
+        """
+        base, (n_members, p) = function(scores, self.thresholds), self.coef.shape
         gradient = np.zeros((len(base), n_members, p + self.thresholds.shape[1]))
         along = np.empty(gradient.shape[:2])
         for member, move in enumerate(_PARAMETER_STEP * np.eye(n_members)[..., None]):
-            slope = (self._proba(scores + move) - base) * (weights / _PARAMETER_STEP)
+            slope = (function(scores + move, self.thresholds) - base) * (weights / _PARAMETER_STEP)
             gradient[:, member, :p], along[:, member] = slope @ self.Z, slope.sum(axis=1)
         # A rare level's thresholds are close together, and must not cross.
         step = min(_PARAMETER_STEP, 1e-3 * np.diff(self.thresholds).min(initial=np.inf))
         for member, cut in np.argwhere(np.isfinite(self.thresholds)):
             moved = self.thresholds.copy()
             moved[member, cut] += step
-            gradient[:, member, p + cut] = (self._proba(scores, moved) - base) @ weights / step
+            gradient[:, member, p + cut] = (function(scores, moved) - base) @ weights / step
         return gradient, along
+
+    def _on_fusion(self, weights: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """(levels, the fusion's parameters), or no columns if those count as fixed."""
+        present = self.model.present
+        if not self.with_fusion:
+            return np.empty((len(present), 0))
+        design, proba = fusion_inputs(self.model, scores, self.thresholds)
+        softmax_slopes = proba[:, None] * (np.eye(len(proba))[..., None] - proba)
+        gradient = np.zeros((len(present), len(proba) * len(design)))
+        gradient[present] = (softmax_slopes @ (design * weights).T).reshape(len(proba), -1)
+        return gradient
 
     def gradient_at(
         self, weights: np.ndarray, features: np.ndarray, values: np.ndarray
     ) -> np.ndarray:
-        """(levels, members, parameters): the gradient of `at(features, values) @ weights`."""
-        gradient, along = self._gradient(weights, self._scores_at(features, values))
+        """(levels, parameters): the gradient of `at(features, values) @ weights`."""
+        scores = self._scores_at(features, values)
+        gradient, along = self.on_members(self._proba, weights, scores)
         gradient[..., features] = along[..., None] * (values - self.columns.center[features])
-        return gradient
+        return _side_by_side(gradient, self._on_fusion(weights, scores))
 
     def gradient_of_slopes(self, weights: np.ndarray, features: np.ndarray) -> np.ndarray:
-        """(features, levels, members, parameters): the gradient of `slopes(features) @ weights`."""
-        at_scores = partial(self._gradient, weights)
-        bends = self._along_scores(lambda scores: at_scores(scores)[0], _OUTER_STEP)
-        gradient = np.tensordot(self.coef[:, features].T, bends, 1)
-        gradient[np.arange(len(features)), :, :, features] += at_scores(self.scores)[1]
-        return gradient
+        """(features, levels, parameters): the gradient of `slopes(features) @ weights`."""
+        on_members = partial(self.on_members, self._proba, weights)
+        gradient = self._along(features, lambda scores: on_members(scores)[0], _OUTER_STEP)
+        gradient[np.arange(len(features)), :, :, features] += on_members(self.scores)[1]
+        on_fusion = self._along(features, partial(self._on_fusion, weights), _OUTER_STEP)
+        return _side_by_side(gradient, on_fusion)
+
+
+def fusion_inputs(
+    model: Model, scores: np.ndarray, thresholds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What a learned fusion is linear in, with a last row of ones, and its probabilities."""
+    assert model.fusion is not None
+    evidence = evidence_from(model.settings, len(scores), scores, thresholds)
+    design = np.vstack([np.maximum(evidence, LEARNED_FLOOR), np.ones(scores.shape[1])])
+    return design, model.fusion(evidence)
+
+
+def _side_by_side(on_members: np.ndarray, on_fusion: np.ndarray) -> np.ndarray:
+    return np.concatenate([on_members.reshape(*on_fusion.shape[:-1], -1), on_fusion], axis=-1)
 
 
 def respond(model: Any, columns: Features, X: np.ndarray) -> Response:

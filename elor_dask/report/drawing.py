@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 
 GREY = "#767676"
 _LONGEST = 34
@@ -28,8 +28,10 @@ def level_colours(n: int) -> list[Any]:
 def name_ticks(axis: Axis, labels: Iterable[Any], crowded: int = 45) -> None:
     """One tick for each label, at 0, 1, 2... They slant if longer than `crowded` side by side."""
     texts = [shown(label) for label in labels]
-    slant = axis.axis_name == "x" and len(texts) * max(map(len, texts)) > crowded
-    style = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slant else {}
+    slant = isinstance(axis, XAxis) and len(texts) * max(map(len, texts)) > crowded
+    style: dict[str, Any] = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slant else {}
+    )
     axis.set_ticks(range(len(texts)), texts, parse_math=False, **style)
 
 

@@ -31,7 +31,7 @@ def draw_coefficients(ax: Axes, summary: pd.DataFrame, terms: Sequence[str]) -> 
     for row in range(0, len(terms), 2):
         ax.axhspan(row - 0.5, row + 0.5, color="#f3f4f6", zorder=0, lw=0)
     ax.axvline(0, color=GREY, lw=0.8, zorder=1)
-    name_rows(ax, terms)
+    name_rows(ax, _marked(summary, "term", terms))
     intervals = ", with 95% interval" * bool(summary["se"].notna().any())
     ax.set_xlabel(f"coefficient per standard deviation{intervals}")
     if len(members) > 1:
@@ -52,11 +52,16 @@ def draw_heatmap(ax: Axes, table: pd.DataFrame, features: Sequence[str]) -> Axes
     values = grid.to_numpy() * factor
     limit = np.abs(values).max() or 1.0
     mesh = colour_cells(ax, values, form, cmap="RdBu_r", vmin=-limit, vmax=limit)
-    name_rows(ax, features)
+    name_rows(ax, _marked(table, name, features))
     name_ticks(ax.xaxis, levels, crowded=65)
     ax.set_xlabel(level)
     ax.figure.colorbar(mesh, ax=ax, label=meaning, aspect=30)
     return ax
+
+
+def _marked(table: pd.DataFrame, name: str, features: Sequence[str]) -> list[str]:
+    separated = set(table.loc[table["note"].str.contains("separated"), name])
+    return [feature + " (separated)" * (feature in separated) for feature in features]
 
 
 def draw_curve(ax: Axes, curve: pd.DataFrame, with_legend: bool = True) -> Axes:
@@ -79,6 +84,7 @@ def draw_curve(ax: Axes, curve: pd.DataFrame, with_legend: bool = True) -> Axes:
             ax.fill_between(x, own["ci_low"], own["ci_high"], color=colour, alpha=0.2, lw=0)
             handles += ax.plot(x, own["probability"], color=colour)
     if categorical:
+        ax.set_xlim(-0.5, len(kept) - 0.5)
         name_ticks(ax.xaxis, (shown(value, 18) for value in values[kept]))
     ax.set_xlabel(label, parse_math=False)
     ax.set(ylabel="mean probability", ylim=(0, None))

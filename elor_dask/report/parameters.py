@@ -13,7 +13,7 @@ from elor_dask.models.model import Model
 from elor_dask.report.text import describe_fit, print_table
 from elor_dask.report.wording import SIGN, candidate_table, conventions, number, p_value, span
 from elor_dask.store.model import Origin, settings_to_json, strict_json
-from elor_dask.workflows.table_output import _as_text
+from elor_dask.workflows.table_output import as_text
 
 _MAIN = 4
 
@@ -78,5 +78,5 @@ def as_document(model: Model, origin: Origin) -> dict[str, Any]:
 def as_spreadsheet(model: Model) -> str:
     table = summarise(model)
     for name in ("member", "term"):
-        table[name] = _as_text(pa.array(table[name].tolist(), pa.string())).to_pylist()
+        table[name] = as_text(pa.array(table[name].tolist(), pa.string())).to_pylist()
     return table.to_csv(index=False, lineterminator="\n")

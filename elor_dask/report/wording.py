@@ -70,7 +70,7 @@ def references(model: Any, origin: Origin) -> list[str]:
 
 def _penalty(model: Model) -> str:
     settings = model.settings
-    if settings.base == "discriminant":
+    if settings.C is None or settings.base == "discriminant":
         return "A discriminant's scale is a convention: compare directions and signs, not sizes."
     if np.isinf(settings.C):
         return "There is no penalty (C=inf)."

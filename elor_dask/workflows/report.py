@@ -44,6 +44,7 @@ class Findings:
     effects: pd.DataFrame
     curves: pd.DataFrame
     why_no_errors: str | None
+    fusion_varies: bool
     slopes: pd.DataFrame | str
     projections: list[Projection]
 
@@ -77,6 +78,7 @@ def investigate(
             averages,
             effects.curves(_main_variables(effects, averages)),
             effects.why_no_errors,
+            effects.fusion_varies,
             _slopes(observed),
             project(observed) if isinstance(model, Model) else [],
         )

@@ -5,6 +5,7 @@ import pytest
 
 import elor_dask
 from elor_dask import ELOR, ElorError, ElorWarning, OrdinalLogistic
+from elor_dask.core import sampling
 from elor_dask.estimators.interpretation import observe
 from elor_dask.inference.effects import Effects
 from tests.helpers import chunked, ordinal_data, plain_store
@@ -97,15 +98,46 @@ def test_units_do_not_matter():
 
 @pytest.mark.parametrize("clustered", [False, True])
 def test_blocks_and_a_sampled_covariance_agree_with_memory(clustered, client, treat_as_large):
-    X, y = ordinal_data(12_000)
+    X, y = ordinal_data(30_000)
     order = np.argsort(y)
     X, y, groups = X[order], y[order], np.arange(len(y)) % 300 if clustered else None
-    model = ELOR().fit(X, y, groups=groups)
+    model = ELOR(fusion="product").fit(X, y, groups=groups)
     expected = model.marginal_effects(X, y, groups=groups)
-    treat_as_large(4_000, 12_000)
-    found = model.marginal_effects(*chunked(X, y, 3_500), groups=groups)
+    treat_as_large(15_000, 30_000)
+    found = model.marginal_effects(*chunked(X, y, 9_000), groups=groups)
     np.testing.assert_allclose(found.effect, expected.effect, atol=1e-10)
     np.testing.assert_allclose(found.se, expected.se, rtol=0.05)
+
+
+def test_errors_include_the_noise_of_a_fusion_learned_from_a_sample(monkeypatch):
+    """Other seeds learn from other samples of the same rows, which is all that then varies."""
+    X, y = ordinal_data(8_000, d=2, levels=3)
+    whole = ELOR().fit(X, y).marginal_effects(X, y)
+    monkeypatch.setattr(sampling, "_MAX_ROWS", 1_600)
+    models = [ELOR(random_state=seed).fit(X, y) for seed in range(25)]
+    spread = np.std([by_differences(model, X).ravel() for model in models], axis=0, ddof=1)
+    added = np.sqrt(models[0].marginal_effects(X, y).se ** 2 - whole.se**2)
+    # A standard deviation from 25 draws is itself uncertain by 14%.
+    np.testing.assert_allclose(added, spread, rtol=0.45)
+
+
+@pytest.mark.parametrize("clustered", [False, True])
+def test_errors_follow_a_learned_fusion_as_it_makes_up_for_its_members(clustered):
+    """Where the members differ, holding the fusion fixed gives errors that are far too large."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2_000, 2))
+    copies = np.arange(len(X)).repeat(1 + clustered)  # each row twice is no more information
+
+    def fitted():
+        latent = 2 * X[:, 0] + X[:, 1] ** 2 + np.exp(0.7 * X[:, 1]) * random.logistic(size=len(X))
+        data = X[copies], np.digitize(latent, [0, 2])[copies], None, copies if clustered else None
+        return ELOR().fit(*data), data
+
+    runs = [fitted() for _ in range(60)]
+    spread = np.std([by_differences(model, X).ravel() for model, _ in runs], axis=0, ddof=1)
+    errors = np.mean([model.marginal_effects(*data).se for model, data in runs[:3]], axis=0)
+    # A standard deviation from 60 draws is itself uncertain by 9%.
+    np.testing.assert_allclose(errors, spread, rtol=0.3)
 
 
 def test_averaging_over_a_sample_widens_the_errors_by_its_noise():
@@ -168,6 +200,6 @@ def test_refusals():
     with pytest.raises(ElorError, match=r"'x0', 'x1', 'x2'.*'age'"):
         model.effect_curves(X, columns=["age"])
     with pytest.raises(ElorError, match="'x1' at row 5"):
-        model.marginal_effects(np.where((X == X[5, 1]), np.nan, X))
+        model.marginal_effects(np.where(X[5, 1] == X, np.nan, X))
     with pytest.raises(ElorError, match="no row has a label and a weight"):
         model.marginal_effects(X, y, np.zeros(len(y)))
