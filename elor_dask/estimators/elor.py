@@ -37,7 +37,7 @@ class ELOR(OrdinalEstimator):
         How `predict` chooses: "mode", "median", or a matrix cost[true, predicted] in rank order.
     min_gap
         A member whose two thresholds are closer than this is stretched before probabilities are
-        taken. "auto" is 4 for SVM members and 0 for the others.
+        taken. "auto" is 4 for SVM and discriminant members, and 0 for logistic ones.
     levels
         The labels from lowest to highest. Needed for text, unless y is an ordered Categorical.
     random_state

@@ -24,7 +24,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "fusion": FUSIONS,
     "distribution": DISTRIBUTIONS,
 }
-_AUTO_GAPS = {"svm": 4.0, "discriminant": 0.0}
+_AUTO_GAPS = {"svm": 4.0, "discriminant": 4.0}
 
 
 def check_number(name: str, value: Any, wanted: str, is_valid: Any, kind: type = Real) -> None:
