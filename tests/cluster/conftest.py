@@ -4,6 +4,7 @@ from typing import NamedTuple
 import pytest
 
 from elor_dask import ELOR, fit, predict, synth
+from tests.cluster.support import ROWS
 
 
 class Job(NamedTuple):
@@ -23,7 +24,7 @@ def _undisturbed(folder, rows):
 @pytest.fixture(scope="session")
 def job(tmp_path_factory):
     """Four blocks, which take real passes, and the results of a run with no cluster or fault."""
-    return _undisturbed(tmp_path_factory.mktemp("job"), 1_600_000)
+    return _undisturbed(tmp_path_factory.mktemp("job"), ROWS)
 
 
 @pytest.fixture(scope="session")

@@ -21,10 +21,13 @@ from dask.utils import key_split
 from distributed import WorkerPlugin
 
 from elor_dask.execution.progress import Listener, listening
+from elor_dask.execution.sources import block_rows
 
 ROOT = Path(__file__).parents[2]
 CLUSTER = ROOT / "cluster"
 PATIENCE = 180  # seconds; only a failing test waits this long
+BLOCK = block_rows(2, 4)  # the rows in a chunk of the main job's two float32 columns
+ROWS = 3 * BLOCK + 1000
 QUICK = ("--fusion", "product", "--holdout", "0.2")
 
 # Each command is forked from a process that has done the imports, which take most of its time.

@@ -123,6 +123,12 @@ def test_the_main_job_runs_on_them(programs, small_job, tmp_path, monkeypatch):
         assert "at row 7" in programs.elor("predict", model, data, out, "--overwrite").refusal()
         assert_same_store(out, small_job.predictions)
 
+        giant = zarr.open_group(tmp_path / "giant.zarr")
+        giant.create_array("X", shape=(10**6, 50), chunks=(10**6, 50), dtype=float)
+        giant.create_array("y", shape=(10**6,), dtype=int)
+        message = programs.elor("fit", tmp_path / "giant.zarr", model, "--overwrite").refusal()
+        assert "One chunk of X" in message and "on worker only (tls://" in message
+
         # A relative path means another place to the worker, where zarr would find only zeros.
         monkeypatch.chdir(small_job.data.parent)
         X, y = (zarr.open_array(f"data.zarr/{name}", mode="r") for name in "Xy")

@@ -9,7 +9,9 @@ import zarr
 
 from elor_dask.execution.progress import Listener
 from tests.cluster.support import (
+    BLOCK,
     QUICK,
+    ROWS,
     Elor,
     assert_same_store,
     die,
@@ -73,7 +75,7 @@ def s3(tmp_path_factory):
 
 def test_the_main_job_runs_and_resumes_on_s3(s3, job):
     data, model, out = (f"s3://elor/main/{name}.zarr" for name in ("data", "model", "out"))
-    s3.elor("synth", data, "--rows", 1_600_000, "--features", 2, "--levels", 3).succeeds()
+    s3.elor("synth", data, "--rows", ROWS, "--features", 2, "--levels", 3).succeeds()
     s3.elor("fit", data, model, *QUICK, before=partial(die_at, "pass 2")).is_killed()
     resumed = s3.elor("fit", data, model, *QUICK, "--resume", "--workers", 1).succeeds()
     assert "survey: from the checkpoint" in resumed.stderr
@@ -87,7 +89,8 @@ def test_the_main_job_runs_and_resumes_on_s3(s3, job):
 
     s3.fs.rm("elor/main/data.zarr/X/c/1/0")
     assert (
-        "Rows 524,288 to 1,048,575 of the array 'X'" in s3.elor("evaluate", model, data).refusal()
+        f"Rows {BLOCK:,} to {2 * BLOCK - 1:,} of the array 'X'"
+        in s3.elor("evaluate", model, data).refusal()
     )
 
 

@@ -44,7 +44,7 @@ def run_main_job(launcher, job, folder, **variables):
 @slow
 def test_the_main_job_on_a_laptop(small_job, tmp_path):
     ports = {"PORT": str(free_port()), "DASHBOARD": "127.0.0.1:0"}
-    run_main_job([CLUSTER / "laptop.sh"], small_job, tmp_path, WORKERS="1", **ports)
+    run_main_job([CLUSTER / "laptop.sh"], small_job, tmp_path, WORKERS="2", **ports)
 
 
 @slow

@@ -16,6 +16,7 @@ from elor_dask.execution.progress import listening
 from elor_dask.store import lease
 from elor_dask.store.dataset import open_dataset
 from tests.cluster.support import (
+    BLOCK,
     QUICK,
     At,
     Elor,
@@ -54,7 +55,8 @@ def model(small_job, tmp_path):
 def test_a_damaged_chunk_is_named_by_its_array_and_rows(job, tmp_path, damage):
     data = shutil.copytree(job.data, tmp_path / "data.zarr")
     damage(data / "X/c/2/0")
-    with pytest.raises(ElorError, match="Rows 1,048,576 to 1,572,863 of the array 'X'"):
+    rows = f"Rows {2 * BLOCK:,} to {3 * BLOCK - 1:,} of the array 'X'"
+    with pytest.raises(ElorError, match=rows):
         predict(job.model, data, tmp_path / "out.zarr")
     assert names_in(tmp_path) == ["data.zarr"]
 
@@ -204,16 +206,17 @@ def test_a_full_disk_leaves_the_earlier_output_and_a_checkpoint(job, small_job, 
     before = contents(tmp_path)
     message = Elor("fit", job.data, model, "--overwrite").refusal()
     assert f"no space left to write {model}" in message
-    disk("13m")
+    room = sum(map(len, contents(job.predictions).values()))
+    disk(room * 3 // 4)
     message = Elor("predict", job.model, job.data, out, "--overwrite").refusal()
     assert f"no space left to write {out}" in message and "--resume" in message
     with pytest.raises(OSError, match="No space"):
-        (tmp_path / "filler").write_bytes(bytes(13 * 2**20))
+        (tmp_path / "filler").write_bytes(bytes(room))
     with pytest.raises(ElorError, match="no space left"):
         synth(tmp_path / "data.zarr", rows=10)
     assert contents(out) | contents(model) == before
     assert evaluate(model, small_job.data)["rows"] == "holdout"
 
-    disk("64m")
+    disk(3 * room)
     predict(job.model, job.data, out, overwrite=True, resume=True)
     assert_same_store(out, job.predictions)
