@@ -127,4 +127,4 @@ def ingest_command(
 
     with connected(cluster, table_bytes(files)):
         summary = ingest(files, data, **table, **rest)
-    print_ingest_summary(summary)
+    print_ingest_summary(summary, kept=True)

@@ -12,7 +12,10 @@ from elor_dask.workflows.table_summary import IngestSummary
 _MOST_NOTES = 10
 
 
-def print_ingest_summary(summary: IngestSummary, console: Console | None = None) -> None:
+def print_ingest_summary(
+    summary: IngestSummary, console: Console | None = None, *, kept: bool = False
+) -> None:
+    """`kept` says that the store is the user's, rather than a step on the way to a model."""
     console = console or Console()
 
     def plain(value: object) -> Text:
@@ -45,7 +48,8 @@ def print_ingest_summary(summary: IngestSummary, console: Console | None = None)
         counts = (f"{count:,}" if count else "" for count in (column.n_features, column.n_missing))
         columns.add_row(plain(column.name), column.kind, plain(column.treatment), *counts)
     console.print(levels, columns)
-    say(f"Wrote {summary.data}: {summary.n_rows:,} rows and {summary.n_features:,} features.")
+    if kept:
+        say(f"Wrote {summary.data}: {summary.n_rows:,} rows and {summary.n_features:,} features.")
 
 
 def _counts(counts: Mapping[str, int], link: str) -> str:

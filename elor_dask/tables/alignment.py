@@ -69,6 +69,9 @@ def alignment(model: Encoding, data: Encoding) -> Alignment | None:
         )
     except ElorError as error:
         raise ElorError(f"{error} {_CURE}") from None
+    units = {name: data.inputs[position].unit for name, position in positions.items()}
+    for message in model.unit_warnings(units):
+        warn(message)
     links = []
     for column, span in zip(model.inputs, model.spans, strict=True):
         other, source = data.inputs[positions[column.name]], data.spans[positions[column.name]]

@@ -34,6 +34,8 @@ from elor_dask.tables.survey import (
     INFINITE,
     MAX_DISTINCT,
     NUMBER,
+    OPEN_END,
+    TOTAL,
     WORD,
     Rules,
     Survey,
@@ -44,6 +46,8 @@ _INSTANT = pa.timestamp("us")
 _MICROSECONDS_PER_DAY = 86_400_000_000
 _USUAL_MISSING = ("", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_OPEN_END = r"^\d+(?: ?\+| or (?:more|less|fewer))$"
+_TOTALS = frozenset({"total", "totals", "total:", "grand total", "sum"})
 _PROBE = 128
 
 
@@ -234,6 +238,10 @@ def _text(
     blank = _among(lower, BLANKS - rules.not_na)
     note(BLANK, other & blank, counted=True)
     note(WORD, other & ~blank, counted=True)
+    if survey.counts[WORD]:
+        note(TOTAL, _among(lower, _TOTALS))
+        if numbers is not None and not rules.as_text:
+            note(OPEN_END, matches(lower, _OPEN_END), counted=True)
     if numbers is None or not survey.counts[NUMBER]:
         return cells
     mark = rules.decimal or _own_mark(survey)
@@ -264,6 +272,7 @@ class Reading:
     kind: str
     decimal: str = "."
     date_order: str = "dmy"
+    unit: str | None = None  # "" for bare numbers, and None where there are no numbers
 
     def values(self, prepared: pa.Array) -> np.ndarray:
         """Numbers, or dates in days since 1970, with NaN where missing."""

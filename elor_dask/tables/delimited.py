@@ -96,7 +96,10 @@ class DelimitedSource(Source):
         self.separator = separator
         line, self.header_end = first + ends[index], first - 1 + ends[index + 1]
         check_nothing_lost(rows[:index], rows[index], f"{self.title}, line {line}")
-        self.names = column_names(rows[index], _width(rows[index], rows[index + 1 :]))
+        header, below = rows[index], rows[index + 1 :]
+        if _has_r_row_names(header, below, "".join(head[self.header_end :][:1]), separator):
+            header = ["", *header]
+        self.names = column_names(header, _width(header, below))
         self.dialect = Dialect(
             self.title,
             tuple(self.names),
@@ -248,6 +251,20 @@ class DelimitedSource(Source):
             f"leave out all such rows with --ragged skip. If {self.separator!r} is not the "
             "separator, pass --separator."
         )
+
+
+def _has_r_row_names(header: list[str], rows: list[list[str]], line: str, separator: str) -> bool:
+    """R's write.table puts nothing in the header for its row names.
+
+    Any other long row is a fault. R gives itself away on the first `line` of data: it quotes the
+    row's number, and no other number.
+    """
+    mark = re.escape(separator)
+    return (
+        bool(re.match(rf'"\d+"{mark}(.*{mark})?(-?\d|NA\b)', line))
+        and all(len(row) == len(header) + 1 for row in rows if row)
+        and any(row[-1].strip() for row in rows if row)
+    )
 
 
 def _width(header: list[str], rows: list[list[str]]) -> int:

@@ -61,6 +61,7 @@ class Column:
     categories: tuple[str, ...] = ()  # the reference first
     pooled: tuple[str, ...] = ()
     match_case: bool = False
+    unit: str = ""  # the percent or currency sign that its numbers were written with
 
     @property
     def continuous(self) -> bool:
@@ -112,6 +113,8 @@ class Column:
             "missing_indicator": self.flagged,
             "na": list(self.na),
         }
+        if self.unit:
+            record["unit"] = self.unit
         if self.kind == CATEGORY:
             record |= {
                 "reference": self.categories[0],
@@ -128,7 +131,7 @@ class Column:
             raise KeyError(kind)
         common = record["name"], kind, record["nullable"], record["missing_indicator"]
         if kind != CATEGORY:
-            return cls(*common, tuple(record["na"]))
+            return cls(*common, tuple(record["na"]), unit=record.get("unit", ""))
         categories, pooled = (record["reference"], *record["dummies"]), tuple(record["pooled"])
         return cls(*common, tuple(record["na"]), categories, pooled, record["match_case"])
 
@@ -197,6 +200,19 @@ class Encoding:
             if not column.continuous and column.width
         }
 
+    def unit_warnings(self, units: Mapping[str, str | None]) -> list[str]:
+        """Where new data may be on another scale. A currency sign left off changes no value."""
+        messages = []
+        for column in self.inputs:
+            then, now = column.unit, units.get(column.name)
+            if now is not None and now != then and ("%" in (then, now) or (then and now)):
+                messages.append(
+                    f"Column {column.name!r} has {_in_unit(now)}, but had {_in_unit(then)} in "
+                    "training. Check that the scale is the same"
+                    + (": 12% is read as 0.12." if "%" in (then, now) else ".")
+                )
+        return messages
+
     def to_json(self) -> dict[str, Any]:
         return {
             "version": JSON_VERSION,
@@ -219,3 +235,7 @@ class Encoding:
             raise ElorError(
                 f"The store's column encoding is damaged ({error!r}). Write the store again."
             ) from None
+
+
+def _in_unit(unit: str) -> str:
+    return f"numbers in {unit}" if unit else "plain numbers"

@@ -48,7 +48,8 @@ def learn_encoding(frame: Any, options: EncodingOptions, training: Any = None) -
     context = Context(lambda row: f"row {row:,}", in_frame=True)
     readings = settle(surveys, kinds, context)
     if all(
-        r.kind == NUMBER and surveys[n].counts[NUMBER] == sum(lengths) for n, r in readings.items()
+        r.kind == NUMBER and not r.unit and surveys[n].counts[NUMBER] == sum(lengths)
+        for n, r in readings.items()
     ):
         return Encoding.of_numbers(header.names, options.missing)
     rules = {name: Rules(as_text=reading.kind == CATEGORY) for name, reading in readings.items()}
@@ -180,7 +181,7 @@ def _tally(
 
 def _encode(frame: pd.DataFrame, encoding: Encoding, report: Callable[[str], None]) -> np.ndarray:
     positions, dtype = _layout(frame, encoding)
-    if all(c.kind == NUMBER and not c.flagged and not c.na for c in encoding.inputs):
+    if all(c.kind == NUMBER and not (c.flagged or c.na or c.unit) for c in encoding.inputs):
         wanted = list(positions.values())
         in_order = wanted == list(range(frame.shape[1]))
         if (values := _finite(frame if in_order else frame.iloc[:, wanted])) is not None:
@@ -192,7 +193,9 @@ def _encode(frame: pd.DataFrame, encoding: Encoding, report: Callable[[str], Non
 
     readings = settle(surveys, encoding.kinds, Context(place, in_frame=True))
     out: np.ndarray = np.zeros((len(frame), encoding.n_features), dtype)
-    for message in encode(columns, readings, encoding, out, place).unseen_warnings(encoding):
+    gaps = encode(columns, readings, encoding, out, place)
+    units = {name: reading.unit for name, reading in readings.items()}
+    for message in [*encoding.unit_warnings(units), *gaps.unseen_warnings(encoding)]:
         report(message)
     return out
 

@@ -25,7 +25,12 @@ def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> tup
         scores.append((len(wanted.intersection(map(fold, row if numbered else words))), len(words)))
     best = max(scores, default=(0, 0))
     if best[0]:
-        return best, scores.index(best)
+        # A row of data may hold a name too, as "Satisfied" under the heading Satisfied, and have
+        # more words than a header with years in it or nothing over its row names.
+        index = scores.index(best)
+        width = _extent(rows[index])
+        earlier = (i for i in range(index) if scores[i][0] == best[0])
+        return best, next((i for i in earlier if _filled(rows[i][1:width]) == width - 1 > 0), index)
     filled = list(map(_filled, rows))
     first = next((i for i, count in enumerate(filled) if count > max(filled) / 2), 0)
     return (0, filled[first] if filled else 0), first
@@ -44,6 +49,10 @@ def check_nothing_lost(above: Sequence[Sequence[str]], header: Sequence[str], wh
 
 def _filled(row: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
+
+
+def _extent(row: Sequence[str]) -> int:
+    return max((i for i, cell in enumerate(row, 1) if cell.strip()), default=0)
 
 
 def column_names(cells: Sequence[str], width: int) -> list[str]:

@@ -7,7 +7,7 @@ from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.tables.cells import Reading
 from elor_dask.tables.dates import DAY_FIRST, MONTH_FIRST, SHORT_YEAR, UNCLEAR_DATE
 from elor_dask.tables.numbers import BARE, COMMA, POINT, UNCLEAR_COMMA, UNCLEAR_POINT, UNITS, ZEROS
-from elor_dask.tables.survey import DATE, INFINITE, NUMBER, WORD, Survey
+from elor_dask.tables.survey import DATE, INFINITE, NUMBER, OPEN_END, WORD, Survey
 
 CATEGORY = "category"
 Place = Callable[[int], str]
@@ -39,8 +39,13 @@ class Context:
 
 
 def likely_kind(survey: Survey) -> str:
-    """Numbers or dates if at least half of the cells are, so that one word is an error."""
+    """Numbers or dates if at least half of the cells are, so that one word is an error.
+
+    The open end of a count, as in 0, 1, 2, 3+, is no slip: it makes the numbers labels.
+    """
     counts = survey.counts
+    if counts[OPEN_END] and counts[OPEN_END] == counts[WORD] and not counts[DATE]:
+        return CATEGORY
     kind = NUMBER if counts[NUMBER] >= counts[DATE] else DATE
     words = counts[WORD] + min(counts[NUMBER], counts[DATE])
     return CATEGORY if survey.declared or counts[kind] < max(words, 1) else kind
@@ -70,7 +75,9 @@ def settle(
                     f"{context.at(name, survey, ZEROS)} was read as a number, though it has a "
                     f"leading zero. If the column holds codes, {context.to_categories}."
                 )
-            readings[name] = Reading(kind, decimal=_decimal(name, survey, seen, context))
+            bare = "" if survey.counts[NUMBER] else None
+            unit = next((unit for unit in UNITS if unit in survey.first), bare)
+            readings[name] = Reading(kind, _decimal(name, survey, seen, context), unit=unit)
     return readings
 
 
@@ -134,11 +141,11 @@ def _decimal(name: str, survey: Survey, in_table: set[str], context: Context) ->
         return "."
     if POINT in seen and COMMA in seen:
         raise _clash(name, survey, POINT, COMMA, "decimal mark", context)
-    if COMMA in seen and POINT in in_table:
+    if COMMA in seen and (POINT in in_table or "," in context.separators):
+        doubt = "other columns have a decimal point" if POINT in in_table else "commas end cells"
         warn(
-            f"{context.at(name, survey, COMMA)} was read with a decimal comma, though other "
-            "columns have a decimal point. If it is a list of choices, name the column in "
-            "--categorical."
+            f"{context.at(name, survey, COMMA)} was read with a decimal comma, though {doubt}. If "
+            "it is a list of choices, name the column in --categorical."
         )
     if POINT in seen or COMMA in seen:
         return "." if POINT in seen else ","

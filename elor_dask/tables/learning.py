@@ -19,7 +19,7 @@ from elor_dask.tables.encoding import (
 )
 from elor_dask.tables.kinds import CATEGORY, Context, stray_cell
 from elor_dask.tables.options import as_texts
-from elor_dask.tables.survey import MAX_DISTINCT, NUMBER, WORD, Survey
+from elor_dask.tables.survey import MAX_DISTINCT, NUMBER, OPEN_END, WORD, Survey
 from elor_dask.tables.text import (
     BLANKS,
     Header,
@@ -32,7 +32,7 @@ from elor_dask.tables.text import (
 )
 
 EMPTY, ID_LIKE = "it has no values", "it looks like an id or free text"
-_FEW_LABELS = 10
+_FEW_LABELS, _FEW_NUMBERS = 10, 20
 
 
 @dataclass(frozen=True)
@@ -165,12 +165,20 @@ class Learner:
                 f"Column {name!r} has more than {MAX_DISTINCT:,} distinct values, the limit for a "
                 "categorical column. Group them first, or leave it out."
             )
+        # Numbers that are labels only on account of an open end, such as 90+, must be few.
+        open_ended = 0 < survey.counts[OPEN_END] == survey.counts[WORD] <= survey.counts[NUMBER]
+        if (
+            open_ended
+            and not asked
+            and (counts.labels is None or len(counts.labels) > _FEW_NUMBERS)
+        ):
+            raise stray_cell(name, survey, NUMBER, WORD, self.context, free=True)
         if counts.labels is None or asked:
             return not asked
         distinct = {fold(label) for label in counts.labels}
         numbers = sum(plain_number(label.replace(",", "")) is not None for label in distinct)
         # Amounts that most people declined to give are still amounts.
-        if numbers > 2 * _FEW_LABELS and len(distinct) - numbers <= 3 and WORD in survey.first:
+        if numbers > _FEW_NUMBERS and len(distinct) - numbers <= 3 and WORD in survey.first:
             raise stray_cell(name, survey, NUMBER, WORD, self.context, free=True)
         if len(distinct) >= _FEW_LABELS and len(distinct) > counts.present / 2:
             return True
@@ -189,7 +197,9 @@ class Learner:
         kind, na = self.readings[name].kind, tuple(self.na.get(name, ()))
         flagged = counts.absent > 0 and self.options.missing == "impute"
         holes = counts.absent > 0 and not (flagged and kind == CATEGORY)
-        column = Column(name, kind, partial or holes, flagged, na)
+        column = Column(
+            name, kind, partial or holes, flagged, na, unit=self.readings[name].unit or ""
+        )
         return self._categories(column, counts) if kind == CATEGORY else column
 
     def _categories(self, column: Column, counts: Tally) -> Column:

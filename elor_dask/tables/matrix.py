@@ -56,14 +56,19 @@ def encode(
     encoding: Encoding,
     out: np.ndarray,
     place: Place,
-    labelled: np.ndarray | None = None,
+    used: np.ndarray | None = None,
+    learned_here: bool = False,
 ) -> Gaps:
     """Fill `out`, which must hold zeros. NaN stands for the training mean of a feature.
 
-    The policy "error" refuses missing cells and unseen categories. In the table that the encoding
-    was learned from, which is told by `labelled`, it refuses only missing cells in those rows.
+    `used` marks the rows that will be fitted or scored, if not all. In them the policy "error"
+    refuses missing cells, and unseen categories unless the encoding was learned from this table.
+    Gaps are counted in every row of that table, and in the used rows of any other.
     """
-    gaps, blank = Gaps(), np.ones(len(out), bool)
+    every = np.ones(len(out), bool)
+    used = every if used is None else used
+    counted = every if learned_here else used
+    gaps, blank = Gaps(), counted.copy()
     numbers: dict[int, np.ndarray] = {}
     for column, span in zip(encoding.inputs, encoding.spans, strict=True):
         cells, features = columns[column.name], out[:, span]
@@ -73,18 +78,17 @@ def encode(
             if column.flagged:
                 features[absent, 1] = 1
         else:
-            absent, unseen = _set_dummies(column, cells, features, gaps)
-            if encoding.missing == "error" and labelled is None and unseen.any():
+            absent, unseen = _set_dummies(column, cells, features, counted, gaps)
+            if encoding.missing == "error" and not learned_here and unseen.any():
                 row = int(unseen.argmax())
                 raise ElorError(
                     f"{place(row)}, column {column.name!r}: {cells[row].as_py()!r} was not seen in "
                     "training, and the missing-value policy is 'error'. Correct it, or fit with "
                     "the policy 'impute'."
                 )
-        gaps.missing[column.name] = int(np.count_nonzero(absent))
+        gaps.missing[column.name] = int(np.count_nonzero(absent & counted))
         blank &= absent
-        refused = absent if labelled is None else absent & labelled
-        if encoding.missing == "error" and refused.any():
+        if encoding.missing == "error" and (refused := absent & used).any():
             raise ElorError(
                 f"{place(int(refused.argmax()))}, column {column.name!r}: the value is missing "
                 "(NaN), and the missing-value policy is 'error'. Fill it in, or fit with "
@@ -100,26 +104,25 @@ def encode(
 
 
 def _set_dummies(
-    column: Column, cells: pa.Array, features: np.ndarray, gaps: Gaps
+    column: Column, cells: pa.Array, features: np.ndarray, counted: np.ndarray, gaps: Gaps
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns which rows are missing, and which have an unseen label."""
+    """Returns which rows are missing, and which counted rows have an unseen label."""
     labels, codes = labels_and_codes(cells)
     used = np.flatnonzero(np.bincount(codes, minlength=len(labels) + 1)[:-1])
     slots = np.full(len(labels) + 1, column.missing_slot)
-    absent, unseen, examples = np.ones(len(slots), bool), np.zeros(len(slots), bool), []
+    absent, unseen = np.ones(len(slots), bool), np.zeros(len(slots), bool)
     for code, label in zip(used, labels.take(used).to_pylist(), strict=True):
         slot = column.slot(label)
         if column.kind == BOOLEAN and fold(label) in BLANKS:
             continue
         absent[code], slots[code] = False, column.unseen_slot if slot is None else slot
-        if slot is None:
-            unseen[code] = True
-            examples.append(label)
+        unseen[code] = slot is None
     set_slots(features, slots[codes])
-    if examples:
-        gaps.unseen[column.name] = int(np.count_nonzero(unseen[codes]))
+    if (unseen_rows := unseen[codes] & counted).any():
+        examples = labels.take(np.unique(codes[unseen_rows])).to_pylist()
+        gaps.unseen[column.name] = int(np.count_nonzero(unseen_rows))
         gaps.examples[column.name] = sorted(set(examples))[:_EXAMPLES]
-    return absent[codes], unseen[codes]
+    return absent[codes], unseen_rows
 
 
 def set_slots(features: np.ndarray, slots: np.ndarray) -> None:

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from elor_dask.tables.files import TableFile, open_raw
 from elor_dask.tables.header import column_names
 from elor_dask.tables.source import BATCH_CELLS, Batch, Log, Piece, Request, Source
+from elor_dask.tables.survey import Rules
 
 PIECE_CELLS = 4 * BATCH_CELLS
 
@@ -27,6 +29,11 @@ class ParquetSource(Source):
                 if not name.startswith(("__index_level_", "__null_dask_index__"))
             ]
             self.schema = reader.schema_arrow
+        # Parquet keeps only categories of text as such. pandas notes the others on the side.
+        noted = (self.schema.pandas_metadata or {}).get("columns", ())
+        self.categorical = {
+            c.get("field_name") for c in noted if c.get("pandas_type") == "categorical"
+        }
         self.names = column_names(self.fields, len(self.fields))
 
     def declared_type(self, position: int) -> pa.DataType:
@@ -55,6 +62,20 @@ class ParquetSource(Source):
                     columns=list(fields.values()),
                     use_threads=False,
                 ):
-                    columns = {name: batch.column(field) for name, field in fields.items()}
+                    columns = {
+                        name: self._column(batch, field, request.rules[name])
+                        for name, field in fields.items()
+                    }
                     yield Batch(columns, np.arange(row, row + batch.num_rows))
                     row += batch.num_rows
+
+    def _column(self, batch: pa.RecordBatch, field: str, rules: Rules) -> pa.Array:
+        cells = batch.column(field)
+        if (
+            field not in self.categorical
+            or rules.as_number
+            or not pa.types.is_primitive(cells.type)
+        ):
+            return cells
+        labels = cells.drop_null().unique().sort()
+        return pa.DictionaryArray.from_arrays(pc.index_in(cells, labels), labels)

@@ -31,10 +31,12 @@ class SpreadsheetSource(Source):
         self.file, self.title = file, file.title
         self.skip_lines = frozenset(options.skip_lines)
         first = options.header_line or 1
-        found = {}
+        found, heights = {}, {}
         with self._workbook() as book:
             for name in self._candidates(book.sheet_names, options.sheet):
-                rows = _rows(book, name, first - 1 + (1 if options.header_line else SEARCHED_ROWS))
+                sheet = book.get_sheet_by_name(name)
+                heights[name] = sheet.height
+                rows = _rows(sheet, first - 1 + (1 if options.header_line else SEARCHED_ROWS))
                 texts = [[label_of(cell) for cell in row] for row in rows[first - 1 :]]
                 if any(map(any, texts)):
                     score, index = find_header(texts, expected)
@@ -50,6 +52,8 @@ class SpreadsheetSource(Source):
                 f"{self.title}: sheets {listing(rivals)} could each be the table. Choose one with "
                 "--sheet."
             )
+        if len(long := [name for name in found if 2 * heights[name] >= heights[self.sheet]]) > 1:
+            self.long_sheets = tuple(long)
         if several:
             self.title = f"{file.title}, sheet {self.sheet!r}"
         if several or self.header_row > 1:
@@ -80,7 +84,7 @@ class SpreadsheetSource(Source):
 
     def batches(self, piece: Piece, request: Request, log: Log, cells: int) -> Iterator[Batch]:
         with self._workbook() as book:
-            rows = _rows(book, self.sheet, None)
+            rows = _rows(book.get_sheet_by_name(self.sheet), None)
         kept = []
         for number, row in enumerate(rows[self.header_row :], self.header_row + 1):
             if number in self.skip_lines:
@@ -99,8 +103,8 @@ class SpreadsheetSource(Source):
             yield Batch(columns, np.array(numbers))
 
 
-def _rows(book: Any, sheet: str, most: int | None) -> list[list[Any]]:
-    return book.get_sheet_by_name(sheet).to_python(skip_empty_area=False, nrows=most)
+def _rows(sheet: Any, most: int | None) -> list[list[Any]]:
+    return sheet.to_python(skip_empty_area=False, nrows=most)
 
 
 def _is_empty(cell: object) -> bool:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 MAX_DISTINCT = 50_000
 NUMBER, DATE, WORD, BLANK, ABSENT, INFINITE = "number", "date", "word", "blank", "absent", "inf"
+OPEN_END, TOTAL = "a word like 3+", "a word like Total"
 
 
 @dataclass(frozen=True)

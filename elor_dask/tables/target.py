@@ -27,6 +27,9 @@ class Target:
     na: tuple[str, ...] = ()
     weight: str | None = None
     weight_type: str | None = None
+    weight_na: tuple[str, ...] = ()
+    group: str | None = None
+    group_na: tuple[str, ...] = ()
 
     @property
     def kind(self) -> str:
@@ -70,6 +73,9 @@ class Target:
             "na": list(self.na),
             "weight": self.weight,
             "weight_type": self.weight_type,
+            "weight_na": list(self.weight_na),
+            "group": self.group,
+            "group_na": list(self.group_na),
         }
 
     @classmethod
@@ -82,6 +88,9 @@ class Target:
             tuple(record["na"]),
             record["weight"],
             record["weight_type"],
+            tuple(record.get("weight_na", ())),
+            record.get("group"),
+            tuple(record.get("group_na", ())),
         )
 
 

@@ -20,7 +20,7 @@ from elor_dask.tables.kinds import CATEGORY, likely_kind, settle
 from elor_dask.tables.learning import Learner, check_feature_count, resolved
 from elor_dask.tables.options import ReadingOptions, as_texts
 from elor_dask.tables.spool import Spool, spool_table
-from elor_dask.tables.survey import ABSENT, NUMBER, Rules
+from elor_dask.tables.survey import ABSENT, NUMBER, TOTAL, Rules
 from elor_dask.tables.table import Table
 from elor_dask.tables.target import Target
 from elor_dask.workflows.table_census import Census, Counts
@@ -110,12 +110,15 @@ def ingest(
             target_na,
             roles.weight,
             weight_type if roles.weight else None,
+            table.na(roles.weight) if roles.weight else (),
+            roles.group,
+            table.na(roles.group) if roles.group else (),
         )
         encoding, left_out = _learn(table, spool, census, counts, options)
         encoding = replace(encoding, target=definition)
         used = {*encoding.columns, roles.target, roles.weight, roles.group}
         needed = {name: reading for name, reading in readings.items() if name in used}
-        writer = Writer(encoding, needed, True, roles.group, float(holdout), int(seed))
+        writer = Writer(encoding, needed, True, float(holdout), int(seed))
         written = writer.write(draft, spool, np.float64 if counts.need_float64 else np.float32)
     for message in written.gaps.unseen_warnings(encoding):
         warn(message)
@@ -213,7 +216,16 @@ def _read(
     for name in roles.unnamed:
         if spool.surveys[name].counts[ABSENT] < spool.n_rows:
             warn(f"{table.title}: left out {name}, which has no name. To use it, give it a header.")
-    return spool, settle(spool.surveys, kinds, table.context(spool.place))
+    context = table.context(spool.place)
+    readings = settle(spool.surveys, kinds, context)
+    for name, survey in spool.surveys.items():
+        if TOTAL in survey.first and survey.first[TOTAL][0] == spool.n_rows - 1:
+            warn(
+                f"{context.at(name, survey, TOTAL)} is in the last row, which was read as data. If "
+                "it is a row of totals, leave it out with --skip-lines."
+            )
+            break
+    return spool, readings
 
 
 def _check_rows(counts: Counts, spool: Spool, roles: _Roles) -> None:

@@ -16,7 +16,7 @@ from elor_dask.store.writing import staged
 from elor_dask.tables.alignment import alignment
 from elor_dask.tables.encoding import Encoding
 from elor_dask.tables.files import Paths, as_paths, file_size, find_files, names_tables
-from elor_dask.tables.kinds import settle
+from elor_dask.tables.kinds import CATEGORY, settle
 from elor_dask.tables.matrix import Gaps
 from elor_dask.tables.options import ReadingOptions
 from elor_dask.tables.source import EMPTY
@@ -24,6 +24,7 @@ from elor_dask.tables.spool import spool_table
 from elor_dask.tables.survey import NUMBER, Rules
 from elor_dask.tables.table import Table
 from elor_dask.tables.target import Target
+from elor_dask.tables.text import fold
 from elor_dask.workflows.table_store import Writer, scratch_folder
 
 
@@ -82,9 +83,15 @@ def as_dataset(
         if definition.weight and not table.header.matches(definition.weight):
             warn(f"{table.title} has no column {definition.weight!r}, so its rows count equally.")
             definition = replace(definition, weight=None, weight_type=None)
+        if definition.group and not table.header.matches(definition.group):
+            definition = replace(definition, group=None)  # most uses of the labels need no clusters
         rules[definition.column], kinds[definition.column] = definition.rules, definition.kind
-        if definition.weight:
-            rules[definition.weight], kinds[definition.weight] = Rules(as_number=True), NUMBER
+        if weight := definition.weight:
+            na = frozenset(map(fold, definition.weight_na))
+            rules[weight], kinds[weight] = Rules(na, as_number=True), NUMBER
+        if (group := definition.group) and group not in rules:
+            na = frozenset(map(fold, definition.group_na))
+            rules[group], kinds[group] = Rules(na, as_text=True), CATEGORY
     table.require(rules)
     rules = {name: table.rules(name, own) for name, own in rules.items()}
     nullable = tuple(replace(column, nullable=True) for column in encoding.inputs)
@@ -97,8 +104,15 @@ def as_dataset(
         ):
             spool = spool_table(table, rules, folder)
             readings = settle(spool.surveys, kinds, table.context(spool.place))
-            gaps = Writer(encoding, readings, False).write(draft, spool, np.float64).gaps
-        _warn_of(gaps, encoding)
+            written = Writer(encoding, readings, False).write(draft, spool, np.float64)
+        for message in encoding.unit_warnings({name: r.unit for name, r in readings.items()}):
+            warn(message)
+        _warn_of(written.gaps, encoding)
+        if definition and written.ungrouped:
+            warn(
+                f"Column {definition.group!r} is missing in {written.ungrouped:,} row(s). Each "
+                "counts as a cluster of its own."
+            )
         if spool.skipped[EMPTY] and not need_target:
             warn(f"{table.title} has {spool.skipped[EMPTY]:,} empty line(s), which get no answer.")
         yield path
@@ -130,8 +144,11 @@ def _target(encoding: Encoding, levels: Any, column: str | None) -> Target:
             "The model was not fitted on a table file, so it does not know which column holds the "
             "true labels. Name it with --target."
         )
-    if target.column in encoding.columns:
-        raise ElorError(f"{target.column!r} is one of the model's features. Name another --target.")
+    if target.column in (*encoding.columns, target.weight, target.group):
+        raise ElorError(
+            f"{target.column!r} is one of the model's features, or its weight or group. Name "
+            "another --target."
+        )
     return target
 
 

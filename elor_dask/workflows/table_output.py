@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv
 
-from elor_dask.core.errors import ElorError
+from elor_dask.core.errors import ElorError, listing
 from elor_dask.execution.sources import read_rows
 from elor_dask.store.reading import (
     Location,
@@ -120,6 +120,13 @@ def _kept_table(files: Paths | None, keep: Sequence[str], reading: dict[str, Any
     options = ReadingOptions.of(**{k: v for k, v in reading.items() if k != "target"})
     table = Table(files, options, keep)
     table.require(keep, " (given as --keep)")
+    for member in table.members:
+        # The model's columns choose their sheet apart from these, and might choose another.
+        if sheets := member.source.long_sheets:
+            raise ElorError(
+                f"{member.source.title}: --keep must copy from the sheet that is scored, which "
+                f"could be any of {listing(sheets)}. Name it with --sheet."
+            )
     return table
 
 
@@ -139,7 +146,7 @@ def _beside(table: Table, keep: Sequence[str], answers: Iterator[pa.Table]) -> I
     """Cells are copied as they stand in the input, so that 007 and NA survive."""
     mismatch = ElorError(
         f"{table.title} does not have one row for each prediction. If it has not changed since it "
-        "was read, say where its header is with --header-line."
+        "was read, say where its header is with --header-line or --sheet."
     )
     waiting = next(answers)
     for kept in _kept_batches(table, keep):

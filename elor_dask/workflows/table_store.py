@@ -37,6 +37,7 @@ class Written:
     ranks: Counter[int] = field(default_factory=Counter)
     unused: Counter[str] = field(default_factory=Counter)  # rows that a fit leaves out, by reason
     held_out: int = 0
+    ungrouped: int = 0  # rows in use whose group is missing
 
     def __add__(self, other: "Written") -> "Written":
         return Written(
@@ -44,6 +45,7 @@ class Written:
             self.ranks + other.ranks,
             self.unused + other.unused,
             self.held_out + other.held_out,
+            self.ungrouped + other.ungrouped,
         )
 
 
@@ -78,7 +80,6 @@ class Writer:
     encoding: Encoding
     readings: Mapping[str, Reading]
     learned_here: bool
-    group: str | None = None
     holdout: float = 0.0
     seed: int = 0
 
@@ -91,7 +92,7 @@ class Writer:
             levels=target.levels if target else None,
             dtype=dtype,
             weight_type=target.weight_type if target else None,
-            grouped=self.group is not None,
+            grouped=bool(target and target.group),
             encoding=encoding.to_json(),
             nullable=encoding.nullable,
             drop_missing=encoding.missing == "drop",
@@ -149,28 +150,31 @@ class Writer:
             out["weight"][:] = checked_weights(target.weight, weights, labelled, place)
             used = labelled & (out["weight"] > 0)
             unused[NO_WEIGHT] = int(np.count_nonzero(labelled & ~used))
-        if self.group:
-            out["group"][:] = _group_ids(self.group, cells[self.group], used, place)
-        gaps = encode(
-            cells, self.readings, self.encoding, X, place, used if self.learned_here else None
-        )
-        rows = np.arange(start, start + len(X))
+        rows, ungrouped = np.arange(start, start + len(X)), np.zeros(len(X), bool)
+        if target.group:
+            out["group"][:] = _group_ids(cells[target.group], rows)
+            ungrouped = used & cells[target.group].is_null().to_numpy(zero_copy_only=False)
+            if self.learned_here and ungrouped.any():
+                raise ElorError(
+                    f"{place(int(ungrouped.argmax()))}, column {target.group!r}: the group is "
+                    "missing. Fill it in; a row that stands alone needs a group of its own."
+                )
+        gaps = encode(cells, self.readings, self.encoding, X, place, used, self.learned_here)
         held_out = used & Split.held_out(self.holdout, self.seed).mask(rows)
         if self.encoding.missing == "drop":
             unused[INCOMPLETE] = int(np.count_nonzero(used & ~held_out & np.isnan(X).any(axis=1)))
         ranks = Counter(dict(enumerate(np.bincount(out["y"][labelled]).tolist())))
-        return Written(gaps, ranks, unused, int(held_out.sum()))
+        return Written(gaps, ranks, unused, int(held_out.sum()), int(ungrouped.sum()))
 
 
-def _group_ids(name: str, cells: pa.Array, needed: np.ndarray, place: Place) -> np.ndarray:
-    """Hashes of the labels, so that tasks agree without a shared list of millions of groups."""
+def _group_ids(cells: pa.Array, rows: np.ndarray) -> np.ndarray:
+    """Hashes of the labels, so that tasks agree without a shared list of millions of groups.
+
+    A row with no label gets a negative id of its own.
+    """
     labels, codes = labels_and_codes(cells)
-    if (absent := needed & (codes == len(labels))).any():
-        raise ElorError(
-            f"{place(int(absent.argmax()))}, column {name!r}: the group is missing. Fill it in; a "
-            "row that stands alone needs a group of its own."
-        )
+    absent = codes == len(labels)
     used, codes = np.unique(codes, return_inverse=True)
     texts = [label_of(text) for text in labels.take(used[used < len(labels)]).to_pylist()]
     ids = pd.util.hash_array(np.array(texts, object), categorize=False) >> np.uint64(1)
-    return np.append(ids.astype(np.int64), -1)[codes]
+    return np.where(absent, -1 - rows, np.append(ids.astype(np.int64), 0)[codes])

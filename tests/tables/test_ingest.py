@@ -58,6 +58,9 @@ def test_the_encoding_is_a_stable_record(tmp_path):
             "na": [],
             "weight": "w",
             "weight_type": "frequency",
+            "weight_na": [],
+            "group": None,
+            "group_na": [],
         },
     }
     encoding = pickle.loads(pickle.dumps(Encoding.from_json(record)))
@@ -107,7 +110,7 @@ def test_none_is_a_label_and_na_can_be_made_one(tmp_path):
 
 @pytest.mark.parametrize("cells", [["-99", "1.5", "-99.00"], ["-99", "1,5", "-99,00"]])
 def test_a_missing_code_matches_by_value(tmp_path, cells):
-    X = one_column(tmp_path, cells, na=[-99]).X
+    X = one_column(tmp_path, cells, ";", na=[-99]).X
     np.testing.assert_array_equal(X, [[np.nan, 1], [1.5, 0], [np.nan, 1]])
 
 

@@ -59,6 +59,29 @@ def test_every_row_longer_than_the_header(tmp_path):
         stored(write(tmp_path, "a,y\nr1,5,0\nr2,6,1\n"), target="y")
 
 
+@pytest.mark.filterwarnings("ignore:.*which has no name")
+def test_only_r_may_leave_its_row_names_out_of_the_header(tmp_path):
+    result = stored(write(tmp_path, '"a"\t"y"\n"1"\t5\t0\n"4"\t7\t1\n'), target="y")
+    assert (result.X.to_dict("list"), result.labels) == ({"a": [5, 7]}, [0, 1])
+    with pytest.raises(ElorError, match="line 2: the row has 3 cell"):
+        stored(write(tmp_path, '"a","y"\n"1","5","0"\n"4","7","1"\n'), target="y")
+
+
+@pytest.mark.filterwarnings("ignore:.*which has no name")
+@pytest.mark.parametrize(("header", "name"), [(",pet,Happy", "pet"), (",2024,Happy", "2024")])
+def test_a_row_that_holds_a_columns_name_is_not_the_header(tmp_path, header, name):
+    path = write(tmp_path, f"{header}\nAl,cat,Happy\nBo,dog,Sad\nCy,dog,Happy\n")
+    result = stored(path, target="Happy", levels=["Sad", "Happy"])
+    assert result.X.to_dict("list") == {f"{name}=dog": [0, 1, 1]}
+
+
+def test_a_count_with_an_open_end(tmp_path, small_pieces):
+    X = one_column(tmp_path, ["0", "1", "2"] * 30 + ["3+"] * 5).X
+    assert X.sum().to_dict() == {"x=1": 30, "x=2": 30, "x=3+": 5}
+    with pytest.raises(ElorError, match=r"line 92, column 'x': '90\+' is not a number"):
+        one_column(tmp_path, [*range(90), "90+"])
+
+
 def test_rows_above_the_header_are_not_lost(tmp_path):
     path = write(tmp_path, "1,u,0\na,b,y\n2,u,1\n3,v,0\n")
     with pytest.raises(ElorError, match=r"line 2 looks like the header, .*--header-line"):
@@ -140,6 +163,8 @@ def test_amounts_that_most_rows_lack_are_not_categories(tmp_path):
     ("cells", "separator", "message"),
     [
         (["02134", "90210"], ",", "'02134' was read as a number.*--categorical"),
+        (["1,3", "2"], ",", "'1,3' was read with a decimal comma.*list of choices"),
+        (["a", "b", "a", "Total"], ",", "line 5, column 'x': 'Total'.*--skip-lines"),
         (["1.234", "56"], "\t", "If the point marks thousands"),
         (["25/12/55", "26/12/99"], ",", "two-digit year"),
         ([str(i) for i in range(30)], ",", "just count the rows"),

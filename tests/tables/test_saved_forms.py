@@ -14,7 +14,7 @@ import pytest
 from elor_dask.core.errors import ElorError, ElorWarning
 from tests.tables.helpers import RATING, as_text, assert_is_survey, cells_of, stored, survey, write
 
-FRAME = survey()
+FRAME = survey(40)
 ROWS = cells_of(FRAME)
 CLEAN = as_text(ROWS)
 
