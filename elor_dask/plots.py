@@ -7,6 +7,7 @@ that `fit` takes, and are read block by block.
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -113,7 +114,9 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     fitted = model_from(model)[0]
     steps = model_charts.convergence_steps(fitted)
     if steps.empty:
-        raise ElorError("This model was not fitted by Newton steps, so it has none to plot.")
+        raise ElorError(
+            "This model has no history of Newton steps. Only the newton solver keeps one."
+        )
     return model_charts.draw_convergence(_axes(ax), steps, fitted.settings.tol)
 
 
@@ -146,7 +149,7 @@ def _table_of(method: str, table: Any, *columns: str) -> pd.DataFrame:
 
 
 def _chosen(features: Sequence[str] | int, ranked: list[str]) -> list[str]:
-    if isinstance(features, int):
+    if isinstance(features, int | np.integer):
         names = ranked[: max(features, 0)]
     else:
         names = [features] if isinstance(features, str) else list(features)

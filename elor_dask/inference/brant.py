@@ -39,7 +39,7 @@ def parallel_slopes(observed: Observed) -> pd.DataFrame:
     problem = pose(SplitSettings.like(model.settings), rows.layout, model.levels, survey)
     problem, _ = checked_columns(problem, survey, rows, passes)
     solution = _fit(problem, observed, passes)
-    separated = separation(problem, survey, solution.hessian)[0].any(axis=0)
+    separated = separation(problem, survey, solution.params, solution.hessian)[0].any(axis=0)
     tested, p = problem.kept & ~separated, rows.n_features
     slopes = np.where(problem.kept, solution.params[:, :p], np.nan)
     steps = np.diff(slopes, axis=0)

@@ -18,10 +18,10 @@ from elor_dask.core.losses import CumulativeLoss, weighted_grams
 from elor_dask.core.sampling import Sample
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.response import LinearResponse, fusion_inputs
-from elor_dask.models.ensemble import _ROWS_PER_PARAMETER, _is_counted, fusion_sample
+from elor_dask.models.ensemble import ROWS_PER_PARAMETER, fusion_sample, n_observations
 from elor_dask.models.model import Model
 from elor_dask.models.problem import Problem
-from elor_dask.solvers.combiner import _RIDGE_ON_MANY_ROWS
+from elor_dask.solvers.combiner import RIDGE_ON_MANY_ROWS
 
 
 def fusion_size(observed: Observed) -> int:
@@ -33,8 +33,8 @@ def fusion_size(observed: Observed) -> int:
     if model.fusion is None or model.fusion.rule != "learned":
         return 0
     size = model.fusion.weights.size + model.fusion.bias.size
-    n = survey.totals.sum() if _is_counted(survey, model.settings) else survey.n_rows
-    many = n >= _ROWS_PER_PARAMETER * max(size, len(model.feature_names) + 2)
+    n = n_observations(survey, model.settings)
+    many = n >= ROWS_PER_PARAMETER * max(size, len(model.feature_names) + 2)
     return size if many or len(fusion_sample(survey)) < survey.n_rows else 0
 
 
@@ -87,7 +87,7 @@ def take_second_step(joint: np.ndarray, problem: Problem, observed: Observed) ->
     survey = observed.survey
     sample = fusion_sample(survey)
     hessian, meat, on_members = _fusion_sums(problem, observed, sample)
-    bread = np.linalg.inv(hessian + _RIDGE_ON_MANY_ROWS * np.eye(len(hessian)))
+    bread = np.linalg.inv(hessian + RIDGE_ON_MANY_ROWS * np.eye(len(hessian)))
     share = sample.weights.sum() / survey.totals.sum()
     carry, own = np.hstack([-bread @ on_members, share * bread]), slice(-len(bread), None)
     joint[own] = carry @ joint

@@ -48,8 +48,8 @@ def draw_heatmap(ax: Axes, table: pd.DataFrame, features: Sequence[str]) -> Axes
         name, level, value, factor, form = "term", "member", "coef_std", 1, "+.2f"
         meaning = "coefficient per standard deviation"
     levels = list(table[level].unique())
-    grid = table.pivot(index=name, columns=level, values=value).loc[list(features), levels]
-    values = grid.to_numpy() * factor
+    grid = table.pivot(index=name, columns=level, values=value)
+    values = grid.reindex(index=features, columns=levels).to_numpy() * factor
     limit = np.abs(values).max() or 1.0
     mesh = colour_cells(ax, values, form, cmap="RdBu_r", vmin=-limit, vmax=limit)
     name_rows(ax, _marked(table, name, features))

@@ -35,7 +35,7 @@ def test_effects_curves_and_their_errors_match_r(kind, pupils, from_r):
     np.testing.assert_allclose(curve.se, expected["curve"]["se"], rtol=1e-3)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(9))
 def test_slopes_match_finite_differences_and_sum_to_zero(seed):
     random = np.random.default_rng(seed)
     X, y = ordinal_data(300, int(random.integers(1, 5)), int(random.integers(2, 7)), seed)

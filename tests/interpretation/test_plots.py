@@ -54,6 +54,13 @@ def test_heat_maps_hold_coefficients_or_effects(fitted, ax):
     np.testing.assert_allclose(ax.collections[1].get_array(), expected)
 
 
+def test_boolean_levels_are_labels_and_not_a_mask(ax):
+    X, y = ordinal_data()
+    effects = OrdinalLogistic().fit(X, y > 1).marginal_effects(X)
+    plots.heatmap(effects, ["x0"], ax=ax)
+    np.testing.assert_allclose(ax.collections[0].get_array(), [100 * effects.effect_std[:2]])
+
+
 def test_a_projection_shows_scores_against_the_members_thresholds(fitted, ax):
     model, X, y = fitted
     plots.projection(model, X, y, member=LEVELS[1], ax=ax)

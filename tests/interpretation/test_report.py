@@ -46,13 +46,17 @@ def opened(browser, path, width=1100):
 
 @pytest.fixture(scope="module")
 def survey(tmp_path_factory):
-    """A folder with a table of awkward names, a model that held rows out, and its report."""
+    """A folder with a table of awkward names, a clustered model with a holdout, and its report."""
     folder = tmp_path_factory.mktemp("survey")
     X, y = ordinal_data(800, d=5, levels=3)
     frame = pd.DataFrame(X, columns=NAMES).assign(area=np.where(X[:, 4] > 0, "<i>", "a&b"))
-    frame.assign(answer=np.array(LEVELS)[y]).to_parquet(folder / "t.parquet")
+    frame.assign(answer=np.array(LEVELS)[y], town=np.arange(len(y)) // 8).to_parquet(
+        folder / "t.parquet"
+    )
     estimator = ELOR(OrdinalLogistic(reference={"area": "a&b"}), levels=LEVELS)
-    elor_dask.fit(folder / "t.parquet", folder / "m", estimator, target="answer", holdout=0.25)
+    elor_dask.fit(
+        folder / "t.parquet", folder / "m", estimator, target="answer", group="town", holdout=0.25
+    )
     elor("report", folder / "m", folder / "r.html", "--data", folder / "t.parquet")
     return folder
 
@@ -77,7 +81,7 @@ def test_names_stay_text_in_tables_and_charts(browser, survey):
 
 def test_the_numbers_are_those_of_the_other_interfaces(browser, survey):
     model, frame = elor_dask.load(survey / "m"), pd.read_parquet(survey / "t.parquet")
-    data = frame[NAMES], frame.answer
+    data = frame[NAMES], frame.answer, None, frame.town
     effects, slopes = model.marginal_effects(*data), model.parallel_slopes(*data)
     scored = elor_dask.evaluate(survey / "m", survey / "t.parquet")
     with opened(browser, survey / "r.html") as page:
