@@ -47,7 +47,7 @@ _MODEL_OPTIONS: dict[str, tuple[str, Any, str]] = {
     "kernel": ("--kernel", _choice("linear", "rbf"), "[default: linear]"),
     "gamma": ("--gamma", _gamma, "The kernel's inverse squared width. [default: scale]"),
     "n_components": ("--n-components", int, "The kernel's landmarks. [default: 500]"),
-    "landmarks": ("--landmarks", _choice("uniform", "kmeans"), "[default: uniform]"),
+    "landmark_method": ("--landmark-method", _choice("uniform", "kmeans"), "[default: uniform]"),
     "class_weight": ("--class-weight", _choice("balanced"), "Give each level the same weight."),
     "tol": ("--tol", float, "Stop this many standard errors from the optimum. [default: 0.01]"),
     "max_passes": ("--max-passes", int, "The most passes over the data. [default: 50]"),
@@ -68,7 +68,7 @@ _MODEL_OPTIONS: dict[str, tuple[str, Any, str]] = {
         "mode, median, or costs [true][predicted] as in '0,1,4;1,0,1;4,1,0'. [default: mode]",
     ),
 }
-_KERNEL_OPTIONS = ("gamma", "n_components", "landmarks")
+_KERNEL_OPTIONS = ("gamma", "n_components", "landmark_method")
 
 
 def model_options(command: Callable[..., Any]) -> Callable[..., Any]:

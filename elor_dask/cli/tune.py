@@ -28,8 +28,10 @@ def _number_or_text(text: str) -> float | str:
 def _grid(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
     if any("=" not in text for text in given):
         raise click.BadParameter("write it as NAME=A,B,C, as in C=0.1,1,10.")
-    pairs = (text.split("=", 1) for text in given)
-    return {name.strip(): list(map(_number_or_text, values.split(","))) for name, values in pairs}
+    grid: dict[str, list[float | str]] = {}
+    for name, values in (text.split("=", 1) for text in given):
+        grid.setdefault(name.strip(), []).extend(map(_number_or_text, values.split(",")))
+    return grid
 
 
 @click.command("tune", short_help="Choose the settings by cross-validation, then fit.")

@@ -13,6 +13,10 @@ MAX_LEVELS = 200
 MAX_INFERRED_LEVELS = 50
 UNLABELLED = -1
 _FEW_LEVELS = 20
+_RECODED = (
+    " Some tools, such as cross_val_predict, replace text labels with their alphabetical positions."
+    " Give those ranks as labels: 0 for the lowest level, and so on."
+)
 _TO_ORDER = "levels=[...] in Python, or --levels a,b,c"
 
 
@@ -20,7 +24,7 @@ def as_levels(labels: Iterable[Any]) -> np.ndarray:
     """Check a stated order. Numbers keep their type, and text becomes an object array."""
     if isinstance(labels, str | set | frozenset) or not isinstance(labels, Iterable):
         raise ElorError(f"levels must be a list of labels from lowest to highest, not {labels!r}.")
-    items = [item.item() if isinstance(item, np.generic) else item for item in labels]
+    items = [item.item() if isinstance(item, np.generic) else item for item in _plain(labels)]
     if all(isinstance(item, str) for item in items):
         levels = np.array(items, dtype=object)
     elif all(isinstance(item, Real) for item in items):
@@ -84,7 +88,7 @@ def stated_order(y: Any) -> np.ndarray | None:
     dtype = getattr(y, "dtype", None)
     if not (isinstance(dtype, pd.CategoricalDtype) and dtype.ordered):
         return None
-    return as_levels(_plain(dtype.categories))
+    return as_levels(dtype.categories)
 
 
 def _plain(labels: Any) -> Any:
@@ -132,9 +136,10 @@ def to_ranks(y: np.ndarray, levels: np.ndarray, first_row: int = 0) -> np.ndarra
     unknown = [code for code, label in enumerate(found) if label not in position]
     if unknown:
         row = first_row + int(np.argmax(codes == unknown[0]))
+        coded = levels.dtype == object and all(label in range(len(levels)) for label in found)
         raise ElorError(
             f"Row {row:,} has the label {found[unknown[0]]!r}, which is not among the levels "
             f"{listing(levels.tolist(), 20)}. Add it to the levels, or mark it as missing "
-            "(NaN in Python, --na for a file)."
+            "(NaN in Python, --na for a file)." + _RECODED * coded
         )
     return np.array([*(position[label] for label in found), UNLABELLED], np.intp)[codes]

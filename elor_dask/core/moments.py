@@ -1,12 +1,27 @@
 """Column summaries that merge exactly."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from elor_dask.core.features import pieces
 
 _PROBE_ROWS = 64
+_SIDE_BY_SIDE = 32
+
+
+def column_range(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's least and greatest value that is not NaN, or inf and -inf if it has none."""
+
+    def extreme(reduce: Any, initial: float) -> np.ndarray:
+        # NumPy is several times faster on long rows, so lay many side by side.
+        whole = len(X) - len(X) % _SIDE_BY_SIDE
+        wide = X[:whole].reshape(-1, _SIDE_BY_SIDE * X.shape[1])
+        rest = np.vstack([reduce(wide, initial=initial).reshape(_SIDE_BY_SIDE, -1), X[whole:]])
+        return reduce(rest).astype(np.float64)
+
+    return extreme(np.fmin.reduce, np.inf), extreme(np.fmax.reduce, -np.inf)
 
 
 def _two_valued(X: np.ndarray) -> np.ndarray:
@@ -38,11 +53,7 @@ class Moments:
         weight, first, second = np.zeros((3, d))
         if not len(X):
             return cls(weight, first, second, np.full(d, np.inf), np.full(d, -np.inf), weight == 0)
-        low, high = X.min(axis=0), X.max(axis=0)
-        holes = bool(np.isnan(low).any())
-        if holes:
-            low = np.fmin.reduce(X, axis=0, initial=np.inf)
-            high = np.fmax.reduce(X, axis=0, initial=-np.inf)
+        (low, high), holes = column_range(X), bool(np.isnan(X.max()))
         # A value from the column itself keeps the sums small, whatever the column's offset.
         origin = np.where(np.isnan(X[0]), np.where(low > high, 0, low), X[0]).astype(np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -56,7 +67,6 @@ class Moments:
                 second += w @ np.square(Z, out=Z)
             shift = np.divide(first, weight, out=np.zeros(d), where=weight > 0)
             squares = np.maximum(second - shift * first, 0)
-        low, high = low.astype(np.float64), high.astype(np.float64)
         return cls(weight, origin + shift, squares, low, high, _two_valued(X))
 
     def __add__(self, other: "Moments") -> "Moments":

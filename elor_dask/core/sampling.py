@@ -4,15 +4,20 @@ Each row has a fixed draw in [0, 1). It is kept if the draw is under the overall
 smallest in a stratum: its level, or its level together with whether it has the usual value of a
 lumpy column, such as a dummy or a mostly zero amount. The second kind matters on real tables.
 Without it the sample nearly separates rare dummies, and its fit and curvature are then useless as a
-start. Thinning parts and then their union gives the same rows as thinning the whole; only columns
-that are lumpy in some parts alone can differ, and their strata serve nothing but that start.
+start. The farthest outliers are kept for the same reason. Thinning parts and then their union gives
+the same rows as thinning the whole; only columns that look lumpy or long-tailed in some parts alone
+can differ, and the rows kept for them serve nothing but that start.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
+from elor_dask.core.moments import column_range
+
 _PROBE_ROWS = 65
+_OUTLYING = 8  # interquartile ranges from the median
 _MAX_ROWS = 200_000
 _MAX_CELLS = 10_000_000
 
@@ -82,18 +87,31 @@ class Sample:
             return np.repeat(np.where(sizes >= most, draw[stratum[last]], 1.0), sizes)
 
         inclusion = np.maximum(plan.rate, cutoffs(np.arange(len(self)), plan.per_level))
-        for usual in self._at_usual_value(order) if plan.per_cell else ():
+        probe = np.sort(self.X[np.linspace(0, len(self) - 1, _PROBE_ROWS).astype(int)], axis=0)
+        for usual in self._at_usual_value(probe, order) if plan.per_cell else ():
             for stratum in (np.flatnonzero(usual), np.flatnonzero(~usual)):
                 if 0 < len(stratum) < len(self):
                     cutoff = cutoffs(stratum, plan.per_cell)
                     inclusion[stratum] = np.maximum(inclusion[stratum], cutoff)
         unsorted = np.empty_like(inclusion)
         unsorted[order] = inclusion
+        for outliers in self._outliers(probe, 4 * plan.per_cell) if plan.per_cell else ():
+            unsorted[outliers] = 1
         return unsorted
 
-    def _at_usual_value(self, order: np.ndarray) -> np.ndarray:
+    def _outliers(self, probe: np.ndarray, most: int) -> Iterator[np.ndarray]:
+        """For each column with a long tail, its farthest rows. A few of those can decide a fit."""
+        first, median, third = probe[np.arange(1, 4) * (_PROBE_ROWS // 4)].astype(np.float64)
+        low, high = column_range(self.X)
+        far = _OUTLYING * (third - first)
+        tailed = (np.maximum(high - median, median - low) > far) & (far > 0)
+        for column in np.flatnonzero(tailed):
+            distance = np.abs(self.X[:, column] - median[column])
+            rows = np.flatnonzero(distance > far[column])
+            yield rows[np.argsort(-distance[rows])[:most]]
+
+    def _at_usual_value(self, probe: np.ndarray, order: np.ndarray) -> np.ndarray:
         """(lumpy columns, rows in `order`): whether the row has the column's commonest value."""
-        probe = np.sort(self.X[np.linspace(0, len(self) - 1, _PROBE_ROWS).astype(int)], axis=0)
         usual = probe[_PROBE_ROWS // 2]  # a value that fills half of a column is its median
 
         def matches(X: np.ndarray) -> np.ndarray:

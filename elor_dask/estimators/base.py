@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
+from elor_dask.core.decisions import as_decision
 from elor_dask.core.errors import ElorError, ElorWarning, listing, warn
 from elor_dask.core.levels import as_labels, as_levels, infer_levels
 from elor_dask.estimators.inputs import order_of, training_rows
@@ -46,6 +47,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
     """The methods that `ELOR` and the base models have in common."""
 
     levels: Any
+    decision: Any
     _whole: Predictor | None
     _stream: Stream | None
     _origin: Origin
@@ -97,7 +99,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more batch of shuffled rows, which may lack some levels.
 
-        The first batch fixes the scaling, the encoding and the settings. Unless `levels` is set,
+        The first batch fixes the encoding and the settings. Unless `levels` is set,
         give all labels as `classes` with it.
         """
         stream = getattr(self, "_stream", None)
@@ -121,6 +123,8 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
                 f"classes has {listing(extra)}, but the levels are {listing(stream.levels)}. "
                 "Give every level on the first call."
             )
+        if (whole := getattr(self, "_whole", None)) and whole.record.cov_type == "cluster":
+            warn("partial_fit cannot update cluster-robust errors, so the model now has none.")
         stream = stream.absorb(rows)
         self._describe(stream.levels, rows.layout.feature_names, origin)
         if stream.is_ready:
@@ -148,7 +152,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         self.levels_, self.classes_ = levels, np.sort(levels)
         columns = Encoding.from_json(origin.encoding).columns if origin.encoding else features
         self.n_features_in_ = len(columns)
-        self.feature_names_ = np.array(features, dtype=object)
+        self.encoded_features_ = np.array(features, dtype=object)
         self.__dict__.pop("feature_names_in_", None)
         if origin.named and list(columns) != list(map(str, range(len(columns)))):
             self.feature_names_in_ = np.array(columns, dtype=object)
@@ -187,10 +191,13 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
                 f"This {type(self).__name__} is not fitted yet. Call fit, or call partial_fit "
                 "until it has seen two levels."
             )
-        if self._whole is not None:
-            return self._whole
-        assert self._stream is not None
-        return self._stream.model
+        model = self._whole or (self._stream and self._stream.model)
+        assert model is not None
+        # The decision rule is no part of the fit, so changing it needs no new one.
+        decision = as_decision(self.decision, len(model.levels))
+        if np.array_equal(decision, model.settings.decision):
+            return model
+        return replace(model, settings=replace(model.settings, decision=decision))
 
     def _map(self, function: Any, X: Any) -> Any:
         model = self._model
@@ -211,7 +218,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy on the rows that have a label."""
-        return measure("accuracy", y, self.predict(X), self.levels_, sample_weight)
+        return measure("accuracy", y, self.predict(X), None, sample_weight)
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write a model store, which `load` and the `elor` command read."""

@@ -42,7 +42,9 @@ def as_matrix(X: Any) -> Any:
         return X
     X = unmasked(X) if np.ma.isMaskedArray(X) else X
     try:
-        X = check_array(X, dtype="numeric", ensure_all_finite=False, input_name="X")
+        X = check_array(
+            X, dtype="numeric", ensure_all_finite=False, ensure_min_samples=0, input_name="X"
+        )
     except ValueError as error:
         raise ElorError(f"X must be a matrix of numbers, or a DataFrame. {error}") from error
     check_matrix(X)

@@ -49,7 +49,7 @@ def measure(name: str, y_true: Any, output: Any, levels: Any, sample_weight: Any
     if chunks := next((v.chunks for v in (predicted, y) if isinstance(v, da.Array)), None):
         X = da.zeros(X.shape, chunks=(*chunks, 1), dtype=X.dtype)
     rows = rows_from_arrays(X, Layout(()), y=y, weight=weight, group=predicted)
-    if name == "accuracy":  # needs no order
+    if name == "accuracy" and levels is None:  # needs no order
         hits, weight_sum = rows.reduce_labels(name, _hits, operator.add)
         return float(hits / _positive(weight_sum))
     levels = _scale(rows, levels, None, warn_of_gaps=name != "kendall_tau_b")

@@ -52,7 +52,7 @@ class OrdinalLogistic(ThresholdEstimator):
         Standard errors: "classical", "sandwich", "cluster", or None to skip them. "auto" is
         cluster-robust with `groups`, the sandwich with sampling or class weights and in ELOR's
         members, and otherwise classical.
-    kernel, gamma, n_components, landmarks
+    kernel, gamma, n_components, landmark_method
         "linear", or "rbf" for exp(-gamma |x - x'|^2) on `n_components` landmarks, which are
         "uniform" draws from all rows or "kmeans" centres. With at least as many landmarks as rows,
         the kernel model is exact.
@@ -90,7 +90,7 @@ class OrdinalLogistic(ThresholdEstimator):
         kernel: str = "linear",
         gamma: float | str = "scale",
         n_components: int = 500,
-        landmarks: str = "uniform",
+        landmark_method: str = "uniform",
         standardize: bool = True,
         weight_type: str = "frequency",
         class_weight: str | Mapping[Any, float] | None = None,
@@ -124,7 +124,7 @@ class OrdinalSVM(ThresholdEstimator):
         kernel: str = "linear",
         gamma: float | str = "scale",
         n_components: int = 500,
-        landmarks: str = "uniform",
+        landmark_method: str = "uniform",
         standardize: bool = True,
         weight_type: str = "frequency",
         class_weight: str | Mapping[Any, float] | None = None,
@@ -168,7 +168,7 @@ class OrdinalDiscriminant(ThresholdEstimator):
         kernel: str = "linear",
         gamma: float | str = "scale",
         n_components: int = 500,
-        landmarks: str = "uniform",
+        landmark_method: str = "uniform",
         standardize: bool = True,
         weight_type: str = "frequency",
         class_weight: str | Mapping[Any, float] | None = None,

@@ -110,7 +110,7 @@ def separation_note(
         "The data put no bound on such a coefficient, so its size and standard error mean little. "
         "Pool rare categories, drop the column, or use a smaller C."
     )
-    pairs = tuple(names[c] for c in columns), tuple(members[m] for m in whose)
+    pairs = tuple(names[c] for c in columns.tolist()), tuple(members[m] for m in whose.tolist())
     return [Note("separated", message, *pairs)]
 
 

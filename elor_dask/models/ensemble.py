@@ -23,7 +23,7 @@ from elor_dask.solvers.newton import minimise
 _FOLDS = 5
 _MAX_ROWS = 50_000
 _MAX_CELLS = 4_000_000  # of evidence
-_ROWS_PER_PARAMETER = 50  # with fewer, a fit looks too good on its own rows
+ROWS_PER_PARAMETER = 50  # with fewer, a fit looks too good on its own rows
 _FOLD_TOL = 0.01
 _FOLD_SMOOTHING = 0.05
 
@@ -84,14 +84,13 @@ def choose_fusion(
         gamma = spread(settings.distribution, (survey.totals * factors)[present])
         return Fusion.from_paper(settings.fusion, gamma)
     sample = fusion_sample(survey)
-    n_observations = survey.totals.sum() if _is_counted(survey, settings) else survey.n_rows
-    folds = None
-    if n_observations < _ROWS_PER_PARAMETER * n_parameters:
+    observed, folds = n_observations(survey, settings), None
+    if observed < ROWS_PER_PARAMETER * n_parameters:
         sample, folds = _split(sample, folds_of(sample, survey, settings, _FOLDS))
         evidence = _out_of_fold(sample, folds, 3 * n_levels - 2, refit)
     else:
         evidence, share = fitted(sample.X), len(sample) / survey.n_rows
-        if n_observations * share < _ROWS_PER_PARAMETER * n_levels * (3 * n_levels - 1):
+        if observed * share < ROWS_PER_PARAMETER * n_levels * (3 * n_levels - 1):
             folds = folds_of(sample, survey, settings, _FOLDS)
     ranks = (np.cumsum(present) - 1)[sample.ranks]
     return learn_fusion(evidence, ranks, sample.weights * factors[sample.ranks], folds)
@@ -113,26 +112,47 @@ def fair_sample(survey: Survey, size: int) -> Sample:
     return replace(sample, weights=sample.weights * len(sample) / survey.n_rows)
 
 
-def _is_counted(survey: Survey, settings: Settings) -> bool:
-    """Whether each weight is a number of observations."""
-    return settings.weight_type == "frequency" and bool(np.all(survey.sample.weights % 1 == 0))
+def _kinds(sample: Sample, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
+    """One row of each kind (features and level), each row's kind, and whether it is a count table.
+
+    In a count table the same features come with several levels, and so equal rows are separate
+    observations. Elsewhere they are copies, like a weight that only says a row is important.
+    """
+    pattern = np.unique(ids, return_inverse=True)[1]
+    codes = pattern * (sample.ranks.max() + 1) + sample.ranks
+    _, first, kind = np.unique(codes, return_index=True, return_inverse=True)
+    mixed = np.bincount(pattern[first])[pattern] > 1
+    return first, kind, bool(sample.weights[mixed].sum() > sample.weights.sum() / 2)
+
+
+def _counts(sample: Sample, survey: Survey, settings: Settings) -> np.ndarray:
+    """How many observations each row of a count table stands for."""
+    whole = sample is survey.sample and bool(np.all(sample.weights % 1 == 0))
+    return sample.weights if whole and settings.weight_type == "frequency" else np.ones(len(sample))
+
+
+def n_observations(survey: Survey, settings: Settings) -> float:
+    """How many separate observations the training rows are."""
+    sample = survey.sample
+    if not survey.is_whole:
+        return survey.n_rows
+    first, _, is_table = _kinds(sample, content_ids(sample.X))
+    return float(_counts(sample, survey, settings).sum()) if is_table else len(first)
 
 
 def folds_of(sample: Sample, survey: Survey, settings: Settings, n_folds: int) -> np.ndarray:
-    """(folds, rows) shares. They follow the rows' values, not their order. Groups stay whole."""
+    """(folds, rows) shares, which follow the rows' values. Groups and copies stay together."""
     clusters, cluster = np.unique(sample.group, return_inverse=True)
     if len(clusters) >= n_folds:
         order = np.argsort(uniform(clusters, settings.seed, Purpose.FOLD))
         return 1.0 * (np.argsort(order)[cluster] % n_folds == np.arange(n_folds)[:, None])
-    counted = sample is survey.sample and _is_counted(survey, settings)
-    copies = sample.weights if counted else np.ones(len(sample))
-    return deal_folds(sample.ranks, _draws(sample, survey, settings.seed), copies, n_folds)
-
-
-def _draws(sample: Sample, survey: Survey, seed: int) -> np.ndarray:
-    """A random number for each distinct row, which columns that add nothing leave as it is."""
+    # Columns that add nothing to the model must not change its folds either.
     redundant = redundant_columns(gram(survey.features(), sample.X, impute=True))[1:]
-    return uniform(content_ids(sample.X[:, ~redundant]), seed, Purpose.FOLD)
+    ids = content_ids(sample.X[:, ~redundant])
+    draw, (first, kind, is_table) = uniform(ids, settings.seed, Purpose.FOLD), _kinds(sample, ids)
+    if is_table:
+        return deal_folds(sample.ranks, draw, _counts(sample, survey, settings), n_folds)
+    return deal_folds(sample.ranks[first], draw[first], np.ones(len(first)), n_folds)[:, kind]
 
 
 def _split(sample: Sample, folds: np.ndarray) -> tuple[Sample, np.ndarray]:

@@ -94,12 +94,21 @@ def _fit_incrementally(
 ) -> tuple[Model, Stream]:
     counts, totals = rows.reduce_labels("count", partial(_tally, rows.layout, levels), operator.add)
     factors = level_factors(settings, levels, totals, counts.sum()) if counts.any() else None
-    stream = Stream(settings, levels, cov_type, factors).absorb(rows)
+    stream = Stream(settings, levels, cov_type, factors)
+    if settings.kernel == "rbf":  # landmarks from the first block would miss most of a sorted file
+        plan = plan_for(rows.n_rows, len(levels), rows.n_features, settings.fewest_rows)
+        survey = take_survey(rows, levels, plan, settings.seed)
+        survey.check_trainable(levels)
+        stream = replace(stream, problem=stream.pose(rows.layout, survey), n_passes=2)
+    stream = stream.absorb(rows)
     assert stream.survey
     stream.survey.check_trainable(levels)
     assert stream.problem and isinstance(stream.past, Quadratic)
     model = stream.model
-    notes = model.record.notes + separation(stream.problem, stream.survey, stream.past.matrix)[1]
+    past = stream.past
+    notes = (
+        model.record.notes + separation(stream.problem, stream.survey, past.center, past.matrix)[1]
+    )
     return replace(model, record=replace(model.record, notes=notes)), stream.settle(model)
 
 

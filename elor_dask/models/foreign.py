@@ -23,9 +23,9 @@ from elor_dask.models.diagnostics import empty_level_note
 from elor_dask.models.ensemble import choose_fusion
 from elor_dask.models.model import FitRecord, Predictor
 from elor_dask.models.settings import Settings
-from elor_dask.models.stream import shares_differ
 from elor_dask.models.survey import Survey, plan_for, take_survey
 from elor_dask.models.training import choose_rows
+from elor_dask.models.visit import shares_differ
 
 _FLOOR = 1e-6  # trees and neighbours give exact zeros, and one would veto a level in the product
 _COPIES = 4  # the blocks, their concatenation, and the classifier's own copy in float64

@@ -37,7 +37,7 @@ def with_kernel(settings: Settings, survey: Survey) -> Features:
         return features.expand(sample.X[rows], np.dtype(np.float64), impute=True)
 
     landmarks = centred(order[np.sort(first)[:wanted]])
-    if settings.landmarks == "kmeans" and len(first) > wanted:
+    if settings.landmark_method == "kmeans" and len(first) > wanted:
         from sklearn.cluster import (
             KMeans,  # only the client gets here; workers need no scikit-learn
         )

@@ -49,7 +49,7 @@ def checked_columns(
         gain = np.square(problem.basis).sum(axis=0).max() * float(problem.settings.C or 1)
         suits = gain < _FLOAT32_GAIN and problem.features.kernel.radius < _FLOAT32_RADIUS
         return _quickened(problem, survey, suits), []
-    constant, unpenalised = survey.moments.constant, np.inf == problem.settings.C
+    constant, unpenalised = survey.moments.constant, problem.settings.C == np.inf
     gram = diagnostics.gram(problem.features, survey.sample.X, rows.layout.nullable is not None)
     redundant = redundant_columns(gram)[1:]
     if (redundant & ~constant).any() and not survey.is_whole:

@@ -41,7 +41,7 @@ def tunable(settings: Settings) -> dict[str, Sequence[Any]]:
     """The settings that can be tuned in this kind of model, and their default candidates."""
     grid: dict[str, Sequence[Any]] = {"C": (0.01, 0.1, 1.0, 10.0, 100.0)}
     if settings.base == "discriminant":
-        grid = {"C": (None,), "u": (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)}
+        grid = {"C": (settings.C,), "u": (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)}
     elif settings.kernel == "rbf":
         grid = {"C": (0.1, 1.0, 10.0, 100.0, 1000.0)}
     if settings.kernel == "rbf":

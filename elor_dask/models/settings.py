@@ -16,7 +16,7 @@ from elor_dask.core.links import LINKS
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "base": ("logistic", "svm", "discriminant", "foreign"),
     "kernel": ("linear", "rbf"),
-    "landmarks": ("uniform", "kmeans"),
+    "landmark_method": ("uniform", "kmeans"),
     "link": tuple(LINKS),
     "solver": ("newton", "incremental"),
     "cov_type": ("auto", "classical", "sandwich", "cluster", None),
@@ -46,7 +46,7 @@ class Settings:
     kernel: str = "linear"
     gamma: float | str = "scale"
     n_components: int = 500
-    landmarks: str = "uniform"
+    landmark_method: str = "uniform"
     standardize: bool = True
     weight_type: str = "frequency"
     class_weight: str | Mapping[Any, float] | None = None

@@ -8,17 +8,15 @@ exactly each time their number doubles. They are also refitted when a new level 
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
-from scipy import special
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.core.hashing import Purpose, uniform
 from elor_dask.core.linalg import solve
 from elor_dask.core.losses import Need, add_known
 from elor_dask.core.sampling import SamplePlan
-from elor_dask.execution.rows import Block, Layout, Rows
+from elor_dask.execution.rows import Layout, Rows
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.models import diagnostics
 from elor_dask.models.assembly import assemble
@@ -29,41 +27,12 @@ from elor_dask.models.posing import pose
 from elor_dask.models.problem import SMOOTHING_IN_PASSES, Problem
 from elor_dask.models.settings import Settings
 from elor_dask.models.survey import Survey, plan_for
-from elor_dask.models.training import choose_rows
+from elor_dask.models.visit import WINDOW, Round, Update, shares_differ, visit_block
 from elor_dask.solvers.discriminant import Scatter
 from elor_dask.solvers.objective import Quadratic
 
 _MOST_BLOCKS = 32  # in one round; rounds do not depend on the workers, so neither does the result
 _WEAKEST_PENALTY = 1e6  # a stream cannot know which columns are redundant, so C stays finite
-_BLOCK_TOL = 0.1
-_WINDOW = 100  # rows whose level shares are compared with those before
-
-
-@dataclass(frozen=True)
-class _Update:
-    """What some blocks add to the past: curvature, its product with their optima, and meat."""
-
-    hessian: np.ndarray
-    pull: np.ndarray
-    meat: np.ndarray | None
-    optima: np.ndarray  # (blocks, members, parameters)
-
-    def __add__(self, other: "_Update") -> "_Update":
-        optima = np.concatenate([self.optima, other.optima])
-        meat = add_known(self.meat, other.meat)
-        return _Update(self.hessian + other.hessian, self.pull + other.pull, meat, optima)
-
-
-@dataclass(frozen=True)
-class _Round:
-    survey: Survey
-    update: Any  # an _Update, the discriminant's Scatter, or None
-    counts: list[np.ndarray]  # by level, for each block
-
-    def merged(self, other: "_Round", plan: SamplePlan) -> "_Round":
-        update = self.update + other.update if self.update and other.update else None
-        survey = self.survey.merged(other.survey, plan)
-        return _Round(survey, update or self.update or other.update, self.counts + other.counts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +51,7 @@ class Stream:
     rows_at_refit: int = 0
     window: np.ndarray | None = None
     unshuffled: bool = False
+    n_passes: int = 1
     settled: Model | None = None  # after a `fit`, whose rows are gone: its fusion stays
 
     @classmethod
@@ -125,11 +95,11 @@ class Stream:
 
     def _round(self, rows: Rows, offered: int) -> "Stream":
         plan = plan_for(max(offered, 1), len(self.levels), rows.n_features)
-        if self.problem is None:
+        if self.survey is None or not self.survey.n_rows:
             plan = replace(plan, rate=1.0)  # the first block is fitted whole
         problem = self.problem and replace(self.problem, layout=rows.layout)
         visit = partial(
-            _visit,
+            visit_block,
             self.settings.seed,
             self._need,
             rows.layout,
@@ -139,22 +109,21 @@ class Stream:
             problem,
             self.past,
         )
-        found = rows.reduce(f"rows to {offered:,}", visit, partial(_Round.merged, plan=plan))
+        found = rows.reduce(f"rows to {offered:,}", visit, partial(Round.merged, plan=plan))
         survey = self.survey.merged(found.survey, plan) if self.survey else found.survey
         stream = replace(self._watched(found.counts), survey=survey)
         if not survey.n_rows:
             return stream
-        if problem is None:
-            settings = self.settings
-            settings = replace(settings, C=_WEAKEST_PENALTY) if np.inf == settings.C else settings
-            problem = pose(settings, rows.layout, self.levels, survey)
-            problem = problem if self.factors is None else replace(problem, factors=self.factors)
+        afresh = survey.is_whole and survey.n_rows >= 2 * self.rows_at_refit
+        new_level = self.past is None or (problem and (survey.present != problem.present).any())
+        if problem is None or (afresh and self._is_provisional(problem)):
+            problem = self.pose(rows.layout, survey)
         if self.settings.base == "discriminant":  # its sums simply add up, so the stream is exact
-            past = problem.scatter(survey.sample) if self.past is None else self.past
-            if isinstance(past, Scatter) and isinstance(found.update, Scatter):
-                past += found.update
-            return replace(stream, problem=replace(problem, present=survey.present), past=past)
-        new_level = self.past is None or (survey.present != problem.present).any()
+            stream = replace(stream, problem=replace(problem, present=survey.present))
+            if afresh or self.past is None:
+                whole = problem.scatter(survey.sample)
+                return replace(stream, past=whole, rows_at_refit=survey.n_rows)._rescaled()
+            return replace(stream, past=self.past + found.update)._rescaled()
         if new_level and self.settled:
             raise ElorError(
                 f"This batch has the level {listing(self.levels[survey.present > problem.present])}"
@@ -163,9 +132,33 @@ class Stream:
         stream = replace(stream, problem=replace(problem, present=survey.present))
         if survey.present.sum() < 2:
             return stream
-        if new_level or (survey.is_whole and survey.n_rows >= 2 * self.rows_at_refit):
-            return stream._refitted(plan)
-        return stream._updated(found.update) if found.update else stream
+        if new_level or afresh:
+            return replace(stream, past=None)._rescaled()._refitted(plan)
+        return (stream._updated(found.update) if found.update else stream)._rescaled()
+
+    def pose(self, layout: Layout, survey: Survey) -> Problem:
+        settings = self.settings
+        settings = replace(settings, C=_WEAKEST_PENALTY) if settings.C == np.inf else settings
+        problem = pose(settings, layout, self.levels, survey)
+        return problem if self.factors is None else replace(problem, factors=self.factors)
+
+    def _is_provisional(self, problem: Problem) -> bool:
+        """Whether to take new means or landmarks. A full set of landmarks stays."""
+        kernel = problem.features.kernel
+        return kernel is None or len(kernel.landmarks) < self.settings.n_components
+
+    def _rescaled(self) -> "Stream":
+        """With the penalty on the scale of all rows so far. A column may be constant at first."""
+        assert self.survey and self.problem
+        if self.problem.features.kernel is not None:
+            return self
+        features = replace(self.problem.features, scale=self.survey.features().scale)
+        problem, past = replace(self.problem, features=features), self.past
+        if isinstance(past, Quadratic):
+            change = problem.ridge.matrix - self.problem.ridge.matrix
+            matrix, pull = past.matrix + change, (change @ past.center[..., None])[..., 0]
+            past = Quadratic(past.center - _solved(matrix, pull, problem.free), matrix)
+        return replace(self, problem=problem, past=past)
 
     def _refitted(self, plan: SamplePlan) -> "Stream":
         assert self.survey and self.problem
@@ -178,12 +171,11 @@ class Stream:
         past = Quadratic(found.params, found.hessian)
         return replace(self, past=past, meat=found.meat, rows_at_refit=survey.n_rows)
 
-    def _updated(self, update: _Update) -> "Stream":
+    def _updated(self, update: Update) -> "Stream":
         assert isinstance(self.past, Quadratic) and self.problem
-        hessian, params = self.past.matrix + update.hessian, self.past.center.copy()
+        hessian = self.past.matrix + update.hessian
+        params = self.past.center + _solved(hessian, update.pull, self.problem.free)
         for member, free in enumerate(self.problem.free):
-            step = solve(hessian[member][np.ix_(free, free)], update.pull[member, free])
-            params[member, free] += step
             cuts = slice(len(self.problem.kept), None)
             if (np.diff(params[member, cuts][free[cuts]]) <= 0).any():
                 params[member] = update.optima[:, member].mean(axis=0)
@@ -197,7 +189,7 @@ class Stream:
         window, unshuffled = 0 * seen if self.window is None else self.window, self.unshuffled
         for block in counts:
             seen, window = seen + block, window + block
-            if window.sum() >= _WINDOW:
+            if window.sum() >= WINDOW:
                 unshuffled = unshuffled or shares_differ(window, seen - window)
                 window = 0 * seen
         return replace(self, window=window, unshuffled=unshuffled)
@@ -227,7 +219,7 @@ class Stream:
             errors = covariance(self.past.matrix, self.meat, self.problem.free)
         notes = diagnostics.empty_level_note(self.levels, self.survey.present)
         record = FitRecord(
-            1, not self.unshuffled, self.cov_type, [], notes, dict(self.survey.left_out)
+            self.n_passes, not self.unshuffled, self.cov_type, [], notes, dict(self.survey.left_out)
         )
         model = assemble(self.problem, self.survey, self._params, errors, None, record)
         return replace(model, settings=self.settings)
@@ -242,41 +234,9 @@ class Stream:
         return replace(self.members, fusion=fusion)
 
 
-def shares_differ(recent: np.ndarray, earlier: np.ndarray) -> bool:
-    """Whether two sets of level counts differ by much, and by more than chance."""
-    if earlier.sum() < _WINDOW:
-        return False
-    table = np.array([recent, earlier])[:, recent + earlier > 0]
-    shares = table / table.sum(axis=1, keepdims=True)
-    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
-    chance = special.chdtrc(table.shape[1] - 1, ((table - expected) ** 2 / expected).sum())
-    return bool(np.abs(shares[0] - shares[1]).sum() / 2 > 0.4 and chance < 1e-9)
-
-
-def _visit(
-    seed: int,
-    need: Need,
-    layout: Layout,
-    levels: np.ndarray,
-    plan: SamplePlan,
-    first_row: int,
-    problem: Problem | None,
-    past: Quadratic | Scatter | None,
-    block: Block,
-) -> _Round:
-    chosen = choose_rows(block, layout, levels)
-    survey = Survey.of(chosen, layout, len(levels), plan, chosen.sample(seed, first_row))
-    if problem is not None and isinstance(past, Scatter):
-        return _Round(survey, problem.scatter(chosen), [survey.counts])
-    if (
-        problem is None
-        or not isinstance(past, Quadratic)
-        or not survey.n_rows
-        or survey.counts[~problem.present].any()
-    ):
-        return _Round(survey, None, [survey.counts])
-    found = problem.solve(chosen, _BLOCK_TOL, past.center, need, past)
-    # At the joint optimum the block's slope balances the past's, which fixes its quadratic.
-    pull = (found.hessian @ (found.params - past.center)[..., None])[..., 0]
-    update = _Update(found.hessian - past.matrix, pull, found.meat, found.params[None])
-    return _Round(survey, update, [survey.counts])
+def _solved(matrices: np.ndarray, right: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Each member's matrix^-1 @ right over its free parameters, and 0 for the others."""
+    result = np.zeros_like(right)
+    for member, own in enumerate(free):
+        result[member, own] = solve(matrices[member][np.ix_(own, own)], right[member, own])
+    return result

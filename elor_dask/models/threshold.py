@@ -6,6 +6,7 @@ from itertools import count
 
 import numpy as np
 
+from elor_dask.core.linalg import redundant_columns
 from elor_dask.core.losses import Need
 from elor_dask.core.sampling import SamplePlan
 from elor_dask.execution.progress import current_listener
@@ -51,7 +52,7 @@ def fit_exactly(
         )
         history = history_of(problem, "sample", start.steps)
         history += history_of(problem, "pass", solution.steps)
-    separated, warning = separation(problem, survey, solution.hessian)
+    separated, warning = separation(problem, survey, solution.params, solution.hessian)
     errors = None
     if cov_type is not None:
         meat = solution.meat
@@ -73,15 +74,17 @@ def fit_exactly(
 
 def fit_sample(problem: Problem, survey: Survey, plan: SamplePlan) -> Solution:
     """The sample's optimum and Hessian, reached from those of a smaller sample."""
-    # A direction that the sample happens to lack must not run wild.
-    problem = replace(
-        problem, settings=replace(problem.settings, C=min(problem.settings.C or 1, _SAMPLE_C))
-    )
     if problem.basis is not None:  # dummies mean nothing to a kernel, and its columns are many
         rate = min(plan.rate, 0.9 * problem.capacity / survey.n_rows)
         plan = replace(plan, rate=rate, per_level=plan.per_level // 10 + 32, per_cell=0)
     rough_plan = replace(plan, rate=plan.rate * _ROUGH_SHARE)
     small = survey.sample.standing_for(survey.totals, rough_plan)
+    if problem.basis is None:
+        gram = diagnostics.gram(problem.features, small.X, impute=True)
+        if (redundant_columns(gram)[1:] & problem.kept).any():
+            # A direction that the sample happens to lack must not run wild.
+            C = min(problem.settings.C or 1, _SAMPLE_C)
+            problem = replace(problem, settings=replace(problem.settings, C=C))
     rough = problem.solve(small, tol=0.01 if problem.basis is None else 10.0)
     objective = problem.in_memory(survey.sample.standing_for(survey.totals, plan))
     tol = 0.1 if problem.basis is None else 10.0
@@ -94,16 +97,16 @@ def _variances(problem: Problem, hessian: np.ndarray) -> np.ndarray:
 
 
 def separation(
-    problem: Problem, survey: Survey, hessian: np.ndarray
+    problem: Problem, survey: Survey, params: np.ndarray, hessian: np.ndarray
 ) -> tuple[np.ndarray, list[Note]]:
     """Which (member, column) pairs are separated, and the note that says so."""
     grouping, p = problem.loss.grouping, problem.features.width
     runaway = np.zeros((grouping.n_members, p), bool)
     if not problem.settings.is_likelihood:
         return runaway, []
-    if np.inf == problem.settings.C:
+    if problem.settings.C == np.inf:
         variance = _variances(problem, hessian)
-        runaway = variance * problem.extent**2 > _RUNAWAY**2
+        runaway = (variance * problem.extent**2 > _RUNAWAY**2) & (variance > params[:, :p] ** 2)
     if runaway.any():  # nearly equal columns have large errors too, but even with no signal at all
         sample = survey.sample
         null = problem.in_memory(sample)(

@@ -14,7 +14,7 @@ from elor_dask.core.fusion import LEARNED_FLOOR, Fusion, covering, own_groups, s
 from elor_dask.core.measures import row_rps
 
 _RIDGES = (1000.0, 100.0, 10.0, 1.0, 0.1)
-_RIDGE_ON_MANY_ROWS = 1.0
+RIDGE_ON_MANY_ROWS = 1.0
 _BLEND_RIDGE = 4.0  # the blend's two weights are known beforehand to about +-1/2
 _MAX_ITERATIONS = 200
 
@@ -31,7 +31,7 @@ def learn_fusion(
     rules = np.array([cover.T * 2 / n_levels, own_groups(n_levels)])
     blend = np.tensordot(_blend(rules @ relative, np.log(shares), ranks, weights), rules, 1)
     departure = _Departure(relative, blend @ relative + np.log(shares)[:, None], ranks, weights)
-    ridge = _RIDGE_ON_MANY_ROWS if folds is None else departure.best_ridge(folds)
+    ridge = RIDGE_ON_MANY_ROWS if folds is None else departure.best_ridge(folds)
     extra = np.zeros((1, n_levels, len(neutral) + 1))
     if np.isfinite(ridge):
         extra = departure.fit(weights[None], ridge, extra)

@@ -23,7 +23,6 @@ _UNDERSTATEMENT = 3.5  # a decrement from a sample's Hessian has been seen this 
 # decrement, and standard errors from before it are right to half as much. It needs no check.
 _SAFE_REACH = 0.01
 _SHORTEST = 1e-12
-_WILD = 30.0  # a change in a row's score
 
 
 @dataclass(frozen=True)
@@ -126,9 +125,9 @@ class _Descent:
     def _retreat(self, value: float) -> None:
         """After a step uphill, go to the low point of the parabola through what is known."""
         extent = self.objective.extent
-        if not self.damped and np.abs(self.step[: len(extent)] * extent).max() > _WILD:
-            # Some direction has almost no curvature. Shortening would freeze all the others, so add
-            # enough that no column alone moves a score by more than about 4.
+        if not self.damped and self.decrement**2 / 2 > self.value:
+            # The step promised more than the whole loss, so some direction has almost no curvature.
+            # Shortening would freeze the others. Add enough that no column moves a score past 4.
             reach = np.append(extent, np.ones(len(self.step) - len(extent)))
             damping = np.diag(np.abs(self.gradient) * reach / 4)
             self.step, self.damped = self._newton_step(self.hessian + damping), True

@@ -1,10 +1,11 @@
 """The model store."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from elor_dask.core.errors import ElorError
 from elor_dask.core.features import Features
@@ -39,9 +40,11 @@ def strict_json(value: Any) -> Any:
     """Plain Python values, with null for NaN and infinity."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if isinstance(value, pd.Interval):
+        return str(value)
     if isinstance(value, Mapping):
         return {str(key): strict_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, Iterable) and not isinstance(value, str):
         return [strict_json(item) for item in value]
     return None if isinstance(value, float) and not np.isfinite(value) else value
 
@@ -50,7 +53,7 @@ def settings_to_json(settings: Settings) -> dict[str, Any]:
     values = {item.name: getattr(settings, item.name) for item in fields(settings)}
     if isinstance(settings.class_weight, Mapping):
         values["class_weight"] = list(settings.class_weight.items())  # JSON keys are only text
-    if np.inf == settings.C:
+    if settings.C == np.inf:
         values["C"] = "inf"
     return strict_json(values)
 
@@ -144,4 +147,4 @@ def read_model(path: Location) -> tuple[Model, Origin]:
         arrays["thresholds"],
         arrays.get("covariance"),
     )
-    return model, Origin(**{item.name: header[item.name] for item in fields(Origin)})
+    return model, Origin(**{f.name: header[f.name] for f in fields(Origin) if f.name in header})

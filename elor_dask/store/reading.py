@@ -19,10 +19,20 @@ from elor_dask.store.schema import ATTRIBUTE, FORMAT_VERSION, Kind
 Location = str | os.PathLike[str]
 
 
+def as_path(path: Any) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise ElorError(
+            f"Expected the path of a store or a table, not a value of type {type(path).__name__}. "
+            "For data in memory, use an estimator's own methods, or first write a store, as with "
+            "zarr.save_group(path, X=X, y=y)."
+        )
+    return os.fspath(path)
+
+
 def locate(path: Location) -> tuple[AbstractFileSystem, str]:
     """The file system that holds a path or URL, and the path within it."""
     try:
-        fs, inner = url_to_fs(os.fspath(path))
+        fs, inner = url_to_fs(as_path(path))
     except (ValueError, ImportError) as error:
         raise ElorError(f"Cannot open {path}: {error}") from error
     fs.invalidate_cache()  # other processes write there too

@@ -19,7 +19,7 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from elor_dask.core.errors import ElorError, listing
-from elor_dask.store.reading import locate
+from elor_dask.store.reading import as_path, locate
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -51,8 +51,9 @@ class TableFile:
     partitions: tuple[tuple[str, str | None], ...] = ()  # from folders named like year=2024
 
 
-def as_paths(files: Paths) -> list[str]:
-    return [os.fspath(f) for f in ([files] if isinstance(files, str | os.PathLike) else files)]
+def as_paths(files: Any) -> list[str]:
+    several = isinstance(files, Sequence | Iterator) and not isinstance(files, str)
+    return list(map(as_path, files if several else [files]))
 
 
 def names_tables(path: str) -> bool:

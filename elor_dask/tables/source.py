@@ -64,7 +64,6 @@ class Source(ABC):
     unit = "row"
     separator: str | None = None
     notes: tuple[str, ...] = ()
-    long_sheets: tuple[str, ...] = ()  # of a workbook, if several could have this table's rows
 
     def pieces(self) -> list[Piece]:
         return [Piece()]

@@ -52,8 +52,6 @@ class SpreadsheetSource(Source):
                 f"{self.title}: sheets {listing(rivals)} could each be the table. Choose one with "
                 "--sheet."
             )
-        if len(long := [name for name in found if 2 * heights[name] >= heights[self.sheet]]) > 1:
-            self.long_sheets = tuple(long)
         if several:
             self.title = f"{file.title}, sheet {self.sheet!r}"
         if several or self.header_row > 1:

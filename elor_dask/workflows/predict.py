@@ -25,6 +25,7 @@ from elor_dask.store.predictions import (
 from elor_dask.store.reading import Location
 from elor_dask.store.schema import Kind
 from elor_dask.store.writing import Draft
+from elor_dask.tables.encoding import Encoding
 from elor_dask.workflows.datasets import dataset_for, model_from
 from elor_dask.workflows.runs import running
 from elor_dask.workflows.table_input import is_table
@@ -59,8 +60,11 @@ def predict(
         raise ElorError("--keep copies columns to a table. Name a .csv or .parquet output.")
     if members and to_table:
         raise ElorError("--members writes a matrix for each row. Name a zarr store as the output.")
+    columns = (
+        Encoding.from_json(origin.encoding).columns if origin.encoding else fitted.feature_names
+    )
     if to_table:
-        check_table_output(out, source, keep, overwrite, **reading_options)
+        check_table_output(out, source, keep, overwrite, columns, **reading_options)
     # The record holds timings, and the same fit, run again, is the same model.
     parts = [getattr(fitted, item.name) for item in fields(fitted) if item.name != "record"]
     settings = {"the model": (parts, origin), "members": members}
@@ -84,6 +88,7 @@ def predict(
                 source_files=source,
                 keep=keep,
                 overwrite=overwrite,
+                columns=columns,
                 **reading_options,
             )
     return dict(zip(fitted.levels.tolist(), header["counts"], strict=True))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv
 
-from elor_dask.core.errors import ElorError, listing
+from elor_dask.core.errors import ElorError
 from elor_dask.execution.sources import read_rows
 from elor_dask.store.reading import (
     Location,
@@ -42,10 +42,15 @@ def is_table_output(out: Location) -> bool:
 
 
 def check_table_output(
-    out: Location, source_files: Paths | None, keep: Sequence[str], overwrite: bool, **reading: Any
+    out: Location,
+    source_files: Paths | None,
+    keep: Sequence[str],
+    overwrite: bool,
+    columns: Sequence[str] = (),
+    **reading: Any,
 ) -> None:
     _check_path(out, source_files, overwrite)
-    _kept_table(source_files, as_texts(keep), reading)
+    _kept_table(source_files, as_texts(keep), columns, reading)
 
 
 def write_table(
@@ -55,12 +60,13 @@ def write_table(
     source_files: Paths | None = None,
     keep: Sequence[str] = (),
     overwrite: bool = False,
+    columns: Sequence[str] = (),
     **reading: Any,
 ) -> None:
     """Write the kept columns, the predicted label and each level's probability, row for row."""
     _check_path(out, source_files, overwrite)
     keep = tuple(dict.fromkeys(as_texts(keep)))
-    table = _kept_table(source_files, keep, reading)
+    table = _kept_table(source_files, keep, columns, reading)
     batches = _predictions(predictions_store)
     if table is not None:
         batches = _beside(table, keep, batches)
@@ -109,7 +115,10 @@ def _check_path(out: Location, source_files: Paths | None, overwrite: bool) -> N
         )
 
 
-def _kept_table(files: Paths | None, keep: Sequence[str], reading: dict[str, Any]) -> Table | None:
+def _kept_table(
+    files: Paths | None, keep: Sequence[str], columns: Sequence[str], reading: dict[str, Any]
+) -> Table | None:
+    """The model's `columns` find the sheet and the header, just as they do for scoring."""
     if not keep:
         return None
     if files is None:
@@ -118,15 +127,8 @@ def _kept_table(files: Paths | None, keep: Sequence[str], reading: dict[str, Any
             "table file as the input."
         )
     options = ReadingOptions.of(**{k: v for k, v in reading.items() if k != "target"})
-    table = Table(files, options, keep)
+    table = Table(files, options, columns or keep)
     table.require(keep, " (given as --keep)")
-    for member in table.members:
-        # The model's columns choose their sheet apart from these, and might choose another.
-        if sheets := member.source.long_sheets:
-            raise ElorError(
-                f"{member.source.title}: --keep must copy from the sheet that is scored, which "
-                f"could be any of {listing(sheets)}. Name it with --sheet."
-            )
     return table
 
 

@@ -4,7 +4,7 @@ import pytest
 import zarr
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
-from elor_dask import ELOR, OrdinalDiscriminant, OrdinalLogistic, fit, load, synth, tune
+from elor_dask import ELOR, ElorError, OrdinalDiscriminant, OrdinalLogistic, fit, load, synth, tune
 from elor_dask.core.hashing import Split
 from tests.helpers import elor, ordinal_data, plain_store, refusal
 
@@ -73,3 +73,14 @@ def test_the_command(curved, tmp_path):
     assert "but not 'gamma'" in refusal("tune", curved, other, "--grid", "gamma=1,2")
     assert "C must be" in refusal("tune", curved, other, "--grid", "C=1,big")
     assert "both fixed" in refusal("tune", curved, other, "-C", 1, "--grid", "C=1,2")
+
+
+def test_arrays_in_place_of_a_path_get_a_clear_error(tmp_path):
+    X, y = ordinal_data()
+    for call in (
+        lambda: tune(X, y),
+        lambda: tune((X, y), tmp_path / "m"),
+        lambda: fit(X, tmp_path / "m"),
+    ):
+        with pytest.raises(ElorError, match="path"):
+            call()

@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from elor_dask import ELOR, ElorError, ElorWarning, OrdinalLogistic
+from elor_dask import ELOR, ElorError, ElorWarning, OrdinalLogistic, load
 from tests.helpers import assert_same_members, chunked, ordinal_data
 
 NAMES = ["None", "low", "medium", "high"]
@@ -304,3 +304,28 @@ def test_running_out_of_passes_warns(small_sample, passes):
 def test_bad_settings(settings, message):
     with pytest.raises(ElorError, match=message):
         ELOR().set_params(**settings).fit(*ordinal_data())
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_outlier_on_the_right_side_is_no_separation():
+    X, y = ordinal_data(3000)
+    X[np.argmax(y), 0] = 1e5
+    assert OrdinalLogistic(C=np.inf).fit(X, y).coef_[0] == pytest.approx(1.5, abs=0.15)
+
+
+def test_the_decision_rule_can_change_after_the_fit():
+    X, y = ordinal_data()
+    changed = ELOR().fit(X, y).set_params(decision="median")
+    np.testing.assert_array_equal(changed.predict(X), ELOR(decision="median").fit(X, y).predict(X))
+    assert changed.predict(X[:0]).shape == (0,)
+
+
+def test_levels_of_any_list_like_type_can_be_saved(tmp_path):
+    X, y = ordinal_data()
+    binned = pd.cut(pd.Series(y), [-1, 0, 2, 3])
+    for index, (labels, levels) in enumerate(
+        [(y, range(4)), (y, pd.Series([0, 1, 2, 3])), (binned, binned.cat.categories)]
+    ):
+        model = OrdinalLogistic(levels=levels).fit(X, labels)
+        model.save(tmp_path / str(index))
+        assert load(tmp_path / str(index)).levels == model.levels_.tolist()

@@ -4,7 +4,7 @@ import pytest
 from dask_ml.wrappers import Incremental, ParallelPostFit
 from sklearn.exceptions import NotFittedError
 
-from elor_dask import ELOR, ElorError, ElorWarning, OrdinalLogistic, metrics
+from elor_dask import ELOR, ElorError, ElorWarning, OrdinalDiscriminant, OrdinalLogistic, metrics
 from elor_dask.core.synthetic import Generator
 from tests.helpers import assert_same_members, chunked, ordinal_data
 
@@ -105,3 +105,31 @@ def test_classes_do_not_state_an_order_for_text():
         ELOR().partial_fit(X, text, classes=np.unique(text))
     model = ELOR(levels=["low", "medium", "high"]).partial_fit(X, text, classes=np.unique(text))
     assert model.score(X, text) > 0.5
+
+
+@pytest.mark.parametrize("base", [OrdinalLogistic, OrdinalDiscriminant])
+def test_a_small_column_that_is_constant_at_first(small_sample, base):
+    X, y = ordinal_data(8000)
+    X[:, 0] *= 1e-4 * (np.arange(8000) >= 3000)
+    model = streamed(base(levels=range(4)), X, y, 500)
+    assert model.coef_[0] == pytest.approx(base().fit(X, y).coef_[0], rel=0.05)
+
+
+def test_landmarks_do_not_come_from_one_block_or_one_row():
+    X, y = ordinal_data(3000)
+    order, options = np.argsort(X[:, 1]), {"kernel": "rbf", "n_components": 40}
+    model = OrdinalLogistic(solver="incremental", **options).fit(*chunked(X[order], y[order], 300))
+    np.testing.assert_allclose(
+        model.landmarks_, OrdinalLogistic(**options).fit(X[order], y[order]).landmarks_
+    )
+    assert (
+        len(streamed(OrdinalLogistic(levels=range(4), **options), X[:100], y[:100], 1).landmarks_)
+        == 40
+    )
+
+
+def test_carrying_on_from_a_clustered_fit_says_that_the_errors_are_lost():
+    X, y = ordinal_data()
+    model = OrdinalLogistic().fit(X, y, groups=np.arange(600) % 30)
+    with pytest.warns(ElorWarning, match="cluster-robust"):
+        model.partial_fit(X, y)

@@ -161,3 +161,19 @@ def test_the_flights_converge_in_at_most_12_passes():
     model = ELOR(fusion="product").fit(X, y)
     assert model.converged_
     assert 1 < model.n_passes_ <= 12
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["three wild cells", "cauchy", "lognormal"])
+@pytest.mark.parametrize("base", [OrdinalLogistic(np.inf), OrdinalLogistic(link="cloglog")])
+def test_outliers_that_the_sample_would_miss(monkeypatch, base, kind):
+    X, y = ordinal_data(12_000, d=4)
+    wild = X.copy()
+    wild[[100, 5000, 9000], 0] = 99_999
+    heavy = X * np.abs(np.random.default_rng(1).standard_cauchy(X.shape))
+    X = {"three wild cells": wild, "cauchy": heavy, "lognormal": np.exp(3 * X)}[kind]
+    exact = ELOR(base, fusion="simple").fit(X, y)
+    monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 2000)
+    model = ELOR(base, fusion="simple").fit(*chunked(X, y, 4000))
+    assert 1 < model.n_passes_ <= 12
+    assert_same_members(model, exact)

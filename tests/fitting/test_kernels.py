@@ -175,7 +175,7 @@ def test_passes_give_the_fit_in_memory(base, dtype, monkeypatch):
 @pytest.mark.parametrize("landmarks", ["uniform", "kmeans"])
 def test_kernels_beat_lines_and_survive_a_store(base, landmarks, tmp_path):
     (X, y), (X_test, y_test) = curved(3000), curved(2000, 1)
-    model = ELOR(base(kernel="rbf", n_components=40, landmarks=landmarks)).fit(X, y)
+    model = ELOR(base(kernel="rbf", n_components=40, landmark_method=landmarks)).fit(X, y)
     proba = model.predict_proba(X_test)
     linear = ELOR(base()).fit(X, y).predict_proba(X_test)
     assert metrics.rps(y_test, proba) < 0.95 * metrics.rps(y_test, linear)
@@ -266,3 +266,11 @@ def test_every_link_with_every_variant(link, solver, kernel):
     X, y = ordinal_data(1500)
     model = ELOR(OrdinalLogistic(1, link, solver, kernel=kernel, n_components=15))
     assert model.fit(*chunked(X, y, 400)).score(X, y) > 0.42
+
+
+@pytest.mark.parametrize("weight", [5, 1000])
+def test_whole_number_weights_do_not_leak_between_folds(weight):
+    (X, y), (X_test, y_test) = curved(150), curved(2000, 1)
+    model = ELOR(OrdinalDiscriminant(kernel="rbf", gamma=2.0)).fit(X, y, np.full(150, weight))
+    guessing = metrics.rps(y_test, np.full((2000, 4), 0.25))
+    assert metrics.rps(y_test, model.predict_proba(X_test)) < 1.02 * guessing

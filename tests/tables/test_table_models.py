@@ -166,9 +166,9 @@ def test_kept_columns_come_from_the_sheet_that_is_scored(tmp_path, model):
     with pd.ExcelWriter(book) as writer:
         NEW[:3].assign(id=list("abc")).to_excel(writer, sheet_name="data", index=False)
         pd.DataFrame({"id": list("cba"), "name": 1}).to_excel(writer, sheet_name="who", index=False)
-    with pytest.raises(ElorError, match=r"any of 'data', 'who'.*--sheet"):
+    with pytest.raises(ElorError, match=r"sheet 'data' has no column 'name'"):
         predicted(model, book, keep=["id", "name"])
-    assert predicted(model, book, keep=["id"], sheet="data")["id"].tolist() == list("abc")
+    assert predicted(model, book, keep=["id"])["id"].tolist() == list("abc")
 
 
 def test_numeric_categories_in_parquet_stay_categories(tmp_path):
