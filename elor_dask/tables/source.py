@@ -83,5 +83,5 @@ def optional_reader(module: str, title: str) -> ModuleType:
         return import_module(module)
     except ImportError:
         raise ElorError(
-            f"Reading {title} needs the formats extra: pip install 'elor-dask[formats]'"
+            f"Reading {title} needs the formats extra: pip install pyreadstat python-calamine"
         ) from None
