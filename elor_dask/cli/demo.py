@@ -18,14 +18,17 @@ def demo_command(folder: str, overwrite: bool, cluster: ClusterChoice) -> None:
     from elor_dask.report.document import check_report_target, write_report
     from elor_dask.report.parameters import print_main_coefficients
     from elor_dask.report.text import describe_fit, describe_rows, print_measures
+    from elor_dask.store.model import read_model
     from elor_dask.workflows.demo import Demo
 
     demo = Demo(folder, overwrite)
     check_report_target(demo.report, overwrite)
     with connected(cluster):
-        model, results = demo.run()
+        results = demo.run()
         write_report(demo.model, demo.report, demo.data, overwrite=overwrite)
+    model, origin = read_model(demo.model)
     click.echo(f"\n{describe_fit(model)}\n{describe_rows(results['ELOR'])}")
     print_measures(results)
-    print_main_coefficients(model)
+    click.echo("rps and log_loss judge the probabilities; the rest, only the most probable level.")
+    print_main_coefficients(model, origin)
     click.echo(f"\nThe stores are in {folder}. Open {demo.report}, or try: elor show {demo.model}")

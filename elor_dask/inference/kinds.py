@@ -7,7 +7,7 @@ import numpy as np
 from elor_dask.core.errors import ElorError
 from elor_dask.models.model import Model, Predictor
 
-_INSTEAD = "Marginal effects and effect curves show what it has learned."
+_INSTEAD = "Marginal effects and effect curves show what the model has learned."
 
 
 def why_no_coefficients(model: Predictor) -> str | None:

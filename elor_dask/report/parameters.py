@@ -11,7 +11,15 @@ from elor_dask.inference.kinds import fitted_members
 from elor_dask.inference.summary import summarise
 from elor_dask.models.model import Model
 from elor_dask.report.text import describe_fit, print_table
-from elor_dask.report.wording import SIGN, candidate_table, conventions, number, p_value, span
+from elor_dask.report.wording import (
+    SIGN,
+    candidate_table,
+    conventions,
+    number,
+    p_value,
+    references,
+    span,
+)
 from elor_dask.store.model import Origin, settings_to_json, strict_json
 from elor_dask.workflows.table_output import as_text
 
@@ -45,7 +53,7 @@ def print_parameters(model: Model, origin: Origin) -> None:
         print(f"\nNote: {note.message}")
 
 
-def print_main_coefficients(model: Model) -> None:
+def print_main_coefficients(model: Model, origin: Origin) -> None:
     """Each member's best-established coefficients: those largest against their standard errors."""
     errors, rows = model.standard_errors[0], []
     for member in fitted_members(model):
@@ -56,6 +64,8 @@ def print_main_coefficients(model: Model) -> None:
             rows.append([name, model.feature_names[column], *map(number, numbers)])
     title = f"Each level's main coefficients. {SIGN}"
     print_table(["member", "feature", "estimate", "std. error"], rows, title, n_left=2)
+    for sentence in references(model, origin):
+        print(sentence)
 
 
 def as_document(model: Model, origin: Origin) -> dict[str, Any]:

@@ -1,0 +1,48 @@
+from contextlib import nullcontext
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import elor_dask
+from elor_dask.cli import demo as command
+from elor_dask.workflows import demo
+
+
+def timetable(rows=600):
+    """A small table like the flights, in which the destination all but fixes the distance."""
+    rng = np.random.default_rng(0)
+    hour, far = rng.integers(5, 23, rows), rng.random(rows) < 0.5
+    delay = 4 * (hour - 12) + 20 * rng.logistic(size=rows)
+    return pd.DataFrame(
+        {
+            "month": rng.integers(1, 3, rows),
+            "hour": hour,
+            "distance": np.where(far, 2_475, 733) + rng.integers(0, 20, rows),
+            "carrier": rng.choice(["AA", "UA"], rows),
+            "origin": rng.choice(["EWR", "JFK"], rows),
+            "dest": np.where(far, "LAX", "ORD"),
+            "arr_delay": np.where(np.arange(rows) % 50 == 0, np.nan, delay),
+        }
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Left out 12 of the 600 rows")
+def test_the_demo_compares_two_models_and_leaves_out_the_distance(tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "flights", timetable)
+    monkeypatch.setattr(command, "connected", nullcontext)
+    monkeypatch.setattr("elor_dask.report.document.write_report", lambda *args, **kwargs: None)
+    printed = CliRunner().invoke(command.demo_command, [str(tmp_path)], catch_exceptions=False)
+    assert "fitted on" in printed.stdout and " and 5 features" in printed.stdout
+    assert "compared with 'month=1', 'carrier=UA', 'origin=EWR'" in printed.stdout
+    assert "distance" not in set(elor_dask.load(tmp_path / "model.zarr").summary().term)
+    scored = [
+        elor_dask.evaluate(tmp_path / f"{name}.zarr", tmp_path / "data.zarr")
+        for name in ("model", "single")
+    ]
+    assert f"Scored {scored[1]['n_rows']} rows that were held out" in printed.stdout
+    rps = ["rps", "lower", *(f"{result['rps']:.4f}" for result in scored)]
+    assert rps in [line.split() for line in printed.stdout.splitlines()]
+    stores = {f"{name}.zarr" for name in ("data", "model", "single", "predictions")}
+    assert {path.name for path in tmp_path.iterdir()} == stores
