@@ -39,6 +39,7 @@ class Findings:
     scored: dict[str, Any]
     performance: Performance
     weighted: bool
+    grouped: bool
     n_explained: int
     n_averaged: int
     effects: pd.DataFrame
@@ -73,6 +74,7 @@ def investigate(
             scored,
             performance,
             rows.weighted,
+            observed.rows.grouped,
             observed.survey.n_rows,
             len(sample),
             averages,

@@ -92,6 +92,8 @@ def test_the_numbers_are_those_of_the_other_interfaces(browser, survey):
             model.coef_[0, 3], 1e-3
         )
         assert f"is {slopes.statistic[0]:.1f} on 5 degrees" in page.inner_text("#slopes")
+        assert "from an F test" in page.inner_text("#slopes")
+        assert "several times too large" not in page.inner_text("#effects")
         assert cells(page, "predictions", "rps")[0] == f"{scored['rps']:.4f}"
         assert f"{scored['n_rows']} rows that were held out" in page.inner_text("#predictions")
 
@@ -112,11 +114,12 @@ def test_500_features_make_a_short_page_that_can_be_searched(browser, tmp_path):
 
 def test_other_data_is_described_as_such(tmp_path):
     X, y = ordinal_data(d=1, levels=2)
-    model = ELOR().fit(X[:300], y[:300])
+    model = ELOR(fusion="mean").fit(X[:300], y[:300])
     elor_dask.write_report(model, tmp_path / "r.html", plain_store(tmp_path / "d", X=X, y=y))
     page = (tmp_path / "r.html").read_text()
     for phrase in ("Scored 600 rows.", "only their training rows", "fewer than three levels"):
         assert phrase in page
+    assert "several times too large" in page
 
 
 def test_only_a_report_is_replaced_and_only_when_asked(survey, tmp_path):
