@@ -17,6 +17,7 @@ from elor_dask.models.training import choose_rows
 
 _DOUBLE = np.dtype(np.float64)
 _SHOWN = 6
+_ENOUGH_CLUSTERS = 30
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,16 @@ def empty_level_note(levels: np.ndarray, present: np.ndarray) -> list[Note]:
         "probability of practically 0."
     )
     return [Note("empty level", message, members=tuple(map(str, empty)))]
+
+
+def few_clusters_note(n_clusters: int) -> list[Note]:
+    if n_clusters >= _ENOUGH_CLUSTERS:
+        return []
+    message = (
+        f"The cluster-robust errors rest on only {n_clusters} groups. With fewer than "
+        f"{_ENOUGH_CLUSTERS}, they tend to be too small, and so do intervals and p-values."
+    )
+    return [Note("few clusters", message)]
 
 
 def convergence_note(

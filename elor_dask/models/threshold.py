@@ -58,6 +58,7 @@ def fit_exactly(
         meat = solution.meat
         if cov_type == "cluster":
             meat = cluster_meat(problem, solution.params, rows, survey, passes)
+            notes += diagnostics.few_clusters_note(survey.n_groups)
         errors = covariance(solution.hessian, meat, problem.free, separated)
         errors[~solution.exact] = np.nan
     n_passes = next(passes) - 1

@@ -34,7 +34,7 @@ def describe_fit(model: Model) -> str:
     what = (
         f"One {settings.base} model"
         if settings.single
-        else f"ELOR with {len(model.levels)} {settings.base} members and {settings.fusion} fusion"
+        else f"ELOR with {model.present.sum()} {settings.base} members and {settings.fusion} fusion"
     )
     passes = f"{record.n_passes} pass{'es' * (record.n_passes > 1)}"
     outcome = f"{'Converged' if record.converged else 'Did not converge'} in {passes}."

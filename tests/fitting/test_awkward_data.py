@@ -329,3 +329,23 @@ def test_levels_of_any_list_like_type_can_be_saved(tmp_path):
         model = OrdinalLogistic(levels=levels).fit(X, labels)
         model.save(tmp_path / str(index))
         assert load(tmp_path / str(index)).levels == model.levels_.tolist()
+
+
+def test_few_clusters_draw_a_warning_and_one_is_refused():
+    X, y = ordinal_data()
+    with pytest.warns(ElorWarning, match="only 10 groups"):
+        OrdinalLogistic().fit(X, y, groups=np.arange(600) % 10)
+    with pytest.raises(ElorError, match="at least two groups"):
+        OrdinalLogistic().fit(X, y, groups=np.zeros(600))
+
+
+def test_clusters_too_many_to_hold_are_summed_in_shares(monkeypatch):
+    X, y = ordinal_data()
+    groups = np.array([f"school {row % 150}" for row in range(600)])
+    expected = ELOR().fit(X, y, groups=groups)
+    monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 200)
+    at_once = ELOR().fit(*chunked(X, y, 170), groups=groups)
+    monkeypatch.setattr("elor_dask.models.covariance._CLUSTER_BYTES", 10_000)
+    in_shares = ELOR().fit(*chunked(X, y, 170), groups=groups)
+    assert in_shares.n_passes_ == at_once.n_passes_ + 2
+    assert_same_members(in_shares, expected)
