@@ -10,6 +10,8 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import zarr
+from dask.delayed import Delayed
+from dask.task_spec import Task, TaskRef
 
 from elor_dask.store.reading import is_local, list_files, locate
 
@@ -43,6 +45,7 @@ class _Describer(cloudpickle.Pickler):
     def __init__(self, sink: _Sink) -> None:
         super().__init__(sink, protocol=5)
         self.fast = True  # no references to earlier objects
+        self._recipes: dict[Any, str] = {}
 
     def persistent_id(self, value: Any) -> str | None:
         if isinstance(value, np.ndarray):
@@ -51,11 +54,26 @@ class _Describer(cloudpickle.Pickler):
             return digest((str(value.dtype), value.shape, content))
         if isinstance(value, zarr.Array):
             return f"zarr {value.basename} {value.shape}"
+        if isinstance(value, Delayed):
+            return self._recipe(value.dask, value.key)
         if isinstance(value, set | frozenset):
             return digest(("set", sorted(map(digest, value))))
         if is_dataclass(value) and not isinstance(value, type):
             return digest((type(value), [getattr(value, item.name) for item in fields(value)]))
         return None
+
+    def _recipe(self, graph: Mapping[Any, Any], key: Any) -> str:
+        """A lazy value counts by the calls that make it, since its keys are new in each run."""
+        if key not in self._recipes:
+            node = graph[key]
+            if type(node) is Task:
+                arguments = [
+                    self._recipe(graph, item.key) if isinstance(item, TaskRef) else item
+                    for item in node.args
+                ]
+                node = node.func, arguments, node.kwargs
+            self._recipes[key] = digest(node)
+        return self._recipes[key]
 
 
 def files_digest(places: Mapping[str, str]) -> str:

@@ -5,6 +5,7 @@ import re
 import shutil
 from functools import partial
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,8 +21,10 @@ from elor_dask import (
     fit,
     load,
     predict,
+    tune,
 )
 from elor_dask.execution.progress import Listener, listening
+from elor_dask.store.digests import digest
 from tests.cluster.support import (
     QUICK,
     At,
@@ -187,6 +190,50 @@ def test_every_stage_of_a_fit_can_be_replayed(foreign, tmp_path, estimator, recw
     assert (stages.recalled, stages.computed) == (earlier, [last])
     assert_same_store(tmp_path / "model.zarr", tmp_path / "expected.zarr")
     assert not [warning for warning in recwarn if "checkpoint" in str(warning.message)]
+
+
+def test_a_search_resumes_only_with_its_grid(foreign, tmp_path):
+    search = partial(tune, foreign, estimator=OrdinalLogistic(), grid={"C": [1e-3, 1]}, folds=2)
+    with listening(undisturbed := Stages()):
+        expected = search(tmp_path / "expected.zarr")
+    model = tmp_path / "model.zarr"
+    stop_at(undisturbed.computed[-1], search, model)
+    with pytest.raises(ElorError, match=r"checkpoint: grid\."):
+        search(model, grid={"C": [1e-3, 2]}, resume=True)
+    with listening(stages := Stages()):
+        resumed = search(model, resume=True)
+    assert stages.recalled and stages.recalled + stages.computed == undisturbed.computed
+    assert stages.computed[0] == undisturbed.computed[-1]
+    pd.testing.assert_frame_equal(resumed.candidates_, expected.candidates_)
+    assert_same_store(model, tmp_path / "expected.zarr")
+    assert search(model, resume=True).C == expected.C
+
+
+def test_lazy_inputs_are_known_by_their_content():
+    def asked(data, task):
+        shared = dask.delayed(partial(np.array, data), pure=False)()
+        return digest(dask.delayed(np.add, pure=False)(shared, task))
+
+    assert asked([1, 2], 0) == asked([1, 2], 0)
+    assert len({asked([1, 2], 0), asked([1, 3], 0), asked([1, 2], 1)}) == 3
+
+
+def test_an_input_inside_the_output_is_not_overwritten(small_job, tmp_path):
+    model = shutil.copytree(small_job.model, tmp_path / "model.zarr")
+    out = shutil.copytree(small_job.predictions, tmp_path / "out.zarr")
+    data = shutil.copytree(small_job.data, model / "data.zarr")
+    inner_model = shutil.copytree(small_job.model, out / "model.zarr")
+    (table := model / "rows.csv").write_text("x,y\n1,0\n2,1\n")
+    before = contents(tmp_path)
+    for call in (
+        partial(fit, data, model),
+        partial(fit, table, model, target="y"),
+        partial(tune, data, model),
+        partial(predict, inner_model, data, out),
+    ):
+        with pytest.raises(ElorError, match="replacing it would delete"):
+            call(overwrite=True)
+    assert contents(tmp_path) == before
 
 
 def test_a_table_is_not_read_twice_and_an_edit_is_noticed(foreign, tmp_path):
