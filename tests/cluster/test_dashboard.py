@@ -8,7 +8,7 @@ import zarr
 
 from elor_dask import ELOR, fit
 from elor_dask.execution.progress import listening
-from tests.cluster.support import PATIENCE, At, program, wait_until
+from tests.cluster.support import PATIENCE, At, program, slow, wait_until
 
 
 def spans_and_labels(dask_scheduler):
@@ -24,6 +24,7 @@ def test_each_stage_has_a_span_and_readable_task_names(client, job):
     assert {"pass_2", "pass_2_merge"} <= found["fit", "pass 2"]
 
 
+@slow
 def test_the_page_follows_a_fit_in_a_browser(client, job, tmp_path):
     playwright = pytest.importorskip("playwright.sync_api")
     expect, chromium = playwright.expect, program("chromium")

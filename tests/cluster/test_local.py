@@ -10,7 +10,15 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from tests.cluster.support import QUICK, Elor, assert_same_store, names_in, pause_at, wait_until
+from tests.cluster.support import (
+    QUICK,
+    Elor,
+    assert_same_store,
+    names_in,
+    pause_at,
+    slow,
+    wait_until,
+)
 
 
 def test_it_listens_on_loopback_and_ctrl_c_leaves_no_process(job, tmp_path):
@@ -43,6 +51,7 @@ def test_it_listens_on_loopback_and_ctrl_c_leaves_no_process(job, tmp_path):
     assert_same_store(model, job.model)
 
 
+@slow
 @pytest.mark.parametrize(
     ("stop", "status"),
     [(os.killpg, 130), (os.kill, 143)],

@@ -110,6 +110,7 @@ def test_workers_that_die_or_join_midway_change_nothing(programs, job, tmp_path)
     assert names_in(tmp_path) == ["model.zarr", "out.zarr"]
 
 
+@slow
 def test_the_main_job_runs_on_them(programs, small_job, tmp_path, monkeypatch):
     data, model, out = (tmp_path / name for name in ("data.zarr", "model.zarr", "out.zarr"))
     with programs.worker("only", "--memory-limit", "1GB"):
@@ -141,6 +142,7 @@ def test_the_main_job_runs_on_them(programs, small_job, tmp_path, monkeypatch):
             OrdinalLogistic().fit(X, y)
 
 
+@slow
 def test_a_worker_without_the_stores_is_named_even_if_it_joins_late(programs, small_job, tmp_path):
     hide = 'mount -t tmpfs tmpfs "$0" && exec "$@"'
     without = *isolated("--mount"), "sh", "-c", hide, tmp_path
@@ -157,6 +159,7 @@ def test_a_worker_without_the_stores_is_named_even_if_it_joins_late(programs, sm
     assert names_in(tmp_path) == []
 
 
+@slow
 @pytest.mark.parametrize(
     ("package", "options", "reason"),
     [
@@ -175,12 +178,13 @@ def test_an_unfit_worker_is_named(programs, small_job, tmp_path, package, option
         assert executed_there == {worker.address: 0}
 
 
+@slow
 def test_waiting_for_a_scheduler_or_its_workers_is_bounded(programs, small_job, tmp_path):
     command = "fit", small_job.data, tmp_path / "model.zarr", "--wait"
-    idle = programs.elor(*command, 4)
+    idle = programs.elor(*command, 10)
     absent = Elor(*command, 1, "--scheduler", f"tcp://127.0.0.1:{free_port()}")
     without_certificate = Elor(*command, 1, "--scheduler", programs.address)
-    assert "has had no workers for 4 s" in idle.refusal()
+    assert "has had no workers for 10 s" in idle.refusal()
     assert "No Dask scheduler answers at tcp://127.0.0.1" in absent.refusal()
     assert "certificates" in without_certificate.refusal()
     assert names_in(tmp_path) == []
@@ -192,9 +196,9 @@ def test_losing_the_workers_or_the_scheduler_keeps_the_checkpoint(tls, job, tmp_
     command = "fit", job.data, model, *QUICK, "--resume"
     with ExitStack() as stack:
         programs = Programs(stack, tls)
-        for stage, reason in [("pass 2", "no workers for 4 s"), ("pass 3", "went away")]:
+        for stage, reason in [("pass 2", "no workers for 10 s"), ("pass 3", "went away")]:
             with programs.worker("only"):
-                run = programs.elor(*command, "--wait", 4, before=partial(pause_at, stage, gate))
+                run = programs.elor(*command, "--wait", 10, before=partial(pause_at, stage, gate))
                 wait_until(gate.exists)
                 if reason == "went away":
                     programs.scheduler.kill()

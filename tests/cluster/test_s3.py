@@ -22,6 +22,7 @@ from tests.cluster.support import (
     pause_at,
     program,
     server,
+    slow,
     wait_until,
 )
 
@@ -73,6 +74,7 @@ def s3(tmp_path_factory):
         yield bucket
 
 
+@slow
 def test_the_main_job_runs_and_resumes_on_s3(s3, job):
     data, model, out = (f"s3://elor/main/{name}.zarr" for name in ("data", "model", "out"))
     s3.elor("synth", data, "--rows", ROWS, "--features", 2, "--levels", 3).succeeds()
