@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from distributed import get_worker
 
+from elor_dask.execution.allocator import reuse_small_buffers
 from elor_dask.execution.cluster import worker_title
 from elor_dask.execution.faults import Fault, is_out_of_space
 from elor_dask.execution.needs import Need, first_lack
@@ -36,6 +37,7 @@ class Work:
 
 
 def apply(work: Work, item: Any) -> Any:
+    reuse_small_buffers()
     with _counted(work.token):
         if lack := first_lack(work.needs):
             raise Fault(f"{_this_worker()} {lack}")
