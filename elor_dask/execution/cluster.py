@@ -169,7 +169,7 @@ def remote_cluster(address: str) -> Iterator[Client]:
     try:
         client = Client(address, timeout=patience())
     except (OSError, ValueError, TypeError, RuntimeError) as error:
-        reason = str(error.__cause__ or error).rpartition("Error: ")[2].rstrip(".")
+        reason = str(error.__cause__ or error).rpartition("Error: ")[2].rstrip(".") or "timed out"
         cure = "Check the address and that it runs, or wait longer (--wait)."
         if address.startswith("tls://"):
             cure = "Check the address, and the certificates in Dask's distributed.comm.tls."

@@ -89,7 +89,8 @@ def _instants(parts: pa.StructArray, order: str, short_year: np.ndarray) -> np.n
     year = number("year")
     year = np.where(short_year, year + np.where(year < 69, 2000, 1900), year)  # as POSIX does
     months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
-    first, following = (m.astype("datetime64[D]").astype(np.int64) for m in (months, months + 1))
+    ends = months, months + np.timedelta64(1, "M")
+    first, following = (end.astype("datetime64[D]").astype(np.int64) for end in ends)
     hour, minute, second = number("hour"), number("minute"), number("second")
     valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
     valid &= (hour <= np.where(equals("half", ""), 24, 12)) & (minute < 60) & (second < 61)
