@@ -20,7 +20,7 @@ from elor_dask.models.model import Model
 from elor_dask.models.posing import pose
 from elor_dask.models.settings import Settings
 from elor_dask.models.stream import Stream
-from elor_dask.models.survey import plan_for, take_survey
+from elor_dask.models.survey import training_survey
 from elor_dask.models.threshold import fit_exactly, separation
 from elor_dask.models.training import choose_rows, find_levels, level_factors
 from elor_dask.solvers.objective import Quadratic
@@ -44,10 +44,8 @@ def fit_members(
     """The model, and the state from which `partial_fit` can carry on."""
     if settings.solver == "incremental":
         return _fit_incrementally(rows, levels, settings, cov_type)
-    plan = plan_for(rows.n_rows, len(levels), rows.n_features, settings.fewest_rows)
     with one_blas_thread():
-        survey = take_survey(rows, levels, plan, settings.seed)
-        survey.check_trainable(levels)
+        survey, plan = training_survey(rows, levels, settings)
         if cov_type == "cluster":
             check_clusters(survey)
         problem = pose(settings, rows.layout, levels, survey)
@@ -96,9 +94,7 @@ def _fit_incrementally(
     factors = level_factors(settings, levels, totals, counts.sum()) if counts.any() else None
     stream = Stream(settings, levels, cov_type, factors)
     if settings.kernel == "rbf":  # landmarks from the first block would miss most of a sorted file
-        plan = plan_for(rows.n_rows, len(levels), rows.n_features, settings.fewest_rows)
-        survey = take_survey(rows, levels, plan, settings.seed)
-        survey.check_trainable(levels)
+        survey, _ = training_survey(rows, levels, settings)
         stream = replace(stream, problem=stream.pose(rows.layout, survey), n_passes=2)
     stream = stream.absorb(rows)
     assert stream.survey

@@ -23,7 +23,7 @@ from elor_dask.models.diagnostics import empty_level_note
 from elor_dask.models.ensemble import choose_fusion
 from elor_dask.models.model import FitRecord, Predictor
 from elor_dask.models.settings import Settings
-from elor_dask.models.survey import Survey, plan_for, take_survey
+from elor_dask.models.survey import Survey, training_survey
 from elor_dask.models.training import choose_rows
 from elor_dask.models.visit import shares_differ
 
@@ -86,9 +86,7 @@ class _Trainer:
 
 def fit_foreign(rows: Rows, levels: np.ndarray, settings: Settings, base: Any) -> ForeignModel:
     _check(rows, base)
-    plan = plan_for(rows.n_rows, len(levels), rows.n_features)
-    survey = take_survey(rows, levels, plan, settings.seed)
-    survey.check_trainable(levels)
+    survey, _ = training_survey(rows, levels, settings)
     features, n_members = survey.features(), int(survey.present.sum())
     train = _Trainer(rows.layout, levels, survey.present, features, rows.weighted)
     fresh = [_seeded(base, settings.seed)] * n_members

@@ -26,7 +26,7 @@ from elor_dask.models.ensemble import fair_sample, folds_of
 from elor_dask.models.fitting import check_memory, fit_members
 from elor_dask.models.landmarks import scale_gamma
 from elor_dask.models.settings import Settings, check_number
-from elor_dask.models.survey import plan_for, take_survey
+from elor_dask.models.survey import training_survey
 
 SCORINGS = ("rps", "mae")
 _GROWTH = 3
@@ -84,9 +84,7 @@ class Search:
         """The winning settings, and the table of all candidates from best to worst."""
         settings = self.settings
         check_memory(rows, settings, len(levels), None)
-        plan = plan_for(rows.n_rows, len(levels), rows.n_features, settings.fewest_rows)
-        survey = take_survey(rows, levels, plan, settings.seed)
-        survey.check_trainable(levels)
+        survey, _ = training_survey(rows, levels, settings)
         candidates = self._candidates(scale_gamma(settings, survey))
         table: list[dict[str, Any]] = [dict(candidate) for candidate in candidates]
         layout = Layout(rows.layout.feature_names, rows.layout.nullable, coded_levels=levels)

@@ -11,6 +11,7 @@ from elor_dask.core.features import Features
 from elor_dask.core.moments import Moments
 from elor_dask.core.sampling import Sample, SamplePlan, sample_size
 from elor_dask.execution.rows import Block, Layout, Rows, check_finite
+from elor_dask.models.settings import Settings
 from elor_dask.models.training import Chosen, choose_rows
 
 _LARGEST = 1e100  # squares of larger values, times a weight and a row count, may overflow
@@ -106,6 +107,16 @@ def plan_for(n_rows: int, n_levels: int, n_features: int, fewest: int = 0) -> Sa
 def take_survey(rows: Rows, levels: np.ndarray, plan: SamplePlan, seed: int) -> Survey:
     summarise = partial(_survey_block, rows.layout, levels, plan, seed)
     return rows.reduce("survey", summarise, partial(Survey.merged, plan=plan))
+
+
+def training_survey(
+    rows: Rows, levels: np.ndarray, settings: Settings
+) -> tuple[Survey, SamplePlan]:
+    """The survey that a fit starts from, once it shows that there is something to learn."""
+    plan = plan_for(rows.n_rows, len(levels), rows.n_features, settings.fewest_rows)
+    survey = take_survey(rows, levels, plan, settings.seed)
+    survey.check_trainable(levels)
+    return survey, plan
 
 
 def _survey_block(
