@@ -21,7 +21,7 @@ format: .venv/.dev
 	$(BIN)/ruff format .
 
 bench: .venv/.dev
-	$(BIN)/python -m benchmarks.main_job
+	$(BIN)/python -m benchmarks.main_job $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,41 +1,59 @@
-"""The default fit and prediction against one read of the same store, on 2 workers.
+"""The speed targets, and the peers, on 2 cores. Name some cases, or none to run them all.
 
-python -m benchmarks.main_job                                   # speed
-python -m benchmarks.main_job --rows 40000000 --memory-limit 1GB --repeats 1   # memory
+\b
+main    4M x 50: fit and predict, against one read and one skordinal POM
+large   40M x 50, on workers of 1 GB
+wide    500,000 x 1,000, against scikit-learn's multinomial
+levels  4M x 50 with 20 levels, against the same
+small   1,000 x 10 in memory, against five skordinal POMs
+peers   the slower peers, on fewer rows
+
+The stores take 12 GB of disk.
 """
 
-import click
-import dask.array as da
+from contextlib import nullcontext
+from pathlib import Path
 
-import elor_dask
-from benchmarks.harness import PeakMemory, alternate, cluster, scratch
+import click
+import psutil
+
+from benchmarks.contest import CORES, say
+from benchmarks.harness import scratch
+
+_NAMES = ["main", "large", "wide", "levels", "small", "peers"]
 
 
 @click.command(help=__doc__)
-@click.option("--rows", default=4_000_000, show_default=True)
-@click.option("--features", default=50, show_default=True)
-@click.option("--levels", default=5, show_default=True)
-@click.option("--memory-limit", default="4GB", show_default=True)
-@click.option("--repeats", default=5, show_default=True)
-def main(rows, features, levels, memory_limit, repeats):
-    with scratch() as folder, cluster(memory_limit) as client, PeakMemory(client) as memory:
-        data, model, out = folder / "data.zarr", folder / "model.zarr", folder / "out.zarr"
-        elor_dask.synth(folder / "warm.zarr", rows=400_000, features=features, levels=levels)
-        elor_dask.fit(folder / "warm.zarr", model)  # the workers import the package
-        elor_dask.synth(data, rows=rows, features=features, levels=levels)
-        calls = {
-            "read": lambda: da.from_zarr(data, component="X").sum().compute(),
-            "fit": lambda: elor_dask.fit(data, model, overwrite=True),
-            "predict": lambda: elor_dask.predict(model, data, out, overwrite=True),
-        }
-        calls["read"]()
-        seconds = alternate(calls, repeats)
-        fitted = elor_dask.load(model)
-    print(f"{rows:,} x {features} float32, {levels} levels, 2 workers of {memory_limit}")
-    for name, median in seconds.items():
-        print(f"{name:8} {median:7.2f} s {median / seconds['read']:6.1f} reads' time")
-    print(f"passes over X: {fitted.n_passes_}, converged: {fitted.converged_}")
-    print(memory)
+@click.argument("cases", nargs=-1, type=click.Choice(_NAMES))
+@click.option(
+    "--repeats",
+    type=click.IntRange(1),
+    help="Runs of each method. By default up to 5, as many as fit in about two minutes a case.",
+)
+@click.option(
+    "--size", type=click.FloatRange(0, min_open=True), default=1.0, help="A factor on the rows."
+)
+@click.option(
+    "--stores",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    help="A folder in which to keep the generated stores, and to find them next time.",
+)
+@click.option("--profile", is_flag=True, help="Show the time of each stage of our median run.")
+def main(cases, repeats, size, stores, profile):
+    # Each worker imports this module, and must not pay for the peers' libraries.
+    from benchmarks.targets import CASES, Bench
+
+    if hasattr(process := psutil.Process(), "cpu_affinity"):
+        process.cpu_affinity(process.cpu_affinity()[:CORES])
+    with nullcontext(stores) if stores else scratch() as folder:
+        folder.mkdir(parents=True, exist_ok=True)
+        bench = Bench(folder, size, repeats, profile)
+        for name in cases or _NAMES:
+            say(f"\n== {name}")
+            CASES[name](bench)
+    if bench.verdicts:
+        say("\n== targets" + (f" (a trial, on {size:g} of the rows)" if size != 1 else ""))
+        say("\n".join(bench.verdicts))
 
 
 if __name__ == "__main__":
