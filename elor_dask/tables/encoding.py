@@ -184,14 +184,6 @@ class Encoding:
         return marks
 
     @property
-    def indicator(self) -> np.ndarray:
-        marks = np.ones(self.n_features, bool)
-        marks[[s.start for c, s in zip(self.inputs, self.spans, strict=True) if c.continuous]] = (
-            False
-        )
-        return marks
-
-    @property
     def terms(self) -> dict[str, list[int]]:
         """The dummies of each category or boolean, of which a row sets at most one."""
         return {

@@ -13,16 +13,10 @@ from elor_dask.execution.passes import run_stage
 from elor_dask.tables.cells import Reading, prepare
 from elor_dask.tables.encoding import Encoding, EncodingOptions
 from elor_dask.tables.kinds import CATEGORY, Context, settle
-from elor_dask.tables.learning import (
-    Learner,
-    Tallies,
-    add_tallies,
-    check_feature_count,
-    resolved,
-    tally,
-)
+from elor_dask.tables.learning import Learner, check_feature_count, resolved
 from elor_dask.tables.matrix import encode
 from elor_dask.tables.survey import NUMBER, Rules, Survey
+from elor_dask.tables.tallies import Tallies, add_tallies, tally
 from elor_dask.tables.text import Header
 
 Surveyed = tuple[list[int], dict[str, Survey]]  # the length of each partition, and the columns

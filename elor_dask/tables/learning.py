@@ -1,14 +1,11 @@
-"""Count what the training rows hold, and make an encoding from the counts."""
+"""Make an encoding from the counts of what the training rows hold."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-import pyarrow as pa
-
 from elor_dask.core.errors import ElorError, listing, warn
-from elor_dask.tables.cells import Reading, labels_and_codes
+from elor_dask.tables.cells import Reading
 from elor_dask.tables.encoding import (
     BOOLEAN,
     DEFAULT_MAX_CATEGORIES,
@@ -20,6 +17,7 @@ from elor_dask.tables.encoding import (
 from elor_dask.tables.kinds import CATEGORY, Context, stray_cell
 from elor_dask.tables.options import as_texts
 from elor_dask.tables.survey import MAX_DISTINCT, NUMBER, OPEN_END, WORD, Survey
+from elor_dask.tables.tallies import Tallies, Tally
 from elor_dask.tables.text import (
     BLANKS,
     Header,
@@ -33,70 +31,6 @@ from elor_dask.tables.text import (
 
 EMPTY, ID_LIKE = "it has no values", "it looks like an id or free text"
 _FEW_LABELS, _FEW_NUMBERS = 10, 20
-
-
-@dataclass(frozen=True)
-class Tally:
-    """One column over some training rows. `labels` is None past MAX_DISTINCT of them."""
-
-    present: float = 0.0
-    absent: int = 0
-    labels: Counter[str] | None = field(default_factory=Counter)
-
-    def __add__(self, other: "Tally") -> "Tally":
-        labels = None
-        if self.labels is not None and other.labels is not None:
-            labels = self.labels.copy()
-            labels.update(other.labels)
-        return Tally(
-            self.present + other.present,
-            self.absent + other.absent,
-            labels if labels is not None and len(labels) <= MAX_DISTINCT else None,
-        )
-
-
-Tallies = dict[str, Tally]
-
-
-def add_tallies(one: Tallies, other: Tallies) -> Tallies:
-    return {name: one[name] + other[name] for name in one}
-
-
-def absent_cells(cells: pa.Array, reading: Reading) -> np.ndarray:
-    if reading.kind == CATEGORY:
-        return cells.is_null().to_numpy(zero_copy_only=False)
-    return np.isnan(reading.values(cells))
-
-
-def tally(
-    columns: Mapping[str, pa.Array],
-    readings: Mapping[str, Reading],
-    copies: np.ndarray,
-    complete_only: bool = False,
-) -> Tallies:
-    """`copies` is how many times each row counts: its frequency weight, or 0 outside training."""
-    absent = {name: absent_cells(columns[name], reading) for name, reading in readings.items()}
-    counted = copies > 0
-    if complete_only:
-        copies = copies * ~np.logical_or.reduce(list(absent.values()))
-    tallies = {}
-    for name, reading in readings.items():
-        found: Counter[str] | None = Counter()
-        if reading.kind == CATEGORY:
-            labels, codes = labels_and_codes(columns[name])
-            sums = np.bincount(codes, copies, len(labels) + 1)[:-1]
-            used = np.flatnonzero(sums)
-            found = _counter(labels.take(used), sums[used]) if len(used) <= MAX_DISTINCT else None
-        present = float(copies.sum(where=~absent[name]))
-        tallies[name] = Tally(present, int(np.count_nonzero(absent[name] & counted)), found)
-    return tallies
-
-
-def _counter(labels: pa.Array, counts: np.ndarray) -> Counter[str]:
-    counter: Counter[str] = Counter()
-    for label, count in zip(labels.to_pylist(), counts.tolist(), strict=True):
-        counter[label] += count  # trimming may have made two texts equal
-    return counter
 
 
 def spellings(labels: Mapping[str, float], match_case: bool) -> dict[str, Counter[str]]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,18 +15,18 @@ from elor_dask.store.writing import check_target, staged
 from elor_dask.tables.cells import Reading
 from elor_dask.tables.encoding import DEFAULT_MAX_CATEGORIES, Encoding, EncodingOptions
 from elor_dask.tables.files import Paths
-from elor_dask.tables.header import is_unnamed
 from elor_dask.tables.kinds import CATEGORY, likely_kind, settle
-from elor_dask.tables.learning import Learner, check_feature_count, resolved
+from elor_dask.tables.learning import Learner, resolved
 from elor_dask.tables.options import ReadingOptions, as_texts
 from elor_dask.tables.spool import Spool, spool_table
 from elor_dask.tables.survey import ABSENT, NUMBER, TOTAL, Rules
 from elor_dask.tables.table import Table
 from elor_dask.tables.target import Target
 from elor_dask.workflows.table_census import Census, Counts
+from elor_dask.workflows.table_roles import Roles
 from elor_dask.workflows.table_scale import Scale
-from elor_dask.workflows.table_store import Writer, Written, scratch_folder
-from elor_dask.workflows.table_summary import ColumnSummary, IngestSummary, describe
+from elor_dask.workflows.table_store import Writer, scratch_folder
+from elor_dask.workflows.table_summary import IngestSummary, summarise
 
 _LONG_COUNTER = 20
 
@@ -91,7 +91,7 @@ def ingest(
     named = [target, weight, group, *as_texts(features), *as_texts(drop), *as_texts(categorical)]
     table = Table(files, reading_options, [str(name) for name in named if name is not None])
     options = resolved(options, table.header)
-    roles = _Roles.of(table, target, weight, group, features, as_texts(drop))
+    roles = Roles.of(table, target, weight, group, features, as_texts(drop))
     scale.refuse_early(table, roles.target)
 
     with (
@@ -122,7 +122,7 @@ def ingest(
         written = writer.write(draft, spool, np.float64 if counts.need_float64 else np.float32)
     for message in written.gaps.unseen_warnings(encoding):
         warn(message)
-    return _summary(os.fspath(data), table, spool, roles, writer, written, left_out)
+    return summarise(os.fspath(data), table, spool, roles, writer, written, left_out)
 
 
 def _check_settings(weight: str | None, weight_type: str, holdout: Any, seed: Any) -> None:
@@ -135,66 +135,8 @@ def _check_settings(weight: str | None, weight_type: str, holdout: Any, seed: An
         raise ElorError(f"--seed must be a whole number from 0 to 2**63 - 1, not {seed!r}.")
 
 
-@dataclass(frozen=True)
-class _Roles:
-    """What each column is for, under the table's own spelling of its name."""
-
-    target: str
-    weight: str | None
-    group: str | None
-    features: list[str]
-    unnamed: list[str]
-
-    @classmethod
-    def of(
-        cls,
-        table: Table,
-        target: str,
-        weight: str | None,
-        group: str | None,
-        features: Sequence[str] | None,
-        drop: Sequence[str],
-    ) -> "_Roles":
-        header = table.header
-        taken: dict[str, str] = {}
-
-        def take(name: str, option: str) -> str:
-            name = header.spelling(str(name), f" (given as {option})")
-            if taken.setdefault(name, option) != option:
-                raise ElorError(
-                    f"Column {name!r} is given as both {taken[name]} and {option}. Keep one."
-                )
-            return name
-
-        target = take(target, "--target")
-        weight = None if weight is None else take(weight, "--weight")
-        group = None if group is None else take(group, "--group")
-        for name in drop:
-            if not any(member.header.matches(name) for member in table.members):
-                header.spelling(name, " (given as --drop)")
-        dropped = {header.names[i] for name in drop for i in header.matches(name)}
-        if target in dropped:
-            raise ElorError(f"Column {target!r} is given as both --target and --drop. Keep one.")
-        if features is None:
-            table.check_no_other_columns(drop)
-            chosen = [name for name in header.names if name not in taken and name not in dropped]
-            unnamed = [name for name in chosen if is_unnamed(name)]
-        else:
-            # A cluster may also have an effect of its own.
-            names = [header.spelling(name, " (given as --features)") for name in as_texts(features)]
-            chosen = [n if n == group else take(n, "--features") for n in names if n not in dropped]
-            unnamed = []
-        chosen = [name for name in dict.fromkeys(chosen) if name not in unnamed]
-        check_feature_count(len(chosen))
-        table.require([*taken, *chosen])
-        everywhere = [
-            n for n in unnamed if all(member.header.matches(n) for member in table.members)
-        ]
-        return cls(target, weight, group, chosen, everywhere)
-
-
 def _read(
-    table: Table, roles: _Roles, scale: Scale, options: EncodingOptions, folder: str
+    table: Table, roles: Roles, scale: Scale, options: EncodingOptions, folder: str
 ) -> tuple[Spool, dict[str, Reading]]:
     kinds = {name: CATEGORY for name in as_texts(options.categorical) if name in roles.features}
     kinds |= dict.fromkeys([*roles.unnamed, *([roles.group] if roles.group else [])], CATEGORY)
@@ -228,7 +170,7 @@ def _read(
     return spool, readings
 
 
-def _check_rows(counts: Counts, spool: Spool, roles: _Roles) -> None:
+def _check_rows(counts: Counts, spool: Spool, roles: Roles) -> None:
     if not counts.labelled:
         raise ElorError(
             f"The target {roles.target!r} is missing in all {spool.n_rows:,} rows. Check that it "
@@ -262,53 +204,4 @@ def _learn(
         counts.features,
         lambda kept: census.count(spool, kept, complete_only=True).features,
         partial=counts.training < spool.n_rows,
-    )
-
-
-def _summary(
-    data: str,
-    table: Table,
-    spool: Spool,
-    roles: _Roles,
-    writer: Writer,
-    written: Written,
-    left_out: Mapping[str, str],
-) -> IngestSummary:
-    encoding, target = writer.encoding, writer.encoding.target
-    assert target is not None
-    level_counts = {level: written.ranks[rank] for rank, level in enumerate(target.levels)}
-    columns = {
-        name: ColumnSummary(name, "left out", left_out.get(name, "as asked"))
-        for name in table.header.names
-        if not is_unnamed(name)
-    }
-    for name in roles.unnamed:
-        if spool.surveys[name].counts[ABSENT] < spool.n_rows:
-            columns[name] = ColumnSummary(name, "left out", "it has no name")
-    unlabelled = spool.n_rows - sum(level_counts.values())
-    how = f"{len(target.levels)} levels" + (
-        f", cut at {listing(target.cuts)}" if target.cuts else ""
-    )
-    columns[target.column] = ColumnSummary(target.column, "target", how, n_missing=unlabelled)
-    if target.weight:
-        columns[target.weight] = ColumnSummary(target.weight, "weight", str(target.weight_type))
-    if roles.group:
-        columns[roles.group] = ColumnSummary(roles.group, "group", "clusters, for standard errors")
-    for column in encoding.inputs:
-        reading, n_missing = writer.readings[column.name], written.gaps.missing[column.name]
-        columns[column.name] = describe(column, reading, n_missing, encoding.missing)
-    if empty := [level for level, count in level_counts.items() if not count]:
-        warn(f"No row has the level(s) {listing(empty)}.")
-    return IngestSummary(
-        data=data,
-        files=tuple(member.source.title for member in table.members),
-        n_rows=spool.n_rows,
-        n_features=encoding.n_features,
-        n_held_out=written.held_out,
-        skipped=dict(+spool.skipped),
-        left_out=dict(+written.unused),
-        level_counts=level_counts,
-        cuts=target.cuts,
-        columns=tuple(columns.values()),
-        notes=tuple(table.notes),
     )

@@ -13,9 +13,9 @@ from elor_dask.execution.passes import reduce_tasks
 from elor_dask.tables.bins import equal_frequency_cuts
 from elor_dask.tables.cells import Reading
 from elor_dask.tables.kinds import CATEGORY
-from elor_dask.tables.learning import Tallies, absent_cells, add_tallies, tally
 from elor_dask.tables.spool import Part, Spool
 from elor_dask.tables.survey import NUMBER
+from elor_dask.tables.tallies import Tallies, absent_cells, add_tallies, tally
 from elor_dask.workflows.table_store import checked_weights
 
 _ENOUGH_LABELS = 1000

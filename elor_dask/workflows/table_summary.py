@@ -1,13 +1,19 @@
 """What `ingest` reports when it is done."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from elor_dask.core.errors import listing
+from elor_dask.core.errors import listing, warn
 from elor_dask.tables.cells import Reading
 from elor_dask.tables.encoding import BOOLEAN, POOL, Column
+from elor_dask.tables.header import is_unnamed
 from elor_dask.tables.kinds import CATEGORY
-from elor_dask.tables.survey import DATE
+from elor_dask.tables.spool import Spool
+from elor_dask.tables.survey import ABSENT, DATE
+from elor_dask.tables.table import Table
+from elor_dask.workflows.table_roles import Roles
+from elor_dask.workflows.table_store import Writer, Written
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,56 @@ class IngestSummary:
     notes: tuple[str, ...]
 
 
-def describe(column: Column, reading: Reading, n_missing: int, policy: str) -> ColumnSummary:
+def summarise(
+    data: str,
+    table: Table,
+    spool: Spool,
+    roles: Roles,
+    writer: Writer,
+    written: Written,
+    left_out: Mapping[str, str],
+) -> IngestSummary:
+    encoding, target = writer.encoding, writer.encoding.target
+    assert target is not None
+    level_counts = {level: written.ranks[rank] for rank, level in enumerate(target.levels)}
+    columns = {
+        name: ColumnSummary(name, "left out", left_out.get(name, "as asked"))
+        for name in table.header.names
+        if not is_unnamed(name)
+    }
+    for name in roles.unnamed:
+        if spool.surveys[name].counts[ABSENT] < spool.n_rows:
+            columns[name] = ColumnSummary(name, "left out", "it has no name")
+    unlabelled = spool.n_rows - sum(level_counts.values())
+    how = f"{len(target.levels)} levels" + (
+        f", cut at {listing(target.cuts)}" if target.cuts else ""
+    )
+    columns[target.column] = ColumnSummary(target.column, "target", how, n_missing=unlabelled)
+    if target.weight:
+        columns[target.weight] = ColumnSummary(target.weight, "weight", str(target.weight_type))
+    if roles.group:
+        columns[roles.group] = ColumnSummary(roles.group, "group", "clusters, for standard errors")
+    for column in encoding.inputs:
+        reading, n_missing = writer.readings[column.name], written.gaps.missing[column.name]
+        columns[column.name] = _describe(column, reading, n_missing, encoding.missing)
+    if empty := [level for level, count in level_counts.items() if not count]:
+        warn(f"No row has the level(s) {listing(empty)}.")
+    return IngestSummary(
+        data=data,
+        files=tuple(member.source.title for member in table.members),
+        n_rows=spool.n_rows,
+        n_features=encoding.n_features,
+        n_held_out=written.held_out,
+        skipped=dict(+spool.skipped),
+        left_out=dict(+written.unused),
+        level_counts=level_counts,
+        cuts=target.cuts,
+        columns=tuple(columns.values()),
+        notes=tuple(table.notes),
+    )
+
+
+def _describe(column: Column, reading: Reading, n_missing: int, policy: str) -> ColumnSummary:
     steps = []
     if column.kind == DATE:
         steps.append("days since 1970-01-01")
