@@ -43,7 +43,12 @@ class ClusterChoice:
 def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the cluster options. The command gets them as one argument, `cluster`."""
 
-    @click.option("--workers", type=click.IntRange(1), help="Local workers. [default: one a core]")
+    @click.option(
+        "--workers",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Local workers. [default: one a core]",
+    )
     @click.option("--memory-limit", metavar="SIZE", help="Memory of each local worker, as in 1GB.")
     @click.option(
         "--dashboard",
@@ -136,6 +141,13 @@ def _dask_logs_silenced() -> Iterator[None]:
         yield
     finally:
         logging.disable(logging.NOTSET)
+
+
+def check_model(model: str) -> None:
+    """Refuse a bad path before a cluster starts, from the store's header alone."""
+    from elor_dask.store.reading import check_whole, open_group
+
+    check_whole(model, open_group(model), "model")
 
 
 def input_bytes(data: str) -> int:

@@ -7,6 +7,7 @@ import click
 from elor_dask.cli.ingest import reading_options
 from elor_dask.cli.options import (
     ClusterChoice,
+    check_model,
     cluster_options,
     connected,
     input_bytes,
@@ -36,9 +37,8 @@ def report_command(
     projections and the quality of its predictions.
     """
     from elor_dask.report.document import check_report_target, write_report
-    from elor_dask.store.model import read_model
 
-    read_model(model)
+    check_model(model)
     check_report_target(out, overwrite)
     with connected(cluster, input_bytes(data) if data else 0):
         write_report(model, out, data, overwrite=overwrite, **reading)

@@ -8,6 +8,7 @@ import click
 from elor_dask.cli.ingest import _items, reading_options
 from elor_dask.cli.options import (
     ClusterChoice,
+    check_model,
     cluster_options,
     connected,
     input_bytes,
@@ -42,10 +43,9 @@ def predict_command(
     DATA is a dataset store or a table file. OUT is a zarr store, or a .csv or .parquet file.
     """
     from elor_dask.report.text import print_counts
-    from elor_dask.store.model import read_model
     from elor_dask.workflows.predict import predict
 
-    read_model(model)
+    check_model(model)
     with connected(cluster, input_bytes(data)):
         counts = predict(model, data, out, keep=keep or (), **options, **reading)
     print_counts(counts)
@@ -73,10 +73,10 @@ def evaluate_command(
 ) -> None:
     """Print the measures of MODEL on DATA, a dataset store or a table file."""
     from elor_dask.report.text import describe_rows, print_confusion, print_measures
-    from elor_dask.store.model import read_model, strict_json
+    from elor_dask.store.model import strict_json
     from elor_dask.workflows.evaluate import evaluate
 
-    read_model(model)
+    check_model(model)
     with connected(cluster, input_bytes(data)):
         result = evaluate(model, data, rows=rows, **reading)
     click.echo(describe_rows(result), err=as_json)

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from elor_dask.cli.fit import model_options, split_options
 from elor_dask.cli.ingest import table_options
+from elor_dask.cli.model_options import model_options, split_options
 from elor_dask.cli.options import (
     ClusterChoice,
     cluster_options,
