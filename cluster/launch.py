@@ -1,9 +1,22 @@
 """What the launchers in this folder share."""
 
 import os
+import shutil
 import signal
 import subprocess
 from collections.abc import Sequence
+
+import click
+
+
+def check_command(command: Sequence[str]) -> None:
+    """Refuse a command that cannot start, before any machine is asked for."""
+    if not command:
+        raise click.UsageError("Give a command to run, after --.")
+    if shutil.which(command[0]) is None:
+        raise click.UsageError(
+            f"Cannot run {command[0]}. Check its path, and that it is executable."
+        )
 
 
 def run_on(address: str, command: Sequence[str]) -> int:
@@ -12,4 +25,4 @@ def run_on(address: str, command: Sequence[str]) -> int:
         # The command answers a request to stop, and the cluster is closed after it.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: process.terminate())
-    return process.returncode
+    return 128 - process.returncode if process.returncode < 0 else process.returncode

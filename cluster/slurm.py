@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 from dask_jobqueue import SLURMCluster
-from launch import run_on
+from launch import check_command, run_on
 
 
 @click.command(help=__doc__)
@@ -23,8 +23,8 @@ from launch import run_on
 @click.option("--dry-run", is_flag=True, help="Print the job script, and submit nothing.")
 @click.argument("command", nargs=-1)
 def main(jobs: int, dry_run: bool, command: tuple[str, ...], **job: Any) -> None:
-    if not (command or dry_run):
-        raise click.UsageError("Give a command to run, after --.")
+    if not dry_run:
+        check_command(command)
     with SLURMCluster(
         **job,
         processes=job["cores"],

@@ -7,7 +7,7 @@ import sys
 
 import click
 from distributed import SSHCluster
-from launch import run_on
+from launch import check_command, run_on
 
 
 @click.command(help=__doc__)
@@ -19,6 +19,7 @@ from launch import run_on
 def main(
     hosts: tuple[str, ...], workers: int, memory_limit: str, python: str, command: tuple[str, ...]
 ) -> None:
+    check_command(command)
     with SSHCluster(
         [hosts[0], *hosts],
         remote_python=python,

@@ -4,7 +4,7 @@ import logging
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import dask
@@ -71,8 +71,13 @@ def patience(client: Client | None = None) -> float:
     """The seconds to wait for a scheduler or a worker."""
     # A cluster manager's workers may be waiting in a batch queue, or start only when there is work.
     managed = client is not None and client.cluster is not None
-    return parse_timedelta(
-        dask.config.get(WAIT_SETTING, _QUEUE_SECONDS if managed else WAIT_SECONDS)
+    setting = dask.config.get(WAIT_SETTING, _QUEUE_SECONDS if managed else WAIT_SECONDS)
+    with suppress(ValueError, KeyError, IndexError, TypeError):
+        if (seconds := parse_timedelta(setting)) >= 0:
+            return seconds
+    raise ElorError(
+        f"The setting {WAIT_SETTING} (DASK_ELOR__WAIT) must be a time, such as 30s or "
+        f"10m, not {setting!r}."
     )
 
 
@@ -166,8 +171,9 @@ def _check_memory_limit(text: str) -> None:
 @contextmanager
 def remote_cluster(address: str) -> Iterator[Client]:
     """Join a running scheduler, and wait until it has a worker."""
+    seconds = patience()
     try:
-        client = Client(address, timeout=patience())
+        client = Client(address, timeout=seconds)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         reason = str(error.__cause__ or error).rpartition("Error: ")[2].rstrip(".") or "timed out"
         cure = "Check the address and that it runs, or wait longer (--wait)."

@@ -6,9 +6,10 @@ from threading import Event
 import pytest
 import zarr
 
-from elor_dask import ELOR, fit
+from elor_dask import ELOR, OrdinalLogistic, fit
 from elor_dask.execution.progress import listening
 from tests.cluster.support import PATIENCE, At, program, slow, wait_until
+from tests.helpers import chunked, ordinal_data
 
 
 def spans_and_labels(dask_scheduler):
@@ -22,6 +23,17 @@ def test_each_stage_has_a_span_and_readable_task_names(client, job):
     found = client.run_on_scheduler(spans_and_labels)
     assert {"survey", "survey_merge"} <= found["fit", "survey"]
     assert {"pass_2", "pass_2_merge"} <= found["fit", "pass 2"]
+
+
+def latest_story(dask_scheduler):
+    *_, story = dask_scheduler.plugins["elor-stories"].by_job.values()
+    return story
+
+
+def test_the_incremental_solvers_rounds_count_as_a_pass(client):
+    model = OrdinalLogistic(solver="incremental").fit(*chunked(*ordinal_data(), 200))
+    wait_until(lambda: client.run_on_scheduler(latest_story).outcome == "finished")
+    assert client.run_on_scheduler(latest_story).n_passes == model.n_passes_ == 1
 
 
 @slow

@@ -1,12 +1,17 @@
 """The set-ups in cluster/."""
 
+import runpy
+import socket
+import subprocess
 import sys
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 
+import dask
 import jsonschema
 import pytest
 import yaml
+from click.testing import CliRunner
 
 from elor_dask import __version__
 from tests.cluster.support import (
@@ -21,6 +26,7 @@ from tests.cluster.support import (
     server,
     slow,
 )
+from tests.helpers import refusal
 
 HERE = Path(__file__).parent
 # Inside, the only network is a loopback of its own, and no process outlives the command.
@@ -66,6 +72,43 @@ def test_the_main_job_through_slurm(job, tmp_path, tmp_path_factory):
     launcher = sys.executable, CLUSTER / "slurm.py", *size, "--"
     run_main_job([*isolated(*ALONE), HERE / "with-slurm", slurm, *launcher], job, tmp_path)
     assert (slurm / "jobs.log").read_text().count("Name=elor") == 2
+
+
+def test_a_laptop_cluster_never_joins_whoever_has_its_port(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        command = [CLUSTER / "laptop.sh", "touch", tmp_path / "ran"]
+        env = environment(PORT=str(port), DASHBOARD="127.0.0.1:0")
+        result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE)
+    assert result.returncode == 1 and f"Port {port} is in use" in result.stderr
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "library", "options"),
+    [("ssh.py", "asyncssh", "--host 127.0.0.1"), ("slurm.py", "dask_jobqueue", "--interface lo")],
+)
+def test_a_mistyped_command_is_refused_before_a_cluster_starts(
+    script, library, options, monkeypatch
+):
+    pytest.importorskip(library)
+    monkeypatch.syspath_prepend(CLUSTER)
+    main = runpy.run_path(str(CLUSTER / script))["main"]
+    result = CliRunner().invoke(main, [*options.split(), "--", "cluster/jbo.sh"])
+    assert result.exit_code == 2 and "Cannot run cluster/jbo.sh" in result.stderr
+
+
+def test_a_launcher_reports_a_killed_command_as_a_shell_does():
+    code = "import launch; print(launch.run_on('', ['sh', '-c', 'kill -KILL $$']))"
+    assert subprocess.check_output([sys.executable, "-B", "-c", code], cwd=CLUSTER) == b"137\n"
+
+
+@pytest.mark.parametrize("setting", ["soon", "10 parsecs", "", -1, None])
+def test_a_bad_wait_is_refused_by_name(setting):
+    address = f"tcp://127.0.0.1:{free_port()}"
+    with dask.config.set({"elor.wait": setting}):
+        message = refusal("synth", "unused.zarr", "--scheduler", address)
+    assert message.startswith("Error: The setting elor.wait (DASK_ELOR__WAIT) must be a time")
 
 
 def strict(schema):

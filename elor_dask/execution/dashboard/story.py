@@ -10,6 +10,7 @@ from distributed import SchedulerPlugin
 TOPIC = "elor"
 _MOST_JOBS = 20
 _PASS = re.compile(r"\b(survey|pass|check columns|evaluate)\b|^predict$")
+_ROUND = "rows to "
 
 
 @dataclass
@@ -65,8 +66,10 @@ class Story:
 
     @property
     def n_passes(self) -> int:
-        """The finished stages that read all of X."""
-        return sum(stage.is_whole and bool(_PASS.search(stage.name)) for stage in self.stages)
+        """The finished stages that read all of X. The incremental solver's rounds make one."""
+        whole = sum(stage.is_whole and bool(_PASS.search(stage.name)) for stage in self.stages)
+        streamed = any(stage.name.startswith(_ROUND) for stage in self.stages)
+        return whole + (streamed and self.outcome == "finished")
 
     @property
     def rows_per_second(self) -> float | None:
