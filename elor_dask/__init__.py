@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from elor_dask.estimators.elor import ELOR
     from elor_dask.estimators.loading import load
     from elor_dask.estimators.threshold import OrdinalDiscriminant, OrdinalLogistic, OrdinalSVM
+    from elor_dask.experiments.loading import load_experiment
+    from elor_dask.experiments.scaling.charts import plot_scaling
     from elor_dask.report.document import write_report
     from elor_dask.workflows.evaluate import evaluate
     from elor_dask.workflows.fit import fit
@@ -34,6 +36,8 @@ _HOMES = {
     "fit": "workflows.fit",
     "ingest": "workflows.ingest",
     "load": "estimators.loading",
+    "load_experiment": "experiments.loading",
+    "plot_scaling": "experiments.scaling.charts",
     "predict": "workflows.predict",
     "synth": "workflows.synth",
     "tune": "workflows.tune",
@@ -53,7 +57,9 @@ __all__ = [
     "fit",
     "ingest",
     "load",
+    "load_experiment",
     "metrics",
+    "plot_scaling",
     "plots",
     "predict",
     "synth",

@@ -1,0 +1,1 @@
+"""Experiments: the paper's protocol and scaling sweeps, as cells that are stored one by one."""

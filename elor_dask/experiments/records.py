@@ -1,0 +1,217 @@
+"""The folder of an experiment: what it is, and each cell that has finished.
+
+RUN/
+    experiment.json   the kind of experiment, its settings, and the tables and plots made of it
+    cells/KEY.json    one finished cell: which it is, and what it measured
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from elor_dask._version import __version__
+from elor_dask.core.errors import ElorError, listing, warn
+from elor_dask.experiments import strict_json
+from elor_dask.store.digests import digest
+from elor_dask.store.lease import Lease, kept
+from elor_dask.store.moving import write_file
+from elor_dask.store.reading import Location, absolute, is_local, list_files, locate, reaching
+
+FORMAT_VERSION = 1
+_HEADER = "experiment.json"
+_CELL = re.compile(r"[0-9a-f]{32}\.json")
+_UNFINISHED_CELL = re.compile(_CELL.pattern + r"\.[0-9a-f]{32}\.partial")
+_LITTER = re.compile(
+    r"experiment\.(elor-lock|json\.\w+\.partial)|\.DS_Store|Thumbs\.db|desktop\.ini"
+)
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    url: str
+    kind: str
+    settings: Record
+    lease: Lease | None = field(default=None, compare=False)  # of the run that is writing it
+
+    def has(self, cell: Mapping[str, Any]) -> bool:
+        """Whether the cell is stored and whole."""
+        return self._read(_name(cell)) is not None
+
+    def put(self, cell: Mapping[str, Any], result: Mapping[str, Any]) -> None:
+        self._write(f"cells/{_name(cell)}", strict_json.dumps({"cell": cell, "result": result}))
+
+    def cells(self) -> list[tuple[Record, Record]]:
+        """Each finished cell, with its result. Damaged ones are left out, with a warning."""
+        found = {name: self._read(name) for name in self._cell_files(_CELL)}
+        if damaged := [name for name, item in found.items() if item is None]:
+            warn(
+                f"Left out what is damaged in {self.url}/cells: {listing(damaged, 3)}. "
+                "To make it again, run the experiment with --resume."
+            )
+        return [item for item in found.values() if item is not None]
+
+    def write(self, name: str, content: bytes) -> None:
+        """Save a table or a plot beside the cells. It is listed, so that it goes with them."""
+        header = _read_header(self.url)
+        if name not in (outputs := header.get("outputs", [])):
+            self._write_header(header | {"outputs": sorted([*outputs, name])})
+        self._write(name, content)
+
+    def _cell_files(self, pattern: re.Pattern[str]) -> list[str]:
+        return sorted(filter(pattern.fullmatch, list_files(f"{self.url}/cells")))
+
+    def _read(self, name: str) -> tuple[Record, Record] | None:
+        fs, inner = locate(f"{self.url}/cells/{name}")
+        with reaching(self.url), suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            item = strict_json.loads(fs.cat_file(inner))
+            if _name(item["cell"]) == name and isinstance(item["result"], dict):
+                return item["cell"], item["result"]
+        return None
+
+    def _write(self, name: str, content: bytes) -> None:
+        with reaching(self.url):
+            if self.lease:
+                self.lease.confirm()
+            write_file(f"{self.url}/{name}", content)
+
+    def _write_header(self, header: Record) -> None:
+        self._write(_HEADER, strict_json.dumps(header, indent=1))
+
+    def _remove(self, names: list[str]) -> None:
+        """Unlike tidying up, this must not fail quietly: old cells would pass for new ones."""
+        fs, inner = locate(self.url)
+        for name in names:
+            with reaching(self.url), suppress(FileNotFoundError):
+                fs.rm_file(f"{inner}/{name}")
+
+    def _remove_results(self) -> None:
+        """Only files that a run wrote. The header stays, so a half-emptied run is still a run."""
+        outputs = set(_read_header(self.url).get("outputs", [])) & list_files(self.url).keys()
+        self._remove([*outputs, *(f"cells/{name}" for name in self._cell_files(_CELL))])
+
+
+def _name(cell: Mapping[str, Any]) -> str:
+    """Part of the format: a run that is resumed finds its cells by it."""
+    return f"{digest(json.dumps(strict_json.as_read(cell), sort_keys=True))}.json"
+
+
+def _read_header(path: Location) -> Record:
+    fs, inner = locate(f"{absolute(path)}/{_HEADER}")
+    with reaching(path):
+        if not fs.isfile(inner):
+            raise ElorError(f"{path} is not the folder of an experiment. Check the path.")
+        content = fs.cat_file(inner)
+    header = {}
+    with suppress(ValueError, TypeError):
+        header = dict(strict_json.loads(content))
+    version = header.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise ElorError(
+            f"{path} has format version {version}, written by elor-dask "
+            f"{header.get('written_by')}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade elor-dask."
+        )
+    types = {"format_version": int, "kind": str, "settings": dict, "outputs": list}
+    if not all(isinstance(({"outputs": []} | header).get(key), types[key]) for key in types):
+        raise ElorError(
+            f"{path}/{_HEADER} is damaged, or elor did not write it. Restore it, or choose "
+            "another path."
+        )
+    return header
+
+
+def open_run(path: Location) -> RunFolder:
+    header = _read_header(path)
+    return RunFolder(absolute(path), header["kind"], header["settings"])
+
+
+def earlier_run(path: Location, kind: str, *, resume: bool, overwrite: bool) -> RunFolder | None:
+    """The run at `path`, if any. Refuses what may be neither resumed nor replaced."""
+    fs, inner = locate(absolute(path))
+    with reaching(path):
+        entries = fs.ls(inner, detail=False) if fs.exists(inner) else []
+        is_file = fs.isfile(inner)
+    names = {entry.rstrip("/").rpartition("/")[2] for entry in entries}
+    if not is_file and all(map(_LITTER.fullmatch, names)):
+        return None
+    if is_file or _HEADER not in names:
+        raise ElorError(
+            f"{path} exists and is not the folder of an experiment, so it is never written to. "
+            "Choose another path."
+        )
+    earlier = open_run(path)
+    if earlier.kind != kind:
+        raise ElorError(
+            f"{path} holds a {earlier.kind} experiment, and is not replaced with a {kind} one. "
+            "Choose another path."
+        )
+    if not (resume or overwrite) and earlier._cell_files(_CELL):
+        raise ElorError(
+            f"{path} already holds a run. Continue it with --resume, replace it with --overwrite, "
+            "or choose another path."
+        )
+    return earlier
+
+
+def run_to_resume(
+    path: Location, kind: str, settings: Mapping[str, Any], *, resume: bool, overwrite: bool
+) -> RunFolder | None:
+    """The run that `started` would continue, or its refusal. Nothing is written."""
+    earlier = earlier_run(path, kind, resume=resume, overwrite=overwrite)
+    if earlier is None or not resume:
+        return None
+    then, now = earlier.settings, strict_json.as_read(settings)
+    changes = [
+        f"{name} (was {_brief(then.get(name))}, is {_brief(now.get(name))})"
+        for name in then | now
+        if strict_json.plain(then.get(name)) != strict_json.plain(now.get(name))
+    ]
+    if changes and not overwrite and earlier._cell_files(_CELL):
+        raise ElorError(
+            f"Cannot resume {path}, because this has changed: {'; '.join(changes)}. Put that back, "
+            "choose another path, or start afresh with --overwrite."
+        )
+    return None if changes else earlier
+
+
+def _brief(value: Any, longest: int = 90) -> str:
+    text = json.dumps(value)
+    return text if len(text) <= longest else f"{text[:longest]}..."
+
+
+@contextmanager
+def started(
+    path: Location, kind: str, settings: Mapping[str, Any], *, resume: bool, overwrite: bool
+) -> Iterator[RunFolder]:
+    """Begin or resume a run. `settings` is all that a cell's result depends on, beside the cell."""
+    run = RunFolder(absolute(path), kind, strict_json.as_read(settings))
+    earlier_run(path, kind, resume=resume, overwrite=overwrite)  # before a lock is put there
+    lease = Lease(f"{run.url}/experiment", str(path))
+    with reaching(path):
+        if is_local(path):
+            os.makedirs(run.url, exist_ok=True)
+        lease.take()
+    with kept(lease):
+        run = replace(run, lease=lease)
+        if not run_to_resume(path, kind, settings, resume=resume, overwrite=overwrite):
+            if earlier_run(path, kind, resume=resume, overwrite=overwrite):
+                run._remove_results()
+            mark = {"kind": kind, "format_version": FORMAT_VERSION, "written_by": __version__}
+            run._write_header(mark | {"settings": run.settings})
+        run._remove([f"cells/{name}" for name in run._cell_files(_UNFINISHED_CELL)])
+        try:
+            yield run
+        except BaseException as error:
+            with suppress(Exception):  # the folder may be what failed
+                if count := len(run._cell_files(_CELL)):
+                    error.add_note(
+                        f"{path} keeps its finished cells ({count:,}). To continue, run the same "
+                        "command with --resume."
+                    )
+            raise

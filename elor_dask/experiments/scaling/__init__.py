@@ -1,0 +1,1 @@
+"""How time, memory and quality change with the size of the data and of the cluster."""

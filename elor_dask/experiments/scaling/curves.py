@@ -1,0 +1,75 @@
+"""From a run's cells to its curves: the medians of repeats, by sweep and by method."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from elor_dask.experiments.scaling.presets import METHODS, SIZES, SWEEPS
+
+_MEDIANS = [
+    "read_seconds",
+    "fit_seconds",
+    "predict_seconds",
+    "fit_reads",
+    "rows_per_second",
+    "passes",
+    "rps",
+    "mae",
+]
+COLUMNS = ["sweep", "method", *SIZES, *_MEDIANS, "worker_mb", "restarts", "converged"]
+
+
+@dataclass(frozen=True)
+class Curves:
+    """One sweep at one setting of the other sizes. `table` has a row for each method and size."""
+
+    sweep: str
+    fixed: dict[str, int]
+    table: pd.DataFrame
+
+    @property
+    def size(self) -> str:
+        return SWEEPS[self.sweep]
+
+    @property
+    def title(self) -> str:
+        name = {"workers": "Strong scaling", "weak": "Weak scaling"}.get(self.sweep)
+        sizes = [
+            f"{value:,} {size.removesuffix('s' * (value == 1))}"
+            + " a worker" * (self.sweep == "weak" and size == "rows")
+            for size, value in self.fixed.items()
+            if value
+        ]
+        return f"{name or self.sweep.capitalize()}: {', '.join(sizes)}"
+
+    @property
+    def gain(self) -> str | None:
+        """The name of the column that compares each fit with that on the fewest workers."""
+        return {"workers": "speed-up", "weak": "efficiency"}.get(self.sweep)
+
+
+def curves_of(cells: pd.DataFrame) -> list[Curves]:
+    found = []
+    for sweep, size in SWEEPS.items():
+        own = cells[cells["sweep"] == sweep]
+        if sweep == "weak":
+            own = own.assign(rows=own["rows"] // own["workers"])
+        others = [name for name in SIZES if name != size]
+        for values, group in own.groupby(others):
+            fixed = dict(zip(others, map(int, values), strict=True))
+            curves = Curves(sweep, fixed, _summary(group, size))
+            if curves.gain:
+                seconds = curves.table["fit_seconds"]
+                first = seconds.groupby(curves.table["method"]).transform("first")
+                curves.table[curves.gain] = first / seconds
+            found.append(curves)
+    return found
+
+
+def _summary(cells: pd.DataFrame, size: str) -> pd.DataFrame:
+    """Of repeats, the median, but the worst for memory and trouble."""
+    rules = dict.fromkeys(_MEDIANS, "median") | {"worker_mb": "max", "restarts": "sum"}
+    cells = cells.assign(unconverged=cells["converged"].eq(False))
+    table = cells.groupby(["method", size]).agg(rules | {"unconverged": "any"}).reset_index()
+    order = table["method"].map(list(METHODS).index)
+    return table.iloc[order.argsort(kind="stable")].reset_index(drop=True)

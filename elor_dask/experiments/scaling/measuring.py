@@ -1,0 +1,82 @@
+"""Measure one cell, on a warm cluster."""
+
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from distributed import Client
+
+from elor_dask.core.errors import ElorError
+from elor_dask.core.sampling import sample_size
+from elor_dask.experiments.scaling.data import Data
+from elor_dask.experiments.scaling.memory import PeakMemory
+from elor_dask.experiments.scaling.methods import fit_method
+from elor_dask.experiments.scaling.plan import Point
+from elor_dask.experiments.scaling.scoring import predict_all, quality
+from elor_dask.experiments.scaling.workers import restricted
+
+T = TypeVar("T")
+_WARMING_BLOCKS = 3  # for each thread
+
+
+class Bench:
+    """Remembers what is warm, and the time of each read, which the methods share."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._warm: set[Any] = set()
+        self._reads: dict[Any, float] = {}
+
+    def measure(self, point: Point, whole: Data) -> dict[str, Any]:
+        self._warm_up(point, whole)
+        data, read = whole.head(point.rows), (whole.dataset.path, point.rows, point.workers)
+        with restricted(self._client, point.workers) as workers:
+            if (read, point.repeat) not in self._reads:
+                self._reads[read, point.repeat] = _timed(data.read)[0]
+            with PeakMemory(self._client, workers) as memory:
+                fit_seconds, fitted = _timed(lambda: fit_method(point, data))
+                rows = data.dataset.rows(labelled=False)
+                predict_seconds = _timed(lambda: predict_all(fitted.model, rows))[0]
+        read_seconds = self._reads[read, point.repeat]
+        return {
+            "read_seconds": read_seconds,
+            "fit_seconds": fit_seconds,
+            "predict_seconds": predict_seconds,
+            "fit_reads": fit_seconds / read_seconds,
+            "predict_reads": predict_seconds / read_seconds,
+            "rows_per_second": point.rows / fit_seconds,
+            "passes": fitted.passes,
+            "converged": fitted.converged,
+            "blocks": len(rows.blocks),
+            "worker_mb": memory.worker,
+            "client_mb": memory.client,
+            "restarts": memory.restarted,
+            **quality(fitted.model, data.test()),
+        }
+
+    def _warm_up(self, point: Point, whole: Data) -> None:
+        """Imports and compiled code are paid for once in a process, and belong to no cell.
+
+        The rows are too many for the sample, so the workers run every kind of pass.
+        """
+        threads = self._client.nthreads()
+        n_rows = min(point.rows, sample_size(point.features) * 5 // 4)
+        is_sampled = n_rows > sample_size(point.features)
+        kind = point.method, point.landmarks > 0, is_sampled, frozenset(threads)
+        if kind in self._warm:
+            return
+        data, step = whole.head(n_rows), -(-n_rows // (_WARMING_BLOCKS * sum(threads.values())))
+        # So few rows may lack a level. If the cell itself has the trouble, it says so.
+        with warnings.catch_warnings(action="ignore"), suppress(ElorError):
+            data.read()
+            model = fit_method(point, data, step).model
+            predict_all(model, data.dataset.rows(labelled=False, step=step))
+        self._warm.add(kind)
+
+
+def _timed(call: Callable[[], T]) -> tuple[float, T]:
+    began = time.perf_counter()
+    result = call()
+    return time.perf_counter() - began, result
