@@ -1,0 +1,124 @@
+"""The processor time of the scheduler and of the client, and what it implies for many workers.
+
+The same rows are fitted in more and more blocks. A line through the cost of each pass gives that
+of a block and that of the pass itself. What each process uses while idle is taken off.
+
+python -m benchmarks.overhead
+"""
+
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import click
+import numpy as np
+import zarr
+from distributed import Client
+
+import elor_dask
+from benchmarks.harness import cluster, scratch
+from elor_dask.execution.rows import Rows
+from elor_dask.execution.sources import block_rows
+from elor_dask.store.dataset import open_dataset
+from elor_dask.store.model import Origin
+
+FEATURES = 50
+FULL_BLOCK = block_rows(FEATURES, 4)
+SMALL_ROWS = 320_000  # more than the sample holds, so that there are Newton passes
+PROJECTED_ROWS = 10**9, 10**10
+
+
+class Meter:
+    """Processor seconds of the scheduler, of the client, and of all workers together."""
+
+    def __init__(self, client):
+        self._client, self._idle = client, 0
+        self._idle = self.of(lambda: time.sleep(3))[0] / 3
+
+    def _now(self):
+        workers = sum(self._client.run(time.process_time).values())
+        scheduler = self._client.run_on_scheduler(time.process_time)
+        return np.array([scheduler, time.process_time(), workers])
+
+    def of(self, call):
+        before, began = self._now(), time.perf_counter()
+        result = call()
+        return self._now() - before - self._idle * (time.perf_counter() - began), result
+
+
+def metered_fit(meter, rows):
+    """The cost of each pass of a default fit, and of all that lies between them."""
+    model, passes = elor_dask.ELOR(), []
+
+    class Metered(Rows):
+        def reduce(self, *arguments, **options):
+            cost, result = meter.of(lambda: Rows.reduce(self, *arguments, **options))
+            passes.append(cost)
+            return result
+
+    arguments = Metered(**vars(rows)), model._settings(), None, Origin()
+    total = meter.of(lambda: model._fit_rows(*arguments))[0]
+    assert len(passes) == model.n_passes_
+    return np.array(passes), total - sum(passes)
+
+
+def in_blocks(dataset, path, n_blocks):
+    """Rows with a chunk for each block, so that a small block does not decode a large chunk."""
+    height, group = SMALL_ROWS // n_blocks, zarr.create_group(path, overwrite=True)
+    for name, array in dataset.arrays.items():
+        group.create_array(name, data=array[: height * n_blocks], chunks=(height, *array.shape[1:]))
+    group.create_array("level", data=dataset.layout.coded_levels)
+    return open_dataset(path).rows(step=height)
+
+
+def measure(address, folder, full_blocks, blocks):
+    with Client(address) as client:
+        elor_dask.synth(folder / "data", rows=full_blocks * FULL_BLOCK, features=FEATURES)
+        data = open_dataset(folder / "data")
+        elor_dask.fit(folder / "data", folder / "warm")  # every process imports the package
+        meter = Meter(client)
+        small = [metered_fit(meter, in_blocks(data, folder / "small", n))[0] for n in blocks]
+        return *metered_fit(meter, data.rows()), small
+
+
+def line(what, cost):
+    print(f"{what}: scheduler {1e3 * cost[0]:,.2f} ms, client {1e3 * cost[1]:,.2f} ms")
+
+
+@click.command(help=__doc__)
+@click.option("--full-blocks", type=click.IntRange(2), default=12, help="For the workers' cost.")
+@click.option("--blocks", default=[4, 100, 400], multiple=True, show_default=True)
+def main(full_blocks, blocks):
+    with (
+        scratch() as folder,
+        cluster("1GB") as client,
+        ProcessPoolExecutor(1, get_context("spawn")) as apart,  # the client's own process
+    ):
+        task = apart.submit(measure, client.scheduler.address, folder, full_blocks, blocks)
+        full, between, small = task.result()
+    means = [passes.mean(axis=0) for passes in small]
+    for n_blocks, passes, mean in zip(blocks, small, means, strict=True):
+        line(f"a pass over {n_blocks:,} blocks, mean of {len(passes)}", mean)
+    per_block, per_pass = np.polyfit(blocks, means, 1, w=1 / np.array(blocks))  # errors grow too
+    line("each block in a pass", per_block)
+    line("each pass", per_pass)
+    line("each fit, between its passes", between)
+    work = full[:, 2].mean() / full_blocks
+    print(f"each 32 MB block in a pass: workers {1e3 * work:,.0f} ms, mean of {len(full)} passes")
+    project(len(full), work, per_block[:2].sum(), (len(full) * per_pass + between)[:2].sum())
+
+
+def project(passes, work, per_block, per_fit):
+    """At best the scheduler and the client work while the workers do, and at worst in turn."""
+    print(f"PROJECTION for {FEATURES} features and {passes} passes, with storage that keeps up")
+    print(f"the scheduler and the client keep about {work / per_block:.0f} workers busy")
+    for rows in PROJECTED_ROWS:
+        visits = passes * rows / FULL_BLOCK
+        for workers in (2, 100, 1000):
+            parts = visits * work / workers, visits * per_block
+            best, worst = per_fit + max(parts), per_fit + sum(parts)
+            print(f"{rows:,} rows, {workers:,} workers: {best:,.0f} to {worst:,.0f} s")
+
+
+if __name__ == "__main__":
+    main()
