@@ -1,5 +1,7 @@
 """The rows that a cell is fitted and tested on: the first so many of one store."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -17,6 +19,7 @@ from elor_dask.experiments.scaling.plan import Point
 from elor_dask.models.training import find_levels
 from elor_dask.store.dataset import Dataset, open_dataset
 from elor_dask.store.digests import files_digest
+from elor_dask.store.reading import is_local, list_files
 from elor_dask.workflows.synth import synth
 from elor_dask.workflows.table_input import is_table
 
@@ -53,6 +56,7 @@ class Data:
     @classmethod
     def synthetic(cls, path: str, shape: Shape, n_rows: int) -> "Data":
         synth(path, rows=n_rows, seed=_SEED, **shape._asdict())
+        _flush(path)
         dataset = open_dataset(path)
         generator = Generator.of(shape.features, shape.levels, _SEED, shape.nonlinear)
         X, y = generator.block(_TEST_BLOCK, min(_TEST_ROWS, block_rows(shape.features, 4)))
@@ -106,6 +110,13 @@ def open_store(path: str) -> Dataset:
                 f"of X, but its shape is {array.shape}."
             )
     return dataset
+
+
+def _flush(path: str) -> None:
+    """Or the system would still be writing the store while the first cells are timed."""
+    for name in list_files(path) if is_local(path) else ():
+        with suppress(OSError), open(f"{path}/{name}", "rb") as file:
+            os.fsync(file.fileno())
 
 
 def _head(array: zarr.Array, n_rows: int) -> zarr.Array:

@@ -27,19 +27,17 @@ class Bench:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._warm: set[Any] = set()
-        self._reads: dict[Any, float] = {}
+        self._reads: dict[tuple[str, int], dict[tuple[int, int], float]] = {}
 
     def measure(self, point: Point, whole: Data) -> dict[str, Any]:
         self._warm_up(point, whole)
-        data, read = whole.head(point.rows), (whole.dataset.path, point.rows, point.workers)
+        data = whole.head(point.rows)
         with restricted(self._client, point.workers) as workers:
-            if (read, point.repeat) not in self._reads:
-                self._reads[read, point.repeat] = _timed(data.read)[0]
+            read_seconds = self._read(point, data)
             with PeakMemory(self._client, workers) as memory:
                 fit_seconds, fitted = _timed(lambda: fit_method(point, data))
                 rows = data.dataset.rows(labelled=False)
                 predict_seconds = _timed(lambda: predict_all(fitted.model, rows))[0]
-        read_seconds = self._reads[read, point.repeat]
         return {
             "read_seconds": read_seconds,
             "fit_seconds": fit_seconds,
@@ -55,6 +53,13 @@ class Bench:
             "restarts": memory.restarted,
             **quality(fitted.model, data.test()),
         }
+
+    def _read(self, point: Point, data: Data) -> float:
+        """New rows are read twice. A first read from disk would flatter fits that find a cache."""
+        reads = self._reads.setdefault((data.dataset.path, point.rows), {})
+        if (key := (point.workers, point.repeat)) not in reads:
+            reads[key] = min(_timed(data.read)[0] for _ in range(1 if reads else 2))
+        return reads[key]
 
     def _warm_up(self, point: Point, whole: Data) -> None:
         """Imports and compiled code are paid for once in a process, and belong to no cell.
