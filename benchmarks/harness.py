@@ -2,13 +2,13 @@
 
 import statistics
 import tempfile
-import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
 from distributed import Client, LocalCluster
+
+from elor_dask.experiments.scaling.memory import PeakMemory as PeakMemory
 
 
 @contextmanager
@@ -46,37 +46,3 @@ def alternate(calls, repeats):
         for name, call in calls.items():
             times[name].append(timed(call)[0])
     return {name: statistics.median(seconds) for name, seconds in times.items()}
-
-
-class PeakMemory:
-    """Peak resident megabytes of this process and of the largest worker, sampled every 20 ms."""
-
-    def __init__(self, client):
-        self._nannies = list(client.cluster.workers.values())
-        self._pids = [nanny.pid for nanny in self._nannies]
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._watch, daemon=True)
-        self.client = self.worker = 0.0
-        self.restarted = 0
-
-    def __enter__(self):
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._stop.set()
-        self._thread.join()
-        self.restarted = len(set(self._pids) - {nanny.pid for nanny in self._nannies})
-
-    def _watch(self):
-        me, workers = psutil.Process(), [psutil.Process(pid) for pid in self._pids]
-        while not self._stop.wait(0.02):
-            self.client = max(self.client, me.memory_info().rss / 1e6)
-            for worker in filter(psutil.Process.is_running, workers):
-                self.worker = max(self.worker, worker.memory_info().rss / 1e6)
-
-    def __str__(self):
-        return (
-            f"peak worker {self.worker:.0f} MB, peak client {self.client:.0f} MB, "
-            f"{self.restarted} workers restarted"
-        )
