@@ -1,0 +1,101 @@
+"""`elor experiment paper`."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import click
+
+from elor_dask.cli.ingest import _list, table_options
+from elor_dask.cli.options import ClusterChoice, cluster_options, connected, overwrite_option
+from elor_dask.experiments.paper.protocol import KIND, PRESETS
+
+_BRIEF_SECONDS = 15  # of work, for which starting a cluster does not pay
+
+
+@click.command("paper", short_help="Compare the paper's methods by the paper's protocol.")
+@click.argument("out", default="elor-paper")
+@click.option(
+    "--data",
+    metavar="DIR|TABLE",
+    required=True,
+    help="The folder of the paper's data sets, or a table of your own with --target.",
+)
+@click.option(
+    "--preset",
+    type=click.Choice(list(PRESETS)),
+    default="quick",
+    show_default=True,
+    help="A trial; the run in the docs; or the paper's whole grids and all its splits.",
+)
+@click.option("--sets", **_list("A,B", "Only these data sets. [default: the paper's]"))
+@click.option("--methods", **_list("A,B", "Only these, as in EPS,SVOI,POM. [default: all]"))
+@click.option(
+    "--splits", type=click.IntRange(1, 1000), help="Of each set, at most. [default: the preset's]"
+)
+@click.option("--control", metavar="METHOD", help="Of Holm's test. [default: EPS, or the best]")
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    default=0,
+    metavar="N",
+    help="Of the folds, the methods, and your own table's splits. [default: 0]",
+)
+@click.option("--dry-run", is_flag=True, help="Print the plan and the estimate, and stop.")
+@click.option("--resume", is_flag=True, help="Keep the cells that OUT has, and add the others.")
+@overwrite_option
+@cluster_options
+@table_options
+def paper_command(
+    out: str,
+    data: str,
+    preset: str,
+    sets: list[str] | None,
+    methods: list[str] | None,
+    splits: int | None,
+    control: str | None,
+    seed: int,
+    dry_run: bool,
+    resume: bool,
+    overwrite: bool,
+    cluster: ClusterChoice,
+    table: dict[str, Any],
+) -> None:
+    """Tune and score methods on each split of each set, and write ranks, tests and plots to OUT.
+
+    With --resume, the sets, methods and number of splits may differ from the earlier run's.
+
+    \b
+    elor experiment paper --data datasets --preset published
+    elor experiment paper mine --data survey.csv --target rating --splits 10
+    """
+    from elor_dask.cli.terminal import ProgressDisplay, say
+    from elor_dask.execution.progress import listening
+    from elor_dask.experiments.paper.cost import describe_cap, describe_plan, duration, estimate
+    from elor_dask.experiments.paper.request import choose_control, choose_methods, read_sets
+    from elor_dask.experiments.paper.running import check_memory, plan, reusable, run_cells, stored
+    from elor_dask.experiments.paper.summary import summarise
+    from elor_dask.experiments.records import run_to_resume, started
+
+    protocol, methods = replace(PRESETS[preset].protocol, seed=seed), choose_methods(methods)
+    control, settings = choose_control(control, methods), asdict(protocol)
+    earlier = run_to_resume(
+        out, KIND, settings, resume=resume, overwrite=overwrite or (dry_run and not resume)
+    )
+    with listening(ProgressDisplay(quiet_seconds=2)):
+        cells = plan(read_sets(data, sets, splits or PRESETS[preset].splits, seed, table), methods)
+    resume = earlier is not None and (not overwrite or reusable(earlier, cells))
+    done = stored(earlier, cells) if earlier and resume else {}
+    missing = [cell for cell in cells if cell not in done]
+    (click.echo if dry_run else say)(describe_plan(cells, missing, methods, protocol))
+    if dry_run:
+        return
+    brief = estimate(missing, protocol) < _BRIEF_SECONDS
+    with connected(cluster if missing else ClusterChoice(), 0 if brief else None):
+        check_memory(missing, protocol)
+        with started(out, KIND, settings, resume=resume, overwrite=overwrite) as folder:
+            run_cells(folder, missing, protocol)
+            results = stored(folder, cells)
+            files = summarise(folder, results, methods, control)
+    spent = duration(sum(result["cpu_seconds"] for result in results.values()))
+    click.echo(f"\nThe cells took {spent} of CPU time. {describe_cap(cells, protocol)}".rstrip())
+    click.echo(f"Wrote {', '.join(files)} in {out}.")

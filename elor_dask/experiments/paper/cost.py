@@ -1,0 +1,87 @@
+"""How long cells will take: a rough model, fitted to the CPU times of the published run."""
+
+from collections.abc import Sequence
+
+from elor_dask.experiments.paper.methods import FAMILIES
+from elor_dask.experiments.paper.protocol import N_FOLDS, Protocol
+from elor_dask.experiments.paper.running import Cell
+
+_FINAL_FITS = 20  # what the fits on all training rows cost, counted in trials
+
+# Seconds for each trial and level: a fixed part, and a part for each million units of `_work`.
+_RATES = {
+    "svm ensemble": (0.0032, 0.00082),
+    "svm": (0.0011, 0.00013),
+    "one versus all": (0.0035, 0.023),
+    "weighted cuts": (0.002, 0.013),
+    "discriminant ensemble": (0.00031, 1.9e-05),
+    "gradient boosting": (0.0036, 0.089),
+    "one versus one": (0.0006, 0.0059),
+    "discriminant": (0.00034, 1.9e-05),
+    "logistic ensemble": (0.0022, 0.15),
+    "tree cuts": (0.0015, 0.027),
+    "extreme machine": (0.00043, 0.02),
+    "proportional odds": (9.6e-05, 0.019),
+    "adaboost": (0.00032, 0.021),
+}
+_LIBSVM = ("one versus all", "weighted cuts", "one versus one")
+
+
+def _work(cell: Cell, protocol: Protocol) -> float:
+    n_rows, n_features = cell.split.X.shape
+    if cell.family in _LIBSVM:
+        return n_rows**2
+    if "gamma" not in FAMILIES[cell.family].grids:
+        return n_rows * n_features
+    landmarks = min(n_rows, protocol.landmarks or n_rows)
+    return landmarks**2 * (landmarks + n_rows / 2)
+
+
+def _fits(cell: Cell, protocol: Protocol) -> int:
+    n_points = len(FAMILIES[cell.family].points(protocol))
+    if cell.family == "gradient boosting":  # one fit serves all its points
+        return max(protocol.rounds) * cell.split.n_levels
+    return (N_FOLDS * n_points + _FINAL_FITS) * cell.split.n_levels
+
+
+def estimate(cells: Sequence[Cell], protocol: Protocol) -> float:
+    """CPU seconds."""
+    total = 0.0
+    for cell in cells:
+        fixed, rate = _RATES[cell.family]
+        total += _fits(cell, protocol) * (fixed + rate * _work(cell, protocol) / 1e6)
+    return total
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"
+
+
+def describe_plan(
+    cells: Sequence[Cell], missing: Sequence[Cell], methods: Sequence[str], protocol: Protocol
+) -> str:
+    n_sets = len({cell.set_name for cell in cells})
+    n_splits = len({(cell.set_name, cell.split.number) for cell in cells})
+    lines = [
+        f"{len(methods)} method(s) on {n_splits:,} split(s) of {n_sets} set(s) make {len(cells):,} "
+        f"cells: {len(cells) - len(missing):,} stored, {len(missing):,} to run."
+    ]
+    if missing:
+        lines.append(
+            f"They need roughly {duration(estimate(missing, protocol))} of CPU time, which the "
+            "workers share."
+        )
+    return "\n".join(lines)
+
+
+def describe_cap(cells: Sequence[Cell], protocol: Protocol) -> str:
+    """Whether the kernels are exact. Empty if no method has one."""
+    rows = {
+        cell.set_name: len(cell.split.X) for cell in cells if "gamma" in FAMILIES[cell.family].grids
+    }
+    capped = [name for name, count in rows.items() if count > (protocol.landmarks or count)]
+    if capped:
+        return f"All kernels were capped at {protocol.landmarks} landmarks on {', '.join(capped)}."
+    return "Kernels had every training row as a landmark." if rows else ""

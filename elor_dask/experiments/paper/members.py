@@ -1,0 +1,122 @@
+"""This package's own models: the base models alone, and ELOR under each fusion rule."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from elor_dask.core.fusion import Fusion, softmax, spread
+from elor_dask.execution.rows import Layout, Rows, default_feature_names
+from elor_dask.execution.sources import rows_from_arrays
+from elor_dask.experiments.paper.learner import Answer, Learner, Lesson, Point
+from elor_dask.models.fitting import check_memory, fit_members
+from elor_dask.models.model import evidence_from
+from elor_dask.models.posing import pose
+from elor_dask.models.problem import Problem
+from elor_dask.models.settings import Settings
+from elor_dask.models.survey import Survey, training_survey
+
+# Of the hinge, while a point is judged. The exact hinge takes about three times as long.
+TRIAL_SMOOTHING = 0.05
+
+
+def _rows(lesson: Lesson) -> Rows:
+    layout = Layout(default_feature_names(lesson.X.shape[1]))
+    return rows_from_arrays(lesson.X, layout, y=lesson.ranks)
+
+
+def _settings(lesson: Lesson, model: Settings, point: Point) -> Settings:
+    protocol = lesson.protocol
+    landmarks = protocol.landmarks or len(lesson.X)
+    return replace(model, n_components=landmarks, seed=protocol.seed, **point)
+
+
+@dataclass(frozen=True, eq=False)
+class Width:
+    """The kernel at one gamma, with its landmarks, which all points at that gamma share."""
+
+    lesson: Lesson
+    survey: Survey
+    problem: Problem
+
+    @classmethod
+    def of(cls, lesson: Lesson, model: Settings, gamma: float) -> "Width":
+        settings, rows = _settings(lesson, model, {"gamma": gamma}), _rows(lesson)
+        levels = np.arange(lesson.n_levels)
+        survey, _ = training_survey(rows, levels, settings)
+        return cls(lesson, survey, pose(settings, rows.layout, levels, survey))
+
+    @cached_property
+    def new_columns(self) -> np.ndarray:
+        return self.problem.expand(self.lesson.X_new)
+
+    def at(self, point: Point) -> Problem:
+        return replace(self.problem, settings=replace(self.problem.settings, **point))
+
+
+class Members(Learner):
+    """A base model alone, which decides by its thresholds, or an ensemble under some `rules`."""
+
+    def __init__(self, model: Settings, rules: tuple[str, ...], lesson: Lesson) -> None:
+        super().__init__(lesson)
+        self.model, self.decision = model, "median" if model.single else "mode"
+        gamma = spread(model.distribution, np.bincount(lesson.ranks).astype(float))
+        self.fusions = [Fusion.from_paper(rule, gamma) for rule in rules]
+
+    def check_memory(self) -> None:
+        lesson = self.lesson
+        check_memory(_rows(lesson), _settings(lesson, self.model, {}), lesson.n_levels, None)
+
+    def trial(self, point: Point) -> list[Answer]:
+        return self.final(point, learned=False)
+
+    def final(self, point: Point, learned: bool) -> list[Answer]:
+        lesson, fusion = self.lesson, "learned" if learned else "product"
+        settings = _settings(lesson, self.model, point | {"fusion": fusion})
+        model = fit_members(_rows(lesson), np.arange(lesson.n_levels), settings, None)[0]
+        self.notes = [] if model.record.converged else ["It did not converge."]
+        fusions = self.fusions + [model.fusion] * (learned or self.model.single)
+        return [
+            Answer.of(replace(model, fusion=each).level_proba(lesson.X_new), self.decision)
+            for each in fusions
+        ]
+
+
+class _KernelMembers(Members):
+    def __init__(self, model: Settings, rules: tuple[str, ...], lesson: Lesson) -> None:
+        super().__init__(model, rules, lesson)
+        self._width: Width | None = None
+        self._known: dict[float | None, np.ndarray] = {}  # parameters, at this width
+
+    def trial(self, point: Point) -> list[Answer]:
+        if self._width is None or self._width.problem.settings.gamma != point["gamma"]:
+            self._width, self._known = Width.of(self.lesson, self.model, point["gamma"]), {}
+        width, p = self._width, self._width.problem.features.width
+        params = width.problem.on_columns(self._params(width, point))
+        scores = params[:, :p] @ width.new_columns.T
+        evidence = evidence_from(self.model, self.lesson.n_levels, scores, params[:, p:])
+        fused = [fuse(evidence) for fuse in self.fusions] or [softmax(evidence)]
+        return [Answer.of(proba.T, self.decision) for proba in fused]
+
+    @abstractmethod
+    def _params(self, width: Width, point: Point) -> np.ndarray: ...
+
+
+class SVMMembers(_KernelMembers):
+    def _params(self, width: Width, point: Point) -> np.ndarray:
+        """Each C starts from the optimum of the one before."""
+        problem = replace(width.at(point), smoothing=TRIAL_SMOOTHING)
+        self._known[None] = problem.solve(width.survey.sample, start=self._known.get(None)).params
+        return self._known[None]
+
+
+class DiscriminantMembers(_KernelMembers):
+    def _params(self, width: Width, point: Point) -> np.ndarray:
+        """C only scales the members that have a direction, so one fit serves every C."""
+        if point["u"] not in self._known:
+            problem = width.at(point | {"C": None if self.model.single else 1.0})
+            self._known[point["u"]] = problem.discriminate(problem.scatter(width.survey.sample))
+        params = self._known[point["u"]]
+        directed = params[:, : width.problem.features.width].any(axis=1, keepdims=True)
+        return params * np.where(directed, point.get("C", 1.0), 1.0)

@@ -1,0 +1,80 @@
+"""Every method, in families whose members share their fits."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from elor_dask.experiments.paper import comparators, machines
+from elor_dask.experiments.paper.learner import Learner, Lesson, Point
+from elor_dask.experiments.paper.members import DiscriminantMembers, Members, SVMMembers
+from elor_dask.experiments.paper.protocol import Protocol
+from elor_dask.models.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """`grids` maps a setting to the field of Protocol that has its values, slowest first.
+
+    Each of the `tuned` methods chooses its own point. The `learned` fusion takes the first one's.
+    """
+
+    tuned: tuple[str, ...]
+    learner: Callable[[Lesson], Learner]
+    grids: Mapping[str, str]
+    learned: str | None = None
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        return (*self.tuned, self.learned) if self.learned else self.tuned
+
+    def points(self, protocol: Protocol) -> list[Point]:
+        values = product(*(getattr(protocol, field) for field in self.grids.values()))
+        return [dict(zip(self.grids, chosen, strict=True)) for chosen in values]
+
+
+_RULES = ("product", "mean", "simple")
+_SVM_GRIDS = {"gamma": "gamma", "C": "svm_C"}
+_DISCRIMINANT_GRIDS = {"gamma": "gamma", "u": "u"}
+_svm = partial(Settings, "svm", kernel="rbf")
+_discriminant = partial(Settings, "discriminant", C=None, link="probit", kernel="rbf")
+
+# The dearest come first, so that no worker is left alone with one at the end.
+FAMILIES = {
+    "svm ensemble": Family(
+        ("EPS", "EAS", "SS"), partial(SVMMembers, _svm(), _RULES), _SVM_GRIDS, "ELS"
+    ),
+    "svm": Family(("SVOI",), partial(SVMMembers, _svm(single=True), ()), _SVM_GRIDS),
+    "one versus all": Family(("SVMA", "SVMPA"), machines.OneVersusAll, _SVM_GRIDS),
+    "weighted cuts": Family(("OCCW",), machines.WeightedCuts, _SVM_GRIDS),
+    "discriminant ensemble": Family(
+        ("EPK", "EAK", "SK"),
+        partial(DiscriminantMembers, _discriminant(), _RULES),
+        _DISCRIMINANT_GRIDS | {"C": "discriminant_C"},
+        "ELK",
+    ),
+    "gradient boosting": Family(("GB",), comparators.GradientBoosting, {"rounds": "rounds"}),
+    "one versus one": Family(("SVM1",), machines.OneVersusOne, _SVM_GRIDS),
+    "discriminant": Family(
+        ("KDO",), partial(DiscriminantMembers, _discriminant(single=True), ()), _DISCRIMINANT_GRIDS
+    ),
+    "logistic ensemble": Family(
+        ("EPL",), partial(Members, Settings(), _RULES[:1]), {"C": "logistic_C"}, "ELL"
+    ),
+    "tree cuts": Family(("OCC",), comparators.TreeCuts, {"leaf_rows": "leaf_rows"}),
+    "extreme machine": Family(
+        ("ELMOR",), comparators.ExtremeMachine, {"hidden_units": "hidden_units"}
+    ),
+    "proportional odds": Family(
+        ("POM",), partial(Members, Settings(single=True, C=np.inf), ()), {}
+    ),
+    "adaboost": Family(("AdaB",), comparators.AdaBoost, {}),
+}
+FAMILY_OF = {method: name for name, family in FAMILIES.items() for method in family.methods}
+METHODS = (
+    *("EPS", "EAS", "SS", "SVOI", "EPK", "EAK", "SK", "KDO"),
+    *("OCCW", "OCC", "ELMOR", "POM", "SVM1", "SVMA", "SVMPA", "AdaB"),
+    *("ELS", "ELK", "ELL", "EPL", "GB"),
+)

@@ -1,0 +1,139 @@
+"""The end of a run: its tables on stdout, and its tables and plots in its folder."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from elor_dask.core.errors import listing, warn
+from elor_dask.experiments.paper.charts import nemenyi_diagrams, split_scores
+from elor_dask.experiments.paper.published import PAPER_RANKS
+from elor_dask.experiments.paper.ranks import ALPHA
+from elor_dask.experiments.paper.running import Cell
+from elor_dask.experiments.paper.tables import (
+    ALL,
+    MEASURES,
+    Comparison,
+    comparisons,
+    means_table,
+    scores_table,
+)
+from elor_dask.experiments.records import Record, RunFolder
+from elor_dask.report.text import print_table
+from elor_dask.store.moving import remove
+
+_DIAGRAMS = {
+    title: f"nemenyi-{title.lower().replace(' ', '-')}.png" for title in (*PAPER_RANKS, ALL)
+}
+_TESTS = {"ranks.csv": "rank_table", "friedman.csv": "friedman_table", "holm.csv": "holm_table"}
+_SPLITS = "splits.png"
+_METHODS_ACROSS = 7
+
+
+def summarise(
+    folder: RunFolder, results: Mapping[Cell, Record], methods: Sequence[str], control: str
+) -> list[str]:
+    """Returns the names of the files that it wrote."""
+    scores = scores_table(results, methods)
+    means = means_table(scores)
+    compared, one_set = comparisons(means, methods, control), scores["set"].nunique() == 1
+    files = {"scores.csv": _csv(scores.set_index("set")), "means.csv": _csv(means)}
+    for name, table in _TESTS.items() if compared else ():
+        parts = {each.title: getattr(each, table) for each in compared}
+        files[name] = _csv(pd.concat(parts, names=["comparison"]))
+    files |= {_DIAGRAMS[each.title]: nemenyi_diagrams(each) for each in compared}
+    if one_set and scores["mae"].notna().any():
+        files[_SPLITS] = split_scores(scores)
+    for name in {*_TESTS, *_DIAGRAMS.values(), _SPLITS} - files.keys():
+        remove(f"{folder.url}/{name}")  # of an earlier choice of sets or methods
+    for name, content in files.items():
+        folder.write(name, content)
+
+    (_print_one_set if one_set else _print_errors)(means)
+    for each in compared:
+        _print_comparison(each)
+    _print_troubles(scores)
+    return list(files)
+
+
+def _csv(table: pd.DataFrame) -> bytes:
+    return table.to_csv(float_format="%.6g", lineterminator="\n").encode()
+
+
+def _number(value: float, digits: int, missing: str = "") -> str:
+    return missing if np.isnan(value) else f"{value:.{digits}f}"
+
+
+def _print_one_set(means: pd.DataFrame) -> None:
+    def cell(row: pd.Series, measure: str) -> str:
+        spread = _number(row[f"{measure}_sd"], 3)
+        found = _number(row[measure], 3) + (f" ({spread})" if spread else "")
+        return "failed" if row["failed_splits"] else found
+
+    ordered = means.droplevel("set").sort_values("mae", kind="stable")
+    rows = ([str(name), *(cell(row, m) for m in MEASURES)] for name, row in ordered.iterrows())
+    title = f"Mean test scores over {means['splits'].max()} split(s), and standard deviations"
+    print_table(["method", *MEASURES], rows, title)
+
+
+def _print_errors(means: pd.DataFrame) -> None:
+    """A few methods at a time, so that the table fits a terminal."""
+    table = means["mae"].unstack("method").loc[means.index.unique("set")]
+    splits, methods = means["splits"].groupby("set").max(), list(means.index.unique("method"))
+    for first in range(0, len(methods), _METHODS_ACROSS):
+        some = methods[first : first + _METHODS_ACROSS]
+        rows = (
+            [f"{name} ({splits[name]})", *(_number(value, 3, "failed") for value in row)]
+            for name, row in table[some].iterrows()
+        )
+        print_table(["set (splits)", *some], rows, "" if first else "Mean test MAE")
+
+
+def _print_comparison(comparison: Comparison) -> None:
+    table, tests = comparison.rank_table, comparison.friedman_table
+    holm, measures = comparison.holm_table, list(comparison.ranks)
+    differs = holm["adjusted_p"] < ALPHA
+    last = [name for name in ("average", "paper_average") if name in table]
+
+    def cell(method: str, measure: str) -> str:
+        mark = "*" if differs.get((measure, method), False) else " "
+        return _number(table.loc[method, measure], 2) + mark
+
+    rows = [
+        [method, *(cell(method, m) for m in measures), *(f"{row[name]:.2f}" for name in last)]
+        for method, row in table.iterrows()
+    ]
+    for label, column, form in [
+        ("F", "f", ".2f"),
+        ("p", "p", ".1g"),
+        ("CD", "critical_difference", ".2f"),
+    ]:
+        rows.append([label, *(f"{tests.loc[m, column]:{form}} " for m in measures)])
+    short = {"accuracy": "acc", "kendall_tau_b": "tau_b", "weighted_kappa": "kappa"}
+    header = [short.get(name, name.removesuffix("_average")) for name in measures + last]
+    title = (
+        f"{comparison.title}: mean ranks over {len(comparison.sets)} sets, Friedman's F and "
+        "Nemenyi's CD\n"
+        f"* differs from {holm['control'].iloc[0]} by Holm's test at {ALPHA:.0%}"
+    )
+    print_table(["method", *header], rows, title)
+
+
+def _print_troubles(scores: pd.DataFrame) -> None:
+    rows = []
+    for (method, name), group in scores.groupby(["method", "set"], sort=False):
+        for column, count, total in [
+            ("error", group["error"].count(), f"{len(group)} split(s) failed"),
+            ("note", group["note"].count(), f"{len(group)} split(s) in doubt"),
+            (
+                "first_failure",
+                group["failed_trials"].sum(),
+                f"{group['trials'].sum()} trials failed",
+            ),
+        ]:
+            if count:
+                rows.append([method, name, f"{count} of {total}", group[column].dropna().iloc[0]])
+    if rows:
+        print_table(["method", "set", "what", "the first"], rows, "Trouble", n_left=4)
+    if failed := list(scores.loc[scores["error"].notna(), "method"].unique()):
+        warn(f"{listing(failed)} failed on some splits. A method ranks last on a set where it did.")

@@ -1,0 +1,125 @@
+"""From the cells' results to the tables of a run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from elor_dask.core.measures import LOWER_IS_BETTER
+from elor_dask.experiments.paper.published import PAPER_MEASURES, PAPER_RANKS, PAPER_SETS
+from elor_dask.experiments.paper.ranks import critical_difference, friedman, holm, rank_rows
+from elor_dask.experiments.paper.running import Cell
+from elor_dask.experiments.records import Record
+
+MEASURES = (*PAPER_MEASURES, "rps")
+ALL = "All methods"
+_NUMBERS = [*MEASURES, "mae_of_median"]
+_OF_CELL = ("trials", "failed_trials", "first_failure", "cpu_seconds")
+_ASSOCIATIONS = ("kendall_tau_b", "weighted_kappa")
+
+
+def scores_table(results: Mapping[Cell, Record], methods: Sequence[str]) -> pd.DataFrame:
+    """A row for each set, split and method. Trials and seconds are those of its whole family."""
+    rows = [
+        cell.key
+        | {"method": method}
+        | {name: found.get(name) for name in _NUMBERS}
+        # An association is undefined where one level is predicted throughout. That shows none.
+        | {name: found[name] or 0.0 for name in _ASSOCIATIONS if name in found}
+        | {
+            "chosen": " ".join(f"{k}={v:g}" for k, v in found.get("chosen", {}).items()),
+            "error": found.get("error"),
+            "note": " ".join(found.get("notes", ())) or None,
+        }
+        | {name: result[name] for name in _OF_CELL}
+        for method in methods
+        for cell, result in results.items()
+        if (found := result["methods"].get(method))
+    ]
+    return pd.DataFrame(rows).astype(dict.fromkeys(_NUMBERS, float))
+
+
+def means_table(scores: pd.DataFrame) -> pd.DataFrame:
+    """By set and method. One that failed on a split has no mean, as the rest would flatter it."""
+    groups = scores.groupby(["set", "method"], sort=False)
+    failed = groups["error"].count()
+    spread = groups[list(MEASURES)].std().add_suffix("_sd")
+    measures = groups[_NUMBERS].mean().join(spread).mask(failed > 0, axis=0)
+    return pd.DataFrame({"splits": groups.size(), "failed_splits": failed}).join(measures)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Some methods, ranked among themselves on each set."""
+
+    title: str
+    methods: Sequence[str]
+    means: pd.DataFrame
+    control: str
+
+    @cached_property
+    def sets(self) -> list[str]:
+        return list(self.means.index.unique("set"))
+
+    @cached_property
+    def ranks(self) -> pd.DataFrame:
+        """Methods by measures. RPS ranks those that give probabilities, and only among all."""
+        columns = {}
+        for measure in MEASURES if self.title == ALL else PAPER_MEASURES:
+            values = self.means[measure].unstack("method")[list(self.methods)]
+            values = values.dropna(axis=1, how="all") if measure == "rps" else values
+            if values.shape[1] > 1:
+                losses = values.to_numpy() * (1 if measure in LOWER_IS_BETTER else -1)
+                columns[measure] = pd.Series(rank_rows(losses).mean(axis=0), values.columns)
+        return pd.DataFrame(columns).reindex(list(self.methods)).rename_axis(index="method")
+
+    @cached_property
+    def paper_ranks(self) -> pd.DataFrame | None:
+        """The paper's own, where this is the same comparison."""
+        if self.title not in PAPER_RANKS or set(self.sets) != set(PAPER_SETS):
+            return None
+        return pd.DataFrame.from_dict(PAPER_RANKS[self.title], "index", columns=PAPER_MEASURES)
+
+    @cached_property
+    def rank_table(self) -> pd.DataFrame:
+        """With the average over the paper's six measures, the best first."""
+        table = self.ranks.assign(average=self.ranks[list(PAPER_MEASURES)].mean(axis=1))
+        if (paper := self.paper_ranks) is not None:
+            table = table.join(paper.assign(average=paper.mean(axis=1)).add_prefix("paper_"))
+        return table.sort_values("average", kind="stable")
+
+    @cached_property
+    def friedman_table(self) -> pd.DataFrame:
+        n_sets, rows = len(self.sets), {}
+        for measure, column in self.ranks.items():
+            ranks = column.dropna().to_numpy()
+            difference = critical_difference(len(ranks), n_sets)
+            rows[measure] = asdict(friedman(ranks, n_sets)) | {"critical_difference": difference}
+        return pd.DataFrame.from_dict(rows, "index").rename_axis(index="measure")
+
+    @cached_property
+    def holm_table(self) -> pd.DataFrame:
+        """A control that is not among the methods gives way to the first in the rank table."""
+        control = self.control if self.control in self.methods else self.rank_table.index[0]
+        parts = {}
+        for measure, column in self.ranks.items():
+            if control in (ranks := column.dropna()).index:
+                found = holm(ranks.to_numpy(), ranks.index.get_loc(control), len(self.sets))
+                parts[measure] = pd.DataFrame(
+                    np.column_stack(found), ranks.index.drop(control), ["z", "p", "adjusted_p"]
+                )
+        return pd.concat(parts, names=["measure"]).assign(control=control)
+
+
+def comparisons(means: pd.DataFrame, methods: Sequence[str], control: str) -> list[Comparison]:
+    """Each of the paper's tables whose methods are all there, and then all. One set has none."""
+    if len(methods) < 2 or len(means.index.unique("set")) < 2:
+        return []
+    tables = {title: list(ranks) for title, ranks in PAPER_RANKS.items()} | {ALL: list(methods)}
+    return [
+        Comparison(title, among, means, control)
+        for title, among in tables.items()
+        if set(among) <= set(methods)
+    ]
