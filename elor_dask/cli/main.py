@@ -10,6 +10,7 @@ import click
 
 from elor_dask._version import __version__
 from elor_dask.cli.demo import demo_command
+from elor_dask.cli.experiment import experiment_command
 from elor_dask.cli.fit import fit_command
 from elor_dask.cli.ingest import ingest_command
 from elor_dask.cli.report import report_command
@@ -29,6 +30,7 @@ _COMMANDS = (
     evaluate_command,
     show_command,
     report_command,
+    experiment_command,
 )
 
 
