@@ -5,11 +5,18 @@ from typing import Any
 
 import click
 
-from elor_dask.cli.ingest import _list, table_options
+from elor_dask.cli.ingest import table_options
 from elor_dask.cli.options import ClusterChoice, cluster_options, connected, overwrite_option
 from elor_dask.experiments.paper.protocol import KIND, PRESETS
 
 _BRIEF_SECONDS = 15  # of work, for which starting a cluster does not pay
+
+
+def _names(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
+    return ",".join(given).replace(", ", ",").strip(", ").split(",") if given else None
+
+
+_NAMES: dict[str, Any] = {"metavar": "A,B", "multiple": True, "callback": _names}
 
 
 @click.command("paper", short_help="Compare the paper's methods by the paper's protocol.")
@@ -27,8 +34,8 @@ _BRIEF_SECONDS = 15  # of work, for which starting a cluster does not pay
     show_default=True,
     help="A trial; the run in the docs; or the paper's whole grids and all its splits.",
 )
-@click.option("--sets", **_list("A,B", "Only these data sets. [default: the paper's]"))
-@click.option("--methods", **_list("A,B", "Only these, as in EPS,SVOI,POM. [default: all]"))
+@click.option("--sets", **_NAMES, help="Only these data sets. [default: the paper's]")
+@click.option("--methods", **_NAMES, help="Only these, as in EPS,SVOI,POM. [default: all]")
 @click.option(
     "--splits", type=click.IntRange(1, 1000), help="Of each set, at most. [default: the preset's]"
 )

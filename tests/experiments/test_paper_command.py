@@ -130,7 +130,7 @@ def test_a_users_table_ends_in_scores_and_a_plot(survey, out):
     assert "no use for --weight" in refusal(*command, "--weight", "size")
     shown = elor(*command).stdout
     scores = pd.read_csv(out / "scores.csv").query("method == 'POM'")["mae"]
-    assert f"{scores.mean():.3f} ({scores.std():.3f})" in shown
+    assert f"{scores.mean():.3f} {scores.std():.3f}" in " ".join(shown.split())
     assert scores.mean() < 1
     assert (out / "splits.png").read_bytes().startswith(b"\x89PNG")
 

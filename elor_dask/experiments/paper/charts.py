@@ -63,7 +63,7 @@ def _draw_nemenyi(ax: Axes, ranks: pd.Series, difference: float) -> None:
     ax.plot([1, 1 + min(difference, k - 1 + pad)], [bottom] * 2, "|-", color="black", linewidth=1)
     ax.text(1, bottom, f"CD {difference:.2f}  ", ha="right", va="center", size=8)
     ax.set(xlim=(1 - pad, k + pad), ylim=(bottom + 0.8, 0), yticks=[])
-    ax.set_xticks(range(1, k + 1, 1 + k // 11))
+    ax.set_xticks(range(1, k + 1, 1 if k <= 10 else 1 + k // 6))
     ax.xaxis.tick_top()
     ax.spines[["left", "bottom"]].set_visible(False)
     ax.spines["top"].set(visible=True, bounds=(1, k))

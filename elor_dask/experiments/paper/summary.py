@@ -28,6 +28,7 @@ _DIAGRAMS = {
 _TESTS = {"ranks.csv": "rank_table", "friedman.csv": "friedman_table", "holm.csv": "holm_table"}
 _SPLITS = "splits.png"
 _METHODS_ACROSS = 7
+_SHORT = {"accuracy": "acc", "kendall_tau_b": "tau_b", "weighted_kappa": "kappa"}
 
 
 def summarise(
@@ -65,15 +66,17 @@ def _number(value: float, digits: int, missing: str = "") -> str:
 
 
 def _print_one_set(means: pd.DataFrame) -> None:
-    def cell(row: pd.Series, measure: str) -> str:
-        spread = _number(row[f"{measure}_sd"], 3)
-        found = _number(row[measure], 3) + (f" ({spread})" if spread else "")
-        return "failed" if row["failed_splits"] else found
-
     ordered = means.droplevel("set").sort_values("mae", kind="stable")
-    rows = ([str(name), *(cell(row, m) for m in MEASURES)] for name, row in ordered.iterrows())
-    title = f"Mean test scores over {means['splits'].max()} split(s), and standard deviations"
-    print_table(["method", *MEASURES], rows, title)
+    columns = ["accuracy", "mae", "mae_sd", *MEASURES[2:]]
+    rows = (
+        [
+            str(method),
+            *(_number(row[c], 3, "failed" if row["failed_splits"] else "") for c in columns),
+        ]
+        for method, row in ordered.iterrows()
+    )
+    title = f"Mean test scores over {means['splits'].max()} split(s)"
+    print_table(["method", *(_SHORT.get(name, name) for name in columns)], rows, title)
 
 
 def _print_errors(means: pd.DataFrame) -> None:
@@ -109,8 +112,7 @@ def _print_comparison(comparison: Comparison) -> None:
         ("CD", "critical_difference", ".2f"),
     ]:
         rows.append([label, *(f"{tests.loc[m, column]:{form}} " for m in measures)])
-    short = {"accuracy": "acc", "kendall_tau_b": "tau_b", "weighted_kappa": "kappa"}
-    header = [short.get(name, name.removesuffix("_average")) for name in measures + last]
+    header = [_SHORT.get(name, name.removesuffix("_average")) for name in measures + last]
     title = (
         f"{comparison.title}: mean ranks over {len(comparison.sets)} sets, Friedman's F and "
         "Nemenyi's CD\n"
