@@ -3,7 +3,6 @@
 python -m benchmarks.quality [FOLDER OF THE PAPER'S DATA SETS]
 """
 
-import json
 import warnings
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from elor_dask import ELOR, ElorWarning, OrdinalLogistic, metrics
+from elor_dask.experiments.paper.archive import read_indexed
 
 CUTS = ["Fair", "Good", "Very Good", "Premium", "Ideal"]
 
@@ -31,11 +31,8 @@ def diamonds():
 
 def paper_splits(folder, name):
     """The published partitions of one data set, each as X_train, X_test, y_train, y_test."""
-    X = pd.read_csv(folder / f"{name}.csv")
-    y, X = X.pop("y").to_numpy(), X.to_numpy(float)
-    for test in json.loads((folder / f"{name}.splits.json").read_text())["test"]:
-        train = np.setdiff1d(np.arange(len(y)), test)
-        yield X[train], X[test], y[train], y[test]
+    for split in read_indexed(folder / f"{name}.csv", None):
+        yield split.X, split.X_test, split.ranks + 1, split.test_ranks + 1
 
 
 def held_out_rps(model, X_train, X_test, y_train, y_test):
