@@ -16,7 +16,7 @@ DISTRIBUTIONS = ("equal", "frequency", "inverse")
 
 # The learned weights have both signs, so one member that is absurdly sure must not rule them.
 LEARNED_FLOOR = -30.0
-_FINITE_FLOOR = -1e300
+FINITE_FLOOR = -1e300
 
 
 def group_log_proba(
@@ -28,7 +28,7 @@ def group_log_proba(
     lower, upper = edges[member, group, None], edges[member, group + 1, None]
     scores, inside = scores[member], -np.expm1(lower - upper)
     log_proba = link.log_interval(lower - scores, upper - scores, inside)
-    return np.maximum(log_proba, _FINITE_FLOOR)
+    return np.maximum(log_proba, FINITE_FLOOR)
 
 
 def covering(n_levels: int) -> np.ndarray:

@@ -43,6 +43,13 @@ class Sums:
             add_known(self.meat, other.meat),
         )
 
+    def __iadd__(self, other: "Sums") -> "Sums":
+        """For sums that had the same `Need`."""
+        for name, total in vars(self).items():
+            if total is not None:
+                total += getattr(other, name)
+        return self
+
 
 def weighted_grams(Z: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Z' diag(w) Z for each row w of `weights`."""
@@ -63,18 +70,35 @@ def join_blocks(coefs: np.ndarray, cross: np.ndarray, thresholds: np.ndarray) ->
     return np.concatenate([top, np.concatenate([cross, thresholds], axis=2)], axis=1)
 
 
+def on_both_thresholds(
+    shift: np.ndarray,
+    gap: np.ndarray,
+    shift_shift: np.ndarray,
+    shift_gap: np.ndarray,
+    gap_gap: np.ndarray,
+) -> np.ndarray:
+    """(members, width, width), from a 2 x 2 form that is summed within each level or group."""
+
+    def part(left: np.ndarray, form: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return (left * form[:, None]) @ right.swapaxes(1, 2)
+
+    mixed = part(shift, shift_gap, gap)
+    return part(shift, shift_shift, shift) + mixed + mixed.swapaxes(1, 2) + part(gap, gap_gap, gap)
+
+
 class CumulativeLoss:
     """The negative log-likelihood of cumulative link models."""
 
     def __init__(self, grouping: Grouping, link: Link) -> None:
         self.grouping, self.link = grouping, link
-        # How a level's `shift` and `gap` (see `Terms`) depend on the thresholds: the shift follows
+        # How a group's `shift` and `gap` (see `Terms`) depend on the thresholds: the shift follows
         # its lower threshold, or its upper one where there is no lower.
-        groups, cut = grouping.groups[:, None], np.arange(grouping.width)[:, None]
-        lowest, highest = groups[..., :1], groups[..., -1:]
-        closed = (groups > lowest) & (groups < highest)
-        self._shift = 1.0 * (cut == np.maximum(groups - 1, lowest))  # (member, cut, level)
-        self._gap = closed * ((cut == groups) - self._shift)
+        group, cut = np.arange(grouping.width + 1), np.arange(grouping.width)[:, None]
+        lowest, highest = grouping.groups[:, None, :1], grouping.groups[:, None, -1:]
+        closed = (group > lowest) & (group < highest)
+        shift = 1.0 * (cut == np.maximum(group - 1, lowest))
+        self.by_group = shift, closed * ((cut == group) - shift)  # (member, cut, group)
+        self._shift, self._gap = (along @ grouping.membership for along in self.by_group)
 
     def of_members(self, members: np.ndarray) -> "CumulativeLoss":
         return CumulativeLoss(self.grouping.subset(members), self.link)
@@ -144,13 +168,8 @@ class CumulativeLoss:
     ) -> np.ndarray:
         """The matrix over the parameters of each row's 2 x 2 form over shift and gap."""
         by_level = self._by_level(ranks, weights)
-
-        def part(left: np.ndarray, form: np.ndarray, right: np.ndarray) -> np.ndarray:
-            return (left * (form @ by_level)[:, None]) @ right.swapaxes(1, 2)
-
-        mixed = part(self._shift, shift_gap, self._gap)
-        thresholds = part(self._shift, shift_shift, self._shift) + mixed + mixed.swapaxes(1, 2)
-        thresholds += part(self._gap, gap_gap, self._gap)
+        totals = (form @ by_level for form in (shift_shift, shift_gap, gap_gap))
+        thresholds = on_both_thresholds(self._shift, self._gap, *totals)
         shift_shift = shift_shift * weights
         cross = self._on_thresholds(ranks, shift_shift, shift_gap * weights)
         products = np.concatenate(cross).astype(Z.dtype, copy=False) @ Z

@@ -1,7 +1,8 @@
 """Column summaries that merge exactly."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +37,38 @@ def _two_valued(X: np.ndarray) -> np.ndarray:
     return found
 
 
+class ColumnSums(NamedTuple):
+    """Over the values that are not NaN: weighted sums of 1, x - origin and its square; the range."""
+
+    weight: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    holes: bool  # whether any value is NaN
+
+
+def column_sums(X: np.ndarray, weights: np.ndarray, origin: np.ndarray) -> ColumnSums:
+    (weight, first, second), holes = np.zeros((3, X.shape[1])), bool(np.isnan(X.max()))
+    for piece in pieces(*X.shape):
+        Z, w = X[piece] - origin, weights[piece]
+        if holes:
+            known = ~np.isnan(Z)
+            Z = np.where(known, Z, 0)
+        weight += w @ known if holes else w.sum()
+        first += w @ Z
+        second += w @ np.square(Z, out=Z)
+    return ColumnSums(weight, first, second, *column_range(X), holes)
+
+
+def _summer(compiled: bool) -> Callable[..., ColumnSums]:
+    if not compiled:
+        return column_sums
+    from elor_dask.core.compiled import columns
+
+    return columns.column_sums
+
+
 @dataclass(frozen=True)
 class Moments:
     """Per column, over the values that are not NaN. `squares` is taken about the mean."""
@@ -46,28 +79,22 @@ class Moments:
     low: np.ndarray
     high: np.ndarray
     two_valued: np.ndarray
+    holes: bool = False  # whether any value is NaN
 
     @classmethod
-    def of(cls, X: np.ndarray, weights: np.ndarray) -> "Moments":
-        d = X.shape[1]
-        weight, first, second = np.zeros((3, d))
+    def of(cls, X: np.ndarray, weights: np.ndarray, compiled: bool = False) -> "Moments":
+        d, origin = X.shape[1], np.zeros(X.shape[1])
         if not len(X):
-            return cls(weight, first, second, np.full(d, np.inf), np.full(d, -np.inf), weight == 0)
-        (low, high), holes = column_range(X), bool(np.isnan(X.max()))
+            return cls(origin, origin, origin, origin + np.inf, origin - np.inf, origin == 0)
         # A value from the column itself keeps the sums small, whatever the column's offset.
-        origin = np.where(np.isnan(X[0]), np.where(low > high, 0, low), X[0]).astype(np.float64)
+        origin[:] = X[0]
+        if (unknown := np.isnan(origin)).any():
+            origin[unknown] = np.nan_to_num(np.fmin.reduce(X[:, unknown]))
         with np.errstate(over="ignore", invalid="ignore"):
-            for piece in pieces(*X.shape):
-                Z, w = X[piece] - origin, weights[piece]
-                if holes:
-                    known = ~np.isnan(Z)
-                    Z = np.where(known, Z, 0)
-                weight += w @ known if holes else w.sum()
-                first += w @ Z
-                second += w @ np.square(Z, out=Z)
+            weight, first, second, low, high, holes = _summer(compiled)(X, weights, origin)
             shift = np.divide(first, weight, out=np.zeros(d), where=weight > 0)
-            squares = np.maximum(second - shift * first, 0)
-        return cls(weight, origin + shift, squares, low, high, _two_valued(X))
+            mean, squares = origin + shift, np.maximum(second - shift * first, 0)
+        return cls(weight, mean, squares, low, high, _two_valued(X), holes)
 
     def __add__(self, other: "Moments") -> "Moments":
         weight = self.weight + other.weight
@@ -78,7 +105,12 @@ class Moments:
         for end in (self.low, self.high, other.low, other.high):
             two_valued &= (end == low) | (end == high) | np.isinf(end)
         squares = self.squares + other.squares + step * step * self.weight * share
-        return Moments(weight, self.mean + share * step, squares, low, high, two_valued)
+        mean, holes = self.mean + share * step, self.holes or other.holes
+        return Moments(weight, mean, squares, low, high, two_valued, holes)
+
+    @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.low, self.high
 
     @property
     def constant(self) -> np.ndarray:

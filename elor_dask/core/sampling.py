@@ -21,6 +21,8 @@ _OUTLYING = 8  # interquartile ranges from the median
 _MAX_ROWS = 200_000
 _MAX_CELLS = 10_000_000
 
+Bounds = tuple[np.ndarray, np.ndarray]
+
 
 def sample_size(n_features: int) -> int:
     """Data of up to this many rows are held whole."""
@@ -54,16 +56,19 @@ class Sample:
         return len(self.ranks)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Sample":
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)  # once, and not again for each field
         return Sample(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def __add__(self, other: "Sample") -> "Sample":
         pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
         return Sample(*map(np.concatenate, pairs))
 
-    def thinned(self, plan: SamplePlan) -> "Sample":
+    def thinned(self, plan: SamplePlan, bounds: Bounds | None = None) -> "Sample":
+        """Known `bounds` on the columns save a look at every cell, and change nothing."""
         if plan.rate >= 1 or not len(self):
             return self
-        keep = self.draw <= self._inclusion(plan)
+        keep = self.draw <= self._inclusion(plan, bounds)
         return self if keep.all() else self[keep]
 
     def standing_for(self, level_weights: np.ndarray, plan: SamplePlan) -> "Sample":
@@ -75,52 +80,62 @@ class Sample:
         totals = np.bincount(kept.ranks, weights, len(level_weights))
         return replace(kept, weights=weights * level_weights[kept.ranks] / totals[kept.ranks])
 
-    def _inclusion(self, plan: SamplePlan) -> np.ndarray:
+    def _inclusion(self, plan: SamplePlan, bounds: Bounds | None = None) -> np.ndarray:
         """The largest draw with which each row would be kept: its chance of being in the sample."""
-        order = np.argsort(self.ranks + self.draw / 2)
-        ranks, draw = self.ranks[order], self.draw[order]
-        level_starts = np.searchsorted(ranks, np.arange(ranks[-1] + 2))
-
-        def cutoffs(stratum: np.ndarray, most: int) -> np.ndarray:
-            starts = np.searchsorted(stratum, level_starts)
-            sizes, last = np.diff(starts), np.minimum(starts[:-1] + most, len(stratum)) - 1
-            return np.repeat(np.where(sizes >= most, draw[stratum[last]], 1.0), sizes)
-
-        inclusion = np.maximum(plan.rate, cutoffs(np.arange(len(self)), plan.per_level))
+        inclusion = np.maximum(plan.rate, self._level_cutoffs(plan.per_level))[self.ranks]
+        if not plan.per_cell:
+            return inclusion
         probe = np.sort(self.X[np.linspace(0, len(self) - 1, _PROBE_ROWS).astype(int)], axis=0)
-        for usual in self._at_usual_value(probe, order) if plan.per_cell else ():
+        for rows, cutoffs in self._cell_cutoffs(probe, plan):
+            inclusion[rows] = np.maximum(inclusion[rows], cutoffs)
+        for rows in self._outliers(probe, 4 * plan.per_cell, bounds or column_range(self.X)):
+            inclusion[rows] = 1
+        return inclusion
+
+    def _level_cutoffs(self, most: int) -> np.ndarray:
+        """For each level, the draw under which it has `most` rows."""
+        order = np.argsort(self.ranks.astype(np.int16), kind="stable")
+        levels = np.split(self.draw[order], np.cumsum(np.bincount(self.ranks))[:-1])
+        return np.array(
+            [np.partition(draw, most - 1)[most - 1] if len(draw) >= most else 1 for draw in levels]
+        )
+
+    def _cell_cutoffs(self, probe: np.ndarray, plan: SamplePlan) -> Iterator[tuple[np.ndarray, ...]]:
+        """The same by row, on each side of a lumpy column's usual value, where above the rate."""
+        at_usual_value, most = self._at_usual_value(probe), plan.per_cell
+        if not at_usual_value.size:
+            return
+        order = np.argsort(self.ranks + self.draw / 2)
+        level_starts = np.searchsorted(self.ranks[order], np.arange(self.ranks.max() + 2))
+        draw = self.draw[order]
+        for usual in np.ascontiguousarray(at_usual_value[order].T):
             for stratum in (np.flatnonzero(usual), np.flatnonzero(~usual)):
                 if 0 < len(stratum) < len(self):
-                    cutoff = cutoffs(stratum, plan.per_cell)
-                    inclusion[stratum] = np.maximum(inclusion[stratum], cutoff)
-        unsorted = np.empty_like(inclusion)
-        unsorted[order] = inclusion
-        for outliers in self._outliers(probe, 4 * plan.per_cell) if plan.per_cell else ():
-            unsorted[outliers] = 1
-        return unsorted
+                    starts = np.searchsorted(stratum, level_starts)
+                    sizes, last = np.diff(starts), np.minimum(starts[:-1] + most, len(stratum)) - 1
+                    cutoffs = np.where(sizes >= most, draw[stratum[last]], 1.0)
+                    if cutoffs[sizes > 0].max() > plan.rate:
+                        yield order[stratum], np.repeat(cutoffs, sizes)
 
-    def _outliers(self, probe: np.ndarray, most: int) -> Iterator[np.ndarray]:
+    def _outliers(self, probe: np.ndarray, most: int, bounds: Bounds) -> Iterator[np.ndarray]:
         """For each column with a long tail, its farthest rows. A few of those can decide a fit."""
         first, median, third = probe[np.arange(1, 4) * (_PROBE_ROWS // 4)].astype(np.float64)
-        low, high = column_range(self.X)
-        far = _OUTLYING * (third - first)
+        (low, high), far = bounds, _OUTLYING * (third - first)
         tailed = (np.maximum(high - median, median - low) > far) & (far > 0)
         for column in np.flatnonzero(tailed):
             distance = np.abs(self.X[:, column] - median[column])
             rows = np.flatnonzero(distance > far[column])
             yield rows[np.argsort(-distance[rows])[:most]]
 
-    def _at_usual_value(self, probe: np.ndarray, order: np.ndarray) -> np.ndarray:
-        """(lumpy columns, rows in `order`): whether the row has the column's commonest value."""
+    def _at_usual_value(self, probe: np.ndarray) -> np.ndarray:
+        """(rows, lumpy columns): whether the row has the column's commonest value."""
         usual = probe[_PROBE_ROWS // 2]  # a value that fills half of a column is its median
 
         def matches(X: np.ndarray) -> np.ndarray:
             return (usual == X) | (np.isnan(X) & np.isnan(usual))
 
         lumpy = matches(probe).mean(axis=0) > 0.5
-        if not lumpy.any():
-            return np.empty((0, len(self)), bool)
-        return np.ascontiguousarray(matches(self.X)[:, lumpy][order].T)
+        return matches(self.X)[:, lumpy] if lumpy.any() else np.empty((len(self), 0), bool)
 
 
 def deal_folds(ranks: np.ndarray, draw: np.ndarray, copies: np.ndarray, n_folds: int) -> np.ndarray:

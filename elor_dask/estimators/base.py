@@ -202,7 +202,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
     def _map(self, function: Any, X: Any) -> Any:
         model = self._model
         X, layout = encoded(X, model.feature_names, self._origin, type(self).__name__)
-        return map_rows(partial(function, model), X, layout)
+        return map_rows(partial(function, model.for_rows(X.shape[0])), X, layout)
 
     def predict(self, X: Any) -> Any:
         """The label that `decision` picks for each row. Lazy input gives a Dask array."""

@@ -11,6 +11,7 @@ import zarr
 from dask.utils import format_bytes
 
 from elor_dask.core.errors import ElorError
+from elor_dask.execution.chunks import read_chunks
 from elor_dask.execution.cluster import describe_memory, memory_per_task
 from elor_dask.execution.faults import Fault
 from elor_dask.execution.rows import Block, Layout, Rows
@@ -143,6 +144,8 @@ def block_height(X: Any) -> int:
 
 def read_rows(array: Any, start: int, stop: int) -> np.ndarray:
     """Rows of a zarr array, with an error that says where a damaged chunk is."""
+    if (rows := read_chunks(array, start, stop)) is not None:
+        return rows
     try:
         # Unlimited, zarr would decode ten chunks at once, each perhaps far taller than the block.
         width = array.chunks[1] if array.ndim == 2 and array.chunks[0] > stop - start else None

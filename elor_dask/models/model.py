@@ -2,21 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from elor_dask.core.decisions import decide
 from elor_dask.core.features import Features, pieces
 from elor_dask.core.fusion import Fusion, group_log_proba, member_proba, softmax, spread
+from elor_dask.core.grouping import Grouping
 from elor_dask.core.links import LINKS
 from elor_dask.models.diagnostics import Note
 from elor_dask.models.settings import Settings
 
 _DOUBLE = np.dtype(np.float64)
 _SMALLEST_GAP = 1e-9
+_COMPILED_CELLS = 2**16  # of probabilities, fused at once
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,10 @@ class Predictor(ABC):
     @abstractmethod
     def _evidence(self, X: np.ndarray) -> np.ndarray: ...
 
+    def for_rows(self, n_rows: int) -> Self:
+        """The same model, set to score so many rows in the quickest way."""
+        return self
+
     def _pieces(self, n_rows: int) -> Iterator[slice]:
         return pieces(n_rows, self.features.width)
 
@@ -116,6 +122,11 @@ class Model(Predictor):
     coef: np.ndarray
     thresholds: np.ndarray
     covariance: np.ndarray | None
+    compiled: bool = False
+
+    def for_rows(self, n_rows: int) -> Self:
+        compiled = self.settings.compiles(n_rows, self.features.width) and not self.settings.gap
+        return self if compiled == self.compiled else replace(self, compiled=compiled)
 
     @cached_property
     def standard_errors(self) -> tuple[np.ndarray, np.ndarray]:
@@ -135,7 +146,21 @@ class Model(Predictor):
             return self.coef, centred[:, np.flatnonzero(self.present)[:-1]]
         return self.coef[self.present], centred[self.present]
 
+    def _pieces(self, n_rows: int) -> Iterator[slice]:
+        if not self.compiled:
+            return super()._pieces(n_rows)
+        step = max(_COMPILED_CELLS // len(self.levels), 2048)  # it takes its rows a tile at a time
+        return (slice(start, start + step) for start in range(0, n_rows, step))
+
+    @cached_property
+    def _grouping(self) -> Grouping:
+        return self.settings.grouping(int(self.present.sum()))
+
     def _evidence(self, X: np.ndarray) -> np.ndarray:
         coef, thresholds = self._active
+        if self.compiled and X.dtype in (np.float32, np.float64):
+            from elor_dask.core.compiled.evidence import logit_evidence
+
+            return logit_evidence(X, self.features.center, coef, thresholds, self._grouping)
         scores = coef @ self.features.expand(X, _DOUBLE, impute=True).T
         return evidence_from(self.settings, int(self.present.sum()), scores, thresholds)

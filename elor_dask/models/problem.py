@@ -43,6 +43,7 @@ class Problem:
     extent: the largest size of the column that each coefficient multiplies.
     dtype: the type in which products with the rows are taken.
     basis: for a kernel, carries the solver's coefficients to those of the kernel columns.
+    compiled: whether sums come from the compiled kernel; see `for_rows`.
     """
 
     settings: Settings
@@ -56,6 +57,7 @@ class Problem:
     dtype: np.dtype
     basis: np.ndarray | None = None
     smoothing: float = SMOOTHING_IN_PASSES
+    compiled: bool = False
 
     @cached_property
     def loss(self) -> CumulativeLoss | HingeLoss:
@@ -89,6 +91,10 @@ class Problem:
     def in_double(self) -> "Problem":
         return replace(self, dtype=np.dtype(np.float64))
 
+    def for_rows(self, n_rows: int) -> "Problem":
+        """With the compiled kernel, if there is one for this model and so many rows repay it."""
+        return replace(self, compiled=self.settings.compiles(n_rows, self.features.width))
+
     def expand(self, X: np.ndarray) -> np.ndarray:
         return self.features.expand(X, self.dtype, self.layout.nullable is not None)
 
@@ -112,22 +118,41 @@ class Problem:
         thresholds = self.loss.start(totals[self.present])
         return np.hstack([np.zeros((len(thresholds), len(self.kept))), thresholds])
 
-    def parts(self, rows: Sample | Chosen) -> Iterator[Part]:
-        """The rows in pieces, ready for the loss. There is one even if there are no rows."""
+    def _weighed(self, rows: Sample | Chosen) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Ranks, weights, and weights for the meat."""
         factors = self.factors[rows.ranks]
-        ranks, weights = self.compact(rows.ranks), rows.weights * factors
+        weights = rows.weights * factors
         # A frequency stands for so many rows. Any other weight scales one row's gradient.
         squared = weights * (weights if self.settings.weight_type == "sampling" else factors)
-        for piece in pieces(max(1, len(ranks)), self.features.width):
-            yield Part(self.expand(rows.X[piece]), ranks[piece], weights[piece], squared[piece])
+        return self.compact(rows.ranks), weights, squared
 
-    def sums(
+    def parts(self, rows: Sample | Chosen) -> Iterator[Part]:
+        """The rows in pieces, ready for the loss. There is one even if there are no rows."""
+        vectors = self._weighed(rows)
+        for piece in pieces(max(1, len(rows.ranks)), self.features.width):
+            yield Part(self.expand(rows.X[piece]), *(vector[piece] for vector in vectors))
+
+    def _loss_of(self, members: np.ndarray) -> CumulativeLoss | HingeLoss:
+        everyone = len(members) == self.loss.grouping.n_members
+        return self.loss if everyone else self.loss.of_members(members)
+
+    def _part_sums(
         self, parts: Iterable[Part], members: np.ndarray, params: np.ndarray, need: Need
     ) -> Sums:
-        everyone = len(members) == self.loss.grouping.n_members
-        loss = self.loss if everyone else self.loss.of_members(members)
+        loss = self._loss_of(members)
         each = (loss.sums(p.Z, p.ranks, p.weights, params, need, p.meat_weights) for p in parts)
-        return reduce(operator.add, each)
+        return reduce(operator.iadd, each)
+
+    def _row_sums(
+        self, rows: Sample | Chosen, members: np.ndarray, params: np.ndarray, need: Need
+    ) -> Sums:
+        if not self.compiled:
+            return self._part_sums(self.parts(rows), members, params, need)
+        from elor_dask.core.compiled.logit import logit_sums
+
+        loss, center = self._loss_of(members), self.features.center.astype(self.dtype)
+        assert isinstance(loss, CumulativeLoss)
+        return logit_sums(loss, rows.X, center, *self._weighed(rows), params, need)
 
     def _objective(self, data: DataSums, penalty: Quadratic | None = None) -> Objective:
         noise, ordered = 4 * float(np.finfo(self.dtype).eps), self.settings.base != "svm"
@@ -148,7 +173,7 @@ class Problem:
 
     def _held(self, rows: Sample | Chosen) -> list[Part] | None:
         if self.basis is None:
-            return list(self.parts(rows))
+            return None if self.compiled else list(self.parts(rows))
         if len(rows.ranks) > self.capacity:
             return None
         basis = self.basis.astype(self.dtype)
@@ -156,8 +181,8 @@ class Problem:
 
     def _on_rows(self, rows: Sample | Chosen, held: list[Part] | None) -> DataSums:
         if held is not None:
-            return partial(self.sums, held)
-        return self._whitened(lambda *question: self.sums(self.parts(rows), *question))
+            return partial(self._part_sums, held)
+        return self._whitened(partial(self._row_sums, rows))
 
     def in_memory(self, rows: Sample | Chosen, penalty: Quadratic | None = None) -> Objective:
         return self._objective(self._on_rows(rows, self._held(rows)), penalty)
@@ -204,7 +229,7 @@ class Problem:
     def _block_sums(
         self, members: np.ndarray, params: np.ndarray, need: Need, block: Block
     ) -> Sums:
-        return self.sums(self.parts(self.choose(block)), members, params, need)
+        return self._row_sums(self.choose(block), members, params, need)
 
     def scatter(self, rows: Sample | Chosen | Block) -> Scatter:
         """The discriminant's sums, over the whole scale."""

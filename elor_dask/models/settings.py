@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from elor_dask.core.decisions import Decision, as_decision
+from elor_dask.core.compiled import WIDEST_TILE, worth_compiling
 from elor_dask.core.errors import ElorError, check_choice
 from elor_dask.core.fusion import DISTRIBUTIONS, FUSIONS
 from elor_dask.core.grouping import Grouping
@@ -96,6 +97,11 @@ class Settings:
     def fewest_rows(self) -> int:
         """What the sample must hold, so that every row can be a landmark."""
         return self.n_components if self.kernel == "rbf" else 0
+
+    def compiles(self, n_rows: int, n_features: int) -> bool:
+        """Whether this model has compiled kernels, and data of this shape repay loading them."""
+        plain = (self.base, self.link, self.kernel) == ("logistic", "logit", "linear")
+        return plain and n_features <= WIDEST_TILE and worth_compiling(n_rows, n_features)
 
     def grouping(self, n_levels: int) -> Grouping:
         return Grouping.single(n_levels) if self.single else Grouping.ensemble(n_levels)

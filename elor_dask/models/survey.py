@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from elor_dask.core.compiled import worth_compiling
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.features import Features
 from elor_dask.core.moments import Moments
@@ -32,10 +33,17 @@ class Survey:
 
     @classmethod
     def of(
-        cls, chosen: Chosen, layout: Layout, n_levels: int, plan: SamplePlan, sample: Sample
+        cls,
+        chosen: Chosen,
+        layout: Layout,
+        n_levels: int,
+        plan: SamplePlan,
+        sample: Sample,
+        compiled: bool = False,
     ) -> "Survey":
-        check_finite(chosen.X, chosen.numbers, layout)
-        moments = Moments.of(chosen.X, chosen.weights)
+        moments = Moments.of(chosen.X, chosen.weights, compiled)
+        if moments.holes or not np.isfinite(moments.bounds).all():
+            check_finite(chosen.X, chosen.numbers, layout)
         if (huge := np.maximum(-moments.low, moments.high) > _LARGEST).any():
             raise ElorError(
                 f"Column {layout.feature_names[huge.argmax()]!r} has values beyond {_LARGEST:.0e}. "
@@ -46,18 +54,19 @@ class Survey:
             np.bincount(chosen.ranks, chosen.weights, n_levels),
             chosen.left_out,
             moments,
-            sample.thinned(plan),
+            sample.thinned(plan, moments.bounds),
             plan.rate,
             np.unique(sample.group[: 0 if chosen.group is None else None])[:_SKETCH],
         )
 
     def merged(self, other: "Survey", plan: SamplePlan) -> "Survey":
+        moments = self.moments + other.moments
         return Survey(
             self.counts + other.counts,
             self.totals + other.totals,
             self.left_out + other.left_out,
-            self.moments + other.moments,
-            (self.sample + other.sample).thinned(plan),
+            moments,
+            (self.sample + other.sample).thinned(plan, moments.bounds),
             plan.rate,
             np.union1d(self.groups, other.groups)[:_SKETCH],
         )
@@ -105,7 +114,8 @@ def plan_for(n_rows: int, n_levels: int, n_features: int, fewest: int = 0) -> Sa
 
 
 def take_survey(rows: Rows, levels: np.ndarray, plan: SamplePlan, seed: int) -> Survey:
-    summarise = partial(_survey_block, rows.layout, levels, plan, seed)
+    compiled = worth_compiling(rows.n_rows, rows.n_features)
+    summarise = partial(_survey_block, rows.layout, levels, plan, seed, compiled)
     return rows.reduce("survey", summarise, partial(Survey.merged, plan=plan))
 
 
@@ -120,7 +130,7 @@ def training_survey(
 
 
 def _survey_block(
-    layout: Layout, levels: np.ndarray, plan: SamplePlan, seed: int, block: Block
+    layout: Layout, levels: np.ndarray, plan: SamplePlan, seed: int, compiled: bool, block: Block
 ) -> Survey:
     chosen = choose_rows(block, layout, levels)
-    return Survey.of(chosen, layout, len(levels), plan, chosen.sample(seed))
+    return Survey.of(chosen, layout, len(levels), plan, chosen.sample(seed), compiled)

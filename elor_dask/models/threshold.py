@@ -31,7 +31,7 @@ def fit_exactly(
     problem: Problem, survey: Survey, plan: SamplePlan, rows: Rows, cov_type: str | None
 ) -> tuple[Model, Problem, Solution]:
     settings, levels, passes = problem.settings, problem.levels, count(2)
-    problem, notes = checked_columns(problem, survey, rows, passes)
+    problem, notes = checked_columns(problem.for_rows(rows.n_rows), survey, rows, passes)
     final = {None: Need.GRADIENT, "sandwich": Need.MEAT}.get(cov_type, Need.HESSIAN)
     if is_held_whole(problem, survey):
         problem = replace(problem, smoothing=SMOOTHINGS[-1])

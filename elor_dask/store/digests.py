@@ -96,6 +96,8 @@ def files_digest(places: Mapping[str, str]) -> str:
 def _state(url: str, facts: dict[str, Any], small: bool) -> Any:
     if tag := next((facts[name] for name in _CONTENT_TAGS if facts.get(name)), None):
         return facts["size"], tag
+    if not small and "times" in facts:
+        return facts["size"], *facts["times"]
     fs, inner = locate(url)
     if small:
         with fs.open(inner, "rb") as file:

@@ -65,11 +65,16 @@ def list_files(folder: str) -> dict[str, dict[str, Any]]:
         found = {}
         for name in (f"{parent}/{file}" for parent, _, files in walk for file in files):
             with suppress(FileNotFoundError):  # a broken link, or a file that was just renamed
-                found[name.replace(os.sep, "/")] = fs.info(os.path.realpath(name))
+                found[name.replace(os.sep, "/")] = _file_facts(name)
     else:
         with reaching(folder):
             found = fs.find(inner, detail=True)
     return {name.removeprefix(f"{inner}/"): facts for name, facts in found.items()}
+
+
+def _file_facts(name: str) -> dict[str, Any]:
+    status = os.stat(name)
+    return {"size": status.st_size, "times": (status.st_mtime_ns, status.st_ctime_ns)}
 
 
 def absolute(path: Location) -> str:

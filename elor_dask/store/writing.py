@@ -30,6 +30,8 @@ from elor_dask.store.workspace import RECORD, Workspace, workspace
 
 __all__ = ["Draft", "check_target", "drafted", "publish", "remove", "staged", "write_rows"]
 
+# Level 1 also codes single bytes, which saves 8% of dense floats and doubles their time to decode.
+_ZSTD_LEVEL = -1
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
@@ -62,7 +64,7 @@ class Draft:
             shape=shape,
             dtype=str if kind in "OUT" else dtype,
             chunks=chunks,
-            compressors=[ZstdCodec(level=1), Crc32cCodec()],
+            compressors=[ZstdCodec(level=_ZSTD_LEVEL), Crc32cCodec()],
             fill_value={"f": np.nan, "i": -1}.get(kind),
             dimension_names=variable.dimensions,
             attributes={"long_name": variable.meaning},

@@ -31,7 +31,8 @@ def evaluate(
         fitted, origin, data, labelled=True, near=near, reading=reading_options
     ) as dataset:
         chosen, which, is_training = choose_split(dataset.rows(), fitted, origin, rows)
-        tally = chosen.reduce("evaluate", partial(tally_block, fitted, chosen.layout), operator.add)
+        score = partial(tally_block, fitted.for_rows(chosen.n_rows), chosen.layout)
+        tally = chosen.reduce("evaluate", score, operator.add)
     if not tally.n_rows:
         raise ElorError(
             f"There is nothing to score: none of the rows ({which}) has a label and a weight. "

@@ -98,6 +98,7 @@ def _score(model: Model, dataset: Dataset, draft: Draft, members: bool) -> np.nd
     """Fill the chunks that the draft lacks, and count each level in all of them."""
     chunk, step = prediction_chunks(block_height(dataset.arrays["X"]), len(model.levels), members)
     rows = dataset.rows(labelled=False, step=step)
+    model = model.for_rows(rows.n_rows)
     arrays = create_predictions(draft, model.levels, rows.n_rows, chunk, members)
     done = _done_before(draft, arrays) if draft.resumed else {}
     counts = sum(done.values(), np.zeros(len(model.levels), np.int64))
