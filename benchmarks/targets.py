@@ -9,7 +9,7 @@ from benchmarks.contest import CORES, compete, say, show
 from benchmarks.harness import cluster
 from benchmarks.problems import Problem
 
-_WARMING_ROWS = 400_000  # more than a fit's sample, so that it makes every kind of pass
+_WARMING_ROWS = 1_000_000  # enough that a fit makes every kind of pass, with the compiled kernels
 
 
 @dataclass

@@ -5,8 +5,10 @@ A member's parameters are its p coefficients followed by its thresholds. `params
 rows' float type; sums come back as float64.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -50,15 +52,30 @@ class Sums:
                 total += getattr(other, name)
         return self
 
+    def packed(self) -> "Sums":
+        """With half of each symmetric matrix. They still add up, in half the memory."""
+        lower = np.tri(self.gradient.shape[1], dtype=bool)
+        return self._with_matrices(lambda matrices: np.array([one[lower] for one in matrices]))
 
-def weighted_grams(Z: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def unpacked(self) -> "Sums":
+        index = np.arange(self.gradient.shape[1])
+        down, across = np.maximum.outer(index, index), np.minimum.outer(index, index)
+        places = down * (down + 1) // 2 + across
+        return self._with_matrices(lambda halves: halves.take(places, axis=1))
+
+    def _with_matrices(self, change: Callable[[np.ndarray], np.ndarray]) -> "Sums":
+        changed = (None if one is None else change(one) for one in (self.hessian, self.meat))
+        return Sums(self.value, self.gradient, *changed)
+
+
+def weighted_grams(Z: np.ndarray, weights: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     """Z' diag(w) Z for each row w of `weights`."""
-    grams = np.empty((len(weights), Z.shape[1], Z.shape[1]))
+    grams = np.empty((len(weights), Z.shape[1], Z.shape[1]), dtype)
     scaled = np.empty_like(Z)
     for gram, w in zip(grams, weights.astype(Z.dtype, copy=False), strict=True):
         if w.min(initial=0) >= 0:  # the symmetric product takes half the work
             np.multiply(Z, np.sqrt(w)[:, None], out=scaled)
-            gram[:] = scaled.T @ scaled
+            np.matmul(scaled.T, scaled, out=gram)
         else:
             gram[:] = (Z * w[:, None]).T @ Z
     return grams
@@ -66,8 +83,11 @@ def weighted_grams(Z: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def join_blocks(coefs: np.ndarray, cross: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     """Symmetric matrices from their (p, p), (width, p) and (width, width) parts."""
-    top = np.concatenate([coefs, cross.swapaxes(1, 2)], axis=2)
-    return np.concatenate([top, np.concatenate([cross, thresholds], axis=2)], axis=1)
+    n_members, width, p = cross.shape
+    whole = np.empty((n_members, p + width, p + width))
+    whole[:, :p, :p], whole[:, p:, p:] = coefs, thresholds
+    whole[:, p:, :p], whole[:, :p, p:] = cross, cross.swapaxes(1, 2)
+    return whole
 
 
 def on_both_thresholds(
@@ -174,4 +194,4 @@ class CumulativeLoss:
         cross = self._on_thresholds(ranks, shift_shift, shift_gap * weights)
         products = np.concatenate(cross).astype(Z.dtype, copy=False) @ Z
         cross = -products.reshape(*cross.shape[:2], Z.shape[1])
-        return join_blocks(weighted_grams(Z, shift_shift), cross, thresholds)
+        return join_blocks(weighted_grams(Z, shift_shift, Z.dtype), cross, thresholds)

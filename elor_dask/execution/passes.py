@@ -1,4 +1,4 @@
-"""Run one task for each block on the active Dask scheduler, and merge the results in a tree."""
+"""Run a function on each block, on the active Dask scheduler, and merge the results in a tree."""
 
 import operator
 import time
@@ -18,15 +18,19 @@ from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
 from elor_dask.execution import tasks
-from elor_dask.execution.cluster import WorkerWatch, active_client
+from elor_dask.execution.cluster import WorkerWatch, active_client, workers_of
 from elor_dask.execution.faults import Fault
 from elor_dask.execution.jobs import job
 from elor_dask.execution.needs import needs_of, tasks_write
 from elor_dask.execution.progress import current_listener
+from elor_dask.execution.tasks import FAN_IN
 from elor_dask.execution.threads import one_blas_thread
 
 T = TypeVar("T")
-FAN_IN = 4
+# A task costs the scheduler milliseconds, so it takes several blocks while each thread still gets
+# this many tasks: enough that none waits long for the last, or `few_tasks`.
+_TASKS_A_THREAD = {False: 16, True: 2}
+_MOST_BLOCKS_A_TASK = FAN_IN**2
 _POLL_SECONDS = 0.25
 _HALT_SECONDS = 10
 
@@ -67,50 +71,72 @@ def run_stage(
     *,
     in_process: bool = False,
     n_rows: int | None = None,
+    few_tasks: bool = False,
 ) -> Any:
     """Apply `work` to each input, which may be a Delayed, and merge the results in a fixed order.
 
     `merge` must leave its arguments as they are, since a worker may need them again. With none, the
     results come back as a list. `in_process` keeps inputs that are already in this process's memory
-    off the cluster. `n_rows` is how many rows the inputs hold, for the progress reports.
+    off the cluster. `n_rows` is how many rows the inputs hold, for the progress reports. `few_tasks`
+    suits work that is slight, or whose results are large. No result depends on it.
     """
     if merge is None:
         work, merge = partial(_in_list, work), operator.add
     if in_process and len(inputs) == 1:
         return work(inputs[0])
-    compute = partial(_compute, name, work, inputs, merge, in_process, n_rows)
+    compute = partial(_compute, name, work, inputs, merge, in_process, n_rows, few_tasks)
     if in_process or (memory := _memory.get()) is None or tasks_write():
         return compute()
     return memory.recall(name, (work, inputs, merge), compute)
 
 
 def _compute(
-    name: str, function: Any, inputs: Sequence[Any], merge: Any, in_process: bool, n_rows: Any
+    name: str,
+    function: Any,
+    inputs: Sequence[Any],
+    merge: Any,
+    in_process: bool,
+    n_rows: int | None,
+    few_tasks: bool,
 ) -> Any:
     client = None if in_process else active_client()
     # Keys are unique because Dask answers a key that it knows with the earlier result. The token
     # starts with a digit so that the dashboard leaves it out of the label.
     label, token = name.replace(" ", "_"), f"0{uuid4().hex}"
-    work = tasks.Work(function, token, needs_of(inputs) if client else ())
-    leaves = [
-        dask.delayed(tasks.apply)(work, _opaque(item), dask_key_name=(f"{label}-{token}", index))
-        for index, item in enumerate(inputs)
-    ]
-    root = _tree(leaves, merge, f"{label}_merge-{token}")
+    work = tasks.Work(function, merge, token, needs_of(inputs) if client else ())
     with ExitStack() as stack:
         if client is not None:
             stack.enter_context(_connection(client))
             stack.enter_context(stack.enter_context(job(name)).stage_on(client, name, work.needs))
-        current_listener().started(name, len(leaves), n_rows)
+        size = _batch_size(client, inputs, few_tasks) if client else 1
+        batches = [inputs[first : first + size] for first in range(0, len(inputs), size)]
+        apply = dask.delayed(tasks.apply)
+        leaves = [
+            apply(work, *map(_opaque, batch), dask_key_name=(f"{label}-{token}", index))
+            for index, batch in enumerate(batches)
+        ]
+        root = _tree(leaves, merge, f"{label}_merge-{token}")
+        current_listener().started(name, len(inputs), n_rows)
         stack.callback(current_listener().finished)
         try:
             if client is None:
                 return _compute_here(root, leaves, "threads" if in_process else None)
-            return _compute_on(client, root, leaves, token)
+            return _compute_on(client, root, leaves, list(map(len, batches)), token)
         except BaseException:
             if tasks_write():
                 _halt(client, token)
             raise
+
+
+def _batch_size(client: Client, inputs: Sequence[Any], few_tasks: bool) -> int:
+    """A power of the fan-in, so that a task merges its results just as the tree would."""
+    if len(inputs) <= FAN_IN or any(isinstance(item, Delayed) for item in inputs):
+        return 1  # a task would hold all of its lazy inputs at once
+    threads = sum(facts["nthreads"] for facts in workers_of(client).values())
+    size, fewest = _MOST_BLOCKS_A_TASK if threads else 1, threads * _TASKS_A_THREAD[few_tasks]
+    while size > 1 and len(inputs) < size * fewest:
+        size //= FAN_IN
+    return size
 
 
 def _tree(nodes: list[Delayed], merge: Callable[[Any, Any], Any], name: str) -> Delayed:
@@ -137,24 +163,25 @@ def _compute_here(root: Delayed, leaves: list[Delayed], scheduler: str | None) -
         return root.compute(scheduler=scheduler, callbacks=callbacks)
 
 
-def _compute_on(client: Client, root: Delayed, leaves: list[Delayed], token: str) -> Any:
+def _compute_on(
+    client: Client, root: Delayed, leaves: list[Delayed], sizes: list[int], token: str
+) -> Any:
     # A future for each leaf would pin its result in memory, so watch an empty task behind it.
     ticks = [
         dask.delayed(tasks.tick)(leaf, dask_key_name=(f"progress-{token}", index))
         for index, leaf in enumerate(leaves)
     ]
-    result, *pending = client.compute([root, *ticks])
-    watch = WorkerWatch(client)
+    result, *futures = client.compute([root, *ticks])
+    pending, watch = list(zip(futures, sizes, strict=True)), WorkerWatch(client)
     try:
         while not _is_done(result):
             pending = _still_pending(pending)
             watch.look()
         answer = result.result()
-        for _ in pending:
-            current_listener().advanced()
+        _advance(sum(size for _, size in pending))
         return answer
     finally:
-        for future in (result, *pending):
+        for future in (result, *(tick for tick, _ in pending)):
             future.release()
 
 
@@ -164,14 +191,19 @@ def _is_done(future: Future) -> bool:
     return future.done()
 
 
-def _still_pending(ticks: list[Future]) -> list[Future]:
+def _advance(n_inputs: int) -> None:
+    for _ in range(n_inputs):
+        current_listener().advanced()
+
+
+def _still_pending(ticks: list[tuple[Future, int]]) -> list[tuple[Future, int]]:
     pending = []
-    for tick in ticks:
+    for tick, size in ticks:
         if tick.status == "finished":
             tick.release()  # or its leaf would be computed again if its worker died
-            current_listener().advanced()
+            _advance(size)
         else:
-            pending.append(tick)
+            pending.append((tick, size))
     return pending
 
 

@@ -65,11 +65,18 @@ class Rows:
     def with_layout(self, **changes: Any) -> "Rows":
         return replace(self, layout=replace(self.layout, **changes))
 
-    def reduce(self, name: str, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        """One pass: summarise each block, and merge the summaries."""
+    def reduce(
+        self,
+        name: str,
+        summarise: Callable[[Block], T],
+        merge: Callable[[T, T], T],
+        few_tasks: bool = False,
+    ) -> T:
+        """One pass: summarise each block, and merge the summaries. See `run_stage`."""
         work = partial(_on_block, summarise, self.layout.convert)
         n_rows = None if self.is_part else self.n_rows
-        return run_stage(name, work, self.blocks, merge, in_process=self.in_process, n_rows=n_rows)
+        stage = partial(run_stage, in_process=self.in_process, n_rows=n_rows, few_tasks=few_tasks)
+        return stage(name, work, self.blocks, merge)
 
     def subset(self, blocks: Sequence[int]) -> "Rows":
         """Some of the blocks. Row numbers, and `n_rows`, are still the whole data set's."""
@@ -85,7 +92,7 @@ class Rows:
     ) -> T:
         """A pass that does not read X."""
         work = partial(_on_block, summarise, None)
-        return run_stage(name, work, self.label_blocks, merge, in_process=self.in_process)
+        return run_stage(name, work, self.label_blocks, merge, in_process=self.in_process, few_tasks=True)
 
     def gathered(self) -> Any:
         """These blocks as one, which a worker will hold. They must be consecutive."""

@@ -15,6 +15,7 @@ from elor_dask.execution.faults import Fault, is_out_of_space
 from elor_dask.execution.needs import Need, first_lack
 
 T = TypeVar("T")
+FAN_IN = 4  # results that are merged in one step
 
 # Dask cannot stop a task that has begun, so each process keeps track of its own, by stage.
 _changed = Condition()
@@ -32,11 +33,22 @@ class Opaque:
 class Work:
     """What the tasks of one stage share. There are `needs` only on a cluster."""
 
-    def __init__(self, function: Callable[[Any], Any], token: str, needs: Sequence[Need]) -> None:
-        self.function, self.token, self.needs = function, token, needs
+    def __init__(self, function: Any, merge: Any, token: str, needs: Sequence[Need]) -> None:
+        self.function, self.merge, self.token, self.needs = function, merge, token, needs
 
 
-def apply(work: Work, item: Any) -> Any:
+def apply(work: Work, *items: Any) -> Any:
+    """The items' results, merged in the same tree as if each had a task of its own."""
+    if len(items) == 1:
+        return _apply_to(work, items[0])
+    step = 1
+    while step * FAN_IN < len(items):
+        step *= FAN_IN
+    parts = (apply(work, *items[first : first + step]) for first in range(0, len(items), step))
+    return reduce(work.merge, parts)
+
+
+def _apply_to(work: Work, item: Any) -> Any:
     reuse_small_buffers()
     with _counted(work.token):
         if lack := first_lack(work.needs):

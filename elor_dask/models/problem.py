@@ -23,6 +23,7 @@ MACHINE_TOL = 1e-6  # in standard errors; the last Newton step then squares it
 SMOOTHINGS = (1.0, 0.25, 0.05, 0.01, 0.002)  # of the hinge, each started from the one before
 SMOOTHING_IN_PASSES = 0.25
 _MAX_ITERATIONS = 200
+_WIDE = 400
 _MAX_CELLS = 20_000_000  # of expanded rows, held at once
 
 
@@ -75,6 +76,11 @@ class Problem:
     def capacity(self) -> int:
         """How many rows can be held expanded."""
         return _MAX_CELLS // self.features.width
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether a Hessian of these plain columns costs as much as many gradient passes."""
+        return self.basis is None and self.features.width >= _WIDE
 
     @property
     def _units(self) -> np.ndarray:
@@ -156,7 +162,9 @@ class Problem:
 
     def _objective(self, data: DataSums, penalty: Quadratic | None = None) -> Objective:
         noise, ordered = 4 * float(np.finfo(self.dtype).eps), self.settings.base != "svm"
-        return Objective(data, penalty or self.ridge, self.free, self.extent, noise, ordered)
+        return Objective(
+            data, penalty or self.ridge, self.free, self.extent, noise, ordered, self.is_wide
+        )
 
     def _whitened(self, on_columns: DataSums) -> DataSums:
         """Whiten the sums, which is far less work than whitening the rows."""
@@ -222,14 +230,15 @@ class Problem:
             summarise = partial(
                 (light.in_double() if precise else light)._block_sums, members, params, need
             )
-            return rows.reduce(f"pass {next(pass_numbers)}", summarise, operator.add)
+            name, bulky = f"pass {next(pass_numbers)}", self.is_wide and need >= Need.HESSIAN
+            return rows.reduce(name, summarise, operator.add, few_tasks=bulky).unpacked()
 
-        return replace(self._objective(self._whitened(one_pass)), dear=self.basis is not None)
+        return replace(self._objective(self._whitened(one_pass)), dear=self.basis is not None or self.is_wide)
 
     def _block_sums(
         self, members: np.ndarray, params: np.ndarray, need: Need, block: Block
     ) -> Sums:
-        return self._row_sums(self.choose(block), members, params, need)
+        return self._row_sums(self.choose(block), members, params, need).packed()
 
     def scatter(self, rows: Sample | Chosen | Block) -> Scatter:
         """The discriminant's sums, over the whole scale."""

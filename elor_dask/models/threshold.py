@@ -75,6 +75,11 @@ def fit_exactly(
 
 def fit_sample(problem: Problem, survey: Survey, plan: SamplePlan) -> Solution:
     """The sample's optimum and Hessian, reached from those of a smaller sample."""
+    if problem.is_wide:
+        # With so few rows for each column, its optimum overfits. Stop within the sampling error.
+        sample = survey.sample.standing_for(survey.totals, plan)
+        error = (problem.features.width * survey.n_rows / len(sample)) ** 0.5
+        return _bounded(problem).solve(sample, tol=error)
     if problem.basis is not None:  # dummies mean nothing to a kernel, and its columns are many
         rate = min(plan.rate, 0.9 * problem.capacity / survey.n_rows)
         plan = replace(plan, rate=rate, per_level=plan.per_level // 10 + 32, per_cell=0)
@@ -83,13 +88,17 @@ def fit_sample(problem: Problem, survey: Survey, plan: SamplePlan) -> Solution:
     if problem.basis is None:
         gram = diagnostics.gram(problem.features, small.X, impute=True)
         if (redundant_columns(gram)[1:] & problem.kept).any():
-            # A direction that the sample happens to lack must not run wild.
-            C = min(problem.settings.C or 1, _SAMPLE_C)
-            problem = replace(problem, settings=replace(problem.settings, C=C))
+            problem = _bounded(problem)
     rough = problem.solve(small, tol=0.01 if problem.basis is None else 10.0)
     objective = problem.in_memory(survey.sample.standing_for(survey.totals, plan))
     tol = 0.1 if problem.basis is None else 10.0
     return minimise(objective, rough.params, tol=tol, max_evaluations=50, hessian=rough.hessian)
+
+
+def _bounded(problem: Problem) -> Problem:
+    """With some penalty, since a direction that the sample happens to lack must not run wild."""
+    C = min(problem.settings.C or 1, _SAMPLE_C)
+    return replace(problem, settings=replace(problem.settings, C=C))
 
 
 def _variances(problem: Problem, hessian: np.ndarray) -> np.ndarray:

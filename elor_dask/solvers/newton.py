@@ -17,6 +17,7 @@ from elor_dask.solvers.objective import Objective
 
 _SLOW = 1 / 3  # a decrement that falls by less than this factor calls for an exact Hessian
 _SLOW_IF_DEAR = 0.85
+_CAUTION_IF_DEAR = 2  # on the expected contraction, lest the last evaluation have to be repeated
 _FIRST_CONTRACTION = 0.04  # typical of a step with a large sample's Hessian
 _UNDERSTATEMENT = 3.5  # a decrement from a sample's Hessian has been seen this much too small
 # A Newton step that changes no row's curvature by more than this leaves at most that share of the
@@ -59,13 +60,14 @@ class _Descent:
         self.hessian = np.eye(len(start)) if hessian is None else hessian
         self.meat: np.ndarray | None = None
         self.always_exact, self.exact = hessian is None, False
-        self.damped = self.done = False
+        self.damped = self.done = self.finishing = False
         self.wants = Need.HESSIAN if self.always_exact else Need.GRADIENT
         self.value = self.decrement = np.inf
         self.gradient, self.step, self.length = np.zeros_like(start), np.zeros_like(start), 1.0
 
     def tell(self, sums: Sums, row: int, tol: float, final: Need) -> None:
         value, gradient = sums.value[row], sums.gradient[row] * self.free
+        self.finishing = False  # whether it wants more than a gradient only in order to end
         allowed = self.value + self.objective.noise * abs(self.value)
         if not (value <= allowed and np.isfinite(gradient).all()):
             if self.length < 1 or not self.objective.dear:
@@ -108,9 +110,11 @@ class _Descent:
         if self.always_exact:
             self.wants = max(final, Need.HESSIAN) if self.decrement**2 <= tol else Need.HESSIAN
         elif contraction > (_SLOW_IF_DEAR if self.objective.dear else _SLOW):
-            self.wants = max(final, Need.HESSIAN)
+            self.wants = max(final, Need.HESSIAN) if self.decrement <= 2 * tol else Need.HESSIAN
         else:
-            self.wants = final if remaining(contraction) <= tol else Need.GRADIENT
+            caution = _CAUTION_IF_DEAR if self.objective.dear and final > Need.GRADIENT else 1
+            self.finishing = remaining(caution * contraction) <= tol
+            self.wants = final if self.finishing else Need.GRADIENT
 
     def _refine(self, moved: np.ndarray, change: np.ndarray) -> None:
         """The BFGS update."""
@@ -147,6 +151,15 @@ class _Descent:
         self.length, self.trial = length, self.params + length * self.step
 
 
+def _need(active: list[_Descent], final: Need, dear: bool) -> Need:
+    """What the members' next evaluation computes."""
+    if dear and (early := [descent for descent in active if not descent.finishing]):
+        return max(descent.wants for descent in early)  # the others can wait for these
+    need = max(descent.wants for descent in active)
+    # Where an evaluation is a pass, one with exact Hessians may as well be able to be the last.
+    return max(need, final) if need >= Need.HESSIAN and not active[0].always_exact else need
+
+
 def minimise(
     objective: Objective,
     start: np.ndarray,
@@ -168,9 +181,8 @@ def minimise(
     steps: list[Step] = []
     while (active := [d for d in descents if not d.done]) and len(steps) < max_evaluations:
         began = time.perf_counter()
-        need = max(descent.wants for descent in active)
-        # Where an evaluation is a pass, one with exact Hessians may as well be able to be the last.
-        if len(steps) + 1 == max_evaluations or (hessian is not None and need >= Need.HESSIAN):
+        need = _need(active, final, objective.dear)
+        if len(steps) + 1 == max_evaluations:
             need = max(need, final)
         members = np.array([descent.member for descent in active])
         sums = objective(members, np.array([descent.trial for descent in active]), need)
