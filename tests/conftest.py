@@ -26,6 +26,12 @@ def client(shared_client):
 
 
 @pytest.fixture
+def compiled(monkeypatch):
+    """Use the compiled kernels on data of any size."""
+    monkeypatch.setattr("elor_dask.core.compiled._LEAST_WORK", 0)
+
+
+@pytest.fixture
 def small_sample(monkeypatch):
     """Cap the sample at 2,000 rows, so that small data take the path of large data."""
     monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 2000)

@@ -38,7 +38,7 @@ def _two_valued(X: np.ndarray) -> np.ndarray:
 
 
 class ColumnSums(NamedTuple):
-    """Over the values that are not NaN: weighted sums of 1, x - origin and its square; the range."""
+    """Where x is not NaN: weighted sums of 1, x - origin and its square, and the range of x."""
 
     weight: np.ndarray
     first: np.ndarray

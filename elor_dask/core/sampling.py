@@ -100,7 +100,9 @@ class Sample:
             [np.partition(draw, most - 1)[most - 1] if len(draw) >= most else 1 for draw in levels]
         )
 
-    def _cell_cutoffs(self, probe: np.ndarray, plan: SamplePlan) -> Iterator[tuple[np.ndarray, ...]]:
+    def _cell_cutoffs(
+        self, probe: np.ndarray, plan: SamplePlan
+    ) -> Iterator[tuple[np.ndarray, ...]]:
         """The same by row, on each side of a lumpy column's usual value, where above the rate."""
         at_usual_value, most = self._at_usual_value(probe), plan.per_cell
         if not at_usual_value.size:

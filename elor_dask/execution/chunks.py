@@ -18,10 +18,13 @@ import numpy as np
 import zarr
 from zarr.storage import LocalStore
 
-_COMPRESSORS = ("zstd", "blosc")
 _CHECKSUM_BYTES = 4
 _POPULATE_READ = 22  # from Linux's mman.h, since 5.14
 _UNWRITTEN = 0xA5
+
+
+class _CutShort(ValueError):
+    """Damage that zarr would miss: Blosc reads on past the end of what it is given."""
 
 
 def read_chunks(array: zarr.Array, start: int, stop: int) -> np.ndarray | None:
@@ -31,13 +34,9 @@ def read_chunks(array: zarr.Array, start: int, stop: int) -> np.ndarray | None:
     if codecs is None or not whole or start >= stop:
         return None
     checksum = codecs[-1:] == ["crc32c"]
-    match codecs[: len(codecs) - checksum]:
-        case []:
-            decode = _copy
-        case [name] if name in _COMPRESSORS:
-            decode = numcodecs.get_codec({"id": name}).decode
-        case _:
-            return None
+    decode = _DECODERS.get(tuple(codecs[:-1] if checksum else codecs))
+    if decode is None:
+        return None
     assert isinstance(array.store, LocalStore)
     indices = range(start // height, -(-stop // height))
     rows = np.empty((len(indices), *array.chunks), array.dtype)
@@ -46,6 +45,8 @@ def read_chunks(array: zarr.Array, start: int, stop: int) -> np.ndarray | None:
         try:
             if not _read(array.store.root / array.path / key, checksum, decode, chunk):
                 return None
+        except _CutShort:
+            raise
         except (OSError, ValueError, RuntimeError):
             return None
     return rows.reshape(-1, *array.shape[1:])[: stop - start]
@@ -97,3 +98,16 @@ def _read(path: os.PathLike[str], checksum: bool, decode: Callable[..., Any], ch
 
 def _copy(content: np.ndarray, out: np.ndarray) -> None:
     out[:] = content.reshape(out.shape)
+
+
+def _unblosc(content: np.ndarray, out: np.ndarray) -> None:
+    if len(content) < max(16, int.from_bytes(content[12:16].tobytes(), "little")):
+        raise _CutShort("a chunk is shorter than its header says")
+    numcodecs.Blosc().decode(content, out=out)
+
+
+_DECODERS: dict[tuple[str, ...], Callable[..., Any]] = {
+    (): _copy,
+    ("zstd",): numcodecs.Zstd().decode,
+    ("blosc",): _unblosc,
+}

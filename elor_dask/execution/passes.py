@@ -77,8 +77,8 @@ def run_stage(
 
     `merge` must leave its arguments as they are, since a worker may need them again. With none, the
     results come back as a list. `in_process` keeps inputs that are already in this process's memory
-    off the cluster. `n_rows` is how many rows the inputs hold, for the progress reports. `few_tasks`
-    suits work that is slight, or whose results are large. No result depends on it.
+    off the cluster. `n_rows` is how many rows the inputs hold, for the progress reports.
+    `few_tasks` suits work that is slight, or whose results are large. No result depends on it.
     """
     if merge is None:
         work, merge = partial(_in_list, work), operator.add

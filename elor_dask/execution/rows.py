@@ -92,7 +92,9 @@ class Rows:
     ) -> T:
         """A pass that does not read X."""
         work = partial(_on_block, summarise, None)
-        return run_stage(name, work, self.label_blocks, merge, in_process=self.in_process, few_tasks=True)
+        return run_stage(
+            name, work, self.label_blocks, merge, in_process=self.in_process, few_tasks=True
+        )
 
     def gathered(self) -> Any:
         """These blocks as one, which a worker will hold. They must be consecutive."""

@@ -144,9 +144,9 @@ def block_height(X: Any) -> int:
 
 def read_rows(array: Any, start: int, stop: int) -> np.ndarray:
     """Rows of a zarr array, with an error that says where a damaged chunk is."""
-    if (rows := read_chunks(array, start, stop)) is not None:
-        return rows
     try:
+        if (rows := read_chunks(array, start, stop)) is not None:
+            return rows
         # Unlimited, zarr would decode ten chunks at once, each perhaps far taller than the block.
         width = array.chunks[1] if array.ndim == 2 and array.chunks[0] > stop - start else None
         if width is None or width >= array.shape[1]:

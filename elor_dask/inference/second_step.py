@@ -18,7 +18,7 @@ from elor_dask.core.losses import CumulativeLoss, weighted_grams
 from elor_dask.core.sampling import Sample
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.response import LinearResponse, fusion_inputs
-from elor_dask.models.ensemble import ROWS_PER_PARAMETER, fusion_sample, n_observations
+from elor_dask.models.ensemble import fusion_sample, has_fixed_ridge
 from elor_dask.models.model import Model
 from elor_dask.models.problem import Problem
 from elor_dask.solvers.combiner import RIDGE_ON_MANY_ROWS
@@ -32,10 +32,8 @@ def fusion_size(observed: Observed) -> int:
     model, survey = observed.model, observed.survey
     if model.fusion is None or model.fusion.rule != "learned":
         return 0
-    size = model.fusion.weights.size + model.fusion.bias.size
-    n = n_observations(survey, model.settings)
-    many = n >= ROWS_PER_PARAMETER * max(size, len(model.feature_names) + 2)
-    return size if many or len(fusion_sample(survey)) < survey.n_rows else 0
+    fixed_ridge = has_fixed_ridge(survey, model.settings, len(model.feature_names) + 2)
+    return model.fusion.weights.size + model.fusion.bias.size if fixed_ridge else 0
 
 
 def _fusion_gradients(

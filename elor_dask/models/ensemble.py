@@ -23,7 +23,7 @@ from elor_dask.solvers.newton import minimise
 _FOLDS = 5
 _MAX_ROWS = 50_000
 _MAX_CELLS = 4_000_000  # of evidence
-ROWS_PER_PARAMETER = 50  # with fewer, a fit looks too good on its own rows
+_ROWS_PER_PARAMETER = 50  # with fewer, a fit looks too good on its own rows
 _FOLD_TOL = 0.01
 _FOLD_SMOOTHING = 0.05
 
@@ -84,21 +84,32 @@ def choose_fusion(
         gamma = spread(settings.distribution, (survey.totals * factors)[present])
         return Fusion.from_paper(settings.fusion, gamma)
     sample = fusion_sample(survey)
-    observed, folds = n_observations(survey, settings), None
-    if observed < ROWS_PER_PARAMETER * n_parameters:
+    folds = None
+    if n_observations(survey, settings) < _ROWS_PER_PARAMETER * n_parameters:
         sample, folds = _split(sample, folds_of(sample, survey, settings, _FOLDS))
         evidence = _out_of_fold(sample, folds, 3 * n_levels - 2, refit)
     else:
-        evidence, share = fitted(sample.X), len(sample) / survey.n_rows
-        if observed * share < ROWS_PER_PARAMETER * n_levels * (3 * n_levels - 1):
+        evidence = fitted(sample.X)
+        if not has_fixed_ridge(survey, settings, n_parameters):
             folds = folds_of(sample, survey, settings, _FOLDS)
     ranks = (np.cumsum(present) - 1)[sample.ranks]
     return learn_fusion(evidence, ranks, sample.weights * factors[sample.ranks], folds)
 
 
+def has_fixed_ridge(survey: Survey, settings: Settings, n_parameters: float) -> bool:
+    """Whether there are rows enough to learn the fusion without cross-validation."""
+    n_levels, observed = int(survey.present.sum()), n_observations(survey, settings)
+    for_fusion = min(_ROWS_PER_PARAMETER * n_levels * (3 * n_levels - 1), _most_rows(survey))
+    return observed >= max(for_fusion, _ROWS_PER_PARAMETER * n_parameters)
+
+
+def _most_rows(survey: Survey) -> int:
+    return min(_MAX_ROWS, _MAX_CELLS // (3 * int(survey.present.sum())))
+
+
 def fusion_sample(survey: Survey) -> Sample:
     """The rows that the fusion is learned from."""
-    return fair_sample(survey, min(_MAX_ROWS, _MAX_CELLS // (3 * int(survey.present.sum()))))
+    return fair_sample(survey, _most_rows(survey))
 
 
 def fair_sample(survey: Survey, size: int) -> Sample:

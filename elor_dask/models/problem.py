@@ -233,7 +233,9 @@ class Problem:
             name, bulky = f"pass {next(pass_numbers)}", self.is_wide and need >= Need.HESSIAN
             return rows.reduce(name, summarise, operator.add, few_tasks=bulky).unpacked()
 
-        return replace(self._objective(self._whitened(one_pass)), dear=self.basis is not None or self.is_wide)
+        return replace(
+            self._objective(self._whitened(one_pass)), dear=self.basis is not None or self.is_wide
+        )
 
     def _block_sums(
         self, members: np.ndarray, params: np.ndarray, need: Need, block: Block

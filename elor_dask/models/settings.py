@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from elor_dask.core.decisions import Decision, as_decision
 from elor_dask.core.compiled import WIDEST_TILE, worth_compiling
+from elor_dask.core.decisions import Decision, as_decision
 from elor_dask.core.errors import ElorError, check_choice
 from elor_dask.core.fusion import DISTRIBUTIONS, FUSIONS
 from elor_dask.core.grouping import Grouping

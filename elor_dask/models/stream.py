@@ -99,7 +99,7 @@ class Stream:
         plan = plan_for(max(offered, 1), len(self.levels), rows.n_features)
         if self.survey is None or not self.survey.n_rows:
             plan = replace(plan, rate=1.0)  # the first block is fitted whole
-        problem = self.problem and replace(self.problem, layout=rows.layout)
+        problem = self.problem and replace(self.problem, layout=rows.layout).for_rows(offered)
         visit = partial(
             visit_block,
             self.settings.seed,

@@ -69,7 +69,8 @@ def visit_block(
     block: Block,
 ) -> Round:
     chosen = choose_rows(block, layout, levels)
-    survey = Survey.of(chosen, layout, len(levels), plan, chosen.sample(seed, first_row))
+    sample, compiled = chosen.sample(seed, first_row), bool(problem and problem.compiled)
+    survey = Survey.of(chosen, layout, len(levels), plan, sample, compiled)
     if problem is not None and isinstance(past, Scatter):
         return Round(survey, problem.scatter(chosen), [survey.counts])
     if (

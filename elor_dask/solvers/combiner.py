@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import optimize
 
+from elor_dask.core.features import pieces
 from elor_dask.core.fusion import LEARNED_FLOOR, Fusion, covering, own_groups, softmax
 from elor_dask.core.measures import row_rps
 
@@ -17,6 +18,7 @@ _RIDGES = (1000.0, 100.0, 10.0, 1.0, 0.1)
 RIDGE_ON_MANY_ROWS = 1.0
 _BLEND_RIDGE = 4.0  # the blend's two weights are known beforehand to about +-1/2
 _MAX_ITERATIONS = 200
+_ENOUGH_JUDGED = 5000  # held-out rows, for choosing among so few ridges
 
 
 def learn_fusion(
@@ -42,16 +44,14 @@ def learn_fusion(
 def _log_loss(
     logits: np.ndarray, ranks: np.ndarray, weights: np.ndarray
 ) -> tuple[float, np.ndarray]:
-    """The summed loss of (..., levels, rows) logits, and its derivative by them."""
-    logits = logits - logits.max(axis=-2, keepdims=True)
-    truth = ranks == np.arange(logits.shape[-2])[:, None]
-    slope = np.exp(logits)
+    """The summed loss of (..., levels, rows) logits, and its derivative, which overwrites them."""
+    truth = ..., ranks, np.arange(len(ranks))
+    logits -= logits.max(axis=-2, keepdims=True)
+    own, slope = logits[truth], np.exp(logits, out=logits)
     total = slope.sum(axis=-2)
-    value = np.vdot(weights, np.log(total) - (logits * truth).sum(axis=-2))
-    slope /= total[..., None, :]
-    slope -= truth
-    slope *= weights[..., None, :]
-    return float(value), slope
+    slope *= (weights / total)[..., None, :]
+    slope[truth] -= weights
+    return float(np.vdot(weights, np.log(total) - own)), slope
 
 
 def _descend(
@@ -101,7 +101,9 @@ class _Departure:
         along, self.columns = np.linalg.eigh((self.design * doubt) @ self.design.T)
         self.curvature = np.maximum(np.outer(across, along), 0)
 
-    def fit(self, weights: np.ndarray, ridge: float, start: np.ndarray) -> np.ndarray:
+    def fit(
+        self, weights: np.ndarray, ridge: float, start: np.ndarray, tol: float = 1e-3
+    ) -> np.ndarray:
         """(weightings, levels, evidence + 1) coefficients."""
         root = np.sqrt(self.curvature + ridge)
 
@@ -113,15 +115,22 @@ class _Departure:
 
         def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
             coefs = coefficients(flat)
-            value, slope = _log_loss(coefs @ self.design + self.offset, self.ranks, weights)
-            gradient = whitened(slope @ self.design.T + ridge * coefs) / root
-            return value + ridge * float(np.vdot(coefs, coefs)) / 2, gradient.ravel()
+            value, gradient = ridge * float(np.vdot(coefs, coefs)) / 2, ridge * coefs
+            for rows in pieces(len(self.ranks), len(self.design)):
+                logits = coefs @ self.design[:, rows]
+                logits += self.offset[:, rows]
+                part, slope = _log_loss(logits, self.ranks[rows], weights[:, rows])
+                value, gradient = value + part, gradient + slope @ self.design[:, rows].T
+            return value, (whitened(gradient) / root).ravel()
 
         # A unit in these coordinates is about one standard error.
-        return coefficients(_descend(loss, (whitened(start) * root).ravel(), 1e-3))
+        return coefficients(_descend(loss, (whitened(start) * root).ravel(), tol))
 
     def best_ridge(self, folds: np.ndarray) -> float:
         """Weaken the ridge, from infinity, for as long as held-out RPS improves."""
+        tol = 1e-3
+        if len(self.ranks) > _ENOUGH_JUDGED:  # a few folds and rough fits then tell as much
+            folds, tol = folds[: -(-len(folds) * _ENOUGH_JUDGED // len(self.ranks))], 0.05
         coefs = np.zeros((len(folds), len(self.offset), len(self.design)))
 
         def held_out_rps() -> float:
@@ -130,7 +139,7 @@ class _Departure:
 
         best, best_rps = np.inf, held_out_rps()
         for ridge in _RIDGES:
-            coefs = self.fit((1 - folds) * self.weights, ridge, coefs)
+            coefs = self.fit((1 - folds) * self.weights, ridge, coefs, tol)
             rps = held_out_rps()
             if rps < best_rps:
                 best, best_rps = ridge, rps

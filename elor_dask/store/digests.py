@@ -1,6 +1,5 @@
 """Short digests that tell whether a value, or a set of files, is the same as before."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from hashlib import file_digest, sha256
@@ -13,7 +12,7 @@ import zarr
 from dask.delayed import Delayed
 from dask.task_spec import Task, TaskRef
 
-from elor_dask.store.reading import is_local, list_files, locate
+from elor_dask.store.reading import is_local, list_files, local_facts, locate
 
 _READ_WHOLE = 128 * 2**20
 _CONTENT_TAGS = ("ETag", "md5Hash", "crc32c")  # object stores derive these from the content
@@ -85,7 +84,7 @@ def files_digest(places: Mapping[str, str]) -> str:
     for title, place in places.items():
         fs, inner = locate(place)
         if fs.isfile(inner):
-            files[title, ""] = place, fs.info(inner)
+            files[title, ""] = place, local_facts(inner) if is_local(place) else fs.info(inner)
         else:
             listed = list_files(place).items()
             files |= {(title, name): (f"{place}/{name}", facts) for name, facts in listed}
@@ -96,13 +95,10 @@ def files_digest(places: Mapping[str, str]) -> str:
 def _state(url: str, facts: dict[str, Any], small: bool) -> Any:
     if tag := next((facts[name] for name in _CONTENT_TAGS if facts.get(name)), None):
         return facts["size"], tag
-    if not small and "times" in facts:
-        return facts["size"], *facts["times"]
-    fs, inner = locate(url)
     if small:
+        fs, inner = locate(url)
         with fs.open(inner, "rb") as file:
             return file_digest(file, "sha256").digest()
-    if is_local(url):
-        status = os.stat(inner)
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    if "times" in facts:
+        return facts["size"], *facts["times"]
     return str(sorted(facts.items()))

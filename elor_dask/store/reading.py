@@ -65,14 +65,15 @@ def list_files(folder: str) -> dict[str, dict[str, Any]]:
         found = {}
         for name in (f"{parent}/{file}" for parent, _, files in walk for file in files):
             with suppress(FileNotFoundError):  # a broken link, or a file that was just renamed
-                found[name.replace(os.sep, "/")] = _file_facts(name)
+                found[name.replace(os.sep, "/")] = local_facts(name)
     else:
         with reaching(folder):
             found = fs.find(inner, detail=True)
     return {name.removeprefix(f"{inner}/"): facts for name, facts in found.items()}
 
 
-def _file_facts(name: str) -> dict[str, Any]:
+def local_facts(name: str) -> dict[str, Any]:
+    """Of a local file, or of the one that it links to."""
     status = os.stat(name)
     return {"size": status.st_size, "times": (status.st_mtime_ns, status.st_ctime_ns)}
 

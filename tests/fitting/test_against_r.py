@@ -23,10 +23,14 @@ def assert_matches(expected, coef, coef_se, thresholds, thresholds_se):
         assert np.abs(error / scale - 1).max() < 0.01
 
 
-@pytest.mark.parametrize("in_passes", [False, True])
+@pytest.mark.parametrize("way", ["in memory", "in passes", "compiled", "as if wide"])
 @pytest.mark.parametrize("case", ["logit", "probit", "cloglog", "loglog", "cauchit", "weighted"])
-def test_the_base_model_and_every_member_match_clm(case, in_passes, monkeypatch):
-    if in_passes:
+def test_the_base_model_and_every_member_match_clm(case, way, monkeypatch, request):
+    if way == "compiled":
+        request.getfixturevalue("compiled")
+    if way == "as if wide":
+        monkeypatch.setattr("elor_dask.models.problem._WIDE", 1)
+    if in_passes := way != "in memory":
         monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 100)
     link, weight = ("logit", DATA["weight"]) if case == "weighted" else (case, None)
     X, y = DATA[["age", "income", "member", "noise"]], DATA["y"]

@@ -1,0 +1,132 @@
+"""The paths that only large or wide data take give the answers of the plain ones."""
+
+import operator
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+
+import elor_dask
+from elor_dask import ELOR, ElorError, OrdinalLogistic
+from elor_dask.core.synthetic import Generator
+from elor_dask.execution.passes import run_stage
+from elor_dask.execution.progress import Listener, listening
+from tests.helpers import assert_same_members, chunked, ordinal_data, plain_store
+
+
+@pytest.fixture(scope="module")
+def weighted():
+    X, y = ordinal_data(20_000, d=5, levels=5)
+    y[y == 2] = 3  # which leaves a level without rows
+    X, weights = X.astype(np.float32), np.random.default_rng(1).random(len(y))
+    base = OrdinalLogistic(weight_type="sampling", class_weight="balanced", levels=range(5))
+    with pytest.warns(elor_dask.ElorWarning, match="No training row"):
+        return X, y, weights, base, ELOR(base).fit(X, y, weights)
+
+
+@pytest.mark.filterwarnings("ignore:No training row")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_compiled_fit(weighted, compiled, small_sample, dtype):
+    X, y, weights, base, exact = weighted
+    model = ELOR(base).fit(*chunked(X.astype(dtype), y, 9000), weights)
+    assert model._stream.problem.compiled
+    assert_same_members(model, exact)
+
+
+@pytest.mark.parametrize("estimator", [ELOR(), ELOR(fusion="mean"), OrdinalLogistic()])
+def test_compiled_predictions(estimator, request):
+    X, y = ordinal_data(30_000, levels=5)
+    frame = pd.DataFrame(X, columns=list("abc")).mask(np.abs(X) < 0.1)
+    model = estimator.fit(frame[:2000], y[:2000])
+    expected = model.predict_proba(frame)
+    request.getfixturevalue("compiled")
+    assert model._model.for_rows(1).compiled
+    np.testing.assert_allclose(model.predict_proba(frame), expected, rtol=1e-11)
+
+
+def test_compiled_predictions_take_any_array(compiled):
+    X, y = ordinal_data(300)
+    X = np.round(4 * X)
+    model = ELOR(fusion="product").fit(X, y)
+    expected = model._model.level_proba(X)
+    for same in (np.asfortranarray(X), X.astype(int), X.astype(">f8"), X.repeat(2, axis=1)[:, ::2]):
+        np.testing.assert_allclose(model.predict_proba(same), expected, rtol=1e-11)
+
+
+def test_the_compiled_commands_on_a_cluster(client, request, tmp_path):
+    X, y = ordinal_data(5000)
+    data = plain_store(tmp_path / "data", {"X": (1000, 3)}, X=X.astype(np.float32), y=y)
+    model = elor_dask.fit(data, tmp_path / "model")
+    scores = elor_dask.evaluate(model, data)
+    expected = model.predict_proba(X.astype(np.float32))
+    request.getfixturevalue("compiled")
+    elor_dask.predict(model, data, tmp_path / "out")
+    np.testing.assert_allclose(zarr.open_array(tmp_path / "out/proba")[:], expected, rtol=1e-6)
+    assert elor_dask.evaluate(model, data)["rps"] == pytest.approx(scores["rps"], rel=1e-12)
+
+
+def test_a_compiled_stream(small_sample, request):
+    X, y = ordinal_data(12_000)
+    stream = OrdinalLogistic(solver="incremental")
+    expected = stream.fit(*chunked(X, y, 1500)).coef_
+    request.getfixturevalue("compiled")
+    np.testing.assert_allclose(stream.fit(*chunked(X, y, 1500)).coef_, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("row", [0, 77, 100])
+def test_the_compiled_survey_names_a_bad_cell(compiled, bad, row):
+    X, y = ordinal_data(101)
+    X[row, 1] = bad
+    with pytest.raises(ElorError, match=f"column 'x1' at row {row}"):
+        ELOR().fit(X, y)
+
+
+def test_small_data_never_load_the_kernels():
+    code = (
+        "import sys, numpy as np, elor_dask\n"
+        "X = np.random.default_rng(0).normal(size=(99, 2))\n"
+        "elor_dask.ELOR().fit(X, np.arange(99) % 3).predict(X)\n"
+        "sys.exit('elor_dask.core.compiled.jit' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.filterwarnings("ignore:Separation")
+@pytest.mark.parametrize("dummies", [False, True])
+def test_wide_data_take_few_hessians(monkeypatch, dummies):
+    """Ten sampled rows for each column, as with 1,000 columns."""
+    X, y = Generator.of(50, 4, 0, False).block(0, 15_000)
+    if dummies:
+        random, shares = np.random.default_rng(0), np.arange(1.0, 42) ** -1.3
+        category = random.choice(41, len(y), p=shares / shares.sum())
+        X[:, 10:] = np.eye(41)[category, 1:]
+    exact = ELOR(fusion="product").fit(X, y)
+    monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 500)
+    monkeypatch.setattr("elor_dask.models.problem._WIDE", 50)
+    model = ELOR(fusion="product").fit(X, y)
+    passes = pd.DataFrame(model.history_).query("stage == 'pass'").groupby("step")
+    assert model.converged_
+    assert passes["exact_hessian"].any().sum() <= (4 if dummies else 1)
+    assert_same_members(model, exact)
+
+
+@pytest.mark.parametrize("n_inputs", [5, 16, 17, 70, 133])
+def test_tasks_of_several_blocks_keep_the_tree(client, n_inputs):
+    class Counter(Listener):
+        count = 0
+
+        def advanced(self):
+            self.count += 1
+
+    def tree(**options):
+        nest = "({} {})".format
+        return run_stage("nest", operator.neg, range(n_inputs), nest, **options)
+
+    with listening(counter := Counter()):
+        batched = tree(few_tasks=True)
+    assert batched == tree() == tree(in_process=True)
+    assert counter.count == n_inputs
