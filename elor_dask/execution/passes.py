@@ -103,7 +103,7 @@ def _compute(
     # Keys are unique because Dask answers a key that it knows with the earlier result. The token
     # starts with a digit so that the dashboard leaves it out of the label.
     label, token = name.replace(" ", "_"), f"0{uuid4().hex}"
-    work = tasks.Work(function, merge, token, needs_of(inputs) if client else ())
+    work = tasks.Work(function, token, needs_of(inputs) if client else (), merge)
     with ExitStack() as stack:
         if client is not None:
             stack.enter_context(_connection(client))

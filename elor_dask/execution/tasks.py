@@ -33,8 +33,8 @@ class Opaque:
 class Work:
     """What the tasks of one stage share. There are `needs` only on a cluster."""
 
-    def __init__(self, function: Any, merge: Any, token: str, needs: Sequence[Need]) -> None:
-        self.function, self.merge, self.token, self.needs = function, merge, token, needs
+    def __init__(self, function: Any, token: str, needs: Sequence[Need], merge: Any = None) -> None:
+        self.function, self.token, self.needs, self.merge = function, token, needs, merge
 
 
 def apply(work: Work, *items: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from numba.extending import intrinsic, overload
 from numba.np.numpy_support import as_dtype
 
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "forceinline": True}
+_OPTIONS: Any = {"error_model": "numpy", "fastmath": {"contract"}, "forceinline": True}
 # log 2 in two parts. The first has so few digits that its multiples are exact.
 _LOG2_HIGH, _LOG2_LOW = 0.693359375, -2.1219444005469058e-4
 
@@ -26,8 +26,7 @@ def log1p(x: Any) -> Any:
     raise NotImplementedError
 
 
-@intrinsic
-def _polynomial(_: Any, series: Any, x: Any) -> Any:
+def _horner(_: Any, series: Any, x: Any) -> Any:
     """Horner's rule, written out in full, since the compiler would not unroll a long loop."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -38,6 +37,9 @@ def _polynomial(_: Any, series: Any, x: Any) -> Any:
         return total
 
     return x(series, x), emit
+
+
+_polynomial: Any = intrinsic(_horner)
 
 
 @overload(decay, jit_options=_OPTIONS)

@@ -32,6 +32,6 @@ any_order = _compiler("contract", "reassoc")  # lets a sum be split over the lan
 
 def given(values: np.ndarray, dtype: Any = None) -> np.ndarray:
     """An argument in one fixed form, since numba compiles anew for each layout and flag."""
-    view = np.require(values, dtype, "CAE").view()
+    view = np.require(np.asarray(values, dtype), requirements=["C", "A"]).view()
     view.flags.writeable = False
     return view
