@@ -128,15 +128,19 @@ def _compute(
             raise
 
 
-def _batch_size(client: Client, inputs: Sequence[Any], few_tasks: bool) -> int:
+def blocks_a_task(n_blocks: int, threads: int, few_tasks: bool = False) -> int:
     """A power of the fan-in, so that a task merges its results just as the tree would."""
+    size = _MOST_BLOCKS_A_TASK if threads else 1
+    while size > 1 and n_blocks < size * threads * _TASKS_A_THREAD[few_tasks]:
+        size //= FAN_IN
+    return size
+
+
+def _batch_size(client: Client, inputs: Sequence[Any], few_tasks: bool) -> int:
     if len(inputs) <= FAN_IN or any(isinstance(item, Delayed) for item in inputs):
         return 1  # a task would hold all of its lazy inputs at once
     threads = sum(facts["nthreads"] for facts in workers_of(client).values())
-    size, fewest = _MOST_BLOCKS_A_TASK if threads else 1, threads * _TASKS_A_THREAD[few_tasks]
-    while size > 1 and len(inputs) < size * fewest:
-        size //= FAN_IN
-    return size
+    return blocks_a_task(len(inputs), threads, few_tasks)
 
 
 def _tree(nodes: list[Delayed], merge: Callable[[Any, Any], Any], name: str) -> Delayed:
