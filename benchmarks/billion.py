@@ -65,7 +65,7 @@ def held_out_rps(model):
 def main(rows, block_rows):
     X, y = generated(0, -(-rows // block_rows), block_rows)
     with cluster("1GB") as client:
-        ELOR(levels=LEVELS).fit(*generated(2, 8, 50_000))  # the workers import the package
+        ELOR(levels=LEVELS).fit(*generated(2, 8, 250_000))  # large enough to load the kernels
         read = timed(lambda: dask.compute(X.sum(), y.sum()))[0]
         with PeakMemory(client) as memory:
             seconds, model = timed(lambda: ELOR(levels=LEVELS).fit(X, y))

@@ -1,7 +1,7 @@
 """The processor time of the scheduler and of the client, and what it implies for many workers.
 
-The same rows are fitted in more and more blocks. A line through the cost of each pass gives that
-of a block and that of the pass itself. What each process uses while idle is taken off.
+The same rows are fitted in more and more blocks. Least squares splits the cost of each pass into
+that of its blocks, of its tasks and of itself. What a process uses while idle is taken off.
 
 python -m benchmarks.overhead
 """
@@ -17,6 +17,7 @@ from distributed import Client
 
 import elor_dask
 from benchmarks.harness import cluster, scratch
+from elor_dask.execution.passes import blocks_a_task
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import block_rows
 from elor_dask.store.dataset import open_dataset
@@ -87,7 +88,7 @@ def line(what, cost):
 
 @click.command(help=__doc__)
 @click.option("--full-blocks", type=click.IntRange(2), default=12, help="For the workers' cost.")
-@click.option("--blocks", default=[4, 100, 400], multiple=True, show_default=True)
+@click.option("--blocks", default=[4, 30, 120, 640], multiple=True, show_default=True)
 def main(full_blocks, blocks):
     with (
         scratch() as folder,
@@ -99,25 +100,35 @@ def main(full_blocks, blocks):
     means = [passes.mean(axis=0) for passes in small]
     for n_blocks, passes, mean in zip(blocks, small, means, strict=True):
         line(f"a pass over {n_blocks:,} blocks, mean of {len(passes)}", mean)
-    per_block, per_pass = np.polyfit(blocks, means, 1, w=1 / np.array(blocks))  # errors grow too
-    line("each block in a pass", per_block)
-    line("each pass", per_pass)
+    counts = np.array([counts_of(n_blocks, 2) for n_blocks in blocks])
+    tasks = counts[:, 1:2]  # errors grow with them
+    costs = np.linalg.lstsq(counts / tasks, means / tasks)[0]
+    for what, cost in zip(["pass", "task", "block"], costs, strict=True):
+        line(f"each {what}", cost)
     line("each fit, between its passes", between)
     work = full[:, 2].mean() / full_blocks
     print(f"each 32 MB block in a pass: workers {1e3 * work:,.0f} ms, mean of {len(full)} passes")
-    project(len(full), work, per_block[:2].sum(), (len(full) * per_pass + between)[:2].sum())
+    project(len(full), work, costs[:, :2].sum(axis=1), between[:2].sum())
 
 
-def project(passes, work, per_block, per_fit):
+def counts_of(n_blocks, workers):
+    """One pass, its tasks and its blocks."""
+    return np.array([1, -(-n_blocks // blocks_a_task(n_blocks, workers)), n_blocks])
+
+
+def project(passes, work, costs, per_fit):
     """At best the scheduler and the client work while the workers do, and at worst in turn."""
     print(f"PROJECTION for {FEATURES} features and {passes} passes, with storage that keeps up")
-    print(f"the scheduler and the client keep about {work / per_block:.0f} workers busy")
     for rows in PROJECTED_ROWS:
-        visits = passes * rows / FULL_BLOCK
+        n_blocks = -(-rows // FULL_BLOCK)
         for workers in (2, 100, 1000):
-            parts = visits * work / workers, visits * per_block
-            best, worst = per_fit + max(parts), per_fit + sum(parts)
-            print(f"{rows:,} rows, {workers:,} workers: {best:,.0f} to {worst:,.0f} s")
+            working = passes * work * -(-n_blocks // workers)
+            steering = passes * counts_of(n_blocks, workers) @ costs
+            print(
+                f"{rows:,} rows, {workers:,} workers, {blocks_a_task(n_blocks, workers)} blocks a "
+                f"task: workers {working:,.0f} s, scheduler and client {steering:,.0f} s, fit "
+                f"{per_fit + max(working, steering):,.0f} to {per_fit + working + steering:,.0f} s"
+            )
 
 
 if __name__ == "__main__":

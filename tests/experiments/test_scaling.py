@@ -1,6 +1,7 @@
 """`elor experiment scaling` on real clusters."""
 
 import os
+import sys
 import time
 
 import dask.array as da
@@ -159,3 +160,18 @@ def test_the_peer_is_scikit_learns_sgd_on_each_block_in_turn():
         expected.partial_fit(scale(X[rows]), y[rows], range(4), weight[rows] / weight[rows].mean())
     np.testing.assert_allclose(found.level_proba(X), expected.predict_proba(scale(X)))
     assert np.isfinite(found.level_proba(np.full((1, 3), np.nan))).all()
+
+
+def test_warming_up_loads_the_kernels_that_a_large_cell_will_use(tmp_path):
+    def loaded():
+        return {"elor_dask.core.compiled.logit", "elor_dask.core.compiled.evidence"} <= {
+            *sys.modules
+        }
+
+    X, y = ordinal_data(40_000)
+    data = Data.stored(open_store(plain_store(tmp_path / "data", X=X, y=y)))
+    with local_cluster(1, "1GB", "0") as client:
+        bench = Bench(client)
+        for rows, expected in [(40_000, False), (10**7, True)]:
+            bench._warm_up(Point(rows, 3, 4, 0, 1, 0, "elor"), data)
+            assert list(client.run(loaded).values()) == [expected]

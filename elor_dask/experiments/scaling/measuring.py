@@ -4,10 +4,12 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from distributed import Client
 
+from elor_dask.core.compiled import worth_compiling
 from elor_dask.core.errors import ElorError
 from elor_dask.core.sampling import sample_size
 from elor_dask.experiments.scaling.data import Data
@@ -18,7 +20,8 @@ from elor_dask.experiments.scaling.scoring import predict_all, quality
 from elor_dask.experiments.scaling.workers import restricted
 
 T = TypeVar("T")
-_WARMING_BLOCKS = 3  # for each thread
+_WARMING_ROWS = 40_000
+_WARMING_BLOCKS = 4  # for each thread
 
 
 class Bench:
@@ -35,7 +38,7 @@ class Bench:
         with restricted(self._client, point.workers) as workers:
             read_seconds = self._read(point, data)
             with PeakMemory(self._client, workers) as memory:
-                fit_seconds, fitted = _timed(lambda: fit_method(point, data))
+                fit_seconds, fitted = _timed(lambda: fit_method(point, data, data.training()))
                 rows = data.dataset.rows(labelled=False)
                 predict_seconds = _timed(lambda: predict_all(fitted.model, rows))[0]
         return {
@@ -64,20 +67,20 @@ class Bench:
     def _warm_up(self, point: Point, whole: Data) -> None:
         """Imports and compiled code are paid for once in a process, and belong to no cell.
 
-        The rows are too many for the sample, so the workers run every kind of pass.
+        A few rows pose as the cell's many, since it is their number that chooses the code.
         """
         threads = self._client.nthreads()
-        n_rows = min(point.rows, sample_size(point.features) * 5 // 4)
-        is_sampled = n_rows > sample_size(point.features)
-        kind = point.method, point.landmarks > 0, is_sampled, frozenset(threads)
+        size = point.rows > sample_size(point.features), worth_compiling(point.rows, point.features)
+        kind = point.method, point.landmarks > 0, size, frozenset(threads)
         if kind in self._warm:
             return
-        data, step = whole.head(n_rows), -(-n_rows // (_WARMING_BLOCKS * sum(threads.values())))
+        data = whole.head(min(point.rows, _WARMING_ROWS))
+        step = -(-data.dataset.shape[0] // (_WARMING_BLOCKS * sum(threads.values())))
+        rows = replace(data.training(step), n_rows=point.rows, is_part=True)
         # So few rows may lack a level. If the cell itself has the trouble, it says so.
         with warnings.catch_warnings(action="ignore"), suppress(ElorError):
             data.read()
-            model = fit_method(point, data, step).model
-            predict_all(model, data.dataset.rows(labelled=False, step=step))
+            predict_all(fit_method(point, data, rows).model, rows)
         self._warm.add(kind)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from elor_dask.estimators.elor import ELOR
 from elor_dask.estimators.threshold import OrdinalLogistic
+from elor_dask.execution.rows import Rows
 from elor_dask.experiments.scaling.data import Data
 from elor_dask.experiments.scaling.plan import Point
 from elor_dask.experiments.scaling.presets import PEER
@@ -13,16 +14,15 @@ from elor_dask.store.model import Origin
 
 @dataclass(frozen=True)
 class Fitted:
-    """`model` has `levels`, `level_proba` and `decide`. One visit does not aim to converge."""
+    """`model` predicts as a `Model` does. One visit does not aim to converge."""
 
     model: Any
     passes: int
     converged: bool | None = None
 
 
-def fit_method(point: Point, data: Data, step: int | None = None) -> Fitted:
+def fit_method(point: Point, data: Data, rows: Rows) -> Fitted:
     """With default settings: standard errors, and for an ensemble, learned fusion."""
-    rows = data.training(step)
     if point.method == PEER:
         from elor_dask.experiments.scaling.peer import fit_peer  # dask-ml takes seconds to import
 
@@ -36,4 +36,5 @@ def fit_method(point: Point, data: Data, step: int | None = None) -> Fitted:
         base.set_params(kernel="rbf", n_components=point.landmarks)
     estimator = base if point.method == "single" else ELOR(base)
     estimator._fit_rows(rows, estimator._settings(), data.levels, Origin())
-    return Fitted(estimator._model, estimator.n_passes_, estimator.converged_ if exact else None)
+    model = estimator._model.for_rows(rows.n_rows)
+    return Fitted(model, estimator.n_passes_, estimator.converged_ if exact else None)
