@@ -61,7 +61,7 @@ def held_out_rps(model):
 
 @click.command(help=__doc__)
 @click.option("--rows", default=1_000_000_000, show_default=True)
-@click.option("--block-rows", default=500_000, show_default=True)
+@click.option("--block-rows", default=1_000_000, show_default=True)
 def main(rows, block_rows):
     X, y = generated(0, -(-rows // block_rows), block_rows)
     with cluster("1GB") as client:

@@ -14,6 +14,7 @@ import click
 import numpy as np
 import zarr
 from distributed import Client
+from scipy.optimize import nnls
 
 import elor_dask
 from benchmarks.harness import cluster, scratch
@@ -102,7 +103,7 @@ def main(full_blocks, blocks):
         line(f"a pass over {n_blocks:,} blocks, mean of {len(passes)}", mean)
     counts = np.array([counts_of(n_blocks, 2) for n_blocks in blocks])
     tasks = counts[:, 1:2]  # errors grow with them
-    costs = np.linalg.lstsq(counts / tasks, means / tasks)[0]
+    costs = np.column_stack([nnls(counts / tasks, column)[0] for column in (means / tasks).T])
     for what, cost in zip(["pass", "task", "block"], costs, strict=True):
         line(f"each {what}", cost)
     line("each fit, between its passes", between)
@@ -125,8 +126,8 @@ def project(passes, work, costs, per_fit):
             working = passes * work * -(-n_blocks // workers)
             steering = passes * counts_of(n_blocks, workers) @ costs
             print(
-                f"{rows:,} rows, {workers:,} workers, {blocks_a_task(n_blocks, workers)} blocks a "
-                f"task: workers {working:,.0f} s, scheduler and client {steering:,.0f} s, fit "
+                f"{rows:,} rows, {workers:,} workers, tasks of {blocks_a_task(n_blocks, workers)}: "
+                f"workers {working:,.0f} s, scheduler and client {steering:,.0f} s, fit "
                 f"{per_fit + max(working, steering):,.0f} to {per_fit + working + steering:,.0f} s"
             )
 
