@@ -46,8 +46,14 @@ def store_to_store():
     return Method("ELOR", fit), Method("predict", predict)
 
 
+def _without_errors(problem):
+    estimator = ELOR(OrdinalLogistic(cov_type=None))
+    return _described(elor_dask.fit(problem.store, problem.store.with_name("bare.zarr"), estimator))
+
+
 READ = Method("read", _read)
 FIT, PREDICT = store_to_store()
+NO_ERRORS = Method("ELOR, no standard errors", _without_errors)
 IN_MEMORY = Method("ELOR in memory", partial(_in_memory, ELOR), "X")
 PAPER = Method("ELOR, product fusion", partial(_in_memory, partial(ELOR, fusion="product")), "X")
 SINGLE = Method("OrdinalLogistic in memory", partial(_in_memory, OrdinalLogistic), "X")

@@ -52,7 +52,7 @@ class Bench:
         sound = not of.refusal and of.fit.converged and not of.restarts
         met = sound and (figure <= most if least is None else figure >= least)
         target = f"at most {most}" if least is None else f"at least {least}"
-        self.verdicts.append(f"{what:58}{figure:7.2f}  {target:11} {'met' if met else 'MISSED'}")
+        self.verdicts.append(f"{what:66}{figure:7.2f}  {target:11} {'met' if met else 'MISSED'}")
         say(f"  {self.verdicts[-1]}")
 
 
@@ -73,20 +73,23 @@ def large(bench):
     bench.judge("40M rows: passes", fit.fit.passes or float("nan"), most=4, of=fit)
 
 
-def _against_multinomial(bench, title, *shape):
+def _against_multinomial(bench, title, own, *shape):
     with bench.workers("1GB"):
-        methods = [ours.READ, ours.FIT, peers.MULTINOMIAL]
-        _, fit, peer = bench.race(methods, bench.problem(*shape), 100)
-    speed = peer.seconds / fit.seconds
-    bench.judge(f"{title}: times as fast as the multinomial", speed, least=1, of=fit)
+        _, *fits, peer = bench.race(
+            [ours.READ, *own, peers.MULTINOMIAL], bench.problem(*shape), 100
+        )
+    for method, fit in zip(own, fits, strict=True):
+        what = f"{title}, {method.name}: against the multinomial"
+        bench.judge(what, peer.seconds / fit.seconds, least=1, of=fit)
 
 
 def wide(bench):
-    _against_multinomial(bench, "1,000 columns", 500_000, 1000)
+    # The multinomial gives no standard errors, and here they are most of our work.
+    _against_multinomial(bench, "1,000 columns", [ours.FIT, ours.NO_ERRORS], 500_000, 1000)
 
 
 def levels(bench):
-    _against_multinomial(bench, "20 levels", 4_000_000, 50, 20)
+    _against_multinomial(bench, "20 levels", [ours.FIT], 4_000_000, 50, 20)
 
 
 def small(bench):

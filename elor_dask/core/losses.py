@@ -52,6 +52,12 @@ class Sums:
                 total += getattr(other, name)
         return self
 
+    @classmethod
+    def stacked(cls, members: list["Sums"]) -> "Sums":
+        fields = zip(*(vars(sums).values() for sums in members), strict=True)
+        found: list[Any] = [None if each[0] is None else np.concatenate(each) for each in fields]
+        return cls(*found)
+
     def packed(self) -> "Sums":
         """With half of each symmetric matrix. They still add up, in half the memory."""
         lower = np.tri(self.gradient.shape[1], dtype=bool)

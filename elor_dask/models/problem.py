@@ -240,7 +240,12 @@ class Problem:
     def _block_sums(
         self, members: np.ndarray, params: np.ndarray, need: Need, block: Block
     ) -> Sums:
-        return self._row_sums(self.choose(block), members, params, need).packed()
+        rows = self.choose(block)
+        if not self.is_wide or need < Need.HESSIAN:
+            return self._row_sums(rows, members, params, need).packed()
+        # One member at a time, whose matrices are then small enough to reuse their memory.
+        alone = zip(members[:, None], params[:, None], strict=True)
+        return Sums.stacked([self._row_sums(rows, *member, need).packed() for member in alone])
 
     def scatter(self, rows: Sample | Chosen | Block) -> Scatter:
         """The discriminant's sums, over the whole scale."""
