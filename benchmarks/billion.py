@@ -17,6 +17,7 @@ from elor_dask import ELOR, metrics
 from elor_dask.experiments.scaling.memory import PeakMemory
 
 FEATURES = 10
+PIECE_ROWS = 4096  # that stay in the cache while they are made
 COEF = np.linspace(-0.75, 1.5, FEATURES, dtype=np.float32)
 CUTS = np.array([-3, -1, 1, 3], np.float32)
 LEVELS = list(range(len(CUTS) + 1))
@@ -27,8 +28,11 @@ MIXING = (np.linalg.cholesky(0.6**_LAGS).T * 12**0.5 / 2**16).astype(np.float32)
 
 def features(seed, n_rows, block_id):
     """Mixed uniform numbers, which cost a fraction of what normal ones do."""
-    bits = np.random.SFC64([seed, 0, block_id[0]]).random_raw(-(-n_rows * FEATURES // 4))
-    return bits.view(np.int16)[: n_rows * FEATURES].reshape(-1, FEATURES).astype("f4") @ MIXING
+    source, X = np.random.SFC64([seed, 0, block_id[0]]), np.empty((n_rows, FEATURES), np.float32)
+    for piece in np.split(X, range(PIECE_ROWS, n_rows, PIECE_ROWS)):
+        integers = source.random_raw(-(-piece.size // 4)).view(np.int16)[: piece.size]
+        np.matmul(integers.astype(np.float32).reshape(piece.shape), MIXING, out=piece)
+    return X
 
 
 def labels(X, seed, block_id):
@@ -61,12 +65,12 @@ def held_out_rps(model):
 
 @click.command(help=__doc__)
 @click.option("--rows", default=1_000_000_000, show_default=True)
-@click.option("--block-rows", default=1_000_000, show_default=True)
+@click.option("--block-rows", default=625_000, show_default=True)
 def main(rows, block_rows):
     X, y = generated(0, -(-rows // block_rows), block_rows)
     with cluster("1GB") as client:
         ELOR(levels=LEVELS).fit(*generated(2, 8, 250_000))  # large enough to load the kernels
-        read = timed(lambda: dask.compute(X.sum(), y.sum()))[0]
+        read = timed((X.sum() + y.sum()).compute)[0]  # in one graph, or X is generated twice
         with PeakMemory(client) as memory:
             seconds, model = timed(lambda: ELOR(levels=LEVELS).fit(X, y))
         rps, best = held_out_rps(model)
