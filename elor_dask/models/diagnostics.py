@@ -17,6 +17,7 @@ from elor_dask.models.training import choose_rows
 
 _DOUBLE = np.dtype(np.float64)
 _SHOWN = 6
+_PROBE_ROWS = 200
 _ENOUGH_CLUSTERS = 30
 
 
@@ -70,7 +71,16 @@ def redundancy_note(names: Sequence[str], redundant: np.ndarray, dropped: bool) 
 
 def separating_columns(sample: Sample, grouping: Grouping, present: np.ndarray) -> np.ndarray:
     """(members, columns): whether the column alone sorts the rows into the member's groups."""
-    by_level = [sample.X[sample.ranks == rank] for rank in np.flatnonzero(present)]
+    by_level = [np.flatnonzero(sample.ranks == rank) for rank in np.flatnonzero(present)]
+    # A few rows rule out most columns.
+    suspects = _sorting([sample.X[rows[:_PROBE_ROWS]] for rows in by_level], grouping).any(axis=0)
+    found, X = np.zeros((grouping.n_members, len(suspects)), bool), sample.X[:, suspects]
+    varies = X.min(axis=0) < X.max(axis=0)
+    found[:, suspects] = _sorting([X[rows] for rows in by_level], grouping) & varies
+    return found
+
+
+def _sorting(by_level: list[np.ndarray], grouping: Grouping) -> np.ndarray:
     low = np.array([X.min(axis=0) for X in by_level])
     high = np.array([X.max(axis=0) for X in by_level])
 
@@ -79,14 +89,13 @@ def separating_columns(sample: Sample, grouping: Grouping, present: np.ndarray) 
         return np.maximum.accumulate(high)[:-1] <= np.minimum.accumulate(low[::-1])[::-1][1:]
 
     ignored = (np.diff(grouping.groups, axis=1) == 0)[..., None]
-    either = (sorts(low, high) | ignored).all(axis=1) | (sorts(-high, -low) | ignored).all(axis=1)
-    return either & (low.min(axis=0) < high.max(axis=0))
+    return (sorts(low, high) | ignored).all(axis=1) | (sorts(-high, -low) | ignored).all(axis=1)
 
 
 def separated(survey: Survey, grouping: Grouping, runaway: np.ndarray) -> np.ndarray:
     """(members, columns): columns that alone separate a member, or failing those the `runaway`."""
     found = separating_columns(survey.sample, grouping, survey.present)
-    if not survey.is_whole:
+    if found.any() and not survey.is_whole:
         # The sample has every level at each value of a dummy, but can miss other rare values.
         varied = [np.unique(column).size > 100 for column in survey.sample.X[:1000].T]
         found &= survey.moments.two_valued | varied

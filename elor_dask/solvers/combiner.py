@@ -41,17 +41,21 @@ def learn_fusion(
     return Fusion("learned", total, np.log(shares) + extra[0, :, -1] - total @ neutral)
 
 
+def _targets(ranks: np.ndarray, weights: np.ndarray, n_levels: int) -> np.ndarray:
+    """(..., levels, rows): each row's weight, at its own level."""
+    return (ranks == np.arange(n_levels)[:, None]) * weights[..., None, :]
+
+
 def _log_loss(
-    logits: np.ndarray, ranks: np.ndarray, weights: np.ndarray
+    logits: np.ndarray, targets: np.ndarray, weights: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """The summed loss of (..., levels, rows) logits, and its derivative, which overwrites them."""
-    truth = ..., ranks, np.arange(len(ranks))
     logits -= logits.max(axis=-2, keepdims=True)
-    own, slope = logits[truth], np.exp(logits, out=logits)
+    own, slope = np.vdot(targets, logits), np.exp(logits, out=logits)
     total = slope.sum(axis=-2)
     slope *= (weights / total)[..., None, :]
-    slope[truth] -= weights
-    return float(np.vdot(weights, np.log(total) - own)), slope
+    slope -= targets
+    return float(np.vdot(weights, np.log(total)) - own), slope
 
 
 def _descend(
@@ -72,9 +76,10 @@ def _blend(
 ) -> np.ndarray:
     """The non-negative weights of the two rules, whose logits are (2, levels, rows)."""
     halves, total = np.full(2, 0.5), weights.sum()
+    targets = _targets(ranks, weights, len(offset))
 
     def loss(mix: np.ndarray) -> tuple[float, np.ndarray]:
-        value, slope = _log_loss(np.tensordot(mix, by_rule, 1) + offset[:, None], ranks, weights)
+        value, slope = _log_loss(np.tensordot(mix, by_rule, 1) + offset[:, None], targets, weights)
         pull = _BLEND_RIDGE * (mix - halves)
         gradient = np.tensordot(by_rule, slope, 2) + pull
         return (value + pull @ (mix - halves) / 2) / total, gradient / total
@@ -105,7 +110,11 @@ class _Departure:
         self, weights: np.ndarray, ridge: float, start: np.ndarray, tol: float = 1e-3
     ) -> np.ndarray:
         """(weightings, levels, evidence + 1) coefficients."""
-        root = np.sqrt(self.curvature + ridge)
+        root, n_levels = np.sqrt(self.curvature + ridge), len(self.offset)
+        parts = [
+            (rows, _targets(self.ranks[rows], weights[:, rows], n_levels), weights[:, rows])
+            for rows in pieces(len(self.ranks), len(self.design))
+        ]
 
         def coefficients(flat: np.ndarray) -> np.ndarray:
             return self.levels @ (flat.reshape(start.shape) / root) @ self.columns.T
@@ -116,10 +125,10 @@ class _Departure:
         def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
             coefs = coefficients(flat)
             value, gradient = ridge * float(np.vdot(coefs, coefs)) / 2, ridge * coefs
-            for rows in pieces(len(self.ranks), len(self.design)):
+            for rows, *truth in parts:
                 logits = coefs @ self.design[:, rows]
                 logits += self.offset[:, rows]
-                part, slope = _log_loss(logits, self.ranks[rows], weights[:, rows])
+                part, slope = _log_loss(logits, *truth)
                 value, gradient = value + part, gradient + slope @ self.design[:, rows].T
             return value, (whitened(gradient) / root).ravel()
 
