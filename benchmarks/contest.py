@@ -46,6 +46,7 @@ class Result:
     fit: Fit = field(default_factory=Fit)
     megabytes: float = 0.0
     restarts: int = 0
+    distance: float = 0.0  # of the last fit from its optimum, once it has been shown
     refusal: str | None = None
 
     @property
@@ -127,7 +128,8 @@ def show(results, problem, profile):
         if result.refusal:
             say(f"  {method.name:28} refused: {result.refusal}")
             continue
-        facts = [f"median of {len(result.times)}", *_quality(result.fit, problem)]
+        result.distance = result.fit.distance(problem) if result.fit.distance else 0.0
+        facts = [f"median of {len(result.times)}", *_quality(result, problem)]
         if not method.array:
             facts.append(f"worker {result.megabytes:.0f} MB, {result.restarts} restarts")
         say(f"  {method.name:28}{result.seconds:9.3f} s  {'; '.join(facts)}")
@@ -137,11 +139,12 @@ def show(results, problem, profile):
                 say(f"    {stage:26}{seconds:9.3f} s")
 
 
-def _quality(fit, problem):
+def _quality(result, problem):
+    fit = result.fit
     if not fit.converged:
         yield "NOT CONVERGED"
     if fit.distance:
-        yield f"{fit.distance(problem):.2g} SE from its optimum"
+        yield f"{result.distance:.2g} SE from its optimum"
     if fit.predict_proba:
         yield f"held-out RPS {problem.rps(fit.predict_proba):.4f}"
     if fit.passes is not None:

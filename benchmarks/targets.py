@@ -10,6 +10,7 @@ from benchmarks.harness import cluster
 from benchmarks.problems import Problem
 
 _WARMING_ROWS = 1_000_000  # enough that a fit makes every kind of pass, with the compiled kernels
+_TOL = 0.01  # standard errors, the default
 
 
 @dataclass
@@ -29,7 +30,10 @@ class Bench:
     def workers(self, memory_limit):
         say(f"{CORES} workers of {memory_limit}")
         with cluster(memory_limit, CORES) as self.client:
-            self._warm([ours.READ, ours.FIT, ours.PREDICT], self.problem(_WARMING_ROWS))
+            self._warm(
+                [ours.READ, ours.FIT, ours.PREDICT],
+                Problem.kept_in(self.folder, _WARMING_ROWS, 50, 5),
+            )
             yield
         self.client = None
 
@@ -48,8 +52,8 @@ class Bench:
         return list(results.values())
 
     def judge(self, what, figure, *, most=None, least=None, of):
-        """`of` is our result, which must also have converged without losing a worker."""
-        sound = not of.refusal and of.fit.converged and not of.restarts
+        """`of` is our result, which must also be at its optimum, without losing a worker."""
+        sound = not of.refusal and of.fit.converged and not of.restarts and of.distance <= _TOL
         met = sound and (figure <= most if least is None else figure >= least)
         target = f"at most {most}" if least is None else f"at least {least}"
         self.verdicts.append(f"{what:66}{figure:7.2f}  {target:11} {'met' if met else 'MISSED'}")

@@ -27,13 +27,15 @@ from elor_dask.solvers.combiner import RIDGE_ON_MANY_ROWS
 def fusion_size(observed: Observed) -> int:
     """How many of the fusion's parameters get an error: all, or none if it counts as fixed.
 
-    On few rows its ridge was chosen by cross-validation, which no formula follows.
+    On few rows its ridge was chosen by cross-validation, which no formula follows. But the error
+    of a fusion that saw only a sample is too large to leave out, so the usual ridge stands in.
     """
     model, survey = observed.model, observed.survey
     if model.fusion is None or model.fusion.rule != "learned":
         return 0
+    size = model.fusion.weights.size + model.fusion.bias.size
     fixed_ridge = has_fixed_ridge(survey, model.settings, len(model.feature_names) + 2)
-    return model.fusion.weights.size + model.fusion.bias.size if fixed_ridge else 0
+    return size if fixed_ridge or len(fusion_sample(survey)) < survey.n_rows else 0
 
 
 def _fusion_gradients(

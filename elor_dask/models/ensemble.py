@@ -99,24 +99,27 @@ def choose_fusion(
 def has_fixed_ridge(survey: Survey, settings: Settings, n_parameters: float) -> bool:
     """Whether there are rows enough to learn the fusion without cross-validation."""
     n_levels, observed = int(survey.present.sum()), n_observations(survey, settings)
-    for_fusion = min(_ROWS_PER_PARAMETER * n_levels * (3 * n_levels - 1), _most_rows(survey))
-    return observed >= max(for_fusion, _ROWS_PER_PARAMETER * n_parameters)
+    seen = observed * min(1, _fusion_rows(survey) / survey.n_rows)
+    rows_each = min(observed / n_parameters, seen / (n_levels * (3 * n_levels - 1)))
+    return rows_each >= _ROWS_PER_PARAMETER
 
 
-def _most_rows(survey: Survey) -> int:
-    return min(_MAX_ROWS, _MAX_CELLS // (3 * int(survey.present.sum())))
+def _fusion_rows(survey: Survey) -> int:
+    return _fair_size(survey, min(_MAX_ROWS, _MAX_CELLS // (3 * int(survey.present.sum()))))
 
 
 def fusion_sample(survey: Survey) -> Sample:
     """The rows that the fusion is learned from."""
-    return fair_sample(survey, _most_rows(survey))
+    return fair_sample(survey, _fusion_rows(survey))
+
+
+def _fair_size(survey: Survey, size: int) -> int:
+    return size if survey.is_whole else min(size, int(survey.n_rows * survey.rate))
 
 
 def fair_sample(survey: Survey, size: int) -> Sample:
     """About `size` rows, with the levels' true shares and the weight of as many ordinary rows."""
-    if not survey.is_whole:
-        size = min(size, int(survey.n_rows * survey.rate))
-    plan = SamplePlan.of(size, survey.n_rows, int(survey.present.sum()))
+    plan = SamplePlan.of(_fair_size(survey, size), survey.n_rows, int(survey.present.sum()))
     if plan.rate == 1:
         return survey.sample
     sample = survey.sample.standing_for(survey.totals, plan)

@@ -139,7 +139,8 @@ class _Departure:
         """Weaken the ridge, from infinity, for as long as held-out RPS improves."""
         tol = 1e-3
         if len(self.ranks) > _ENOUGH_JUDGED:  # a few folds and rough fits then tell as much
-            folds, tol = folds[: -(-len(folds) * _ENOUGH_JUDGED // len(self.ranks))], 0.05
+            last = np.searchsorted(folds.sum(axis=1).cumsum(), _ENOUGH_JUDGED)
+            folds, tol = folds[: last + 1], 0.05
         coefs = np.zeros((len(folds), len(self.offset), len(self.design)))
 
         def held_out_rps() -> float:

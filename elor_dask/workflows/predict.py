@@ -66,7 +66,8 @@ def predict(
     if to_table:
         check_table_output(out, source, keep, overwrite, columns, **reading_options)
     # The record holds timings, and the same fit, run again, is the same model.
-    parts = [getattr(fitted, item.name) for item in fields(fitted) if item.name != "record"]
+    names = [item.name for item in fields(fitted) if item.name not in ("record", "compiled")]
+    parts = [getattr(fitted, name) for name in names]
     settings = {"the model": (parts, origin), "members": members}
     settings |= {f"the table option {name}": value for name, value in reading_options.items()}
     kind: Kind | None = None if to_table else "predictions"

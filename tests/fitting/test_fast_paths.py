@@ -1,6 +1,7 @@
 """The paths that only large or wide data take give the answers of the plain ones."""
 
 import operator
+import os
 import subprocess
 import sys
 
@@ -130,3 +131,21 @@ def test_tasks_of_several_blocks_keep_the_tree(client, n_inputs):
         batched = tree(few_tasks=True)
     assert batched == tree() == tree(in_process=True)
     assert counter.count == n_inputs
+
+
+def test_kernels_are_cached_and_a_spoilt_cache_does_no_harm(tmp_path):
+    code = (
+        "import numpy as np\n"
+        "from elor_dask.core.compiled.tiles import fetch\n"
+        "print(fetch(np.ones((2, 64), np.uint8)), sum(fetch.stats.cache_hits.values()))"
+    )
+
+    def run():
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        return subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+
+    assert [run().split(), run().split()] == [["2", "0"], ["2", "1"]]
+    (index,) = tmp_path.rglob("*.nbi")
+    index.unlink()
+    index.mkdir()  # can be neither read nor replaced
+    assert run().split() == ["2", "0"]

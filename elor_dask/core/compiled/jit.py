@@ -2,13 +2,27 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 
 _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+
+
+class _ForgivingCache(FunctionCache):
+    """A cache that is full, damaged or somebody else's only costs a compilation."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        with suppress(Exception):
+            return super().load_overload(*arguments)
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(*arguments)
 
 
 def _compiler(*liberties: str) -> Callable[[Callable[..., Any]], Any]:
@@ -17,10 +31,10 @@ def _compiler(*liberties: str) -> Callable[[Callable[..., Any]], Any]:
     def compiled(function: Callable[..., Any]) -> Any:
         # numba's cache notices a change in a kernel's own file, but not in those that it calls.
         function.__qualname__ += f"_{_SOURCES:08x}"
-        try:
-            return numba.njit(cache=True, **options)(function)
-        except RuntimeError:  # no folder can be written to, so each process compiles its own
-            return numba.njit(**options)(function)
+        kernel = numba.njit(**options)(function)
+        with suppress(RuntimeError):  # no folder can be written to
+            kernel._cache = _ForgivingCache(function)
+        return kernel
 
     return compiled
 
