@@ -132,7 +132,7 @@ def _compute(
 def blocks_a_task(n_blocks: int, threads: int, few_tasks: bool = False) -> int:
     """A power of the fan-in, so that a task merges its results just as the tree would."""
     size = _MOST_BLOCKS_A_TASK if threads else 1
-    fewest = max(2 * threads, 0 if few_tasks else min(_TASKS_A_THREAD * threads, _PLENTY_OF_TASKS))
+    fewest = max(3 * threads, 0 if few_tasks else min(_TASKS_A_THREAD * threads, _PLENTY_OF_TASKS))
     while size > 1 and n_blocks < size * fewest:
         size //= FAN_IN
     return size

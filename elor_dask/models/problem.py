@@ -230,8 +230,9 @@ class Problem:
             summarise = partial(
                 (light.in_double() if precise else light)._block_sums, members, params, need
             )
-            name, bulky = f"pass {next(pass_numbers)}", self.is_wide and need >= Need.HESSIAN
-            return rows.reduce(name, summarise, operator.add, few_tasks=bulky).unpacked()
+            few_tasks = self.is_wide if need >= Need.HESSIAN else self.compiled  # bulky, or slight
+            name = f"pass {next(pass_numbers)}"
+            return rows.reduce(name, summarise, operator.add, few_tasks).unpacked()
 
         return replace(
             self._objective(self._whitened(one_pass)), dear=self.basis is not None or self.is_wide

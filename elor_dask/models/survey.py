@@ -116,7 +116,7 @@ def plan_for(n_rows: int, n_levels: int, n_features: int, fewest: int = 0) -> Sa
 def take_survey(rows: Rows, levels: np.ndarray, plan: SamplePlan, seed: int) -> Survey:
     compiled = worth_compiling(rows.n_rows, rows.n_features)
     summarise = partial(_survey_block, rows.layout, levels, plan, seed, compiled)
-    return rows.reduce("survey", summarise, partial(Survey.merged, plan=plan))
+    return rows.reduce("survey", summarise, partial(Survey.merged, plan=plan), few_tasks=compiled)
 
 
 def training_survey(

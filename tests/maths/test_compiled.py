@@ -21,7 +21,7 @@ GROUPINGS = [
     Grouping.ensemble(7).subset(np.array([2, 6])),
 ]
 # Around the sizes of a step, a tile and a span.
-SHAPES = [(0, 3), (1, 1), (7, 2), (513, 4), (1030, 11), (8193, 5), (20_000, 13)]
+SHAPES = [(0, 3), (1, 1), (7, 2), (513, 4), (1030, 11), (8193, 8), (20_000, 21)]
 
 
 @numba.njit

@@ -99,8 +99,10 @@ def _sweep(
             for row in range(start, stop):
                 order[count] = row
                 count += ranks[row] == level
-            for first in range(0, count, TILE_ROWS):
-                n = min(TILE_ROWS, count - first)
+            # Tiles of about equal size, in whole vectors.
+            step = min(TILE_ROWS, count // (count // TILE_ROWS + 1) // 32 * 32 + 32)
+            for first in range(0, count, step):
+                n = min(step, count - first)
                 fill(columns, X, order[first : first + n], center)
                 for i in range(n):
                     by_row[0, i] = weights[order[first + i]]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from elor_dask.core.compiled.jit import any_order, in_order
+from elor_dask.core.compiled.transpose import SIDE, turn_square
 
 TILE_ROWS = 512
 CACHE_LINE = 64  # bytes
@@ -45,13 +46,15 @@ def fetch(X: np.ndarray) -> int:
 @in_order
 def fill(Z: np.ndarray, X: np.ndarray, rows: np.ndarray, center: np.ndarray) -> None:
     """Z = (X[rows] - center)', with 0 for NaN."""
-    n, last = len(rows), len(rows) - 1
-    for step in range((n + 3) // 4):
-        i = 4 * step
-        a, b = np.uintp(rows[i]), np.uintp(rows[min(i + 1, last)])
-        c, d = np.uintp(rows[min(i + 2, last)]), np.uintp(rows[min(i + 3, last)])
-        for j in range(len(center)):
-            Z[j, i], Z[j, i + 1], Z[j, i + 2], Z[j, i + 3] = X[a, j], X[b, j], X[c, j], X[d, j]
+    n, p = len(rows), len(center)
+    squared = n - n % SIDE if p >= SIDE else 0
+    for i in range(0, squared, SIDE):
+        for j in range(0, p, SIDE):
+            turn_square(Z, X, rows, i, min(j, p - SIDE))  # the last overlaps the one before
+    for i in range(squared, n):
+        row = np.uintp(rows[i])
+        for j in range(p):
+            Z[j, np.uintp(i)] = X[row, j]
     for j in range(len(center)):
         middle = center[j]
         for i in range(n):
