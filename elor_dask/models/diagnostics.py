@@ -74,7 +74,7 @@ def separating_columns(sample: Sample, grouping: Grouping, present: np.ndarray) 
     by_level = [np.flatnonzero(sample.ranks == rank) for rank in np.flatnonzero(present)]
     # A few rows rule out most columns.
     suspects = _sorting([sample.X[rows[:_PROBE_ROWS]] for rows in by_level], grouping).any(axis=0)
-    found, X = np.zeros((grouping.n_members, len(suspects)), bool), sample.X[:, suspects]
+    found, X = np.zeros((grouping.n_members, suspects.size), bool), sample.X[:, suspects]
     varies = X.min(axis=0) < X.max(axis=0)
     found[:, suspects] = _sorting([X[rows] for rows in by_level], grouping) & varies
     return found
