@@ -1,6 +1,6 @@
 """`elor experiment paper`."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -39,7 +39,7 @@ _NAMES: dict[str, Any] = {"metavar": "A,B", "multiple": True, "callback": _names
 @click.option(
     "--splits", type=click.IntRange(1, 1000), help="Of each set, at most. [default: the preset's]"
 )
-@click.option("--control", metavar="METHOD", help="Of Holm's test. [default: EPS, or the best]")
+@click.option("--control", metavar="METHOD", help="Of Holm's test. [default: EPS]")
 @click.option(
     "--seed",
     type=click.IntRange(0, 2**32 - 1),
@@ -72,19 +72,26 @@ def paper_command(
     With --resume, the sets, methods and number of splits may differ from the earlier run's.
 
     \b
-    elor experiment paper --data datasets --preset published
+    elor experiment paper --data datasets --preset reduced
     elor experiment paper mine --data survey.csv --target rating --splits 10
     """
     from elor_dask.cli.terminal import ProgressDisplay, say
     from elor_dask.execution.progress import listening
     from elor_dask.experiments.paper.cost import describe_cap, describe_plan, duration, estimate
-    from elor_dask.experiments.paper.request import choose_control, choose_methods, read_sets
+    from elor_dask.experiments.paper.request import (
+        check_same_preset,
+        choose_control,
+        choose_methods,
+        read_sets,
+    )
     from elor_dask.experiments.paper.running import check_memory, plan, reusable, run_cells, stored
     from elor_dask.experiments.paper.summary import summarise
-    from elor_dask.experiments.records import run_to_resume, started
+    from elor_dask.experiments.records import earlier_run, run_to_resume, started
 
     protocol, methods = replace(PRESETS[preset].protocol, seed=seed), choose_methods(methods)
-    control, settings = choose_control(control, methods), asdict(protocol)
+    control, settings = choose_control(control, methods), protocol.settings
+    if resume and not overwrite and (found := earlier_run(out, KIND, resume=True, overwrite=False)):
+        check_same_preset(found, preset)
     earlier = run_to_resume(
         out, KIND, settings, resume=resume, overwrite=overwrite or (dry_run and not resume)
     )

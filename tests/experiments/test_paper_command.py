@@ -84,6 +84,10 @@ def test_binned_sets_are_told_apart_and_the_papers_are_the_default(tmp_path):
     assert list(read(tmp_path)) == ["pyrim5", "pyrim10"]
     assert list(read(tmp_path / "10")) == ["pyrim10"]
     assert list(read(tmp_path, ["WINE"])) == ["wine"]
+    shown = elor("experiment", "paper", tmp_path / "run", "--data", tmp_path, "--dry-run")
+    assert "Missing from the paper's sets: 'squash-stored'" in shown.stderr
+    (tmp_path / "5/pyrim/test_pyrim.0").write_text("damaged")
+    assert list(read(tmp_path, ["pyrim10"])) == ["pyrim10"]
 
 
 @needs_paper_data
@@ -169,12 +173,17 @@ def test_resuming_reuses_cells_for_other_sets_methods_and_splits(paper, out, no_
     pd.testing.assert_frame_equal(pd.read_csv(out / "means.csv"), resumed)
 
 
-def test_resuming_refuses_other_grids_seeds_and_rows(paper, data, out, no_plots):
+def test_resuming_refuses_other_grids_seeds_releases_and_rows(
+    paper, data, out, no_plots, monkeypatch
+):
     command = *paper, "--methods", "POM", "--resume"
     elor(*command)
     before = cell_times(out)
-    assert "gamma" in refusal(*command, "--preset", "full")
+    assert "made with --preset quick" in refusal(*command, "--preset", "full")
     assert "seed (was 0, is 1)" in refusal(*command, "--seed", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr("elor_dask.experiments.paper.protocol.__version__", "99")
+        assert "release (was" in refusal(*command)
     write_indexed(data, "two", values(7))
     assert "rows of 'two' have changed" in refusal(*command)
     assert cell_times(out) == before
@@ -191,6 +200,7 @@ def test_a_method_that_fails_is_shown_and_ranks_last(paper, data, out, no_plots)
     write_indexed(data, "two", np.column_stack([np.ones((48, 3)), np.arange(48) // 24]))
     shown = elor(*paper, "--methods", "AdaB,OCC")  # AdaBoost gives up when a tree is no use
     assert "1 of 1 split(s) failed" in shown.stdout
+    assert not (out / "holm.csv").exists()  # there is no control
     assert "worse than random" in shown.stdout
     means = pd.read_csv(out / "means.csv", index_col=["set", "method"])
     assert means.loc["two", "failed_splits"].to_dict() == {"OCC": 0, "AdaB": 1}
@@ -263,3 +273,13 @@ def test_a_folder_without_sets_and_a_set_in_two_places_are_refused(paper, data, 
     assert "no train_NAME.0" in refusal(*paper, "--data", tmp_path / "empty")
     write_indexed(data / "copy", "one", values())
     assert "'one' is both in" in refusal(*paper)
+    for copy in "ab":
+        write_pairs(data / copy, "tae", values())
+    assert "'tae' is both in" in refusal(*paper)
+
+
+def test_a_large_table_is_refused_unread(tmp_path, out):
+    with open(tmp_path / "large.csv", "wb") as file:
+        file.truncate(2**30)
+    command = "experiment", "paper", out, "--data", tmp_path / "large.csv", "--target", "y"
+    assert "is for small data" in refusal(*command)

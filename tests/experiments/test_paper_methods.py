@@ -1,10 +1,12 @@
 """Each method of the paper's experiment, and the selection of its settings."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import cohen_kappa_score
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
@@ -102,6 +104,35 @@ def test_uncapped_machines_have_the_exact_kernel(method, peer):
     assert answer(method, SVM).ranks.tolist() == expected.tolist()
 
 
+@pytest.fixture
+def converged(monkeypatch):
+    """libsvm stops early by default, and where depends on the rounding of its kernel."""
+    monkeypatch.setattr("elor_dask.experiments.paper.machines.SVC", partial(SVC, tol=1e-8))
+
+
+def literal_proba(positive, weights=None):
+    scaler = StandardScaler().fit(SPLIT.X)
+    known, new = scaler.transform(SPLIT.X), scaler.transform(SPLIT.X_test)
+    machine = SVC(tol=1e-8, **SVM).fit(known, positive, weights)
+    slope, intercept = platt(machine.decision_function(known), positive)
+    return expit(slope * machine.decision_function(new) + intercept)
+
+
+def test_svmpa_is_the_product_of_its_machines_spread_probabilities(converged):
+    product = np.ones((120, 4))
+    for k in range(4):
+        own = literal_proba(SPLIT.ranks == k)[:, None]
+        product *= np.where(np.arange(4) == k, own, (1 - own) / 3)
+    expected = product / product.sum(axis=1, keepdims=True)
+    assert answer("SVMPA", SVM).proba == pytest.approx(expected, abs=1e-3)
+
+
+def test_occw_is_a_weighted_machine_for_each_cut(converged):
+    above = [literal_proba(SPLIT.ranks > k, ordinal_weights(SPLIT.ranks, k)) for k in range(3)]
+    expected = frank_hall(np.column_stack(above)).proba
+    assert answer("OCCW", SVM).proba == pytest.approx(expected, abs=1e-3)
+
+
 def test_the_cap_on_landmarks_binds_our_models_and_the_comparators():
     machines = learner("one versus one", Protocol(landmarks=7))
     machines.trial(SVM)
@@ -191,3 +222,19 @@ def test_failed_folds_are_counted_and_explained():
     assert (result["failed_trials"], result["trials"]) == (4, 20)
     assert "at gamma=0.1, u=0.1" in result["methods"]["KDO"]["error"]
     assert "only one class" in result["first_failure"]
+
+
+def test_a_failure_of_the_learned_fusion_is_its_own(monkeypatch):
+    def broken(*_):
+        raise FloatingPointError("overflow")
+
+    monkeypatch.setattr("elor_dask.models.ensemble.learn_fusion", broken)
+    found = run_cell("logistic ensemble", SPLIT, Protocol(logistic_C=(1.0,)))["methods"]
+    assert found["ELL"] == {"error": "FloatingPointError at C=1: overflow"}
+    assert found["EPL"]["mae"] < 1
+
+
+def test_separated_levels_are_noted():
+    split = replace(SPLIT, X=SPLIT.X + 1000 * SPLIT.ranks[:, None] * [1, 0, 0])
+    assert "separated" in run_cell("proportional odds", split, GRID)["methods"]["POM"]["notes"][-1]
+    assert run_cell("proportional odds", SPLIT, GRID)["methods"]["POM"]["notes"] == []

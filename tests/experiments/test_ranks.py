@@ -49,10 +49,9 @@ def test_friedman_is_scipys_chi_square_in_its_f_form():
 
 
 def test_friedman_at_full_agreement_and_at_none():
-    assert (friedman(np.array([1.0, 2, 3]), 4).f, friedman(np.array([1.0, 2, 3]), 4).p) == (
-        np.inf,
-        0,
-    )
+    assert friedman(np.array([1.0, 2, 3]), 4).f == np.inf
+    assert friedman(np.array([1.0, 2, 3]), 4).p == pytest.approx(1 / 216)
+    assert friedman(np.array([1.0, 2]), 2).p == pytest.approx(0.5)
     assert friedman(np.full(3, 2.0), 4).p == 1
 
 

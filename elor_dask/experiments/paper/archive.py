@@ -8,6 +8,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,17 +40,27 @@ def find_sets(folder: Path) -> dict[str, Reader]:
     for place, name in list(parts):
         if place.name != _AUTHORS_FORM and (place.parent / _AUTHORS_FORM, name) in parts:
             del parts[place, name]
-    names = [name for _, name in parts]
     for (place, name), numbers in parts.items():
         reader = partial(_read_pairs, place, name, sorted(numbers))
-        # A regression set has the same name whether it is cut into 5 levels or 10.
-        binned = names.count(name) > 1 or f"{name}5" in PAPER_SETS
-        found.append((f"{name}{reader(1)[0].n_levels}" if binned else name, place, reader))
+        namesakes = {other: sorted(parts[other, name]) for other, same in parts if same == name}
+        found.append((name + _bins(place, name, namesakes), place, reader))
     readers: dict[str, Reader] = {}
     for name, _, read in found:
         places = [place for other, place, _ in found if other == name]
         readers[name] = read if len(places) == 1 else partial(_refuse_twins, name, places)
     return readers
+
+
+def _bins(place: Path, name: str, namesakes: dict[Path, list[int]]) -> str:
+    """The suffix of a regression set, whose name is the same in 5 levels and in 10."""
+    if f"{name}5" not in PAPER_SETS and len(namesakes) == 1:
+        return ""
+    counts = {}
+    for other, numbers in namesakes.items():
+        with suppress(ElorError):  # damage is told when that set is read
+            counts[other] = _read_pairs(other, name, numbers, 1)[0].n_levels
+    binned = f"{name}5" in PAPER_SETS or len(set(counts.values())) > 1
+    return str(counts.get(place, "")) if binned else ""
 
 
 def _refuse_twins(name: str, places: list[Path], most: int | None) -> list[Split]:

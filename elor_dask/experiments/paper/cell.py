@@ -81,16 +81,20 @@ def _score_chosen(
         chosen = chosen | {family.learned: chosen[family.tuned[0]]}
     learner, present = prepare(family, split.X, split.ranks, split.X_test, protocol)
     results: dict[str, Any] = {}
-    for index in sorted(set(chosen.values())):
-        point, wanting = points[index], [name for name in chosen if chosen[name] == index]
+    fits: dict[int, list[Answer]] = {}
+    notes: dict[int, list[str]] = {}
+    # The learned fusion goes first. Its fit serves the other rules too, but its failure is its own.
+    for method in sorted(chosen, key=lambda method: method != family.learned):
+        index = chosen[method]
         try:
-            answers = learner.final(point, family.learned in wanting)
+            if index not in fits:
+                fits[index] = learner.final(points[index], method == family.learned)
+                notes[index] = learner.notes
         except _FAILURES as error:
-            results |= {method: {"error": _describe(error, point)} for method in wanting}
+            results[method] = {"error": _describe(error, points[index])}
             continue
-        for method in wanting:
-            measures = _measure(answers[family.methods.index(method)], present, split)
-            results[method] = {"chosen": point, "notes": learner.notes, **measures}
+        measures = _measure(fits[index][family.methods.index(method)], present, split)
+        results[method] = {"chosen": points[index], "notes": notes[index], **measures}
     return results
 
 

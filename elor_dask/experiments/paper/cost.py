@@ -1,4 +1,4 @@
-"""How long cells will take: a rough model, fitted to the CPU times of the published run."""
+"""How long cells will take: a rough model, fitted to the CPU times of the reduced preset."""
 
 from collections.abc import Sequence
 

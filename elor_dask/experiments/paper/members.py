@@ -19,6 +19,11 @@ from elor_dask.models.survey import Survey, training_survey
 
 # Of the hinge, while a point is judged. The exact hinge takes about three times as long.
 TRIAL_SMOOTHING = 0.05
+_DOUBTS = {
+    "not converged": "It did not converge.",
+    "no direction": "A discriminant found no direction.",
+    "separated": "The levels are separated, so there is no maximum likelihood.",
+}
 
 
 def _rows(lesson: Lesson) -> Rows:
@@ -75,7 +80,10 @@ class Members(Learner):
         lesson, fusion = self.lesson, "learned" if learned else "product"
         settings = _settings(lesson, self.model, point | {"fusion": fusion})
         model = fit_members(_rows(lesson), np.arange(lesson.n_levels), settings, None)[0]
-        self.notes = [] if model.record.converged else ["It did not converge."]
+        kinds = {note.kind for note in model.record.notes}
+        if settings.C != np.inf:  # a penalty gives separated levels an optimum too
+            kinds.discard("separated")
+        self.notes = [doubt for kind, doubt in _DOUBTS.items() if kind in kinds]
         fusions = self.fusions + [model.fusion] * (learned or self.model.single)
         return [
             Answer.of(replace(model, fusion=each).level_proba(lesson.X_new), self.decision)

@@ -4,15 +4,22 @@ import tempfile
 from typing import Any
 
 import numpy as np
+from dask.utils import format_bytes
 
 from elor_dask.core.errors import ElorError
 from elor_dask.execution.progress import current_listener
 from elor_dask.experiments.paper.sets import Split, checked_split, deal
 from elor_dask.store.dataset import open_dataset
 from elor_dask.workflows.ingest import ingest
+from elor_dask.workflows.table_input import table_bytes
 
 _PAPER_SPLITS = 30
 _MOST_CELLS = 2_000_000  # every split is held in memory
+_MOST_BYTES = 200 * 2**20  # refused unread
+_TOO_LARGE = (
+    f"the paper's protocol is for small data, of up to {_MOST_CELLS:,} cells. Take a sample of "
+    "the rows, or use `elor tune`."
+)
 
 
 def read_table(path: str, options: dict[str, Any], seed: int, most: int | None) -> list[Split]:
@@ -21,14 +28,15 @@ def read_table(path: str, options: dict[str, Any], seed: int, most: int | None) 
             f"The paper's protocol has no use for --{min(unusable).replace('_', '-')}: it counts "
             "every row once, on its own. Leave the column out with --drop, or use `elor tune`."
         )
+    if (size := table_bytes(path)) > _MOST_BYTES:
+        raise ElorError(f"{path} has {format_bytes(size)}, and {_TOO_LARGE}")
     with tempfile.TemporaryDirectory(prefix="elor-") as scratch:
         current_listener().ingested(ingest(path, f"{scratch}/data", **options))
         dataset = open_dataset(f"{scratch}/data")
         if dataset.shape[0] * dataset.shape[1] > _MOST_CELLS:
             raise ElorError(
-                f"{path} has {dataset.shape[0]:,} rows and {dataset.shape[1]:,} features, and the "
-                f"paper's protocol is for small data, of up to {_MOST_CELLS:,} cells. Take a "
-                "sample of the rows, or use `elor tune`."
+                f"{path} has {dataset.shape[0]:,} rows and {dataset.shape[1]:,} features, and "
+                + _TOO_LARGE
             )
         X, ranks = np.asarray(dataset.arrays["X"], float), np.asarray(dataset.arrays["y"], int)
     assert dataset.layout.coded_levels is not None

@@ -1,6 +1,9 @@
 """The settings of a run, and the presets."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from elor_dask._version import __version__
 
 KIND = "paper"
 N_FOLDS = 5
@@ -26,6 +29,11 @@ class Protocol:
     landmarks: int | None = None
     seed: int = 0
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What must be the same for a run to be resumed."""
+        return asdict(self) | {"release": __version__}
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -47,6 +55,6 @@ PRESETS = {
         ),
         splits=1,
     ),
-    "published": Preset(Protocol(gamma=_DECADES[:4], svm_C=_DECADES[2:], landmarks=300), splits=10),
+    "reduced": Preset(Protocol(gamma=_DECADES[:4], svm_C=_DECADES[2:], landmarks=300), splits=10),
     "full": Preset(Protocol(), splits=None),
 }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 ALPHA = 0.05
 _DIGITS = 10  # means of the same scores in another order must tie
@@ -28,7 +28,8 @@ def friedman(mean_ranks: np.ndarray, n_sets: int) -> Friedman:
     disagreement = n_sets * (k - 1) - chi2
     f = (n_sets - 1) * chi2 / disagreement if disagreement > 1e-9 else np.inf
     null = stats.f(k - 1, (k - 1) * (n_sets - 1))
-    return Friedman(float(f), float(null.isf(ALPHA)), float(null.sf(f)))
+    full_agreement = float(np.exp((1 - n_sets) * special.gammaln(k + 1)))  # nothing is rarer
+    return Friedman(float(f), float(null.isf(ALPHA)), max(float(null.sf(f)), full_agreement))
 
 
 def _standard_error(n_methods: int, n_sets: int) -> float:

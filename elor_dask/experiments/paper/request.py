@@ -1,6 +1,8 @@
 """From what the user names to the sets and the methods of a run."""
 
+import json
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,8 +12,10 @@ from elor_dask.execution.progress import current_listener
 from elor_dask.experiments.paper.archive import SPLITS_SUFFIX, Reader, find_sets, read_indexed
 from elor_dask.experiments.paper.methods import METHODS
 from elor_dask.experiments.paper.own_table import read_table
+from elor_dask.experiments.paper.protocol import PRESETS
 from elor_dask.experiments.paper.published import PAPER_SETS
 from elor_dask.experiments.paper.sets import Split
+from elor_dask.experiments.records import RunFolder
 
 _ALIASES = {"adaboost": "adab", "adab.": "adab"}
 
@@ -29,6 +33,19 @@ def choose_control(name: str | None, methods: Sequence[str]) -> str:
     if (control := choose_methods([name])[0]) not in methods:
         raise ElorError(f"The control, {control}, is not among the methods. Add it to --methods.")
     return control
+
+
+def check_same_preset(earlier: RunFolder, preset: str) -> None:
+    """No option sets a grid, so a run with other grids is told by its preset."""
+    for name, other in PRESETS.items():
+        grids = json.loads(json.dumps(asdict(other.protocol)))
+        del grids["seed"]
+        same = all(earlier.settings.get(key) == value for key, value in grids.items())
+        if same and name != preset and earlier.cells():
+            raise ElorError(
+                f"Cannot resume {earlier.url}, because it was made with --preset {name}. Give "
+                "that again, choose another path, or start afresh with --overwrite."
+            )
 
 
 def _among(what: str, names: Sequence[str], known: Iterable[str]) -> list[str]:
@@ -50,6 +67,9 @@ def read_sets(
     others = [name for name in readers if name not in papers]
     if names is None and papers and others:
         current_listener().noted(f"Not in the paper, so left out (--sets): {listing(others)}.")
+    if names is None and papers and Path(data).is_dir() and len(papers) < len(PAPER_SETS):
+        missing = [name for name in PAPER_SETS if name not in papers]
+        current_listener().noted(f"Missing from the paper's sets: {listing(missing, 15)}.")
     chosen = papers or others if names is None else _among("set", names, papers + others)
     return {name: readers[name](most) for name in chosen}
 

@@ -27,6 +27,7 @@ _DIAGRAMS = {
 }
 _TESTS = {"ranks.csv": "rank_table", "friedman.csv": "friedman_table", "holm.csv": "holm_table"}
 _SPLITS = "splits.png"
+_FEWEST_SETS = 5
 _METHODS_ACROSS = 7
 _SHORT = {"accuracy": "acc", "kendall_tau_b": "tau_b", "weighted_kappa": "kappa"}
 
@@ -39,9 +40,10 @@ def summarise(
     means = means_table(scores)
     compared, one_set = comparisons(means, methods, control), scores["set"].nunique() == 1
     files = {"scores.csv": _csv(scores.set_index("set")), "means.csv": _csv(means)}
-    for name, table in _TESTS.items() if compared else ():
+    for name, table in _TESTS.items():
         parts = {each.title: getattr(each, table) for each in compared}
-        files[name] = _csv(pd.concat(parts, names=["comparison"]))
+        if parts := {title: part for title, part in parts.items() if part is not None}:
+            files[name] = _csv(pd.concat(parts, names=["comparison"]))
     files |= {_DIAGRAMS[each.title]: nemenyi_diagrams(each) for each in compared}
     if one_set and scores["mae"].notna().any():
         files[_SPLITS] = split_scores(scores)
@@ -54,6 +56,8 @@ def summarise(
     for each in compared:
         _print_comparison(each)
     _print_troubles(scores)
+    if compared and len(compared[0].sets) < _FEWEST_SETS:
+        warn(f"With fewer than {_FEWEST_SETS} sets, the tests' p-values are only rough.")
     return list(files)
 
 
@@ -95,7 +99,7 @@ def _print_errors(means: pd.DataFrame) -> None:
 def _print_comparison(comparison: Comparison) -> None:
     table, tests = comparison.rank_table, comparison.friedman_table
     holm, measures = comparison.holm_table, list(comparison.ranks)
-    differs = holm["adjusted_p"] < ALPHA
+    differs = {} if holm is None else (holm["adjusted_p"] < ALPHA).to_dict()
     last = [name for name in ("average", "paper_average") if name in table]
 
     def cell(method: str, measure: str) -> str:
@@ -116,8 +120,11 @@ def _print_comparison(comparison: Comparison) -> None:
     title = (
         f"{comparison.title}: mean ranks over {len(comparison.sets)} sets, Friedman's F and "
         "Nemenyi's CD\n"
-        f"* differs from {holm['control'].iloc[0]} by Holm's test at {ALPHA:.0%}"
     )
+    if holm is None:
+        title += "Holm's test needs one of these methods as its --control"
+    else:
+        title += f"* differs from {comparison.control} by Holm's test at {ALPHA:.0%}"
     print_table(["method", *header], rows, title)
 
 

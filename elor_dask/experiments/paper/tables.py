@@ -100,9 +100,10 @@ class Comparison:
         return pd.DataFrame.from_dict(rows, "index").rename_axis(index="measure")
 
     @cached_property
-    def holm_table(self) -> pd.DataFrame:
-        """A control that is not among the methods gives way to the first in the rank table."""
-        control = self.control if self.control in self.methods else self.rank_table.index[0]
+    def holm_table(self) -> pd.DataFrame | None:
+        """None without the control. Taking the best method instead would make p too small."""
+        if (control := self.control) not in self.methods:
+            return None
         parts = {}
         for measure, column in self.ranks.items():
             if control in (ranks := column.dropna()).index:
