@@ -21,6 +21,7 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.harness import alternate
 from elor_dask import ELOR, ElorWarning, OrdinalLogistic, metrics
+from elor_dask.core.decisions import decide
 from elor_dask.workflows import demo
 
 OF_LABELS = ["accuracy", "mae", "amae", "mmae", "kendall_tau_b", "weighted_kappa"]
@@ -55,8 +56,10 @@ def study(table, y, levels, shown, repeats):
     print(f"{len(X):,} training rows, {len(X_test):,} test rows, {X.shape[1]} features")
     print(f"passes: ELOR {elor.n_passes_}, proportional odds {single.n_passes_}")
     print(f"converged: {elor.converged_}, {single.converged_}")
-    found = {name: measures(model, X_test, y_test) for name, model in models.items()}
-    print(pd.DataFrame(found).T.assign(seconds=seconds).round(4).to_string())
+    for rule in ("median", "mode"):
+        found = {name: measures(model, X_test, y_test, rule) for name, model in models.items()}
+        print(f"all three choose the {rule} of their probabilities:")
+        print(pd.DataFrame(found).T.assign(seconds=seconds).round(4).to_string())
     coef = np.vstack([single.coef_, elor.coef_]) * X.std(axis=0)
     coef = np.vstack([coef, *(model.coef_ for model in binary.estimators_)])
     names = [f"{name}, {level}" for name in ("ELOR", "one-versus-all") for level in levels]
@@ -64,9 +67,9 @@ def study(table, y, levels, shown, repeats):
     print(pd.DataFrame(coef, ["proportional odds", *names], table.columns)[shown].round(3))
 
 
-def measures(model, X, y):
-    outputs = dict.fromkeys(OF_LABELS, model.predict(X))
-    outputs |= dict.fromkeys(OF_PROBABILITIES, model.predict_proba(X))
+def measures(model, X, y, rule):
+    proba = model.predict_proba(X)
+    outputs = dict.fromkeys(OF_LABELS, decide(proba, rule)) | dict.fromkeys(OF_PROBABILITIES, proba)
     return {
         name: getattr(metrics, name)(y, output, levels=model.classes_)
         for name, output in outputs.items()

@@ -49,19 +49,20 @@ class Meter:
 
 
 def metered_fit(meter, rows):
-    """The cost of each pass of a default fit, and of all that lies between them."""
-    model, passes = elor_dask.ELOR(), []
+    """The cost of each pass of a default fit, whether it asked for few tasks, and all else."""
+    model, passes, few = elor_dask.ELOR(), [], []
 
     class Metered(Rows):
         def reduce(self, *arguments, **options):
             cost, result = meter.of(lambda: Rows.reduce(self, *arguments, **options))
             passes.append(cost)
+            few.append(options.get("few_tasks", False))
             return result
 
     arguments = Metered(**vars(rows)), model._settings(), None, Origin()
     total = meter.of(lambda: model._fit_rows(*arguments))[0]
     assert len(passes) == model.n_passes_
-    return np.array(passes), total - sum(passes)
+    return np.array(passes), few, total - sum(passes)
 
 
 def in_blocks(dataset, path, n_blocks):
@@ -79,7 +80,7 @@ def measure(address, folder, full_blocks, blocks):
         data = open_dataset(folder / "data")
         elor_dask.fit(folder / "data", folder / "warm")  # every process imports the package
         meter = Meter(client)
-        small = [metered_fit(meter, in_blocks(data, folder / "small", n))[0] for n in blocks]
+        small = [metered_fit(meter, in_blocks(data, folder / "small", n))[:2] for n in blocks]
         return *metered_fit(meter, data.rows()), small
 
 
@@ -89,7 +90,7 @@ def line(what, cost):
 
 @click.command(help=__doc__)
 @click.option("--full-blocks", type=click.IntRange(2), default=12, help="For the workers' cost.")
-@click.option("--blocks", default=[4, 30, 120, 640], multiple=True, show_default=True)
+@click.option("--blocks", default=[4, 30, 120, 200, 400, 640], multiple=True, show_default=True)
 def main(full_blocks, blocks):
     with (
         scratch() as folder,
@@ -97,36 +98,43 @@ def main(full_blocks, blocks):
         ProcessPoolExecutor(1, get_context("spawn")) as apart,  # the client's own process
     ):
         task = apart.submit(measure, client.scheduler.address, folder, full_blocks, blocks)
-        full, between, small = task.result()
-    means = [passes.mean(axis=0) for passes in small]
-    for n_blocks, passes, mean in zip(blocks, small, means, strict=True):
-        line(f"a pass over {n_blocks:,} blocks, mean of {len(passes)}", mean)
-    counts = np.array([counts_of(n_blocks, 2) for n_blocks in blocks])
+        full, few, between, small = task.result()
+    means, counts = [], []
+    for n_blocks, (passes, asked) in zip(blocks, small, strict=True):
+        means.append(passes.mean(axis=0))
+        counts.append(counts_of(n_blocks, 2, asked) / len(passes))
+        line(f"a pass over {n_blocks:,} blocks, mean of {len(passes)}", means[-1])
+    means, counts = np.array(means), np.array(counts)
     tasks = counts[:, 1:2]  # errors grow with them
     costs = np.column_stack([nnls(counts / tasks, column)[0] for column in (means / tasks).T])
     for what, cost in zip(["pass", "task", "block"], costs, strict=True):
         line(f"each {what}", cost)
+    misfit = (counts @ costs)[:, :2].sum(axis=1) / means[:, :2].sum(axis=1)
+    print(f"those parts over what was measured: {', '.join(f'{ratio:.2f}' for ratio in misfit)}")
     line("each fit, between its passes", between)
     work = full[:, 2].mean() / full_blocks
     print(f"each 32 MB block in a pass: workers {1e3 * work:,.0f} ms, mean of {len(full)} passes")
-    project(len(full), work, costs[:, :2].sum(axis=1), between[:2].sum())
+    project(few, work, costs[:, :2].sum(axis=1), between[:2].sum())
 
 
-def counts_of(n_blocks, workers):
-    """One pass, its tasks and its blocks."""
-    return np.array([1, -(-n_blocks // blocks_a_task(n_blocks, workers)), n_blocks])
+def counts_of(n_blocks, workers, few):
+    """The passes of a fit, its tasks and its visits to blocks. `few` has a flag for each pass."""
+    tasks = sum(-(-n_blocks // blocks_a_task(n_blocks, workers, flag)) for flag in few)
+    return np.array([len(few), tasks, len(few) * n_blocks])
 
 
-def project(passes, work, costs, per_fit):
+def project(few, work, costs, per_fit):
     """At best the scheduler and the client work while the workers do, and at worst in turn."""
+    passes = len(few)
     print(f"PROJECTION for {FEATURES} features and {passes} passes, with storage that keeps up")
     for rows in PROJECTED_ROWS:
         n_blocks = -(-rows // FULL_BLOCK)
         for workers in (2, 100, 1000):
             working = passes * work * -(-n_blocks // workers)
-            steering = passes * counts_of(n_blocks, workers) @ costs
+            counts = counts_of(n_blocks, workers, few)
+            steering = counts @ costs
             print(
-                f"{rows:,} rows, {workers:,} workers, tasks of {blocks_a_task(n_blocks, workers)}: "
+                f"{rows:,} rows, {workers:,} workers, {counts[1]:,} tasks: "
                 f"workers {working:,.0f} s, scheduler and client {steering:,.0f} s, fit "
                 f"{per_fit + max(working, steering):,.0f} to {per_fit + working + steering:,.0f} s"
             )

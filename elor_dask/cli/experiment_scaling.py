@@ -104,17 +104,22 @@ def scaling_command(
 
     chosen = [] if methods is None else [name.strip() for name in methods.split(",")]
     request = Request(methods=chosen, **asked)
+    if data and scratch:
+        raise click.UsageError("--scratch is for synthetic data. Omit it with --data.")
+    overwrite = overwrite or (dry_run and not resume)  # a dry run replaces nothing
     earlier_run(out, KIND, resume=resume, overwrite=overwrite)  # refuse before a cluster starts
     dataset = None if data is None else open_store(data)
     with connected(cluster):
         client, own = active_client(), Data.stored(dataset) if dataset else None
         assert client is not None
         request = replace(request, store=own.sizes if own else None)
-        scaling = Scaling(client, out, request, say, own, scratch)
+        scaling = Scaling(client, out, request, click.echo if dry_run else say, own, scratch)
+        if dry_run:
+            scaling.preview(resume=resume, overwrite=overwrite)
+            return
         # In a new context nobody listens, so the hundreds of passes draw no progress bars.
-        failed = Context().run(scaling.run, resume=resume, overwrite=overwrite, dry_run=dry_run)
-    if not dry_run:
-        _print_results(out)
+        failed = Context().run(scaling.run, resume=resume, overwrite=overwrite)
+    _print_results(out)
     if failed:
         raise ElorError(f"{len(failed):,} of the fits were skipped, for the reasons given above.")
 

@@ -13,11 +13,13 @@ from sklearn.linear_model import SGDClassifier
 from sklearn.preprocessing import StandardScaler
 
 import elor_dask
-from elor_dask import ELOR, ElorError, OrdinalLogistic, load_experiment
+from elor_dask import ELOR, ElorError, OrdinalLogistic, load_experiment, metrics
+from elor_dask.core.hashing import Split
 from elor_dask.execution.cluster import local_cluster
 from elor_dask.execution.passes import run_tasks
 from elor_dask.execution.rows import Layout
 from elor_dask.execution.sources import rows_from_arrays
+from elor_dask.experiments.records import open_run
 from elor_dask.experiments.scaling.data import Data, open_store
 from elor_dask.experiments.scaling.measuring import Bench
 from elor_dask.experiments.scaling.memory import PeakMemory
@@ -44,7 +46,6 @@ def test_a_run_ends_in_tables_and_a_plot_and_a_resumed_one_only_adds(scaling, tm
     before = load_experiment(tmp_path / "run")
     assert (before["rps"] < 4 / 9).all()  # that of always giving the level shares
     assert (before["worker_mb"] > 50).all()
-    np.testing.assert_allclose(before["fit_reads"], before["fit_seconds"] / before["read_seconds"])
 
     assert "--resume" in refusal(*scaling(small))
     again = elor(*scaling(f"{small} --sweep weak=1,2 --methods elor --resume"))
@@ -55,6 +56,19 @@ def test_a_run_ends_in_tables_and_a_plot_and_a_resumed_one_only_adds(scaling, tm
     assert (tmp_path / "run/tables.md").read_text().count("## ") == 3
     assert (tmp_path / "run/curves.png").read_bytes().startswith(b"\x89PNG")
     assert os.listdir(tmp_path) == ["run"]
+    assert "fits to measure" in elor(*scaling("--dry-run")).stdout
+    assert "changed: data" in refusal(*scaling(f"--scratch {tmp_path / 'other'} --resume"))
+
+
+def test_a_cell_that_lost_a_worker_is_measured_again(scaling, tmp_path):
+    command = scaling("--sweep rows=1k --at features=2 --methods single --resume")
+    elor(*command)
+    folder = open_run(tmp_path / "run")
+    [(cell, result)] = folder.cells()
+    for sweep in ("rows", "levels"):
+        folder.put(cell | {"sweep": sweep}, result | {"restarts": 1})
+    assert "1 of 1 fits to measure" in elor(*command).stderr
+    assert load_experiment(tmp_path / "run")["restarts"].tolist() == [0, 0]
 
 
 def test_cells_on_a_store_are_the_fits_of_its_first_rows(scaling, tmp_path):
@@ -67,11 +81,13 @@ def test_cells_on_a_store_are_the_fits_of_its_first_rows(scaling, tmp_path):
     cells = load_experiment(tmp_path / "run").set_index("method")
     incremental = ELOR(OrdinalLogistic(solver="incremental"))
     models = {"elor": ELOR(), "single": OrdinalLogistic(), "incremental": incremental}
+    test = Split.held_out(0.1, 0).mask(np.arange(3000))
     for method, estimator in models.items():
         model = elor_dask.fit(head, tmp_path / method, estimator, holdout=0.1)
-        expected = elor_dask.evaluate(model, head)
-        assert cells.loc[method, "test_rows"] == expected["n_rows"]
-        assert cells.loc[method, "rps"] == pytest.approx(expected["rps"])
+        proba = model.predict_level_proba(X[test])
+        expected = metrics.rps(10 * y[test], proba, sample_weight=weight[test])
+        assert cells.loc[method, "test_rows"] == test.sum()
+        assert cells.loc[method, "rps"] == pytest.approx(expected)
         assert cells.loc[method, "passes"] == model.n_passes_
     assert open_store(data).shape == (3000, 3)
     assert "changed: data" in refusal(*scaling(f"--data {head} --resume"))
@@ -86,7 +102,7 @@ def test_a_cell_that_cannot_be_fitted_does_not_stop_the_others(scaling, tmp_path
 
 
 def test_nothing_is_written_by_a_dry_run_or_without_room(scaling, tmp_path):
-    assert "fits to measure, in roughly" in elor(*scaling("--preset quick --dry-run")).stderr
+    assert "fits to measure, in roughly" in elor(*scaling("--preset quick --dry-run")).stdout
     assert "--scratch" in refusal(*scaling("--sweep rows=1000000G"))
     assert os.listdir(tmp_path) == []
 

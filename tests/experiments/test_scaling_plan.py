@@ -61,6 +61,7 @@ def test_sweeps_that_the_cluster_or_the_store_cannot_serve(asked, message):
         ("--methods elor,svm", "not 'svm'"),
         ("--methods dask-ml --at landmarks=5", "no kernel"),
         ("--data absent.zarr", "does not exist"),
+        ("--data uneven.zarr --scratch here", "for synthetic data"),
         ("--data table.csv", "elor ingest"),
         ("--data uneven.zarr", "one value for each of the 2 rows"),
     ],

@@ -59,7 +59,11 @@ def draw_run(figure: Figure, sweeps: list[Curves]) -> Figure:
 def _draw(ax: Axes, curves: Curves, column: str) -> None:
     for method, table in curves.table.groupby("method", sort=False):
         x, y, style = table[curves.size], table[column], _STYLES[str(method)]
-        ax.plot(x, y, f"-{style}", markersize=4, label=METHODS[str(method)])
+        # The two solvers often coincide, so the larger marker lies behind.
+        look: Any = (
+            {"markersize": 7, "zorder": 1.9} if method == "incremental" else {"markersize": 4}
+        )
+        ax.plot(x, y, f"-{style}", label=METHODS[str(method)], **look)
     _draw_ideal(ax, curves, column)
     ax.set(xscale="log", xlabel=curves.size, ylabel=_LABELS.get(column, column))
     ax.set_xticks(sorted(set(curves.table[curves.size])))
@@ -67,7 +71,8 @@ def _draw(ax: Axes, curves: Curves, column: str) -> None:
     low, high = ax.dataLim.intervaly
     if column.endswith("_seconds") or column == "speed-up":
         ax.set(yscale="log", ylim=(low / 1.6, high * 1.6))
-        steps = (1, 2, 5) if high < 100 * low else (1,)
+        fine = (1, 1.5, 2, 3, 5, 7) if high < 3 * low else (1, 2, 5)
+        steps = fine if high < 100 * low else (1,)
         ax.yaxis.set(major_locator=LogLocator(subs=steps), minor_formatter=NullFormatter())
         ax.yaxis.set_major_formatter("{x:g}")
     elif column == "rps":

@@ -16,7 +16,8 @@ _MEDIANS = [
     "rps",
     "mae",
 ]
-COLUMNS = ["sweep", "method", *SIZES, *_MEDIANS, "worker_mb", "restarts", "converged"]
+_WORST = {"worker_mb": "max", "client_mb": "max", "restarts": "sum"}
+COLUMNS = ["sweep", "method", *SIZES, *_MEDIANS, *_WORST, "converged"]
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def curves_of(cells: pd.DataFrame) -> list[Curves]:
 
 def _summary(cells: pd.DataFrame, size: str) -> pd.DataFrame:
     """Of repeats, the median, but the worst for memory and trouble."""
-    rules = dict.fromkeys(_MEDIANS, "median") | {"worker_mb": "max", "restarts": "sum"}
+    rules = dict.fromkeys(_MEDIANS, "median") | _WORST
     cells = cells.assign(unconverged=cells["converged"].eq(False))
     table = cells.groupby(["method", size]).agg(rules | {"unconverged": "any"}).reset_index()
     order = table["method"].map(list(METHODS).index)

@@ -26,7 +26,8 @@ from elor_dask.workflows.table_input import is_table
 _SEED = 0
 _HOLDOUT = 0.1
 _TEST_ROWS = 100_000
-_TEST_BLOCK = 2**32 - 1  # no store is long enough to have it
+_TEST_BLOCKS = 8  # of a user's store
+_FRESH_BLOCK = 2**32 - 1  # no store is long enough to have it
 
 
 class Shape(NamedTuple):
@@ -59,7 +60,7 @@ class Data:
         _flush(path)
         dataset = open_dataset(path)
         generator = Generator.of(shape.features, shape.levels, _SEED, shape.nonlinear)
-        X, y = generator.block(_TEST_BLOCK, min(_TEST_ROWS, block_rows(shape.features, 4)))
+        X, y = generator.block(_FRESH_BLOCK, min(_TEST_ROWS, block_rows(shape.features, 4)))
         fresh = rows_from_arrays(X, dataset.layout, y=y)
         return cls(dataset, find_levels(fresh, None), fresh)
 
@@ -85,8 +86,12 @@ class Data:
         return self.dataset.rows(step=step).with_layout(split=split)
 
     def test(self) -> Rows:
-        split = Split.held_out(_HOLDOUT, self._seed)
-        return self.fresh or self.dataset.rows().with_layout(split=split)
+        """From all over the store. The hash keeps them out of a fit on any of its first rows."""
+        if self.fresh:
+            return self.fresh
+        rows = self.dataset.rows().with_layout(split=Split.held_out(_HOLDOUT, self._seed))
+        spread = np.linspace(0, len(rows.blocks) - 1, _TEST_BLOCKS).round().astype(int)
+        return rows.subset(np.unique(spread).tolist())
 
     def read(self) -> None:
         """The yardstick for all times."""

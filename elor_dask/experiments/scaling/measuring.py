@@ -3,7 +3,6 @@
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -12,6 +11,7 @@ from distributed import Client
 from elor_dask.core.compiled import worth_compiling
 from elor_dask.core.errors import ElorError
 from elor_dask.core.sampling import sample_size
+from elor_dask.execution.sources import block_height
 from elor_dask.experiments.scaling.data import Data
 from elor_dask.experiments.scaling.memory import PeakMemory
 from elor_dask.experiments.scaling.methods import fit_method
@@ -54,7 +54,7 @@ class Bench:
             "worker_mb": memory.worker,
             "client_mb": memory.client,
             "restarts": memory.restarted,
-            **quality(fitted.model, data.test()),
+            **quality(fitted.model, whole.test()),
         }
 
     def _read(self, point: Point, data: Data) -> float:
@@ -69,19 +69,23 @@ class Bench:
 
         A few rows pose as the cell's many, since it is their number that chooses the code.
         """
-        threads = self._client.nthreads()
         size = point.rows > sample_size(point.features), worth_compiling(point.rows, point.features)
-        kind = point.method, point.landmarks > 0, size, frozenset(threads)
+        kind = point.method, point.landmarks > 0, size, frozenset(self._client.nthreads())
         if kind in self._warm:
             return
-        data = whole.head(min(point.rows, _WARMING_ROWS))
-        step = -(-data.dataset.shape[0] // (_WARMING_BLOCKS * sum(threads.values())))
-        rows = replace(data.training(step), n_rows=point.rows, is_part=True)
-        # So few rows may lack a level. If the cell itself has the trouble, it says so.
-        with warnings.catch_warnings(action="ignore"), suppress(ElorError):
-            data.read()
-            predict_all(fit_method(point, data, rows).model, rows)
+        with warnings.catch_warnings(action="ignore"):  # the cell itself gives those that matter
+            try:
+                self._rehearse(point, whole.head(min(point.rows, _WARMING_ROWS)))
+            except ElorError:  # the first rows of a sorted store have one level
+                self._rehearse(point, whole.head(point.rows))
         self._warm.add(kind)
+
+    def _rehearse(self, point: Point, data: Data) -> None:
+        n_blocks = _WARMING_BLOCKS * sum(self._client.nthreads().values())
+        step = min(-(-data.dataset.shape[0] // n_blocks), block_height(data.dataset.arrays["X"]))
+        rows = replace(data.training(step), n_rows=point.rows, is_part=True)
+        data.read()
+        predict_all(fit_method(point, data, rows).model, rows)
 
 
 def _timed(call: Callable[[], T]) -> tuple[float, T]:

@@ -29,6 +29,8 @@ from elor_dask.store.moving import remove
 from elor_dask.store.reading import absolute
 from elor_dask.store.workspace import workspace
 
+Results = dict[Point, dict[str, Any]]
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -41,20 +43,24 @@ class Scaling:
     data: Data | None = None
     scratch: str | None = None
 
-    def run(self, *, resume: bool, overwrite: bool, dry_run: bool = False) -> list[Point]:
+    def preview(self, *, resume: bool, overwrite: bool) -> tuple[Plan, Results, list[Batch]]:
+        """Say what `run` would do. Returns the plan, what is known of it, and the work left."""
+        n_workers, settings = len(self.client.nthreads()), self._settings()
+        plan = self.request.plan(n_workers)
+        earlier = run_to_resume(self.out, KIND, settings, resume=resume, overwrite=overwrite)
+        known = _results(earlier) if earlier else {}
+        work = batches(plan.keys() - known.keys())
+        self._announce(plan, work, estimate_seconds(work, n_workers, not self.data))
+        return plan, known, work
+
+    def run(self, *, resume: bool, overwrite: bool) -> list[Point]:
         """Returns the points that cannot be fitted, of which it has warned."""
-        n_workers = len(self.client.nthreads())
-        plan, settings = self.request.plan(n_workers), self._settings()
+        plan, known, work = self.preview(resume=resume, overwrite=overwrite)
         with workspace(self._scratch_path()) as scratch:  # also clears up after a killed run
-            earlier = run_to_resume(self.out, KIND, settings, resume=resume, overwrite=overwrite)
-            known = _results(earlier) if earlier else {}
-            work = batches(plan.keys() - known.keys())
-            needed = 0 if self.data else disk_bytes(work)
-            self._announce(plan, work, needed, estimate_seconds(work, n_workers, not self.data))
-            check_disk(scratch.folder, needed)
-            if dry_run:
-                return []
-            with started(self.out, KIND, settings, resume=resume, overwrite=overwrite) as folder:
+            check_disk(scratch.folder, self._disk_bytes(work))
+            with started(
+                self.out, KIND, self._settings(), resume=resume, overwrite=overwrite
+            ) as folder:
                 for point in plan.keys() & known.keys():
                     _store(folder, point, plan[point], known[point])
                 failed = self._measure(folder, plan, work, scratch.folder)
@@ -62,21 +68,25 @@ class Scaling:
         return failed
 
     def _settings(self) -> dict[str, Any]:
+        synthetic = f"synthetic, in {self.scratch}" if self.scratch else "synthetic"
         return {
-            "data": self.data.identity() if self.data else "synthetic",
+            "data": self.data.identity() if self.data else synthetic,
             "workers": describe_workers(self.client),
             "release": __version__,
         }
+
+    def _disk_bytes(self, work: list[Batch]) -> int:
+        return 0 if self.data else disk_bytes(work)
 
     def _scratch_path(self) -> str:
         out = absolute(self.out)
         return f"{absolute(self.scratch)}/{out.rpartition('/')[2]}" if self.scratch else out
 
-    def _announce(self, plan: Plan, work: list[Batch], needed: int, seconds: float) -> None:
+    def _announce(self, plan: Plan, work: list[Batch], seconds: float) -> None:
         for sweep in SWEEPS:
             if points := [point for point, sweeps in plan.items() if sweep in sweeps]:
                 self.say(f"Sweep of {sweep}: {_describe(points)}")
-        left = sum(len(batch.points) for batch in work)
+        left, needed = sum(len(batch.points) for batch in work), self._disk_bytes(work)
         time = f"{seconds:.0f} seconds" if seconds < 100 else f"{seconds / 60:,.0f} minutes"
         self.say(
             f"{left:,} of {len(plan):,} fits to measure, in roughly {time}"
@@ -117,18 +127,23 @@ class Scaling:
         remove(path)
 
 
-def _results(folder: RunFolder) -> dict[Point, dict[str, Any]]:
-    """By point, since a point that one sweep has measured serves every other."""
+def _results(folder: RunFolder) -> Results:
+    """By point, since what one sweep has measured serves every other.
+
+    A cell that lost a worker has a wrong time and peak, so it is measured again.
+    """
     return {
         Point(**{name: value for name, value in cell.items() if name != "sweep"}): result
         for cell, result in folder.cells()
+        if not result["restarts"]
     }
 
 
 def _store(folder: RunFolder, point: Point, sweeps: list[str], result: dict[str, Any]) -> None:
-    for cell in map(point.cell, sweeps):
-        if not folder.has(cell):
-            folder.put(cell, result)
+    """Also under the sweeps of earlier runs, whose result this one replaces."""
+    for sweep in SWEEPS:
+        if sweep in sweeps or folder.has(point.cell(sweep)):
+            folder.put(point.cell(sweep), result)
 
 
 def _describe(points: list[Point]) -> str:

@@ -16,11 +16,11 @@ from elor_dask.experiments.scaling.presets import PEER
 from elor_dask.store.reading import is_local
 
 _SPARE_BYTES = 100_000_000
-# A rough fit to the published runs: seconds for a cell, and core nanoseconds for each stored value,
-# each row and level, and each row and landmark. They cover the read, the fit and the prediction.
+# Rough: seconds for a cell, and core nanoseconds for each stored value, each row and level, and
+# each row and landmark. They cover the reads, the fit and the prediction.
 _COSTS = {
     "elor": (1.5, 60, 200, 50),
-    "incremental": (1.5, 50, 150, 50),
+    "incremental": (6.0, 50, 150, 50),
     "single": (0.5, 55, 60, 30),
     PEER: (0.5, 40, 400, 0),
 }
