@@ -28,7 +28,7 @@ def client(shared_client):
 @pytest.fixture
 def compiled(monkeypatch):
     """Use the compiled kernels on data of any size."""
-    monkeypatch.setattr("elor_dask.core.compiled._LEAST_WORK", 0)
+    monkeypatch.setattr("elor_dask.execution.compiling._LEAST_WORK", 0)
 
 
 @pytest.fixture

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from elor_dask.core.compiled import WIDEST_TILE, worth_compiling
+from elor_dask.core.compiled import WIDEST_TILE
 from elor_dask.core.decisions import Decision, as_decision
 from elor_dask.core.errors import ElorError, check_choice
 from elor_dask.core.fusion import DISTRIBUTIONS, FUSIONS
 from elor_dask.core.grouping import Grouping
 from elor_dask.core.links import LINKS
+from elor_dask.execution.compiling import worth_compiling
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "base": ("logistic", "svm", "discriminant", "foreign"),

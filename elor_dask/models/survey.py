@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from elor_dask.core.compiled import worth_compiling
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.features import Features
 from elor_dask.core.moments import Moments
 from elor_dask.core.sampling import Sample, SamplePlan, sample_size
+from elor_dask.execution.compiling import worth_compiling
 from elor_dask.execution.rows import Block, Layout, Rows, check_finite
 from elor_dask.models.settings import Settings
 from elor_dask.models.training import Chosen, choose_rows

@@ -5,14 +5,17 @@ import os
 import subprocess
 import sys
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from distributed import Client, LocalCluster
 
 import elor_dask
 from elor_dask import ELOR, ElorError, OrdinalLogistic
 from elor_dask.core.synthetic import Generator
+from elor_dask.execution.compiling import worth_compiling
 from elor_dask.execution.passes import run_stage
 from elor_dask.execution.progress import Listener, listening
 from tests.helpers import assert_same_members, chunked, ordinal_data, plain_store
@@ -149,3 +152,16 @@ def test_kernels_are_cached_and_a_spoilt_cache_does_no_harm(tmp_path):
     index.unlink()
     index.mkdir()  # can be neither read nor replaced
     assert run().split() == ["2", "0"]
+
+
+def test_small_workers_are_spared_the_compiler(client):
+    assert worth_compiling(10**7, 50)
+    options = {"processes": False, "protocol": "tcp://", "host": "127.0.0.1", "n_workers": 1}
+    with (
+        dask.config.set(
+        ),
+        LocalCluster(memory_limit="400MB", dashboard_address="127.0.0.1:0", **options) as cluster,
+        Client(cluster, set_as_default=False) as small,
+        dask.config.set(scheduler=small),
+    ):
+        assert not worth_compiling(10**7, 50)
