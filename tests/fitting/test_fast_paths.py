@@ -158,8 +158,7 @@ def test_small_workers_are_spared_the_compiler(client):
     assert worth_compiling(10**7, 50)
     options = {"processes": False, "protocol": "tcp://", "host": "127.0.0.1", "n_workers": 1}
     with (
-        dask.config.set(
-        ),
+        dask.config.set(),
         LocalCluster(memory_limit="400MB", dashboard_address="127.0.0.1:0", **options) as cluster,
         Client(cluster, set_as_default=False) as small,
         dask.config.set(scheduler=small),

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from distributed import Client
 
-from elor_dask.core.compiled import worth_compiling
 from elor_dask.core.errors import ElorError
 from elor_dask.core.sampling import sample_size
+from elor_dask.execution.compiling import worth_compiling
 from elor_dask.execution.sources import block_height
 from elor_dask.experiments.scaling.data import Data
 from elor_dask.experiments.scaling.memory import PeakMemory
