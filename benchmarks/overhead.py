@@ -53,10 +53,10 @@ def metered_fit(meter, rows):
     model, passes, few = elor_dask.ELOR(), [], []
 
     class Metered(Rows):
-        def reduce(self, *arguments, **options):
-            cost, result = meter.of(lambda: Rows.reduce(self, *arguments, **options))
+        def reduce(self, name, summarise, merge, few_tasks=False):
+            cost, result = meter.of(lambda: Rows.reduce(self, name, summarise, merge, few_tasks))
             passes.append(cost)
-            few.append(options.get("few_tasks", False))
+            few.append(few_tasks)
             return result
 
     arguments = Metered(**vars(rows)), model._settings(), None, Origin()
