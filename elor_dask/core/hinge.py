@@ -7,7 +7,7 @@ max(0, z) is replaced by h log(1 + exp(z / h)), so that Newton's method applies;
 import numpy as np
 
 from elor_dask.core.grouping import Grouping
-from elor_dask.core.losses import Need, Sums, join_blocks, weighted_grams
+from elor_dask.core.sums import Need, Sums, join_blocks, weighted_grams
 
 _FLAT = 40.0  # smoothing widths from the corner; beyond, exp(-z) would soon be denormal and slow
 

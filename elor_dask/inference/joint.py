@@ -12,8 +12,9 @@ import numpy as np
 
 from elor_dask.core.features import pieces
 from elor_dask.core.linalg import solve, unit_diagonal
-from elor_dask.core.losses import CumulativeLoss, Need
+from elor_dask.core.losses import CumulativeLoss
 from elor_dask.core.sampling import Sample
+from elor_dask.core.sums import Need
 from elor_dask.inference.kinds import why_no_errors
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.second_step import BothSteps, fusion_size, member_params, take_second_step

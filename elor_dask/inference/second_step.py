@@ -14,8 +14,9 @@ import numpy as np
 from scipy import linalg
 
 from elor_dask.core.features import pieces
-from elor_dask.core.losses import CumulativeLoss, weighted_grams
+from elor_dask.core.losses import CumulativeLoss
 from elor_dask.core.sampling import Sample
+from elor_dask.core.sums import weighted_grams
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.response import LinearResponse, fusion_inputs
 from elor_dask.models.ensemble import fusion_sample, has_fixed_ridge

@@ -6,8 +6,8 @@ import numpy as np
 
 from elor_dask.core.grouping import Grouping
 from elor_dask.core.links import LINKS
-from elor_dask.core.losses import weighted_grams
 from elor_dask.core.sampling import Sample
+from elor_dask.core.sums import weighted_grams
 from elor_dask.execution.rows import Block
 from elor_dask.models.problem import Problem
 from elor_dask.models.settings import Settings

@@ -10,8 +10,8 @@ from elor_dask.core.features import pieces
 from elor_dask.core.fusion import Fusion, spread
 from elor_dask.core.hashing import Purpose, content_ids, uniform
 from elor_dask.core.linalg import redundant_columns
-from elor_dask.core.losses import Need
 from elor_dask.core.sampling import Sample, SamplePlan, deal_folds
+from elor_dask.core.sums import Need
 from elor_dask.models.diagnostics import gram
 from elor_dask.models.model import evidence_from
 from elor_dask.models.problem import Problem

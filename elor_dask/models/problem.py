@@ -10,8 +10,9 @@ import numpy as np
 from elor_dask.core.features import Features, pieces
 from elor_dask.core.hinge import HingeLoss
 from elor_dask.core.links import LINKS
-from elor_dask.core.losses import CumulativeLoss, Need, Sums
+from elor_dask.core.losses import CumulativeLoss
 from elor_dask.core.sampling import Sample
+from elor_dask.core.sums import Need, Sums
 from elor_dask.execution.rows import Block, Layout, Rows
 from elor_dask.models.settings import Settings
 from elor_dask.models.training import Chosen, choose_rows

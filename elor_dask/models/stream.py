@@ -14,8 +14,8 @@ import numpy as np
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.core.hashing import Purpose, uniform
 from elor_dask.core.linalg import solve
-from elor_dask.core.losses import Need, add_known
 from elor_dask.core.sampling import SamplePlan
+from elor_dask.core.sums import Need, add_known
 from elor_dask.execution.rows import Layout, Rows
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.models import diagnostics

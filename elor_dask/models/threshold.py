@@ -7,8 +7,8 @@ from itertools import count
 import numpy as np
 
 from elor_dask.core.linalg import redundant_columns
-from elor_dask.core.losses import Need
 from elor_dask.core.sampling import SamplePlan
+from elor_dask.core.sums import Need
 from elor_dask.execution.progress import current_listener
 from elor_dask.execution.rows import Rows
 from elor_dask.models import diagnostics

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from elor_dask.core.losses import Need, add_known
 from elor_dask.core.sampling import SamplePlan
+from elor_dask.core.sums import Need, add_known
 from elor_dask.execution.rows import Block, Layout
 from elor_dask.models.problem import Problem
 from elor_dask.models.survey import Survey

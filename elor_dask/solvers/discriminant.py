@@ -12,7 +12,7 @@ from scipy import optimize, special
 
 from elor_dask.core.grouping import Grouping
 from elor_dask.core.linalg import solve
-from elor_dask.core.losses import weighted_grams
+from elor_dask.core.sums import weighted_grams
 
 _RIDGE_FLOOR = 1e-8  # of the mean scatter: a fixed ridge fades to nothing as the rows grow
 _NO_DIRECTION = 1e-12  # squared distance between adjacent groups, in within-group deviations

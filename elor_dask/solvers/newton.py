@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elor_dask.core.linalg import solve
-from elor_dask.core.losses import Need, Sums
+from elor_dask.core.sums import Need, Sums
 from elor_dask.solvers.objective import Objective
 
 _SLOW = 1 / 3  # a decrement that falls by less than this factor calls for an exact Hessian

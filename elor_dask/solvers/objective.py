@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elor_dask.core.losses import Need, Sums
+from elor_dask.core.sums import Need, Sums
 
 # (members, their parameters, need) -> their summed losses. One call is one pass over some rows.
 DataSums = Callable[[np.ndarray, np.ndarray, Need], Sums]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from elor_dask import ElorWarning
-from elor_dask.core.losses import Need
+from elor_dask.core.sums import Need
 from elor_dask.execution.passes import remembering, run_stage
 from elor_dask.execution.rows import Layout
 from elor_dask.store.digests import digest

@@ -23,7 +23,7 @@ from elor_dask import (
 )
 from elor_dask.core.grouping import Grouping
 from elor_dask.core.hinge import HingeLoss
-from elor_dask.core.losses import Need
+from elor_dask.core.sums import Need
 from elor_dask.core.synthetic import Generator
 from tests.helpers import PAPER_DATA, chunked, needs_paper_data, ordinal_data
 from tests.reference.exact_svm import exact_svm

@@ -10,8 +10,9 @@ from elor_dask.core.compiled.logit import logit_sums
 from elor_dask.core.fusion import group_log_proba
 from elor_dask.core.grouping import Grouping
 from elor_dask.core.links import LINKS
-from elor_dask.core.losses import CumulativeLoss, Need
+from elor_dask.core.losses import CumulativeLoss
 from elor_dask.core.moments import Moments
+from elor_dask.core.sums import Need
 
 GROUPINGS = [
     Grouping.single(2),

@@ -4,7 +4,8 @@ import pytest
 
 from elor_dask.core.grouping import Grouping
 from elor_dask.core.links import LINKS
-from elor_dask.core.losses import CumulativeLoss, Need
+from elor_dask.core.losses import CumulativeLoss
+from elor_dask.core.sums import Need
 
 CDFS = {
     "logit": lambda x: 1 / (1 + mpmath.exp(-x)),

@@ -19,7 +19,8 @@ from elor_dask.core.compiled.tiles import (
     new_tile,
     padded,
 )
-from elor_dask.core.losses import CumulativeLoss, Need, Sums, join_blocks, on_both_thresholds
+from elor_dask.core.losses import CumulativeLoss, on_both_thresholds
+from elor_dask.core.sums import Need, Sums, join_blocks
 
 _SPAN_ROWS = 8192  # sorted by level together; they stay in the cache while their tiles are filled
 # The lines of a tile of terms (see `Terms`): three for each step of `Need`.
