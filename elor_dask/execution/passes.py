@@ -29,7 +29,7 @@ from elor_dask.execution.threads import one_blas_thread
 T = TypeVar("T")
 # A task costs the scheduler milliseconds, so it takes several blocks where that still leaves
 # enough tasks that no thread waits long for the last.
-_TASKS_A_THREAD = 16
+_TASKS_A_THREAD, _FEW_TASKS_A_THREAD = 16, 3
 _PLENTY_OF_TASKS = 500  # on a large cluster, more would keep the threads waiting for the scheduler
 _MOST_BLOCKS_A_TASK = FAN_IN**2
 _POLL_SECONDS = 0.25
@@ -132,7 +132,8 @@ def _compute(
 def blocks_a_task(n_blocks: int, threads: int, few_tasks: bool = False) -> int:
     """A power of the fan-in, so that a task merges its results just as the tree would."""
     size = _MOST_BLOCKS_A_TASK if threads else 1
-    fewest = max(3 * threads, 0 if few_tasks else min(_TASKS_A_THREAD * threads, _PLENTY_OF_TASKS))
+    wanted = threads * (_FEW_TASKS_A_THREAD if few_tasks else _TASKS_A_THREAD)
+    fewest = max(threads, min(wanted, _PLENTY_OF_TASKS))
     while size > 1 and n_blocks < size * fewest:
         size //= FAN_IN
     return size

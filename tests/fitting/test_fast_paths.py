@@ -16,7 +16,7 @@ import elor_dask
 from elor_dask import ELOR, ElorError, OrdinalLogistic
 from elor_dask.core.synthetic import Generator
 from elor_dask.execution.compiling import worth_compiling
-from elor_dask.execution.passes import run_stage
+from elor_dask.execution.passes import blocks_a_task, run_stage
 from elor_dask.execution.progress import Listener, listening
 from tests.helpers import assert_same_members, chunked, ordinal_data, plain_store
 
@@ -164,3 +164,13 @@ def test_small_workers_are_spared_the_compiler(client):
         dask.config.set(scheduler=small),
     ):
         assert not worth_compiling(10**7, 50)
+
+
+@pytest.mark.parametrize("few_tasks", [False, True])
+def test_every_thread_gets_a_task_and_the_scheduler_few(few_tasks):
+    for threads in (1, 2, 7, 100, 1000):
+        for n_blocks in (1, 5, 24, 239, 5961, 60_000):
+            size = blocks_a_task(n_blocks, threads, few_tasks)
+            n_tasks = -(-n_blocks // size)
+            assert n_tasks >= min(n_blocks, threads)
+            assert size == 16 or n_tasks <= 4 * max(threads, 500)
