@@ -10,19 +10,19 @@ _FINAL_FITS = 20  # what the fits on all training rows cost, counted in trials
 
 # Seconds for each trial and level: a fixed part, and a part for each million units of `_work`.
 _RATES = {
-    "svm ensemble": (0.0032, 0.00082),
-    "svm": (0.0011, 0.00013),
-    "one versus all": (0.0035, 0.023),
-    "weighted cuts": (0.002, 0.013),
-    "discriminant ensemble": (0.00031, 1.9e-05),
-    "gradient boosting": (0.0036, 0.089),
-    "one versus one": (0.0006, 0.0059),
-    "discriminant": (0.00034, 1.9e-05),
-    "logistic ensemble": (0.0022, 0.15),
-    "tree cuts": (0.0015, 0.027),
-    "extreme machine": (0.00043, 0.02),
-    "proportional odds": (9.6e-05, 0.019),
-    "adaboost": (0.00032, 0.021),
+    "svm ensemble": (0.0025, 0.00062),
+    "svm": (0.0012, 0.00011),
+    "one versus all": (0.0024, 0.018),
+    "weighted cuts": (0.0016, 0.0086),
+    "discriminant ensemble": (0.00024, 1.3e-05),
+    "gradient boosting": (0.0029, 0.075),
+    "one versus one": (0.0004, 0.0041),
+    "discriminant": (0.00024, 1.3e-05),
+    "logistic ensemble": (0.0014, 0.077),
+    "tree cuts": (0.00096, 0.02),
+    "extreme machine": (0.00035, 0.011),
+    "proportional odds": (9.1e-05, 0.014),
+    "adaboost": (0.00027, 0.017),
 }
 _LIBSVM = ("one versus all", "weighted cuts", "one versus one")
 
