@@ -2,8 +2,8 @@
 
 python -m benchmarks.fusion_rules FOLDER OF THE PAPER'S DATA SETS
 
-Prints each method's least cross-validated MAE over the reduced preset's grid, as a ratio to its base
-model's, on the sets with few enough training rows.
+Prints each method's least cross-validated MAE over the reduced preset's grid, as a ratio to its
+base model's, on the sets with few enough training rows.
 """
 
 from dataclasses import replace
