@@ -55,6 +55,6 @@ PRESETS = {
         ),
         splits=1,
     ),
-    "reduced": Preset(Protocol(gamma=_DECADES[:4], svm_C=_DECADES[2:], landmarks=300), splits=7),
+    "reduced": Preset(Protocol(gamma=_DECADES[:4], svm_C=_DECADES[2:], landmarks=300), splits=10),
     "full": Preset(Protocol(), splits=None),
 }
