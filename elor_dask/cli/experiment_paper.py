@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from elor_dask.cli.ingest import table_options
-from elor_dask.cli.options import ClusterChoice, cluster_options, connected, overwrite_option
+from elor_dask.cli.options import ClusterChoice, cluster_options, connected, experiment_options
 from elor_dask.experiments.paper.protocol import KIND, PRESETS
 
 _BRIEF_SECONDS = 15  # of work, for which starting a cluster does not pay
@@ -47,9 +47,7 @@ _NAMES: dict[str, Any] = {"metavar": "A,B", "multiple": True, "callback": _names
     metavar="N",
     help="Of the folds, the methods, and your own table's splits. [default: 0]",
 )
-@click.option("--dry-run", is_flag=True, help="Print the plan and the estimate, and stop.")
-@click.option("--resume", is_flag=True, help="Keep the cells that OUT has, and add the others.")
-@overwrite_option
+@experiment_options
 @cluster_options
 @table_options
 def paper_command(

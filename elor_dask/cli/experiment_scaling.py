@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from elor_dask.cli.options import ClusterChoice, cluster_options, connected, overwrite_option
+from elor_dask.cli.options import ClusterChoice, cluster_options, connected, experiment_options
 from elor_dask.core.errors import ElorError
 from elor_dask.experiments.scaling.presets import KIND, METHODS, PRESETS
 
@@ -73,9 +73,7 @@ def _sizes(context: click.Context, option: click.Parameter, given: tuple[str, ..
     metavar="DIR",
     help="Where synthetic data is kept meanwhile. Workers must reach it. [default: beside OUT]",
 )
-@click.option("--dry-run", is_flag=True, help="Print the plan and the estimate, and stop.")
-@click.option("--resume", is_flag=True, help="Keep the cells that OUT has, and add the others.")
-@overwrite_option
+@experiment_options
 @cluster_options
 def scaling_command(
     out: str,

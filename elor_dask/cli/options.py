@@ -26,6 +26,17 @@ resume_option = click.option(
 )
 
 
+def experiment_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add --dry-run, --resume and --overwrite, as they apply to a folder of cells."""
+    dry_run = click.option(
+        "--dry-run", is_flag=True, help="Print the plan and the estimate, and stop."
+    )
+    resume = click.option(
+        "--resume", is_flag=True, help="Keep the cells that OUT has, and add the others."
+    )
+    return dry_run(resume(overwrite_option(command)))
+
+
 @dataclass(frozen=True)
 class ClusterChoice:
     workers: int | None = None

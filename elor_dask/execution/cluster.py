@@ -41,6 +41,10 @@ def workers_of(client: Client) -> Workers:
     return client.scheduler_info(n_workers=-1).get("workers", {})
 
 
+def threads_of(client: Client) -> int:
+    return sum(facts["nthreads"] for facts in workers_of(client).values())
+
+
 def worker_title(address: str, name: Any) -> str:
     return f"Worker {address}" if name in (None, address) else f"Worker {name} ({address})"
 

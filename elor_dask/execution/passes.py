@@ -18,7 +18,7 @@ from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
 from elor_dask.execution import tasks
-from elor_dask.execution.cluster import WorkerWatch, active_client, workers_of
+from elor_dask.execution.cluster import WorkerWatch, active_client, threads_of
 from elor_dask.execution.faults import Fault
 from elor_dask.execution.jobs import job
 from elor_dask.execution.needs import needs_of, tasks_write
@@ -142,8 +142,7 @@ def blocks_a_task(n_blocks: int, threads: int, few_tasks: bool = False) -> int:
 def _batch_size(client: Client, inputs: Sequence[Any], few_tasks: bool) -> int:
     if len(inputs) <= FAN_IN or any(isinstance(item, Delayed) for item in inputs):
         return 1  # a task would hold all of its lazy inputs at once
-    threads = sum(facts["nthreads"] for facts in workers_of(client).values())
-    return blocks_a_task(len(inputs), threads, few_tasks)
+    return blocks_a_task(len(inputs), threads_of(client), few_tasks)
 
 
 def _tree(nodes: list[Delayed], merge: Callable[[Any, Any], Any], name: str) -> Delayed:

@@ -78,11 +78,12 @@ class Rows:
         stage = partial(run_stage, in_process=self.in_process, n_rows=n_rows, few_tasks=few_tasks)
         return stage(name, work, self.blocks, merge)
 
-    def subset(self, blocks: Sequence[int]) -> "Rows":
-        """Some of the blocks. Row numbers, and `n_rows`, are still the whole data set's."""
+    def subset(self, blocks: Sequence[int], n_rows: int | None = None) -> "Rows":
+        """Some of the blocks. Row numbers, and `n_rows` unless given, stay the whole data set's."""
         return replace(
             self,
-            is_part=True,
+            n_rows=self.n_rows if n_rows is None else n_rows,
+            is_part=n_rows is None,
             blocks=[self.blocks[index] for index in blocks],
             label_blocks=[self.label_blocks[index] for index in blocks],
         )

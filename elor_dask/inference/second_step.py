@@ -19,7 +19,7 @@ from elor_dask.core.sampling import Sample
 from elor_dask.core.sums import weighted_grams
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.response import LinearResponse, fusion_inputs
-from elor_dask.models.ensemble import fusion_sample, has_fixed_ridge
+from elor_dask.models.ensemble import fusion_sample, has_fixed_ridge, n_observations
 from elor_dask.models.model import Model
 from elor_dask.models.problem import Problem
 from elor_dask.solvers.combiner import RIDGE_ON_MANY_ROWS
@@ -35,7 +35,8 @@ def fusion_size(observed: Observed) -> int:
     if model.fusion is None or model.fusion.rule != "learned":
         return 0
     size = model.fusion.weights.size + model.fusion.bias.size
-    fixed_ridge = has_fixed_ridge(survey, model.settings, len(model.feature_names) + 2)
+    n = n_observations(survey, model.settings)
+    fixed_ridge = has_fixed_ridge(survey, n, len(model.feature_names) + 2)
     return size if fixed_ridge or len(fusion_sample(survey)) < survey.n_rows else 0
 
 

@@ -84,21 +84,21 @@ def choose_fusion(
         gamma = spread(settings.distribution, (survey.totals * factors)[present])
         return Fusion.from_paper(settings.fusion, gamma)
     sample = fusion_sample(survey)
-    folds = None
-    if n_observations(survey, settings) < _ROWS_PER_PARAMETER * n_parameters:
+    observed, folds = n_observations(survey, settings), None
+    if observed < _ROWS_PER_PARAMETER * n_parameters:
         sample, folds = _split(sample, folds_of(sample, survey, settings, _FOLDS))
         evidence = _out_of_fold(sample, folds, 3 * n_levels - 2, refit)
     else:
         evidence = fitted(sample.X)
-        if not has_fixed_ridge(survey, settings, n_parameters):
+        if not has_fixed_ridge(survey, observed, n_parameters):
             folds = folds_of(sample, survey, settings, _FOLDS)
     ranks = (np.cumsum(present) - 1)[sample.ranks]
     return learn_fusion(evidence, ranks, sample.weights * factors[sample.ranks], folds)
 
 
-def has_fixed_ridge(survey: Survey, settings: Settings, n_parameters: float) -> bool:
-    """Whether there are rows enough to learn the fusion without cross-validation."""
-    n_levels, observed = int(survey.present.sum()), n_observations(survey, settings)
+def has_fixed_ridge(survey: Survey, observed: float, n_parameters: float) -> bool:
+    """Whether so many observations are enough to learn the fusion without cross-validation."""
+    n_levels = int(survey.present.sum())
     seen = observed * min(1, _fusion_rows(survey) / survey.n_rows)
     rows_each = min(observed / n_parameters, seen / (n_levels * (3 * n_levels - 1)))
     return rows_each >= _ROWS_PER_PARAMETER

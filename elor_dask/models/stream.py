@@ -84,9 +84,8 @@ class Stream:
             done += len(blocks)
             offered = self.rows_offered + rows.n_rows * done // len(order)
             about = rows.n_rows * len(blocks) // len(order)  # for the progress reports
-            part = replace(rows.subset(blocks), n_rows=about, is_part=False)
             with one_blas_thread():
-                stream = stream._round(part, offered)
+                stream = stream._round(rows.subset(blocks, about), offered)
         if stream.unshuffled and not self.unshuffled:
             warn(
                 "The rows seem to be sorted by label: the level shares change sharply from batch "

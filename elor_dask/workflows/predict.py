@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -107,8 +107,7 @@ def _score(model: Model, dataset: Dataset, draft: Draft, members: bool) -> np.nd
     if blocks := sorted({index * chunk // step for index in left}):
         write = partial(write_predictions, model, rows.layout, arrays, frozenset(done))
         n_rows = sum(min(step, rows.n_rows - block * step) for block in blocks)
-        rest = replace(rows.subset(blocks), n_rows=n_rows, is_part=False)
-        counts += rest.reduce("predict", write, operator.add)
+        counts += rows.subset(blocks, n_rows).reduce("predict", write, operator.add)
     return counts
 
 

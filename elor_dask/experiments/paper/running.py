@@ -12,7 +12,7 @@ from distributed import Client, Future, wait
 
 from elor_dask.core.errors import ElorError
 from elor_dask.execution import tasks
-from elor_dask.execution.cluster import WorkerWatch, active_client, workers_of
+from elor_dask.execution.cluster import WorkerWatch, active_client, threads_of
 from elor_dask.execution.jobs import job
 from elor_dask.execution.needs import needs_of
 from elor_dask.execution.progress import current_listener
@@ -113,7 +113,7 @@ def _on_cluster(client: Client, cells: Sequence[Cell], protocol: Protocol) -> Re
     work = tasks.Work(operator.call, f"0{uuid4().hex}", needs_of(()))
     with job(_STAGE) as this, this.stage_on(client, _STAGE, work.needs):
         while True:
-            threads = sum(worker["nthreads"] for worker in workers_of(client).values())
+            threads = threads_of(client)
             for index, cell in islice(waiting, max(max(threads, 1) - len(running), 0)):
                 call = tasks.Opaque(partial(run_cell, cell.family, cell.split, protocol))
                 key = f"{cell.family.replace(' ', '_')}-{work.token}", index
