@@ -22,7 +22,10 @@ def _items(context: click.Context, option: click.Parameter, given: tuple[str, ..
 def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
     if any("=" not in text for text in given):
         raise click.BadParameter("write it as COLUMN=CATEGORY, as in region=North.")
-    return dict(text.split("=", 1) for text in given) or None
+    pairs = dict(text.split("=", 1) for text in given)
+    if len(pairs) < len(given):
+        raise click.BadParameter("a column is given two categories. Keep one.")
+    return pairs or None
 
 
 def _list(metavar: str, help: str) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from elor_dask.cli.demo import demo_command
 from elor_dask.cli.experiment import experiment_command
 from elor_dask.cli.fit import fit_command
 from elor_dask.cli.ingest import ingest_command
+from elor_dask.cli.repeats import ignore_duplicates, refuse_repeats
 from elor_dask.cli.report import report_command
 from elor_dask.cli.score import evaluate_command, predict_command
 from elor_dask.cli.show import show_command
@@ -39,6 +40,11 @@ class _Commands(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if not ctx.resilient_parsing:
+            refuse_repeats(self, args)
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a label may be beyond the locale's alphabet
@@ -82,3 +88,6 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 @click.version_option(__version__, prog_name="elor-dask")
 def main() -> None:
     """Ordinal regression on data larger than memory. Start with `elor demo`."""
+
+
+ignore_duplicates(main)
