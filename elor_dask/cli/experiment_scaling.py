@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from elor_dask.cli.data import array_options
 from elor_dask.cli.options import ClusterChoice, cluster_options, connected, experiment_options
 from elor_dask.core.errors import ElorError
 from elor_dask.experiments.scaling.presets import KIND, METHODS, PRESETS
@@ -66,20 +67,27 @@ def _sizes(context: click.Context, option: click.Parameter, given: tuple[str, ..
     callback=_sizes,
     help="Rows, features, levels, landmarks or workers while another is swept. May be repeated.",
 )
-@click.option("--methods", metavar="A,B", help=f"Of {', '.join(METHODS)}. [default: the preset's]")
+@click.option(
+    "--methods",
+    metavar="A,B",
+    multiple=True,
+    help=f"Of {', '.join(METHODS)}. [default: the preset's]",
+)
 @click.option("--repeats", type=click.IntRange(1), default=1, help="Tables give their medians.")
 @click.option(
     "--scratch",
     metavar="DIR",
     help="Where synthetic data is kept meanwhile. Workers must reach it. [default: beside OUT]",
 )
+@array_options
 @experiment_options
 @cluster_options
 def scaling_command(
     out: str,
     data: str | None,
-    methods: str | None,
+    methods: tuple[str, ...],
     scratch: str | None,
+    arrays: dict[str, Any],
     dry_run: bool,
     resume: bool,
     overwrite: bool,
@@ -99,14 +107,18 @@ def scaling_command(
     from elor_dask.experiments.scaling.data import Data, open_store
     from elor_dask.experiments.scaling.plan import Request
     from elor_dask.experiments.scaling.run import Scaling
+    from elor_dask.store.reading import check_apart
 
-    chosen = [] if methods is None else [name.strip() for name in methods.split(",")]
+    chosen = [name.strip() for text in methods for name in text.split(",")]
     request = Request(methods=chosen, **asked)
     if data and scratch:
         raise click.UsageError("--scratch is for synthetic data. Omit it with --data.")
+    if arrays and not data:
+        raise click.UsageError("--x and --y name arrays of a store. Give it with --data.")
+    check_apart(out, data)
     overwrite = overwrite or (dry_run and not resume)  # a dry run replaces nothing
     earlier_run(out, KIND, resume=resume, overwrite=overwrite)  # refuse before a cluster starts
-    dataset = None if data is None else open_store(data)
+    dataset = None if data is None else open_store(data, arrays)
     with connected(cluster):
         client, own = active_client(), Data.stored(dataset) if dataset else None
         assert client is not None

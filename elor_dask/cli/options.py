@@ -159,16 +159,3 @@ def check_model(model: str) -> None:
     from elor_dask.store.reading import check_whole, open_group
 
     check_whole(model, open_group(model), "model")
-
-
-def input_bytes(data: str) -> int:
-    """The size of a table or of a store's X. Refuses a bad path before a cluster starts."""
-    from elor_dask.store.reading import check_whole, header_of, open_array, open_group
-    from elor_dask.workflows.table_input import is_table, table_bytes
-
-    if is_table(data):
-        return table_bytes(data)
-    group = open_group(data)
-    if header_of(group):
-        check_whole(data, group, "dataset")
-    return open_array(data, group, "X").nbytes

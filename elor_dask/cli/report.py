@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
+from elor_dask.cli.data import input_bytes, labelled_array_options, one_or_several
 from elor_dask.cli.ingest import reading_options
 from elor_dask.cli.options import (
     ClusterChoice,
     check_model,
     cluster_options,
     connected,
-    input_bytes,
     overwrite_option,
 )
 
@@ -18,16 +18,24 @@ from elor_dask.cli.options import (
 @click.command("report", short_help="Write an HTML report that explains a model.")
 @click.argument("model")
 @click.argument("out", metavar="REPORT.html")
-@click.option("--data", metavar="DATA", help="A dataset store or table file, with labels.")
+@click.option(
+    "--data",
+    "files",
+    metavar="DATA",
+    multiple=True,
+    help="A dataset store or table file, with labels. May be repeated for tables.",
+)
 @overwrite_option
 @cluster_options
+@labelled_array_options
 @reading_options
 def report_command(
     model: str,
     out: str,
-    data: str | None,
+    files: tuple[str, ...],
     overwrite: bool,
     cluster: ClusterChoice,
+    arrays: dict[str, Any],
     reading: dict[str, Any],
 ) -> None:
     """Explain MODEL in one HTML file that opens offline.
@@ -40,6 +48,7 @@ def report_command(
 
     check_model(model)
     check_report_target(out, overwrite)
-    with connected(cluster, input_bytes(data) if data else 0):
-        write_report(model, out, data, overwrite=overwrite, **reading)
+    data = one_or_several(files) or None
+    with connected(cluster, input_bytes(data, arrays, model) if data else 0):
+        write_report(model, out, data, overwrite=overwrite, **arrays, **reading)
     click.echo(f"Wrote {out}.")

@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
+from elor_dask.cli.data import array_options, input_bytes, one_or_several
 from elor_dask.cli.ingest import table_options
 from elor_dask.cli.model_options import model_options, split_options
 from elor_dask.cli.options import (
     ClusterChoice,
     cluster_options,
     connected,
-    input_bytes,
     overwrite_option,
     resume_option,
 )
@@ -35,7 +35,7 @@ def _grid(context: click.Context, option: click.Parameter, given: tuple[str, ...
 
 
 @click.command("tune", short_help="Choose the settings by cross-validation, then fit.")
-@click.argument("data")
+@click.argument("files", metavar="DATA...", nargs=-1, required=True)
 @click.argument("model")
 @click.option(
     "--grid",
@@ -51,12 +51,14 @@ def _grid(context: click.Context, option: click.Parameter, given: tuple[str, ...
 @resume_option
 @overwrite_option
 @cluster_options
+@array_options
 @table_options
 def tune_command(
-    data: str,
+    files: tuple[str, ...],
     model: str,
     grid: dict[str, Any],
     cluster: ClusterChoice,
+    arrays: dict[str, Any],
     table: dict[str, Any],
     **options: Any,
 ) -> None:
@@ -80,7 +82,8 @@ def tune_command(
     grid = {name: None for name in tunable(settings) if name not in fixed} | grid
     Search(settings, grid, options["scoring"], options["folds"])  # refuse before a cluster starts
     check_target(model, "model", options["overwrite"] or options["resume"])
-    with connected(cluster, input_bytes(data)):
-        fitted = tune(data, model, grid=grid, **options, **table)
+    data = one_or_several(files)
+    with connected(cluster, input_bytes(data, arrays)):
+        fitted = tune(data, model, grid=grid, **options, **arrays, **table)
     print_candidates(fitted._origin.candidates, _SHOWN)
     click.echo(f"\n{describe_fit(fitted._model)}\nWrote {model}.")

@@ -16,6 +16,7 @@ from elor_dask.core.levels import as_labels, as_levels, infer_levels
 from elor_dask.estimators.inputs import order_of, training_rows
 from elor_dask.estimators.interpretation import Interpretable
 from elor_dask.estimators.measuring import measure
+from elor_dask.estimators.pairing import check_pairing
 from elor_dask.estimators.scoring import encoded, map_rows
 from elor_dask.execution.jobs import job
 from elor_dask.execution.rows import Rows
@@ -114,7 +115,8 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
             stream, origin = start_stream(rows, settings, levels), self._origin_of(encoding)
         else:
             origin = self._origin
-            X, layout = encoded(X, self._feature_names, origin, type(self).__name__)
+            check_pairing(X=X, y=y, sample_weight=sample_weight)
+            X, layout = encoded(X, self._feature_names, origin, type(self).__name__, y)
             rows = training_rows(X, y, sample_weight, None, None)[0]
             dropping = self._arguments().get("missing") == "drop"
             rows = replace(rows, layout=replace(layout, drop_missing=dropping))
@@ -218,6 +220,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy on the rows that have a label."""
+        check_pairing(X=X, y=y, sample_weight=sample_weight)
         return measure("accuracy", y, self.predict(X), None, sample_weight)
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:

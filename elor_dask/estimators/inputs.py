@@ -1,8 +1,8 @@
 """From what users pass as X, y and weights to rows that passes can read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
@@ -14,30 +14,81 @@ from sklearn.utils import check_array
 
 from elor_dask.core.errors import ElorError, warn
 from elor_dask.core.levels import as_labels, stated_order
+from elor_dask.estimators.pairing import check_pairing
+from elor_dask.execution.decoding import (
+    Stored,
+    decoded,
+    dimensions_of,
+    is_transposed,
+    marks_missing,
+)
+from elor_dask.execution.partitions import is_lazy_frame, partition_lengths, partitions
 from elor_dask.execution.rows import Layout, Rows, default_feature_names
-from elor_dask.execution.sources import check_matrix, rows_from_arrays, unmasked
+from elor_dask.execution.sources import (
+    as_dask,
+    check_matrix,
+    rows_from_arrays,
+    unmasked,
+    with_known_length,
+)
+from elor_dask.tables.arrays import with_missing
 from elor_dask.tables.encoding import Encoding, EncodingOptions
 from elor_dask.tables.frames import encode_frame, encode_partition, learn_encoding
-
-
-def is_lazy_frame(data: Any) -> bool:
-    """Whether this is a Dask DataFrame or Series, without the slow import of either."""
-    return dask.is_dask_collection(data) and hasattr(data, "map_partitions")
 
 
 def is_frame(X: Any) -> bool:
     return isinstance(X, pd.DataFrame) or (is_lazy_frame(X) and X.ndim == 2)
 
 
+def _is_xarray(data: Any) -> bool:
+    return hasattr(data, "dims") and hasattr(data, "data")
+
+
 def native(data: Any) -> Any:
-    """Arrow and Polars objects as pandas, and xarray objects as the arrays inside them."""
-    if hasattr(data, "dims") and hasattr(data, "variable"):
-        return data.data
-    return data.to_pandas() if hasattr(data, "to_pandas") else data
+    """Arrow and Polars objects as pandas."""
+    if type(data).__name__ == "LazyFrame":
+        raise ElorError(
+            "A Polars LazyFrame cannot be read in blocks. Pass frame.collect(), or if that is too "
+            "large for memory, write it with sink_parquet and open it with dd.read_parquet."
+        )
+    return data.to_pandas() if hasattr(data, "to_pandas") and not _is_xarray(data) else data
 
 
-def as_matrix(X: Any) -> Any:
-    if is_lazy_frame(X) or isinstance(X, da.Array | zarr.Array):
+def as_array(data: Any) -> Any:
+    """An xarray object as the array inside it, and a zarr array as xarray would read it."""
+    if isinstance(data, zarr.Array):
+        return decoded(data)
+    return data.data if _is_xarray(data) else data
+
+
+class Matrix(NamedTuple):
+    """An array with its rows first, and what it says of itself."""
+
+    values: Any
+    names: tuple[str, ...] | None = None
+    marks_missing: bool = False
+
+
+def as_matrix(X: Any, y: Any = None, features: Sequence[str] = ()) -> Matrix:
+    """The dimension of `y`, or a model's `features`, may show which way round X is."""
+    transposed = is_transposed(dimensions_of(X), dimensions_of(y)[:1])
+    if isinstance(X, zarr.Array):
+        return Matrix(_numbers(decoded(X, bool(transposed))), None, marks_missing(X))
+    if not _is_xarray(X) or X.ndim != 2:
+        return Matrix(_numbers(as_array(X)))
+    indexes = getattr(X, "indexes", {})
+    if transposed is None:
+        first = indexes.get(X.dims[0], ())
+        transposed = any(isinstance(name, str) and name in features for name in first[:10_000])
+    X = X.T if transposed else X
+    names = tuple(map(str, indexes[X.dims[1]])) if X.dims[1] in indexes else None
+    if names and len(set(names)) < len(names):
+        raise ElorError(f"The coordinate {X.dims[1]!r} of X repeats a name. Rename or drop it.")
+    return Matrix(_numbers(X.data), names, X.dtype.kind == "f")
+
+
+def _numbers(X: Any) -> Any:
+    if is_lazy_frame(X) or isinstance(X, da.Array | Stored):
         check_matrix(X)
         return X
     X = unmasked(X) if np.ma.isMaskedArray(X) else X
@@ -53,7 +104,7 @@ def as_matrix(X: Any) -> Any:
 
 def order_of(y: Any) -> np.ndarray | None:
     """The order that the labels' own type states, if it does."""
-    y = _column(native(y))
+    y = _column(as_array(native(y)))
     if is_lazy_frame(y) and isinstance(y.dtype, pd.CategoricalDtype) and y.dtype.ordered:
         y = y.cat.as_known()
     return stated_order(y)
@@ -69,18 +120,24 @@ def as_vector(vector: Any, name: str) -> Any:
     """A NumPy, zarr or Dask array. A Dask Series has one block for each partition."""
     if vector is None:
         return None
-    vector = _column(native(vector))
+    vector = _column(as_array(native(vector)))
     if is_lazy_frame(vector):
-        return _stacked(vector, as_labels, _lengths(vector), (), _vector_dtype(vector))
-    if not isinstance(vector, da.Array | zarr.Array):
+        return _stacked(vector, as_labels, partition_lengths(vector), (), _vector_dtype(vector))
+    if not isinstance(vector, da.Array | Stored):
         vector = unmasked(vector) if np.ma.isMaskedArray(vector) else as_labels(vector)
     if name == "y" and vector.ndim == 2 and vector.shape[1] == 1:
         warn(
             "A column-vector y was passed when a 1d array was expected. Pass y.ravel().",
             DataConversionWarning,
         )
-        return da.asarray(vector)[:, 0] if isinstance(vector, zarr.Array) else vector[:, 0]
+        return (_lazy(vector) if isinstance(vector, Stored) else vector)[:, 0]
     return vector
+
+
+def frame_values(frame: Any) -> da.Array:
+    """A Dask frame or series of numbers as an array."""
+    convert, tail = partial(np.asarray, dtype=float), frame.shape[1:]
+    return _stacked(frame, convert, partition_lengths(frame), tail, float)
 
 
 def _vector_dtype(series: Any) -> Any:
@@ -89,40 +146,41 @@ def _vector_dtype(series: Any) -> Any:
     return series.dtype if isinstance(series.dtype, np.dtype) else object
 
 
-def _lengths(frame: Any) -> list[int]:
-    # Not `len` on the frame, which may read every column.
-    return frame.index.map_partitions(len).compute().tolist()
+def _lazy(vector: Any) -> da.Array:
+    return as_dask(vector, vector.chunks[0]) if isinstance(vector, Stored) else da.asarray(vector)
 
 
 def _stacked(
     frame: Any, convert: Callable[[Any], Any], lengths: list[Any], tail: tuple[int, ...], dtype: Any
 ) -> da.Array:
-    # Optimised apart, X and y would each get their own copy of a shuffle or merge that they share,
-    # and the copies may put the rows in different orders.
-    parts = zip(frame.to_delayed(optimize_graph=False), lengths, strict=True)
+    parts = zip(partitions(frame), lengths, strict=True)
     task = dask.delayed(convert, name="encode", pure=False)
     blocks = [da.from_delayed(task(part), (n, *tail), dtype) for part, n in parts if n]
     return da.concatenate(blocks) if blocks else da.empty((0, *tail), dtype=dtype)
 
 
 def training_rows(
-    X: Any, y: Any, weight: Any, group: Any, encoding: Encoding | EncodingOptions | None
+    X: Any, y: Any, weight: Any, group: Any, options: EncodingOptions | None
 ) -> tuple[Rows, Encoding | None]:
     """Rows to train on. Given options, a frame's encoding is learned from the rows that count."""
     if y is None:
         raise ElorError("Fitting requires y to be passed, but the target y is None.")
     X = native(X)
-    X = X if is_frame(X) else as_matrix(X)
+    check_pairing(X=X, y=y, sample_weight=weight, groups=group)
+    matrix = None if is_frame(X) else as_matrix(X, y)
     y, weight, group = as_vector(y, "y"), as_vector(weight, "weight"), as_vector(group, "group")
-    if not is_frame(X):
-        known = encoding if isinstance(encoding, Encoding) else None
-        layout = layout_of(known, X.shape[1])
-        return rows_from_arrays(X, layout, y=y, weight=weight, group=group), known
-    if not isinstance(encoding, Encoding):
-        options = encoding or EncodingOptions(missing="error")
-        encoding = learn_encoding(X, options, _counted(y, weight))
+    if matrix is not None:
+        layout = Layout(matrix.names or default_feature_names(matrix.values.shape[1]))
+        rows = rows_from_arrays(matrix.values, layout, y=y, weight=weight, group=group)
+        if options is None:
+            return rows, None
+        named = Encoding.of_numbers(matrix.names, options.missing) if matrix.names else None
+        rows, found = with_missing(rows, options.missing) if matrix.marks_missing else (rows, None)
+        return rows, found or named
+    encoding = learn_encoding(X, options or EncodingOptions(missing="error"), _counted(y, weight))
     X = encoded_frame(X, encoding, counted=True)
-    layout = layout_of(encoding, X.shape[1])
+    nullable = encoding.nullable if encoding.nullable.any() else None
+    layout = Layout(tuple(encoding.feature_names), nullable, encoding.missing == "drop")
     return rows_from_arrays(X, layout, y=y, weight=weight, group=group), encoding
 
 
@@ -131,29 +189,23 @@ def encoded_frame(frame: Any, encoding: Encoding, counted: bool) -> Any:
     if not is_lazy_frame(frame):
         return encode_frame(frame, encoding)
     dtype = encode_frame(frame, encoding).dtype  # also names any missing column now
-    lengths = _lengths(frame) if counted else [np.nan] * frame.npartitions
+    lengths = partition_lengths(frame) if counted else [np.nan] * frame.npartitions
     encode = partial(encode_partition, encoding=encoding)
     return _stacked(frame, encode, lengths, (len(encoding.feature_names),), dtype)
 
 
 def _counted(y: Any, weight: Any) -> Any:
     """Which rows have a label and a weight, or None if all do or if the shapes are wrong."""
+    y, weight = with_known_length(y), with_known_length(weight)
     if y.ndim != 1 or (weight is not None and weight.shape != y.shape):
         return None
     if isinstance(y, np.ndarray) and (weight is None or isinstance(weight, np.ndarray)):
         counted = _counts(y, weight)
         return None if counted.all() else counted
-    y = da.asarray(y)
-    weight = None if weight is None else da.asarray(weight).rechunk(y.chunks)
+    y = _lazy(y)
+    weight = None if weight is None else as_dask(weight, y.chunks[0])
     return da.map_blocks(_counts, y, weight, dtype=bool, meta=np.empty(0, bool))
 
 
 def _counts(y: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
     return ~pd.isna(y) & (True if weight is None else weight != 0)
-
-
-def layout_of(encoding: Encoding | None, n_features: int) -> Layout:
-    if encoding is None:
-        return Layout(default_feature_names(n_features))
-    nullable = encoding.nullable if encoding.nullable.any() else None
-    return Layout(tuple(encoding.feature_names), nullable, encoding.missing == "drop")

@@ -10,10 +10,11 @@ import pandas as pd
 
 from elor_dask.core.errors import ElorError, warn
 from elor_dask.core.hashing import Split
-from elor_dask.estimators.inputs import is_lazy_frame, native, training_rows
+from elor_dask.estimators.inputs import as_vector
+from elor_dask.estimators.pairing import check_pairing
 from elor_dask.estimators.scoring import encoded
 from elor_dask.execution.rows import Rows
-from elor_dask.execution.sources import with_known_length
+from elor_dask.execution.sources import rows_from_arrays, with_known_length
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.inference import brant
 from elor_dask.inference.effects import Effects
@@ -24,28 +25,26 @@ from elor_dask.inference.wald import CONFIDENCE, critical_value
 from elor_dask.models.model import Predictor
 from elor_dask.models.training import label_digest
 from elor_dask.store.model import Origin
-from elor_dask.tables.encoding import Encoding
 
 
 def rows_for(
     model: Predictor, origin: Origin, X: Any, y: Any, weight: Any, group: Any = None
 ) -> Rows:
     """The user's data in the model's features. Without y, all rows get the lowest level."""
-    X, encoding = native(X), Encoding.from_json(origin.encoding) if origin.encoding else None
-    matrix, layout = encoded(X, model.feature_names, origin, "the model")
+    check_pairing(X=X, y=y, sample_weight=weight, groups=group)
+    matrix, layout = encoded(X, model.feature_names, origin, "the model", y, counted=True)
     if y is None:
         matrix = with_known_length(matrix)
         y = np.broadcast_to(np.int8(0), matrix.shape[:1])
         layout = replace(layout, coded_levels=model.levels)
-    elif encoding and is_lazy_frame(X):
-        matrix = X  # encoded again beside y, so that the two keep their rows in one order
-    return replace(training_rows(matrix, y, weight, group, encoding)[0], layout=layout)
+    given = {"y": y, "weight": weight, "group": group}
+    vectors = {name: as_vector(vector, name) for name, vector in given.items()}
+    return rows_from_arrays(matrix, layout, **vectors)
 
 
 def as_in_training(rows: Rows, origin: Origin) -> Rows:
     """Leave out rows with a missing feature, if the fit did."""
-    dropped = origin.encoding is not None and origin.encoding["missing"] == "drop"
-    return rows.with_layout(drop_missing=dropped)
+    return rows.with_layout(drop_missing=origin.missing == "drop")
 
 
 def observe(

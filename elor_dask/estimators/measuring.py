@@ -6,7 +6,6 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-import zarr
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.core.levels import (
@@ -19,7 +18,10 @@ from elor_dask.core.levels import (
     to_ranks,
 )
 from elor_dask.core.measures import FROM_CONFUSION, FROM_PROBABILITIES, confusion_matrix
-from elor_dask.estimators.inputs import as_vector, is_lazy_frame, order_of
+from elor_dask.estimators.inputs import as_array, as_vector, frame_values, order_of
+from elor_dask.estimators.pairing import check_pairing
+from elor_dask.execution.decoding import Stored
+from elor_dask.execution.partitions import is_lazy_frame
 from elor_dask.execution.rows import Block, Layout, Rows
 from elor_dask.execution.sources import rows_from_arrays, with_known_length
 from elor_dask.models.training import checked_weights
@@ -29,13 +31,13 @@ _SUM_TOLERANCE = 1e-3
 
 def measure(name: str, y_true: Any, output: Any, levels: Any, sample_weight: Any) -> float:
     """`output` is labels or level probabilities, as the measure needs."""
+    check_pairing(y_true=y_true, y_pred=output, sample_weight=sample_weight)
     if levels is None:
         levels = order_of(y_true)
     y, weight = with_known_length(as_vector(y_true, "y")), as_vector(sample_weight, "weight")
     if name in FROM_PROBABILITIES:
-        if is_lazy_frame(output):
-            output = output.to_dask_array()
-        lazy = isinstance(output, da.Array | zarr.Array)
+        output = frame_values(output) if is_lazy_frame(output) else as_array(output)
+        lazy = isinstance(output, da.Array | Stored)
         proba = with_known_length(output if lazy else np.asarray(output))
         _check_shape("level_proba", proba, y, 2)
         rows = rows_from_arrays(proba, Layout(()), y=y, weight=weight)

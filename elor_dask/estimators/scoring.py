@@ -7,31 +7,53 @@ from uuid import uuid4
 
 import dask.array as da
 import numpy as np
-import zarr
 
-from elor_dask.core.errors import ElorError
+from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.estimators.inputs import as_matrix, encoded_frame, is_frame, native
+from elor_dask.execution.decoding import Stored
 from elor_dask.execution.rows import Layout, check_finite
-from elor_dask.execution.sources import as_dask, block_height, unmasked
+from elor_dask.execution.sources import as_dask, block_height, check_workers_see, unmasked
 from elor_dask.store.model import Origin
+from elor_dask.tables.arrays import conversion
 from elor_dask.tables.encoding import Encoding
 
 
-def encoded(X: Any, names: tuple[str, ...], origin: Origin, owner: str) -> tuple[Any, Layout]:
-    """X as the model's features. Frames are matched by name, and arrays are already features."""
+def encoded(
+    X: Any,
+    names: tuple[str, ...],
+    origin: Origin,
+    owner: str,
+    y: Any = None,
+    counted: bool = False,
+) -> tuple[Any, Layout]:
+    """X as an array, and the layout that gives the model's features from it.
+
+    Frames and coordinates are matched by name, and other arrays are already features.
+    """
     X = native(X)
     encoding = Encoding.from_json(origin.encoding) if origin.encoding else None
-    nullable = encoding.nullable if encoding else None
+    nullable, convert = encoding.nullable if encoding else None, None
     if is_frame(X):
         if encoding is None:
             by_name = origin.named and all(isinstance(column, str) for column in X.columns)
             encoding = Encoding.of_numbers(names if by_name else list(map(str, X.columns)), "error")
         nullable = np.full(len(names), encoding.missing != "error")
-        X = encoded_frame(X, encoding, counted=False)
+        X = encoded_frame(X, encoding, counted)
     else:
-        X = as_matrix(X)
-    _check_width(X, len(names), owner, encoding)
-    return X, Layout(names, nullable)
+        X, given, marks_missing = as_matrix(X, y, names)
+        given = given if origin.named else None
+        if given and set(given).isdisjoint(names):
+            warn(
+                f"X names its columns {listing(given, 3)}, and the model {listing(names, 3)}, so "
+                "they are matched by position. Rename them, or drop the coordinate."
+            )
+            given = None
+        convert = conversion(names, encoding, given, X.shape[1], "X")
+        if marks_missing:
+            nullable = np.full(len(names), origin.missing != "error")
+    if convert is None:
+        _check_width(X, len(names), owner, encoding)
+    return X, Layout(names, nullable, convert=convert)
 
 
 def _check_width(X: Any, expected: int, owner: str, encoding: Encoding | None) -> None:
@@ -46,10 +68,11 @@ def _check_width(X: Any, expected: int, owner: str, encoding: Encoding | None) -
 def map_rows(function: Callable[[np.ndarray], np.ndarray], X: Any, layout: Layout) -> Any:
     if isinstance(X, np.ndarray):
         return _checked(function, layout, X)
-    if isinstance(X, zarr.Array):
-        X = as_dask(X, (block_height(X), -1))
+    if isinstance(X, Stored):
+        X = as_dask(X, block_height(X))
+    check_workers_see(X)
     X = X.rechunk({1: -1})
-    empty = function(np.empty((0, X.shape[1])))
+    empty = function(np.empty((0, len(layout.feature_names))))
     return da.map_blocks(
         partial(_checked, function, layout),
         X,
@@ -64,7 +87,7 @@ def map_rows(function: Callable[[np.ndarray], np.ndarray], X: Any, layout: Layou
 def _checked(
     function: Callable[[np.ndarray], np.ndarray], layout: Layout, X: Any, block_info: Any = None
 ) -> np.ndarray:
-    X = unmasked(X)
+    X = unmasked(X) if layout.convert is None else layout.convert(unmasked(X))
     start = block_info[0]["array-location"][0][0] if block_info else 0
     if np.isnan(start):
         try:

@@ -5,7 +5,7 @@ a wrong answer and no error. Each worker therefore checks, also one that joins m
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -15,10 +15,13 @@ from uuid import uuid4
 
 import zarr
 from fsspec.core import url_to_fs
+from zarr.abc.store import RangeByteRequest
 from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore, StorePath
+from zarr.storage import MemoryStore, StorePath
 
 from elor_dask._version import __version__
+from elor_dask.core.errors import ElorError
+from elor_dask.execution.decoding import undecoded
 from elor_dask.execution.faults import is_out_of_space
 
 _SHARE = "Put it on a file system that every worker mounts at that path, or on S3 with their keys."
@@ -43,19 +46,26 @@ class Release:
 
 @dataclass(frozen=True)
 class Readable:
-    """An array, known by its metadata and its store's, which for ours includes a unique id."""
+    """An array, known by its metadata, its store's, and the first bytes of its first chunk."""
 
     title: str
     digest: str
     place: StorePath = field(compare=False)
+    chunk: str = field(compare=False)
 
     @classmethod
     def of(cls, array: zarr.Array) -> "Readable":
-        return cls(str(array.store_path), _metadata_digest(array.store_path), array.store_path)
+        place, chunk = array.store_path, array.metadata.encode_chunk_key((0,) * array.ndim)
+        if not (digest := _digest(place, chunk)):
+            raise ElorError(
+                f"There is no array at {place} any more. If the working folder has changed, open "
+                "it by its absolute path."
+            )
+        return cls(str(place), digest, place, chunk)
 
     def lack(self) -> str | None:
         try:
-            if (found := _metadata_digest(self.place)) == self.digest:
+            if (found := _digest(self.place, self.chunk)) == self.digest:
                 return None
             reason = "it finds another array there" if found else "it finds nothing there"
         except Exception as error:  # each file system has errors of its own
@@ -63,13 +73,23 @@ class Readable:
         return f"cannot read {self.title}: {reason}. {_SHARE}"
 
 
-def _metadata_digest(place: StorePath) -> str:
+def _digest(place: StorePath, chunk: str) -> str:
     """Empty if there is no array."""
     own = sync((place / "zarr.json").get()) or sync((place / ".zarray").get())
     if own is None:
         return ""
     root = sync(StorePath(place.store, "zarr.json").get())
-    return sha256(own.to_bytes() + (root.to_bytes() if root else b"")).hexdigest()
+    start = sync((place / chunk).get(byte_range=RangeByteRequest(0, 4096)))
+    return sha256(b"".join(part.to_bytes() for part in (own, root, start) if part)).hexdigest()
+
+
+def readable(values: Iterable[Any]) -> list[Readable]:
+    """A need for each zarr array among the values, but for those that travel with their task."""
+    return [
+        Readable.of(array)
+        for array in map(undecoded, values)
+        if isinstance(array, zarr.Array) and not isinstance(array.store, MemoryStore)
+    ]
 
 
 @dataclass(frozen=True)
@@ -116,12 +136,8 @@ def tasks_write() -> bool:
 def needs_of(inputs: Sequence[Any]) -> tuple[Need, ...]:
     """For a stage. An input that reads zarr arrays has them in its attribute `arrays`."""
     arrays = getattr(inputs[0], "arrays", None) if inputs else None
-    readable = [
-        Readable.of(array)
-        for array in (arrays.values() if isinstance(arrays, dict) else ())
-        if isinstance(array, zarr.Array) and isinstance(array.store, LocalStore | FsspecStore)
-    ]
-    return Release(), *readable, *_outputs.get()
+    stores = readable(arrays.values() if isinstance(arrays, dict) else ())
+    return Release(), *stores, *_outputs.get()
 
 
 _met: set[Need] = set()

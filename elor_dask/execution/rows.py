@@ -160,5 +160,6 @@ def check_finite(X: np.ndarray, row_numbers: Any, layout: Layout) -> None:
         raise ElorError(
             f"X contains {'NaN' if np.isnan(X[row, column]) else 'infinity'} in column "
             f"{layout.feature_names[column]!r} at row {row_numbers[row]:,} (counting from 0). "
-            "Correct or remove that row. Missing values are imputed only in tables and DataFrames."
+            "Correct or remove that row. Missing values are imputed in tables, DataFrames and "
+            "xarray's data, and in a plain zarr group if it is fitted with --missing impute."
         )

@@ -1,19 +1,25 @@
 """Cut NumPy, zarr and Dask arrays into blocks of rows that fit in a worker."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
+from uuid import uuid4
 
 import dask
 import dask.array as da
 import numpy as np
-import zarr
+from dask.highlevelgraph import MaterializedLayer
 from dask.utils import format_bytes
 
 from elor_dask.core.errors import ElorError
 from elor_dask.execution.chunks import read_chunks
-from elor_dask.execution.cluster import describe_memory, memory_per_task
+from elor_dask.execution.cluster import active_client, describe_memory, memory_per_task
+from elor_dask.execution.decoding import Decoded, Stored, decode, undecoded
 from elor_dask.execution.faults import Fault
+from elor_dask.execution.needs import Need, first_lack, readable
+from elor_dask.execution.preflight import Preflight
 from elor_dask.execution.rows import Block, Layout, Rows
 
 BLOCK_BYTES = 32 * 2**20
@@ -59,6 +65,7 @@ def rows_from_arrays(
 
 def with_known_length(array: Any) -> Any:
     if isinstance(array, da.Array) and np.isnan(array.shape).any():
+        check_workers_see(array)
         return array.copy().compute_chunk_sizes()
     return array
 
@@ -144,7 +151,12 @@ def block_height(X: Any) -> int:
 
 def read_rows(array: Any, start: int, stop: int) -> np.ndarray:
     """Rows of a zarr array, with an error that says where a damaged chunk is."""
+    view, array = array, undecoded(array)
+    if isinstance(view, Decoded) and not view.transposed:
+        return decode(read_rows(array, start, stop), view.coding)
     try:
+        if isinstance(view, Decoded):
+            return decode(array[:, start:stop], view.coding).T
         if (rows := read_chunks(array, start, stop)) is not None:
             return rows
         # Unlimited, zarr would decode ten chunks at once, each perhaps far taller than the block.
@@ -178,14 +190,14 @@ class _Slice:
     @classmethod
     def of(cls, arrays: dict[str, Any], start: int, stop: int, dtype: np.dtype) -> "_Slice":
         mine = {
-            name: array if isinstance(array, zarr.Array) else array[start:stop]
+            name: array if isinstance(array, Stored) else array[start:stop]
             for name, array in arrays.items()
         }
         return cls(mine, start, stop, dtype)
 
     def __call__(self) -> Block:
         values = [
-            read_rows(array, self.start, self.stop) if isinstance(array, zarr.Array) else array
+            read_rows(array, self.start, self.stop) if isinstance(array, Stored) else array
             for array in self.arrays.values()
         ]
         return _block(self.start, self.stop, self.dtype, tuple(self.arrays), *values)
@@ -204,11 +216,37 @@ def unmasked(values: Any) -> np.ndarray:
     return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
 
 
-def as_dask(array: Any, chunks: Any) -> da.Array:
+def as_dask(array: Any, heights: Any) -> da.Array:
+    """The array in blocks of whole rows. `heights` is the rows in each, or one number for all."""
+    chunks = da.core.normalize_chunks((heights, *(-1,) * (array.ndim - 1)), array.shape)
+    check_workers_see(array)
     if isinstance(array, da.Array):
         return array.rechunk(chunks)
+    if not isinstance(array, Stored):
+        return da.from_array(array, chunks=chunks, name=False, inline_array=True)
     # A name made from the path would return cached blocks of a store that has been rewritten.
-    return da.from_array(array, chunks=chunks, name=False, inline_array=True)
+    name, meta = f"read-{uuid4().hex}", np.empty((0,) * array.ndim, array.dtype)
+    read = partial(_read_block, array, readable([array]))
+    return da.map_blocks(read, chunks=chunks, name=name, dtype=array.dtype, meta=meta)
+
+
+def _read_block(array: Stored, needs: Sequence[Need], block_info: Any = None) -> np.ndarray:
+    if lack := first_lack(needs):  # a lazy result may be computed on any cluster, at any time
+        raise Fault(f"A worker {lack}")
+    return read_rows(array, *block_info[None]["array-location"][0])
+
+
+def check_workers_see(array: Any) -> None:
+    """Refuse a zarr array, or a Dask array made by `from_zarr`, that some worker cannot read."""
+    if (client := active_client()) is None:
+        return
+    sources = [array]
+    if isinstance(array, da.Array):
+        layers = [x for x in array.dask.layers.values() if isinstance(x, MaterializedLayer)]
+        nodes = [node for layer in layers if len(layer) == 1 for node in layer.values()]
+        sources = [getattr(node, "value", node) for node in nodes]
+    if needs := readable(sources):
+        Preflight(client).check(needs)
 
 
 def _delayed_blocks(
@@ -218,7 +256,7 @@ def _delayed_blocks(
     # Optimising would give X and y each its own copy of the work that they share. That is slower,
     # and wrong if the work is a shuffle, whose copies put the rows in different orders.
     parts = {
-        name: as_dask(array, (heights, *array.shape[1:])).to_delayed(optimize_graph=False).ravel()
+        name: as_dask(array, heights).to_delayed(optimize_graph=False).ravel()
         for name, array in arrays.items()
     }
     assemble = dask.delayed(_block, name="rows", pure=False)

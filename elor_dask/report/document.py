@@ -13,7 +13,7 @@ from elor_dask.core.errors import ElorError, listing
 from elor_dask.report import sections
 from elor_dask.store.model import Origin
 from elor_dask.store.moving import write_file
-from elor_dask.store.reading import Location, absolute, locate
+from elor_dask.store.reading import Location, absolute, check_apart, locate
 from elor_dask.workflows.datasets import model_from
 from elor_dask.workflows.report import Findings, investigate
 
@@ -33,8 +33,9 @@ def write_report(
     """
     fitted, origin = model_from(model)
     check_report_target(out, overwrite)
+    check_apart(out, model, data)
     if data is None and reading_options:
-        raise ElorError(f"{listing(reading_options)} can apply only to a table. Give --data too.")
+        raise ElorError(f"{listing(reading_options)} can apply only to data. Give --data too.")
     findings = None if data is None else investigate(fitted, origin, data, out, reading_options)
     is_path = isinstance(model, str | os.PathLike)
     name = os.path.basename(os.fspath(model).rstrip("/")) if is_path else type(model).__name__

@@ -1,6 +1,7 @@
-"""The dataset store: ours, or any zarr group with arrays X and y."""
+"""The dataset store: ours, or any zarr group with a matrix of features and a vector of labels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
@@ -8,10 +9,18 @@ from uuid import uuid4
 import numpy as np
 import zarr
 
-from elor_dask.core.errors import ElorError, warn
+from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.core.levels import as_levels
+from elor_dask.execution.decoding import (
+    Stored,
+    decoded,
+    dimensions_of,
+    is_transposed,
+    marks_missing,
+)
 from elor_dask.execution.rows import Layout, Rows, default_feature_names
 from elor_dask.execution.sources import block_rows, check_matrix, rows_from_arrays
+from elor_dask.store.axes import dataset_header
 from elor_dask.store.reading import (
     Location,
     absent_chunks,
@@ -24,6 +33,10 @@ from elor_dask.store.reading import (
     read_whole,
 )
 from elor_dask.store.writing import Draft
+
+# The options that name a store's arrays, each with the name that it has by default.
+ARRAY_OPTIONS = {"x": "X", "y": "y", "weight": "weight", "group": "group"}
+_MOST_FEATURES = 10_000
 
 
 def create_dataset(
@@ -51,8 +64,10 @@ def create_dataset(
     chunk_rows = min(chunk_rows or block_rows(n_features, np.dtype(dtype).itemsize), n_rows)
     arrays = {"X": draft.create("X", (n_rows, n_features), dtype, chunk_rows)}
     draft.put("feature", np.array(feature_names, dtype=object))
+    axes: dict[str, Any] = {"feature": list(feature_names)}
     if levels is not None:
-        draft.put("level", as_levels(levels))
+        draft.put("level", levels := as_levels(levels))
+        axes["level"] = levels.tolist()
         arrays["y"] = draft.create("y", (n_rows,), np.int16, chunk_rows)
     if weight_type is not None:
         arrays["weight"] = draft.create("weight", (n_rows,), np.float64, chunk_rows)
@@ -60,6 +75,7 @@ def create_dataset(
         arrays["group"] = draft.create("group", (n_rows,), np.int64, chunk_rows)
     draft.header.update(
         id=uuid4().hex,
+        axes=axes,
         encoding=encoding,
         nullable=[] if nullable is None else np.flatnonzero(nullable).tolist(),
         drop_missing=drop_missing,
@@ -72,13 +88,19 @@ def create_dataset(
 
 @dataclass(frozen=True)
 class Dataset:
-    """An open dataset. `header` is empty for a store that we did not write."""
+    """An open dataset. `header` is empty for a store that we did not write.
+
+    `arrays` go by their default names. `names` has the store's own, by their options, and as "row"
+    that of the rows' dimension.
+    """
 
     path: str
-    arrays: dict[str, zarr.Array]
+    arrays: dict[str, Stored]
     layout: Layout
     named: bool  # whether the store names its features
     header: dict[str, Any]
+    names: dict[str, str]
+    marks_missing: bool  # whether it is somebody else's, and NaN in X means "missing"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -91,42 +113,102 @@ class Dataset:
     def rows(self, labelled: bool = True, step: int | None = None) -> Rows:
         vectors = {name: array for name, array in self.arrays.items() if labelled and name != "X"}
         if labelled and "y" not in vectors:
-            raise ElorError(f"{self.path} has no array 'y', and this command needs the labels.")
+            raise ElorError(
+                f"{self.path} has no array 'y', and this command needs the labels. Name their "
+                "array with --y (y= in Python)."
+            )
         return rows_from_arrays(self.arrays["X"], self.layout, step=step, **vectors)
 
 
-def open_dataset(path: Location) -> Dataset:
-    group = open_group(path)
+def open_dataset(
+    path: Location,
+    given: Mapping[str, str] | None = None,
+    usual: Mapping[str, str] | None = None,
+    features: Sequence[str] = (),
+) -> Dataset:
+    """`given` names arrays by their options. `usual` and `features` are from a model's training."""
+    group, usual = open_group(path), usual or {}
     header = check_whole(path, group, "dataset") if header_of(group) else {}
-    names = ["X", *(name for name in ("y", "weight", "group") if name in group)]
-    arrays = {name: open_array(path, group, name) for name in names}
-    check_matrix(arrays["X"])
+    names = array_names(path, group, given or {}, usual)
+    stored = {ARRAY_OPTIONS[key]: open_array(path, group, name) for key, name in names.items()}
     if not header:
-        _warn_of_absent_chunks(path, arrays)
-    n_features = arrays["X"].shape[1]
-    features = default_feature_names(n_features)
-    if "feature" in group:
-        features = tuple(map(str, read_whole(path, group, "feature")))
-        if len(features) != n_features or len(set(features)) != n_features:
+        _warn_of_absent_chunks(path, stored)
+    X = stored["X"]
+    dimensions = dimensions_of(X)
+    rows = [d for name, array in stored.items() if name != "X" for d in dimensions_of(array)[:1]]
+    transposed = is_transposed(dimensions, [*rows, usual.get("row", "row")])
+    if transposed is None and X.shape[0] <= _MOST_FEATURES and str(dimensions[0]) in group:
+        transposed = not set(features).isdisjoint(read_whole(path, group, dimensions[0]).tolist())
+    dimensions = dimensions[::-1] if transposed else dimensions
+    arrays = {name: decoded(a, name == "X" and bool(transposed)) for name, a in stored.items()}
+    check_matrix(arrays["X"])
+
+    width = arrays["X"].shape[1]
+    coordinates = [*dimensions[1:], *(["feature"] if names["x"] == "X" or not dimensions else [])]
+    coordinate = next((name for name in coordinates if name and name in group), None)
+    columns = _column_names(path, group, coordinate, width)
+    levels = None
+    if names.get("y", "y") == "y" and "level" in group and "level" not in dimensions:
+        levels = as_levels(read_whole(path, group, "level"))
+    header = dataset_header(path, header, columns, levels)
+    nullable = np.isin(np.arange(width), header["nullable"]) if header.get("nullable") else None
+    layout = Layout(columns, nullable, header.get("drop_missing", False), levels)
+    if dimensions:
+        names["row"] = dimensions[0]
+    marked = not header and (bool(dimensions) or marks_missing(X))
+    return Dataset(absolute(path), arrays, layout, bool(coordinate), header, names, marked)
+
+
+def array_names(
+    path: Location, group: zarr.Group, given: Mapping[str, str], usual: Mapping[str, str]
+) -> dict[str, str]:
+    """The array for each option: as given, or as a model had it, or else by its default name."""
+    names = {}
+    for option, default in ARRAY_OPTIONS.items():
+        choices = [given[option]] if option in given else [usual.get(option, default), default]
+        choices = choices if choices[0] else []  # an empty name asks for no array
+        if name := next((name for name in choices if name and name in group), None):
+            names[option] = name
+        elif option == "x" or given.get(option):
             raise ElorError(
-                f"The array 'feature' in {path} must give each of X's {n_features} columns a name "
-                f"of its own, but it has {len(set(features))} distinct names. Correct or remove it."
+                f"{path} has no readable array {given.get(option, default)!r}. Name the array "
+                f"with --{option} ({option}= in Python).{_contents(group)}"
             )
-    layout = Layout(
-        features,
-        np.isin(np.arange(n_features), header["nullable"]) if header.get("nullable") else None,
-        header.get("drop_missing", False),
-        as_levels(read_whole(path, group, "level")) if "level" in group else None,
-    )
-    return Dataset(absolute(path), arrays, layout, "feature" in group, header)
+    if "y" in names and names["y"] in (names.get("weight"), names.get("group")):
+        raise ElorError(
+            f"The array {names['y']!r} cannot be both the labels and the weights or groups. Name "
+            "another, or none with --weight '' or --group ''."
+        )
+    return names
+
+
+def _contents(group: zarr.Group) -> str:
+    with suppress(Exception):  # not every file system can list, and each has errors of its own
+        if names := sorted(group.array_keys()):
+            return f" It has {listing(names)}."
+    return ""
+
+
+def _column_names(
+    path: Location, group: zarr.Group, coordinate: str | None, width: int
+) -> tuple[str, ...]:
+    if coordinate is None:
+        return default_feature_names(width)
+    names = tuple(map(str, read_whole(path, group, coordinate)))
+    if len(names) != width or len(set(names)) != width:
+        raise ElorError(
+            f"The array {coordinate!r} in {path} must give each of X's {width} columns a name "
+            f"of its own, but it has {len(set(names))} distinct names. Correct or remove it."
+        )
+    return names
 
 
 def _warn_of_absent_chunks(path: Location, arrays: dict[str, zarr.Array]) -> None:
-    for name, array in arrays.items():
+    for array in arrays.values():
         if absent := len(absent_chunks(path, array)):
             total, unit = len(chunk_keys(array)), "shards" if array.shards else "chunks"
             warn(
-                f"{absent:,} of the {total:,} {unit} of {name!r} in {path} are not stored, "
+                f"{absent:,} of the {total:,} {unit} of {array.path!r} in {path} are not stored, "
                 f"and read as {array.fill_value}. zarr leaves out chunks that hold only that "
                 "value; if these held anything else, the store is damaged."
             )

@@ -83,11 +83,12 @@ def files_digest(places: Mapping[str, str]) -> str:
     files = {}
     for title, place in places.items():
         fs, inner = locate(place)
-        if fs.isfile(inner):
+        if not place.endswith("/") and fs.isfile(inner):
             files[title, ""] = place, local_facts(inner) if is_local(place) else fs.info(inner)
         else:
-            listed = list_files(place).items()
-            files |= {(title, name): (f"{place}/{name}", facts) for name, facts in listed}
+            folder = place.rstrip("/")
+            listed = list_files(folder).items()
+            files |= {(title, name): (f"{folder}/{name}", facts) for name, facts in listed}
     small = sum(facts["size"] or 0 for _, facts in files.values()) <= _READ_WHOLE
     return digest([(key, _state(*files[key], small)) for key in sorted(files)])
 

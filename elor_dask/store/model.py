@@ -14,6 +14,7 @@ from elor_dask.core.kernel import Kernel
 from elor_dask.models.diagnostics import Note
 from elor_dask.models.model import FitRecord, Model
 from elor_dask.models.settings import Settings
+from elor_dask.store.axes import axes_of, check_model_axes
 from elor_dask.store.reading import Location, check_whole, open_group, read_whole
 from elor_dask.store.writing import Draft
 
@@ -25,7 +26,8 @@ class Origin:
     named: whether its feature names were given, rather than made up.
     encoding: how a table's columns become features, as JSON.
     arguments: the estimator's arguments that are not in `Settings`.
-    training: for a model fitted on a store, the held-out share, its seed and the labels' digest.
+    training: for a model fitted on a store, the held-out share, its seed, the labels' digest, and
+        the names of the arrays.
     candidates: for a tuned model, the settings that were tried and their scores.
     """
 
@@ -34,6 +36,11 @@ class Origin:
     arguments: dict[str, Any] = field(default_factory=dict)
     training: dict[str, Any] | None = None
     candidates: list[dict[str, Any]] | None = None
+
+    @property
+    def missing(self) -> str:
+        """The policy for missing values."""
+        return (self.encoding or self.arguments).get("missing") or "impute"
 
 
 def strict_json(value: Any) -> Any:
@@ -104,6 +111,7 @@ def write_model(draft: Draft, model: Model, origin: Origin) -> None:
     for name, values in arrays.items():
         if values is not None:
             draft.put(name, values)
+    draft.header["axes"] = strict_json(axes_of(arrays))
     draft.header.update(
         settings=settings_to_json(model.settings),
         fit=strict_json(asdict(model.record)),
@@ -120,6 +128,7 @@ def read_model(path: Location) -> tuple[Model, Origin]:
     group = open_group(path)
     header = check_whole(path, group, "model")
     arrays = {name: read_whole(path, group, name) for name in header["arrays"]}
+    check_model_axes(path, group, header, arrays)
     settings, fit = _settings_from_json(header["settings"]), header["fit"]
     notes = [
         Note(note["kind"], note["message"], tuple(note["columns"]), tuple(note["members"]))

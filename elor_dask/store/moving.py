@@ -3,7 +3,10 @@
 import json
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from glob import has_magic
+from typing import Any
 from uuid import uuid4
 
 from elor_dask.store.reading import is_local, list_files, locate
@@ -38,7 +41,7 @@ def _copy(source: str, target: str, confirm: Callable[[], None]) -> None:
         sources, targets = ([f"{folder}/{name}" for name in batch] for folder in (old, new))
         fs.copy(sources, targets, on_error="raise")
     if stale := list_files(target).keys() - {_MARK, *names}:
-        fs.rm([f"{new}/{name}" for name in stale])
+        _remove_files(fs, [f"{new}/{name}" for name in stale])
     confirm()
     fs.pipe_file(f"{new}/{_MARK}", mark)
 
@@ -62,4 +65,13 @@ def remove(url: str) -> None:
     """As far as possible. This is tidying up, which must not hide the error that called for it."""
     with suppress(Exception):
         fs, inner = locate(url)
-        fs.rm(inner, recursive=True)
+        if is_local(url) or not has_magic(inner):
+            fs.rm(inner, recursive=True)
+        else:
+            _remove_files(fs, fs.find(inner))
+
+
+def _remove_files(fs: Any, names: list[str]) -> None:
+    """One by one, since an object store's `rm` takes a name with [, * or ? for a pattern."""
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(fs.rm_file, names))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -12,6 +13,7 @@ from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from elor_dask.core.errors import ElorError
+from elor_dask.execution.decoding import decoded
 from elor_dask.execution.faults import Fault
 from elor_dask.execution.sources import read_rows
 from elor_dask.store.schema import ATTRIBUTE, FORMAT_VERSION, Kind
@@ -43,6 +45,32 @@ def is_local(path: Location) -> bool:
     return isinstance(locate(path)[0], LocalFileSystem)
 
 
+def is_web(path: Location) -> bool:
+    return "http" in locate(path)[0].protocol
+
+
+def is_web_store(path: Any) -> bool:
+    """A web server may answer anything, or nothing, when it is asked for a store's folder."""
+    if not (isinstance(path, str) and path.startswith(("http://", "https://"))) or "?" in path:
+        return False
+    with suppress(ElorError):
+        return open_group(path) is not None
+    return False
+
+
+def check_apart(out: Location, *inputs: Any) -> None:
+    """Refuse an output inside an input store, or around any input. Inputs may also be objects."""
+    for path in (path for path in inputs if isinstance(path, str | os.PathLike)):
+        (fs, given), (out_fs, target) = locate(absolute(path)), locate(absolute(out))
+        if type(fs) is not type(out_fs):
+            continue
+        if given.startswith(f"{target}/"):
+            raise ElorError(f"The input {path} is inside the output {out}. Choose another path.")
+        marks = (f"{given}/{name}" for name in ("zarr.json", ".zgroup"))
+        if target.startswith(f"{given}/") and any(map(fs.exists, marks)):
+            raise ElorError(f"The output {out} is inside the input {path}. Put it beside that.")
+
+
 @contextmanager
 def reaching(path: Location) -> Iterator[None]:
     """Explain a failure to talk to a remote file system, each of which has errors of its own."""
@@ -68,8 +96,25 @@ def list_files(folder: str) -> dict[str, dict[str, Any]]:
                 found[name.replace(os.sep, "/")] = local_facts(name)
     else:
         with reaching(folder):
-            found = fs.find(inner, detail=True)
+            found = _probed(fs, inner) if is_web(folder) else fs.find(inner, detail=True)
     return {name.removeprefix(f"{inner}/"): facts for name, facts in found.items()}
+
+
+def _probed(fs: AbstractFileSystem, url: str) -> dict[str, dict[str, Any]]:
+    """HTTP has no listings, so ask for each file that an array at this address can have."""
+
+    def facts(name: str) -> dict[str, Any] | None:
+        with suppress(FileNotFoundError):
+            return fs.info(name)
+        return None
+
+    try:
+        keys = chunk_keys(zarr.open_array(url, mode="r"))
+    except FileNotFoundError:
+        return {}
+    names = [f"{url}/{key}" for key in ("zarr.json", ".zarray", ".zattrs", *keys)]
+    with ThreadPoolExecutor(16) as pool:
+        return {n: found for n, found in zip(names, pool.map(facts, names), strict=True) if found}
 
 
 def local_facts(name: str) -> dict[str, Any]:
@@ -156,7 +201,7 @@ def file_shape(array: zarr.Array) -> tuple[int, ...]:
 
 def absent_chunks(path: Location, array: zarr.Array) -> list[tuple[int, ...]]:
     """Those with no file, which zarr reads as the fill value. A shard counts as one."""
-    stored = list_files(f"{absolute(path)}/{array.basename}")
+    stored = list_files(f"{absolute(path)}/{array.path}")
     return [index for key, index in chunk_keys(array).items() if key not in stored]
 
 
@@ -176,7 +221,9 @@ def check_chunks(path: Location, group: zarr.Group, name: str) -> None:
 def read_whole(path: Location, group: zarr.Group, name: str) -> np.ndarray:
     """A small array. Text comes back as an object array."""
     array = open_array(path, group, name)
-    values = read_rows(array, 0, array.shape[0])
+    if not array.ndim:
+        raise ElorError(f"{name!r} in {path} is one value, and must be an array. Write it again.")
+    values = read_rows(decoded(array), 0, array.shape[0])
     if values.dtype.kind == "S":
-        values = values.astype(str)
+        values = np.strings.decode(values, "utf-8", "replace")
     return values.astype(object) if values.dtype.kind in "UT" else values

@@ -59,6 +59,7 @@ class Draft:
                 kept = self.group[name]
                 if isinstance(kept, zarr.Array) and (kept.shape, kept.chunks) == (shape, chunks):
                     return kept
+            remove(f"{self.url}/{name}")
         return self.group.create_array(
             name,
             shape=shape,
@@ -68,7 +69,6 @@ class Draft:
             fill_value={"f": np.nan, "i": -1}.get(kind),
             dimension_names=variable.dimensions,
             attributes={"long_name": variable.meaning},
-            overwrite=self.resumed,
         )
 
     def put(self, name: str, values: Any) -> None:

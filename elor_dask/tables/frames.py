@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from elor_dask.core.errors import ElorError, ElorWarning, warn
+from elor_dask.core.errors import ElorError, ElorWarning, listing, warn
+from elor_dask.execution.partitions import partitions
 from elor_dask.execution.passes import run_stage
 from elor_dask.tables.cells import Reading, prepare
 from elor_dask.tables.encoding import Encoding, EncodingOptions
 from elor_dask.tables.kinds import CATEGORY, Context, settle
 from elor_dask.tables.learning import Learner, check_feature_count, resolved
 from elor_dask.tables.matrix import encode
+from elor_dask.tables.numbers import BARE, ZEROS
 from elor_dask.tables.survey import NUMBER, Rules, Survey
 from elor_dask.tables.tallies import Tallies, add_tallies, tally
 from elor_dask.tables.text import Header
@@ -30,7 +32,7 @@ def learn_encoding(frame: Any, options: EncodingOptions, training: Any = None) -
     options = resolved(options, header)
     if isinstance(frame, pd.DataFrame) and not options.categorical and _finite(frame) is not None:
         return Encoding.of_numbers(header.names, options.missing)
-    parts = [frame] if isinstance(frame, pd.DataFrame) else frame.to_delayed()
+    parts = [frame] if isinstance(frame, pd.DataFrame) else partitions(frame)
     in_process = isinstance(frame, pd.DataFrame)
     kinds = dict.fromkeys(options.categorical or (), CATEGORY)
     rules = {name: Rules(as_text=name in kinds) for name in positions}
@@ -41,6 +43,14 @@ def learn_encoding(frame: Any, options: EncodingOptions, training: Any = None) -
         raise ElorError("The data frame has no rows. Check any filter that was applied to it.")
     context = Context(lambda row: f"row {row:,}", in_frame=True)
     readings = settle(surveys, kinds, context)
+    # A column with a leading zero has had a warning of its own.
+    bare = [name for name, found in surveys.items() if found.first.keys() & {BARE, ZEROS} == {BARE}]
+    if digits := [name for name in bare if readings[name].kind == NUMBER]:
+        warn(
+            f"Column(s) {listing(digits)} hold text, which was read as numbers with one slope. If "
+            f"one holds codes, such as ids or postcodes, {context.to_categories} or leave it out. "
+            "Otherwise convert it with pandas.to_numeric."
+        )
     if all(
         r.kind == NUMBER and not r.unit and surveys[n].counts[NUMBER] == sum(lengths)
         for n, r in readings.items()
@@ -154,7 +164,7 @@ def _with_masks(
             )
         sizes = tuple(length for length in lengths if length)
         if isinstance(training, da.Array) and not in_process:
-            masks = training.rechunk((sizes,)).to_delayed()
+            masks = training.rechunk((sizes,)).to_delayed(optimize_graph=False)
         else:
             masks = np.split(np.asarray(training), np.cumsum(sizes)[:-1])
     pair = tuple if in_process else dask.delayed(tuple)

@@ -1,23 +1,23 @@
 """Open the DATA of a command, be it a store or a table, and match it to a model."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from elor_dask.core.errors import ElorError, listing
+from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.estimators.base import OrdinalEstimator
 from elor_dask.execution.rows import Layout
 from elor_dask.models.model import Model
-from elor_dask.store.dataset import Dataset, open_dataset
+from elor_dask.store.dataset import ARRAY_OPTIONS, Dataset, open_dataset
 from elor_dask.store.model import Origin, read_model
-from elor_dask.store.reading import Location
+from elor_dask.store.reading import Location, is_web, is_web_store
+from elor_dask.tables.arrays import conversion
 from elor_dask.tables.encoding import Encoding
-from elor_dask.workflows.table_input import align, as_dataset, is_table
+from elor_dask.workflows import table_input
 
 
 def model_from(model: Any) -> tuple[Model, Origin]:
@@ -27,12 +27,37 @@ def model_from(model: Any) -> tuple[Model, Origin]:
     return read_model(model)
 
 
-def refuse_table_options(data: Location, options: dict[str, Any]) -> None:
-    if options:
+def is_table(data: Any) -> bool:
+    return not is_web_store(data) and table_input.is_table(data)
+
+
+def array_options(options: dict[str, Any]) -> dict[str, str]:
+    """Those that name the arrays of a store."""
+    return {name: options[name] for name in ARRAY_OPTIONS if options.get(name) is not None}
+
+
+def refuse_table_options(
+    data: Location, options: dict[str, Any], also: Collection[str] = ()
+) -> None:
+    if unused := [name for name in options if name not in (*ARRAY_OPTIONS, *also)]:
         raise ElorError(
-            f"{data} is not a table file, so {listing(options)} cannot apply to it. "
-            "Give those options when the table is ingested."
+            f"{data} is not a table file, so {listing(unused)} cannot apply to it. "
+            "Give those options when the table is ingested. A store's arrays are named by --x "
+            "and --y."
         )
+
+
+def refuse_array_options(options: dict[str, Any], names: Collection[str] = ("x", "y")) -> None:
+    if unused := [f"--{name}" for name in names if name in options]:
+        raise ElorError(
+            f"{unused[0]} names an array of a zarr store, and the data is a table. Leave it out: a "
+            "table's columns are chosen by --target, and by the other options of `elor ingest`."
+        )
+
+
+def arrays_of(origin: Origin) -> dict[str, str]:
+    """The names of the arrays that a model was fitted on, which are then the defaults."""
+    return (origin.training or {}).get("arrays", {})
 
 
 @contextmanager
@@ -47,18 +72,22 @@ def dataset_for(
 ) -> Iterator[Dataset]:
     """The data in the model's features. A table passes through a temporary store beside `near`."""
     if not is_table(data):
-        dataset = open_dataset(data)
+        usual = arrays_of(origin)
+        dataset = open_dataset(data, array_options(reading), usual, model.feature_names)
         refuse_table_options(data, reading)
+        if labelled and usual.get("weight") and "weight" not in dataset.names | reading:
+            warn(f"{data} has no array {usual['weight']!r}, so its rows count equally.")
         yield _matched(dataset, model, origin)
         return
+    refuse_array_options(reading, ARRAY_OPTIONS)
     with (
-        as_dataset(
+        table_input.as_dataset(
             data,
             encoding_json=origin.encoding,
             feature_names=model.feature_names,
             levels=model.levels,
             need_target=labelled,
-            scratch_near=near or f"{tempfile.gettempdir()}/elor",
+            scratch_near=near if near and not is_web(near) else f"{tempfile.gettempdir()}/elor",
             **reading,
         ) as path,
     ):
@@ -68,30 +97,23 @@ def dataset_for(
 
 def _matched(dataset: Dataset, model: Model, origin: Origin) -> Dataset:
     wanted, layout = model.feature_names, dataset.layout
-    nullable, convert = layout.nullable, None
-    if origin.encoding and dataset.encoding:
-        if convert := align(origin.encoding, dataset.encoding):
-            nullable = np.ones(len(wanted), bool)
-    elif origin.named and dataset.named and layout.feature_names != wanted:
-        position = {name: index for index, name in enumerate(layout.feature_names)}
-        if missing := [name for name in wanted if name not in position]:
+    encoding = Encoding.from_json(origin.encoding) if origin.encoding else None
+    nullable, width = layout.nullable, dataset.shape[1]
+    if encoding and dataset.encoding:
+        convert = table_input.align(origin.encoding, dataset.encoding)
+    else:
+        names = layout.feature_names if origin.named and dataset.named else None
+        convert = conversion(wanted, encoding, names, width, dataset.path)
+        if convert is None and width != len(wanted):
             raise ElorError(
-                f"{dataset.path} lacks the feature {listing(missing)}, which the model needs. "
-                "Use data with the columns that the model was fitted on."
+                f"{dataset.path} has {width} features, but the model was fitted on "
+                f"{len(wanted)}. Use data with the same columns."
             )
-        columns = [position[name] for name in wanted]
-        nullable = None if nullable is None else nullable[columns]
-        convert = partial(np.take, indices=columns, axis=1)
-    elif dataset.shape[1] != len(wanted):
-        raise ElorError(
-            f"{dataset.path} has {dataset.shape[1]} features, but the model was fitted on "
-            f"{len(wanted)}. Use data with the same columns."
-        )
-    if origin.encoding:
-        encoding = Encoding.from_json(origin.encoding)
-        if encoding.missing == "error":
-            nullable = None
-        elif not dataset.encoding:
-            nullable = encoding.nullable
+    if dataset.marks_missing or (convert and (dataset.encoding or nullable is not None)):
+        nullable = np.ones(len(wanted), bool)
+    elif encoding and nullable is None and not dataset.encoding:
+        nullable = encoding.nullable
+    if origin.missing == "error":
+        nullable = None
     matched = Layout(wanted, nullable, coded_levels=layout.coded_levels, convert=convert)
     return replace(dataset, layout=matched)

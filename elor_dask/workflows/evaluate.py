@@ -23,6 +23,8 @@ def evaluate(
     `rows` is "holdout", "train" or "all". By default it is the held-out rows if `data` is what the
     model was fitted on, and otherwise all. Beside the measures, the result has `rows`, `n_rows`,
     `training_data` (whether this is that data), `levels` and `confusion` [true, predicted].
+
+    `x`, `y`, `weight` and `group` name a store's arrays, if they are not as in training.
     """
     check_choice("rows", rows, (None, "holdout", "train", "all"))
     fitted, origin = model_from(model)

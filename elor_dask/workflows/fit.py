@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from sklearn.base import clone
 
-from elor_dask.core.errors import ElorError, warn
+from elor_dask.core.errors import ElorError, check_choice, warn
 from elor_dask.core.hashing import Split
 from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator
 from elor_dask.estimators.elor import ELOR
@@ -21,10 +21,18 @@ from elor_dask.store.dataset import Dataset, open_dataset
 from elor_dask.store.model import Origin, check_storable, write_model
 from elor_dask.store.reading import Location, absolute
 from elor_dask.store.writing import remove
-from elor_dask.workflows.datasets import refuse_table_options
+from elor_dask.tables.arrays import with_missing
+from elor_dask.tables.text import plain_number
+from elor_dask.workflows.datasets import (
+    array_options,
+    is_table,
+    refuse_array_options,
+    refuse_table_options,
+)
 from elor_dask.workflows.ingest import ingest
 from elor_dask.workflows.runs import Run, running
-from elor_dask.workflows.table_input import is_table
+
+_STORE_OPTIONS = ("levels", "missing", "weight_type")  # for a store that we did not write
 
 
 def fit(
@@ -42,7 +50,9 @@ def fit(
 
     The default estimator is `ELOR()`. `holdout` is the share of rows to keep out of training, for
     `evaluate`; it defaults to the share that `ingest` was given. `seed` chooses those rows and
-    replaces the estimator's `random_state`. A table takes the options of `ingest`.
+    replaces the estimator's `random_state`. A table takes the options of `ingest`. In a store, `x`,
+    `y`, `weight` and `group` name the arrays, and one that is not ours also takes `levels`,
+    `missing` and `weight_type`.
 
     Each pass is checkpointed beside `model`. `resume` continues a fit that was cut short, and
     refuses if the data or the settings have changed.
@@ -50,7 +60,10 @@ def fit(
     estimator = prepared(estimator, seed)
     check_storable(estimator._settings())
     settings = fit_settings(estimator, holdout, seed, table_options)
-    with running("fit", data, model, "model", settings, overwrite=overwrite, resume=resume) as run:
+    arrays = [array_options(table_options), {}]
+    with running(
+        "fit", data, model, "model", settings, overwrite=overwrite, resume=resume, arrays=arrays
+    ) as run:
         if run.finished:
             return load(model)
         with (
@@ -107,15 +120,46 @@ def training_data(
         run.journal() if run else nullcontext(),
     ):
         holdout, split_seed = _held_out(dataset, holdout, seed, settings.seed)
-        if dataset.header.get("weight_type") == "sampling":
+        if "sampling" in (dataset.header.get("weight_type"), table_options.get("weight_type")):
             settings = replace(settings, weight_type="sampling")
         rows = dataset.rows().with_layout(
             split=Split.training(holdout, split_seed) if holdout else None
         )
         settings.covariance_type(rows.weighted, rows.grouped)
+        encoding = dataset.encoding
+        if not dataset.header:
+            arguments = arguments | _store_arguments(dataset, table_options)
+        elif rows.layout.drop_missing and not encoding:
+            arguments = arguments | {"missing": "drop"}
         levels = find_levels(rows, arguments["levels"])
         training = {"holdout": holdout, "seed": split_seed, "labels": label_digest(rows, levels)}
-        yield rows, settings, levels, Origin(dataset.named, dataset.encoding, arguments, training)
+        if not dataset.header:
+            training["arrays"] = dataset.names | array_options(table_options)
+            policy = arguments.get("missing") or "impute"
+            asked = dataset.marks_missing or "missing" in table_options or policy != "impute"
+            if asked and dataset.arrays["X"].dtype.kind == "f":
+                rows, found = with_missing(rows, policy)
+                encoding = found.to_json() if found else None
+        yield rows, settings, levels, Origin(dataset.named, encoding, arguments, training)
+
+
+def _store_arguments(dataset: Dataset, options: dict[str, Any]) -> dict[str, Any]:
+    """The estimator's arguments that were given as options, for somebody else's store."""
+    check_choice("--missing", options.get("missing"), ["impute", "drop", "error", None])
+    check_choice("--weight-type", options.get("weight_type"), ["frequency", "sampling", None])
+    if "weight_type" in options and "weight" not in dataset.arrays:
+        raise ElorError("--weight-type describes an array of weights. Name it with --weight.")
+    given = {name: options[name] for name in ("levels", "missing") if options.get(name) is not None}
+    labels = dataset.layout.coded_levels
+    if (
+        "levels" in given
+        and (dataset.arrays["y"] if labels is None else labels).dtype.kind in "iuf"
+    ):
+        # The command line gives text.
+        numbers = [plain_number(str(label)) for label in given["levels"]]
+        if None not in numbers:
+            given["levels"] = [int(x) if x is not None and x % 1 == 0 else x for x in numbers]
+    return given
 
 
 @contextmanager
@@ -127,10 +171,21 @@ def _opened(
     run: Run | None,
 ) -> Iterator[Dataset]:
     if not is_table(data):
-        dataset = open_dataset(data)
-        refuse_table_options(data, table_options)
+        given = array_options(table_options)
+        dataset = open_dataset(data, given)
+        refuse_table_options(data, table_options, () if dataset.header else _STORE_OPTIONS)
+        for name in ("weight", "group"):
+            if name in dataset.names.keys() - given and (
+                dataset.names["x"],
+                dataset.names.get("y"),
+            ) != ("X", "y"):
+                warn(
+                    f"The array {name!r} in {data} is taken as the rows' {name}s. Confirm that "
+                    f"with --{name} {name}, or use none with --{name} ''."
+                )
         yield dataset
         return
+    refuse_array_options(table_options)
     if "target" not in table_options:
         raise ElorError("A table needs the name of its target column: --target COLUMN (target=).")
     if "cuts" in table_options or "bins" in table_options:

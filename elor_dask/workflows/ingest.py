@@ -10,11 +10,11 @@ import numpy as np
 
 from elor_dask.core.errors import ElorError, check_choice, listing, warn
 from elor_dask.core.hashing import Split
-from elor_dask.store.reading import Location
+from elor_dask.store.reading import Location, check_apart
 from elor_dask.store.writing import check_target, staged
 from elor_dask.tables.cells import Reading
 from elor_dask.tables.encoding import DEFAULT_MAX_CATEGORIES, Encoding, EncodingOptions
-from elor_dask.tables.files import Paths
+from elor_dask.tables.files import Paths, as_paths
 from elor_dask.tables.kinds import CATEGORY, likely_kind, settle
 from elor_dask.tables.learning import Learner, resolved
 from elor_dask.tables.options import ReadingOptions, as_texts
@@ -88,6 +88,8 @@ def ingest(
     _check_settings(weight, weight_type, holdout, seed)
     reading_options = ReadingOptions.of(na=na, **reading)
     check_target(data, "dataset", overwrite)
+    files = as_paths(files)
+    check_apart(data, *files)
     named = [target, weight, group, *as_texts(features), *as_texts(drop), *as_texts(categorical)]
     table = Table(files, reading_options, [str(name) for name in named if name is not None])
     options = resolved(options, table.header)

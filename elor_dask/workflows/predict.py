@@ -22,13 +22,19 @@ from elor_dask.store.predictions import (
     stored_chunks,
     write_predictions,
 )
-from elor_dask.store.reading import Location
+from elor_dask.store.reading import Location, check_apart
 from elor_dask.store.schema import Kind
 from elor_dask.store.writing import Draft
 from elor_dask.tables.encoding import Encoding
-from elor_dask.workflows.datasets import dataset_for, model_from
+from elor_dask.workflows.datasets import (
+    array_options,
+    arrays_of,
+    dataset_for,
+    is_table,
+    model_from,
+    refuse_array_options,
+)
 from elor_dask.workflows.runs import running
-from elor_dask.workflows.table_input import is_table
 from elor_dask.workflows.table_output import check_table_output, is_table_output, write_table
 
 
@@ -47,15 +53,20 @@ def predict(
 
     `model` is a model store or a fitted estimator, and `data` a dataset store or a table. `out` is
     a predictions store, to which `members` adds each member's probabilities, or a .csv or .parquet
-    file, to which `keep` copies columns of the table.
+    file, to which `keep` copies columns of the table. `x` names a store's array of features, if it
+    is not as in training.
 
     Each chunk is kept as soon as it is written. `resume` continues a run that was cut short, and
     refuses if the model, the data or the options have changed.
     """
     fitted, origin = model_from(model)
+    check_apart(out, model)
     if members and fitted.settings.single:
         raise ElorError("A single model has no members. Leave out --members, or fit an ensemble.")
     to_table, source = is_table_output(out), data if is_table(data) else None
+    arrays = array_options(reading_options), arrays_of(origin)
+    if source is not None:
+        refuse_array_options(reading_options, arrays[0])
     if keep and not to_table:
         raise ElorError("--keep copies columns to a table. Name a .csv or .parquet output.")
     if members and to_table:
@@ -71,7 +82,9 @@ def predict(
     settings = {"the model": (parts, origin), "members": members}
     settings |= {f"the table option {name}": value for name, value in reading_options.items()}
     kind: Kind | None = None if to_table else "predictions"
-    with running("predict", data, out, kind, settings, overwrite=overwrite, resume=resume) as run:
+    with running(
+        "predict", data, out, kind, settings, overwrite=overwrite, resume=resume, arrays=arrays
+    ) as run:
         header, near = run.finished, f"{run.work.folder}/table"
         if header is None:
             with (

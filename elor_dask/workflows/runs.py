@@ -1,24 +1,34 @@
 """A run from data to an output, which can be stopped and resumed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from elor_dask._version import __version__
 from elor_dask.core.errors import ElorError
+from elor_dask.execution.decoding import dimensions_of
 from elor_dask.execution.faults import Fault
 from elor_dask.execution.jobs import job
 from elor_dask.execution.passes import remembering
 from elor_dask.execution.progress import current_listener
+from elor_dask.store.dataset import array_names
 from elor_dask.store.digests import digest, files_digest
 from elor_dask.store.journal import Journal
-from elor_dask.store.reading import Location, absolute, check_whole, header_of, open_group
+from elor_dask.store.reading import (
+    Location,
+    absolute,
+    check_apart,
+    check_whole,
+    header_of,
+    open_array,
+    open_group,
+)
 from elor_dask.store.schema import SCHEMAS, Kind
 from elor_dask.store.workspace import Identity, Workspace, changed, workspace
 from elor_dask.store.writing import Draft, check_target, drafted, publish
-from elor_dask.tables.files import find_files
-from elor_dask.workflows.table_input import is_table
+from elor_dask.tables.files import as_paths, find_files
+from elor_dask.workflows.datasets import is_table
 
 _DATA = "the data"
 
@@ -30,6 +40,7 @@ class Run:
     work: Workspace
     kind: Kind | None
     data: Any
+    arrays: Sequence[Mapping[str, str]]
     identity: Identity
     overwrite: bool
     finished: dict[str, Any] | None
@@ -44,7 +55,7 @@ class Run:
         kind = self.kind or "predictions"
         with drafted(self.work, kind, self.work.resumed and kind == "predictions") as draft:
             yield draft
-            if _data_digest(self.data) != self.identity[_DATA]:
+            if _data_digest(self.data, *self.arrays) != self.identity[_DATA]:
                 self.work.discard()  # its results mix two versions of the data
                 raise ElorError(
                     f"{self.data} changed while it was being read, so {self.work.title} was not "
@@ -65,14 +76,17 @@ def running(
     *,
     overwrite: bool,
     resume: bool,
+    arrays: Sequence[Mapping[str, str]],
 ) -> Iterator[Run]:
     """Begin or resume a run. `settings` is all that its result depends on, beside the data.
 
     `kind` is the output's, or None for a table that the caller makes from a draft of predictions.
+    `arrays` is the names of a store's arrays as given, and as a model had them.
     """
+    check_apart(out, *as_paths(data))
     if kind:
         check_target(out, kind, overwrite or resume)
-    identity = {_DATA: _data_digest(data), "the release of elor-dask": __version__}
+    identity = {_DATA: _data_digest(data, *arrays), "the release of elor-dask": __version__}
     identity |= {name: digest(value) for name, value in settings.items()}
     with job(f"{verb} {absolute(out).rpartition('/')[2]}"):
         finished = _finished(out, kind, identity, overwrite) if resume and kind else None
@@ -83,7 +97,7 @@ def running(
         with workspace(out, identity, resume) as work:
             if resume and not (finished or work.resumed):
                 current_listener().noted(f"{out} has no checkpoint, so this run starts afresh.")
-            yield Run(work, kind, data, identity, overwrite, finished)
+            yield Run(work, kind, data, arrays, identity, overwrite, finished)
 
 
 def _finished(
@@ -105,12 +119,18 @@ def _finished(
     return None if changes else header
 
 
-def _data_digest(data: Any) -> str:
+def _data_digest(data: Any, given: Mapping[str, str], usual: Mapping[str, str]) -> str:
     if is_table(data):
         files = find_files(data)[0]
         places = {f"{index} {file.partitions}": file.path for index, file in enumerate(files)}
         return files_digest(places)
-    header = header_of(open_group(data)) or {}
+    group = open_group(data)
+    header = header_of(group) or {}
     header.pop("id", None)  # the same data, written again, is the same
-    places = {name: f"{absolute(data)}/{name}" for name in SCHEMAS["dataset"]}
+    if header:
+        check_whole(data, group, "dataset")
+    names = array_names(data, group, given, usual)
+    coordinates = filter(None, dimensions_of(open_array(data, group, names["x"])))
+    used = {*SCHEMAS["dataset"], *names.values(), *coordinates}
+    places = {name: f"{absolute(data)}/{name}/" for name in used}
     return digest((header, files_digest(places)))

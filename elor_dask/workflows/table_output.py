@@ -17,6 +17,7 @@ from elor_dask.store.reading import (
     Location,
     absolute,
     check_whole,
+    is_local,
     locate,
     open_array,
     open_group,
@@ -77,12 +78,15 @@ def write_table(
         with fs.open(draft, "wb") as stream:
             _write(stream, _ending(out), batches)
         _check_path(out, source_files, overwrite)  # it may have appeared in the meantime
-        fs.mv(draft, inner)
+        if is_local(out):
+            fs.mv(draft, inner)
+        else:  # an object store's `mv` takes a name with [, * or ? for a pattern
+            fs.cp_file(draft, inner)
     except OSError as error:
         raise ElorError(f"Cannot write to {out}: {error}. Choose another place.") from error
     finally:
         with suppress(OSError):
-            fs.rm(draft)
+            fs.rm_file(draft)
 
 
 def _ending(out: Location) -> str:

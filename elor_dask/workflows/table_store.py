@@ -3,7 +3,7 @@
 import operator
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any
@@ -18,8 +18,7 @@ from elor_dask.core.hashing import Split
 from elor_dask.core.levels import UNLABELLED
 from elor_dask.execution.passes import reduce_tasks
 from elor_dask.store.dataset import create_dataset
-from elor_dask.store.reading import locate
-from elor_dask.store.writing import Draft, write_rows
+from elor_dask.store.writing import Draft, remove, write_rows
 from elor_dask.tables.cells import Reading, labels_and_codes
 from elor_dask.tables.encoding import Encoding
 from elor_dask.tables.kinds import Place
@@ -54,9 +53,7 @@ def scratch_folder(url: str) -> Iterator[str]:
     try:
         yield url
     finally:
-        fs, inner = locate(url)
-        with suppress(OSError):
-            fs.rm(inner, recursive=True)
+        remove(url)
 
 
 def checked_weights(

@@ -8,6 +8,7 @@ from elor_dask.estimators.loading import load
 from elor_dask.models.search import Search
 from elor_dask.store.model import write_model
 from elor_dask.store.reading import Location
+from elor_dask.workflows.datasets import array_options
 from elor_dask.workflows.fit import fit_settings, prepared, training_data
 from elor_dask.workflows.runs import running
 
@@ -36,7 +37,10 @@ def tune(
     search = Search(estimator._settings(), grid, scoring, folds)
     asked = fit_settings(estimator, holdout, seed, table_options)
     asked |= {"grid": grid, "scoring": scoring, "folds": folds}
-    with running("tune", data, model, "model", asked, overwrite=overwrite, resume=resume) as run:
+    arrays = [array_options(table_options), {}]
+    with running(
+        "tune", data, model, "model", asked, overwrite=overwrite, resume=resume, arrays=arrays
+    ) as run:
         if run.finished:
             return load(model)
         with (

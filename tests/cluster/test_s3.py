@@ -144,3 +144,17 @@ def test_wrong_keys_and_a_missing_bucket_are_explained(s3, small_job):
     assert "credentials" in s3.elor("show", "s3://elor/model.zarr", env=wrong).refusal()
     assert "bucket" in s3.elor("fit", small_job.data, "s3://absent/model.zarr").refusal()
     assert "whole bucket" in s3.elor("synth", "s3://absent").refusal()
+
+
+def test_a_path_is_never_taken_for_a_pattern(s3, tmp_path):
+    (table := tmp_path / "t.csv").write_text("a,y\n" + "1,0\n2,1\n3,0\n4,1\n" * 5)
+    folder, bystander = "s3://elor/odd/r[1]*?", "elor/odd/r1xy/m.zarr/coef/c/0/0"
+    s3.fs.pipe_file(bystander, b"kept")
+    for options in (["--fusion", "mean"], ["--single", "--overwrite"]):
+        s3.elor("fit", table, f"{folder}/m.zarr", "--target", "y", *options).succeeds()
+    s3.elor("predict", f"{folder}/m.zarr", table, f"{folder}/out.csv").succeeds()
+    s3.elor("ingest", table, f"{folder}/d.zarr", "--target", "y").succeeds()
+    names = [name.split("/")[3:] for name in s3.fs.find(folder)]
+    assert {name[0] for name in names} == {"d.zarr", "m.zarr", "out.csv"}
+    assert not {"spool", "fusion_weights"} & {part for name in names for part in name}
+    assert s3.fs.cat_file(bystander) == b"kept"

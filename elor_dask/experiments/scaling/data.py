@@ -13,6 +13,7 @@ import zarr
 from elor_dask.core.errors import ElorError
 from elor_dask.core.hashing import Split
 from elor_dask.core.synthetic import Generator
+from elor_dask.execution.decoding import Decoded, Stored, undecoded
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import block_rows, rows_from_arrays
 from elor_dask.experiments.scaling.plan import Point
@@ -20,8 +21,8 @@ from elor_dask.models.training import find_levels
 from elor_dask.store.dataset import Dataset, open_dataset
 from elor_dask.store.digests import files_digest
 from elor_dask.store.reading import is_local, list_files
+from elor_dask.workflows.datasets import is_table
 from elor_dask.workflows.synth import synth
-from elor_dask.workflows.table_input import is_table
 
 _SEED = 0
 _HOLDOUT = 0.1
@@ -74,7 +75,10 @@ class Data:
         return {"rows": n_rows, "features": n_features, "levels": len(self.levels)}
 
     def identity(self) -> dict[str, Any]:
-        places = {name: f"{self.dataset.path}/{name}" for name in self.dataset.arrays}
+        places = {
+            name: f"{self.dataset.path}/{undecoded(array).path}/"
+            for name, array in self.dataset.arrays.items()
+        }
         return {**self.sizes, "digest": files_digest(places)}
 
     def head(self, n_rows: int) -> "Data":
@@ -95,17 +99,19 @@ class Data:
 
     def read(self) -> None:
         """The yardstick for all times."""
-        da.from_zarr(self.dataset.arrays["X"], name=f"read-{uuid4().hex}").sum().compute()
+        da.from_zarr(
+            undecoded(self.dataset.arrays["X"]), name=f"read-{uuid4().hex}"
+        ).sum().compute()
 
     @property
     def _seed(self) -> int:
         return self.dataset.header.get("seed", _SEED)
 
 
-def open_store(path: str) -> Dataset:
+def open_store(path: str, arrays: dict[str, str] | None = None) -> Dataset:
     if is_table(path):
         raise ElorError(f"--data takes a dataset store. Make one of {path} with `elor ingest`.")
-    dataset = open_dataset(path)
+    dataset = open_dataset(path, arrays)
     if "y" not in dataset.arrays:
         raise ElorError(f"{path} has no array 'y', and this command needs the labels.")
     for name, array in dataset.arrays.items():  # cut to one length, a mismatch would not show
@@ -124,7 +130,10 @@ def _flush(path: str) -> None:
             os.fsync(file.fileno())
 
 
-def _head(array: zarr.Array, n_rows: int) -> zarr.Array:
+def _head(array: Stored, n_rows: int, axis: int = 0) -> Any:
     """A shorter view of the same chunks. Nothing is written."""
-    metadata: Any = array.metadata.update_shape((min(n_rows, array.shape[0]), *array.shape[1:]))
+    if isinstance(array, Decoded):
+        return replace(array, stored=_head(array.stored, n_rows, int(array.transposed)))
+    shape = tuple(min(n_rows, size) if i == axis else size for i, size in enumerate(array.shape))
+    metadata: Any = array.metadata.update_shape(shape)
     return zarr.Array(zarr.AsyncArray(metadata, array.store_path))
