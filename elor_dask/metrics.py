@@ -6,11 +6,11 @@ it the scale is an ordered Categorical's, or the numbers that occur. Rows with n
 left out.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.metadata_routing import UNUSED
 
 from elor_dask.core import measures
 from elor_dask.core.errors import check_choice
@@ -90,23 +90,31 @@ _SCORERS = {
 }
 
 
-def get_scorer(name: str, *, levels: Any = None) -> Callable[..., float]:
+def get_scorer(name: str, *, levels: Any = None) -> Any:
     """A scorer for scikit-learn's `scoring=`, which uses the fitted model's whole scale.
 
     Higher is better, so the names are "accuracy", "neg_mae", "neg_amae", "neg_mmae",
     "kendall_tau_b", "weighted_kappa", "quadratic_kappa", "neg_rps" and "neg_log_loss". Give
-    `levels` to score another library's classifier on text labels.
+    `levels` to score another library's classifier on text labels. Under metadata routing, ask for
+    weights as with scikit-learn's own scorers: `.set_score_request(sample_weight=True)`.
     """
     check_choice("The scorer", name, _SCORERS)
     return _Scorer(_SCORERS[name], levels)
 
 
-@dataclass(frozen=True)
-class _Scorer:
-    name: str
-    levels: Any
+class _Scorer(BaseEstimator):
+    """The base class derives `set_score_request`, and the routing of weights, from `score`."""
 
-    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    __metadata_request__score = {"estimator": UNUSED}  # noqa: RUF012
+
+    def __init__(self, name: str, levels: Any) -> None:
+        self.name, self.levels = name, levels
+
+    def _accept_sample_weight(self) -> bool:
+        """A search with several scorers asks each of them this, when routing is off."""
+        return True
+
+    def score(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         levels = _levels_of(estimator) if self.levels is None else as_levels(self.levels)
         if self.name in measures.FROM_PROBABILITIES:
             placing = np.eye(len(levels))[to_ranks(np.asarray(estimator.classes_), levels)]
@@ -115,6 +123,8 @@ class _Scorer:
             output = estimator.predict(X)
         value = measure(self.name, y, output, levels, sample_weight)
         return -value if self.name in measures.LOWER_IS_BETTER else value
+
+    __call__ = score
 
 
 def _levels_of(estimator: Any) -> np.ndarray:

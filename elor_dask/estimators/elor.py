@@ -1,13 +1,15 @@
 """The ensemble."""
 
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Any, ParamSpec, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from elor_dask.core.errors import ElorError
 from elor_dask.estimators.base import OrdinalEstimator, as_seed
-from elor_dask.estimators.threshold import OrdinalLogistic, ThresholdEstimator
+from elor_dask.estimators.threshold import OrdinalDiscriminant, OrdinalLogistic, ThresholdEstimator
 from elor_dask.execution.rows import Rows
 from elor_dask.models.foreign import fit_foreign
 from elor_dask.models.model import Predictor
@@ -15,6 +17,37 @@ from elor_dask.models.settings import Settings
 from elor_dask.models.stream import Stream
 
 _CLASSIFIER = ("fit", "predict_proba", "get_params")
+_Arguments = ParamSpec("_Arguments")
+
+
+class _MisplacedError(ElorError, TypeError):
+    """Python raises a TypeError for an unknown argument, and `set_params` a ValueError."""
+
+
+def _refuse_misplaced(given: Mapping[str, Any], base: Any) -> None:
+    """Say where an argument of the base model goes, if it was given to the ensemble."""
+    bases = [OrdinalLogistic(), OrdinalDiscriminant()] if base is None else [base]
+    for name in [name for name in given if name not in ELOR._get_param_names()]:
+        inner = name.removeprefix("estimator__")
+        for model in bases:
+            if isinstance(model, BaseEstimator) and inner in model.get_params():
+                value = f"{inner}={given[name]!r}"
+                raise _MisplacedError(
+                    f"{inner} is an argument of the base model, not of ELOR. Write "
+                    f"ELOR({type(model).__name__}({value})), or in set_params and in a search's "
+                    f"grid, call it estimator__{inner}."
+                )
+
+
+def _refusing_misplaced(init: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
+    """Wrapping keeps the constructor's signature, from which scikit-learn reads its arguments."""
+
+    @wraps(init)
+    def checked(*positional: _Arguments.args, **named: _Arguments.kwargs) -> None:
+        _refuse_misplaced(named, positional[1] if len(positional) > 1 else named.get("estimator"))
+        init(*positional, **named)
+
+    return checked
 
 
 class ELOR(OrdinalEstimator):
@@ -44,6 +77,7 @@ class ELOR(OrdinalEstimator):
         Seeds the samples and folds.
     """
 
+    @_refusing_misplaced
     def __init__(
         self,
         estimator: Any = None,
@@ -64,8 +98,10 @@ class ELOR(OrdinalEstimator):
 
     def set_params(self, **params: Any) -> Self:
         """As in scikit-learn. `estimator__C` and the like also reach the default base model."""
-        nested = any(name.startswith("estimator__") for name in params)
-        if nested and params.get("estimator", self.estimator) is None:
+        base = params.get("estimator", self.estimator)
+        known = self._get_param_names()  # a subclass may have more
+        _refuse_misplaced({k: v for k, v in params.items() if k.split("__")[0] not in known}, base)
+        if base is None and any(name.startswith("estimator__") for name in params):
             params["estimator"] = OrdinalLogistic()
         return super().set_params(**params)
 
