@@ -3,18 +3,21 @@
 import click
 
 from elor_dask.cli.options import ClusterChoice, cluster_options, connected, overwrite_option
+from elor_dask.cli.streams import printable_streams
 
 
 @click.command("demo", short_help="Run the whole job on the New York flights.")
 @click.argument("folder", metavar="[DIR]", default="elor-demo")
 @overwrite_option
 @cluster_options
+@printable_streams()
 def demo_command(folder: str, overwrite: bool, cluster: ClusterChoice) -> None:
     """Ingest, fit, predict, evaluate and report on a local cluster, keeping the results in DIR.
 
     The data are the 336,776 flights that left New York in 2013, and the target is their arrival
     delay in five levels. Without the `examples` extra, synthetic data stand in.
     """
+    from elor_dask.execution.progress import step
     from elor_dask.report.document import check_report_target, write_report
     from elor_dask.report.parameters import print_main_coefficients
     from elor_dask.report.text import describe_fit, describe_rows, print_measures
@@ -25,7 +28,8 @@ def demo_command(folder: str, overwrite: bool, cluster: ClusterChoice) -> None:
     check_report_target(demo.report, overwrite)
     with connected(cluster):
         results = demo.run()
-        write_report(demo.model, demo.report, demo.data, overwrite=overwrite)
+        with step("Writing the report"):
+            write_report(demo.model, demo.report, demo.data, overwrite=overwrite)
     model, origin = read_model(demo.model)
     click.echo(f"\n{describe_fit(model)}\n{describe_rows(results['ELOR'])}")
     print_measures(results)

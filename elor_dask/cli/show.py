@@ -4,11 +4,14 @@ import json
 
 import click
 
+from elor_dask.cli.streams import printable_streams
+
 
 @click.command("show", short_help="Print a model's coefficients.")
 @click.argument("model")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with the settings and notes.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print the table as CSV.")
+@printable_streams()
 def show_command(model: str, as_json: bool, as_csv: bool) -> None:
     """Print each member's coefficients and thresholds in the store MODEL.
 
@@ -29,6 +32,6 @@ def show_command(model: str, as_json: bool, as_csv: bool) -> None:
     elif as_csv:
         if reason := why_no_coefficients(fitted):
             warn(f"The table has thresholds only. {reason}")
-        click.echo(as_spreadsheet(fitted), nl=False)
+        print(as_spreadsheet(fitted), end="")  # click would silently cut codes out of a name
     else:
         print_parameters(fitted, origin)

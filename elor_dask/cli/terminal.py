@@ -7,26 +7,34 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from elor_dask.execution.progress import Listener
+from elor_dask.core.errors import printable
+from elor_dask.execution.progress import Listener, current_step
 
+_LONG_SECONDS = 10
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
 def say(message: str, style: str | None = None) -> None:
-    _console.print(message, style=style, soft_wrap=True)
+    _console.print(printable(message), style=style, soft_wrap=True)
 
 
 class ProgressDisplay(Listener):
     """A bar while a stage runs, if stderr is a terminal, and one line when it ends.
 
-    Stages that take less than `quiet_seconds` are not shown.
+    Stages that take less than `quiet_seconds` are not shown. A stage within a step, or one that has
+    had its line, gets a line only if it is long.
     """
 
     def __init__(self, quiet_seconds: float = 0.0) -> None:
         self._quiet_seconds = quiet_seconds
+        self._said: set[str] = set()
 
     def started(self, stage: str, n_tasks: int, n_rows: int | None) -> None:
-        self._stage, self._began = stage, time.perf_counter()
+        step = current_step.get()
+        self._stage = stage = f"{step}, {stage}" if step else stage
+        minor = step is not None or stage in self._said
+        self._least_seconds = max(self._quiet_seconds, _LONG_SECONDS * minor)
+        self._n_rows, self._began = n_rows, time.perf_counter()
         self._bar = Progress(
             "{task.description}",
             BarColumn(),
@@ -50,8 +58,10 @@ class ProgressDisplay(Listener):
         if self._bar.live.is_started:
             self._bar.stop()
         seconds = time.perf_counter() - self._began
-        if self._bar.finished and seconds >= self._quiet_seconds:
-            say(f"{self._stage}: {seconds:.1f} s", style="dim")
+        if self._bar.finished and seconds >= self._least_seconds:
+            self._said.add(self._stage)
+            rows = f"{self._n_rows:,} rows in " if self._n_rows else ""
+            say(f"{self._stage}: {rows}{seconds:.1f} s", style="dim")
 
     def replayed(self, stage: str) -> None:
         say(f"{stage}: from the checkpoint", style="dim")

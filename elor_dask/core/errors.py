@@ -1,15 +1,28 @@
 """The error and the warning that users see, and help with wording them."""
 
+import re
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from sys import _getframe
 
 _PACKAGE = str(Path(__file__).parents[1])
+# Control characters other than the tab and the line feed, Unicode's own line ends, the marks that
+# reverse the text after them, and the surrogates that stand for undecodable bytes in a path.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str, *, one_line: bool = False) -> str:
+    """The text with whatever a terminal or a page would obey written out, as in `\\x1b`."""
+    text = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+    return text.replace("\n", r"\n").replace("\t", r"\t") if one_line else text
 
 
 class ElorError(ValueError):
     """Input or settings that cannot work. The message names the cause and the cure."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class ElorWarning(UserWarning):
@@ -21,7 +34,7 @@ def warn(message: str, category: type[Warning] = ElorWarning) -> None:
     frame, depth = _getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, depth = frame.f_back, depth + 1
-    warnings.warn(message, category, stacklevel=depth)
+    warnings.warn(printable(message), category, stacklevel=depth)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

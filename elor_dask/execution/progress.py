@@ -1,5 +1,6 @@
 """Reports of work in progress, for whoever listens. By default nobody does."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -66,6 +67,7 @@ class _Audience(Listener):
 
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+current_step: ContextVar[str | None] = ContextVar("step", default=None)
 
 
 def current_listener() -> Listener:
@@ -80,3 +82,14 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def step(title: str) -> Iterator[None]:
+    """Name one part of a command that has several. It is reported as a whole when it ends."""
+    token, began = current_step.set(title), time.perf_counter()
+    try:
+        yield
+    finally:
+        current_step.reset(token)
+    current_listener().noted(f"{title}: {time.perf_counter() - began:.1f} s")

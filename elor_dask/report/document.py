@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment
 
 from elor_dask._version import __version__
-from elor_dask.core.errors import ElorError, listing
+from elor_dask.core.errors import ElorError, listing, printable
 from elor_dask.report import sections
 from elor_dask.store.model import Origin
 from elor_dask.store.moving import write_file
@@ -39,7 +39,7 @@ def write_report(
     findings = None if data is None else investigate(fitted, origin, data, out, reading_options)
     is_path = isinstance(model, str | os.PathLike)
     name = os.path.basename(os.fspath(model).rstrip("/")) if is_path else type(model).__name__
-    page = _page(name, fitted, origin, findings).encode(errors="replace")
+    page = printable(_page(name, fitted, origin, findings)).encode()
     check_report_target(out, overwrite)  # it may have appeared in the meantime
     try:
         write_file(absolute(out), page)

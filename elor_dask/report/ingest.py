@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from elor_dask.core.errors import printable
 from elor_dask.workflows.table_summary import IngestSummary
 
 _MOST_NOTES = 10
@@ -20,7 +21,7 @@ def print_ingest_summary(
 
     def plain(value: object) -> Text:
         """Users' text is neither markup nor terminal codes, and may not fit the terminal's code."""
-        text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+        text = printable(str(value), one_line=True)
         return Text(text.encode(console.encoding, "backslashreplace").decode(console.encoding))
 
     def say(line: str) -> None:

@@ -1,14 +1,18 @@
 """Results of commands, as sentences and tables on stdout."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from elor_dask.core.errors import printable
 from elor_dask.core.measures import FROM_CONFUSION, FROM_PROBABILITIES, LOWER_IS_BETTER
 from elor_dask.models.model import Model
+from elor_dask.models.training import level_factors
 
 _PIPED_WIDTH = 10_000  # where nobody is looking at a terminal, never wrap or cut a cell
 
@@ -20,12 +24,13 @@ def print_table(
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
+    plain = partial(printable, one_line=True)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for index, name in enumerate(header):
+    for index, name in enumerate(map(plain, header)):
         table.add_column(name, justify="left" if index < n_left else "right", overflow="fold")
     for row in rows:
-        table.add_row(*row)
-    console.print(f"\n{title}" if title else "", style="bold")
+        table.add_row(*map(plain, row))
+    console.print(f"\n{plain(title)}" if title else "", style="bold")
     console.print(table)
 
 
@@ -47,9 +52,22 @@ def describe_fit(model: Model) -> str:
             f"landmarks of effective rank {kernel.rank:,}."
         )
     return (
-        f"{what}, fitted on {model.level_counts.sum():,} rows and "
+        f"{what}, fitted on {model.level_counts.sum():,} rows{_weights(model)} and "
         f"{len(model.feature_names):,} features. {outcome}"
     ) + (f"\nRows not used: {left_out}." if left_out else "")
+
+
+def _weights(model: Model) -> str:
+    """What the rows' weights sum to, or nothing if they have none."""
+    settings, counts = model.settings, model.level_counts
+    unweighted = counts * level_factors(settings, model.levels, counts, counts.sum())
+    if np.allclose(model.level_weights, unweighted, rtol=1e-9, atol=0):
+        return ""
+    total = model.level_weights.sum()
+    shown = f"{total:,.2f}".removesuffix(".00") if total >= 1 else f"{total:.3g}"
+    what = "sampling weights, rescaled," if settings.weight_type == "sampling" else "weights"
+    how = " with the class weights" if isinstance(settings.class_weight, Mapping) else ""
+    return f" (their {what} sum to {shown}{how})"
 
 
 def describe_rows(result: Mapping[str, Any]) -> str:
