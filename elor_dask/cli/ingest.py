@@ -114,7 +114,7 @@ table_options = _gathered("table", _TABLE | _READING)
 def ingest_command(
     files: tuple[str, ...], data: str, table: dict[str, Any], cluster: ClusterChoice, **rest: Any
 ) -> None:
-    """Turn CSV, TSV, Parquet, Excel, SPSS or Stata files into the dataset store DATA.
+    """Turn CSV, TSV, Parquet, Excel, SPSS, Stata or SAS files into the dataset store DATA.
 
     FILE may be a pattern or a folder, and text may be compressed.
 

@@ -10,6 +10,7 @@ from elor_dask.tables.numbers import matches
 
 DAY_FIRST, MONTH_FIRST = "day first", "month first"
 UNCLEAR_DATE, SHORT_YEAR = "day or month first", "two-digit year"
+UNKNOWN_ZONE = "a zone with no one offset"
 
 _MONTHS = pa.array("jan feb mar apr may jun jul aug sep oct nov dec".split())  # noqa: SIM905
 _NAME = (
@@ -17,10 +18,18 @@ _NAME = (
     r"(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
 )
 _YEAR = r"(?P<year>\d{4}|\d\d)"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
+# JavaScript and Java follow an offset with the zone's name in brackets.
+_OFFSET = r"(?P<sign>[-+])(?P<zh>\d\d?):?(?P<zm>\d\d)?(?: ?[(\[].*[)\]])?"
+_ZONE = r"(?P<zone>[a-z]{1,4}t|mes?z|msk|wib|[a-z]+/[a-z_/]+)"
 _TIME = (
     r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
-    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt|(?P<sign>[-+])(?P<zh>\d\d):?(?P<zm>\d\d)?)?)?"
+    rf" ?(?P<half>[ap]m)? ?(?:z|(?:utc|gmt)? ?(?:{_OFFSET})?|{_ZONE}))?"
 )
+# Hours ahead of UTC. The American names are those of RFC 2822. IST, BST and AST have several uses.
+_ZONES = {"": 0, "ut": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "mez": 1, "mesz": 2}
+_ZONES |= {"eet": 2, "eest": 3, "msk": 3, "jst": 9, "kst": 9, "aest": 10, "aedt": 11}
+_ZONES |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 # `first` and `other` are the day and the month, in an order that the column must settle.
 _FORMS = [
     r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
@@ -38,37 +47,45 @@ class Dates:
 
     instants: dict[str, np.ndarray]
     short_year: np.ndarray
+    unknown_zone: np.ndarray
 
     @classmethod
     def read(cls, texts: pa.Array, order: str | None) -> "Dates":
         instants = {
             key: np.full(len(texts), np.nan) for key in ([order] if order else ["dmy", "mdy"])
         }
-        short_year = np.zeros(len(texts), bool)
+        short_year, unknown_zone = np.zeros((2, len(texts)), bool)
         left = np.flatnonzero(matches(texts, r"\d[-/.]\d\d?[-/.]\d|(?i:[a-z]{3}[-., ]*\d\d?)"))
         for form in _FORMS:
             if not left.size:
                 break
-            parts = pc.extract_regex(pc.ascii_lower(texts.take(left)), f"^{form}{_TIME}$")
+            parts = pc.extract_regex(pc.ascii_lower(texts.take(left)), f"^{_WEEKDAY}{form}{_TIME}$")
             found = parts.is_valid().to_numpy(zero_copy_only=False)
             rows, left, parts = left[found], left[~found], parts.drop_null()
             if rows.size:
                 short_year[rows] = pc.binary_length(parts.field("year")).to_numpy() == 2
+                unknown_zone[rows] = np.isnan(_zone_hours(parts))
                 for key, values in instants.items():
                     values[rows] = _instants(parts, key, short_year[rows])
-        return cls(instants, short_year)
+        return cls(instants, short_year, unknown_zone)
 
     @property
     def mask(self) -> np.ndarray:
         return np.logical_or.reduce([~np.isnan(instants) for instants in self.instants.values()])
 
     def evidence(self) -> dict[str, np.ndarray]:
-        found = {SHORT_YEAR: self.short_year & self.mask}
+        found = {SHORT_YEAR: self.short_year & self.mask, UNKNOWN_ZONE: self.unknown_zone}
         if len(self.instants) == 2:
             dmy, mdy = ~np.isnan(self.instants["dmy"]), ~np.isnan(self.instants["mdy"])
             found[DAY_FIRST], found[MONTH_FIRST] = dmy & ~mdy, mdy & ~dmy
             found[UNCLEAR_DATE] = dmy & mdy & (self.instants["dmy"] != self.instants["mdy"])
         return found
+
+
+def _zone_hours(parts: pa.StructArray) -> np.ndarray:
+    """NaN for a name that is not known."""
+    known = pc.index_in(parts.field("zone"), pa.array(list(_ZONES)))
+    return pa.array(list(_ZONES.values())).take(known).to_numpy(zero_copy_only=False)
 
 
 def _instants(parts: pa.StructArray, order: str, short_year: np.ndarray) -> np.ndarray:
@@ -96,6 +113,7 @@ def _instants(parts: pa.StructArray, order: str, short_year: np.ndarray) -> np.n
     valid &= (hour <= np.where(equals("half", ""), 24, 12)) & (minute < 60) & (second < 61)
     hour = np.where(equals("half", ""), hour, hour % 12 + 12 * equals("half", "pm"))
     zone = (number("zh") * 60 + number("zm")) * np.where(equals("sign", "-"), -1, 1)
+    zone += 60 * np.nan_to_num(_zone_hours(parts))
     minutes = ((first + day - 1) * 1440 + hour * 60 + minute - zone).astype(np.int64)
     microseconds = minutes * 60_000_000 + np.round(second * 1e6).astype(np.int64)
     return np.where(valid, microseconds, np.nan)

@@ -15,7 +15,13 @@ from pyarrow import csv as arrow_csv
 
 from elor_dask.core.errors import ElorError
 from elor_dask.tables.files import TableFile, open_raw, open_unpacked
-from elor_dask.tables.header import SEARCHED_ROWS, check_nothing_lost, column_names, find_header
+from elor_dask.tables.header import (
+    SEARCHED_ROWS,
+    check_nothing_lost,
+    column_names,
+    find_header,
+    span,
+)
 from elor_dask.tables.lines import can_split, count_lines, evident_encoding, line_blocks
 from elor_dask.tables.options import ReadingOptions
 from elor_dask.tables.records import Dialect, Records
@@ -24,6 +30,7 @@ from elor_dask.tables.source import (
     LISTED,
     RAGGED,
     Batch,
+    EmptyFile,
     Log,
     Piece,
     Request,
@@ -39,6 +46,7 @@ _SEPARATORS = ",;\t|"
 
 class DelimitedSource(Source):
     unit = "line"
+    takes = ("separator", "encoding", "quote", "ragged")
 
     def __init__(
         self,
@@ -56,7 +64,7 @@ class DelimitedSource(Source):
         if self.encoding is None and (start.count(0) > len(start) / 4 or b"\0" in start[:16]):
             raise ElorError(
                 f"{self.title} is not a table that can be read. Export it as CSV, TSV, Parquet, "
-                "Excel, SPSS or Stata."
+                "Excel, SPSS, Stata or SAS."
             )
         self.quote = None if options.quote == "none" else options.quote or '"'
         head = self._head()
@@ -77,6 +85,9 @@ class DelimitedSource(Source):
                 break
         if lines:
             lines[0] = lines[0].removeprefix("\ufeff")
+        # pandas writes "" for a frame with no columns.
+        if all(line.strip() in ("", '""') for line in lines):
+            raise EmptyFile(f"{self.title} has no header and no rows. Export it again.")
         if not any(line.strip() for line in lines[first - 1 :]):
             raise ElorError(f"{self.title} has no header on line {first} or after it.")
         return lines
@@ -88,15 +99,16 @@ class DelimitedSource(Source):
         readings = []
         for separator in separators:
             rows, ends = self._rows(head[first - 1 :], separator)
-            score, index = find_header(rows[:1] if self.options.header_line else rows, expected)
-            readings.append((score, separator, rows, [0, *ends], index))
-        _, separator, rows, ends, index = max(readings, key=lambda reading: reading[0])
+            lines = [first + end for end in (0, *ends)]
+            found = find_header(rows, lines, expected, self.options)
+            readings.append((found, separator, rows, lines))
+        found, separator, rows, lines = max(readings, key=lambda reading: reading[0].score)
         if not rows:
             raise ElorError(f"{self.title}, line {first}: this is not a row of column names.")
         self.separator = separator
-        line, self.header_end = first + ends[index], first - 1 + ends[index + 1]
-        check_nothing_lost(rows[:index], rows[index], f"{self.title}, line {line}")
-        header, below = rows[index], rows[index + 1 :]
+        line, self.header_end = lines[found.start], lines[found.stop] - 1
+        header, below = list(found.cells), rows[found.stop :]
+        check_nothing_lost(rows[: found.start], header, f"{self.title}, line {line}")
         if _has_r_row_names(header, below, "".join(head[self.header_end :][:1]), separator):
             header = ["", *header]
         self.names = column_names(header, _width(header, below))
@@ -107,8 +119,9 @@ class DelimitedSource(Source):
             self.quote.encode() if self.quote else None,
             trust_quotes=self.options.quote is not None,
         )
-        if line > 1:
-            self.notes = (f"{self.title}: the header is on line {line}.",)
+        self.warnings = found.warnings(self.title, self.unit, lines)
+        if found.stop > 1 or line > 1:
+            self.notes = (f"{self.title}: the header is on {span('line', line, self.header_end)}.",)
 
     def _rows(self, lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
         """The first records, and the number of lines used up to the end of each."""

@@ -103,7 +103,7 @@ class Column:
         """A label that the model knows is never taken for a spelling of "missing"."""
         known = frozenset(map(fold, [*self.categories, *self.pooled]))
         na = frozenset(map(fold, self.na))
-        return Rules(na, known, as_text=not self.continuous, as_number=self.continuous)
+        return Rules(na, known, known, as_text=not self.continuous, as_number=self.continuous)
 
     def to_json(self) -> dict[str, Any]:
         record = {

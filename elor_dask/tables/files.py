@@ -7,9 +7,10 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from glob import has_magic
 from pathlib import PurePosixPath
 from typing import IO, Any
@@ -19,7 +20,8 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from elor_dask.core.errors import ElorError, listing
-from elor_dask.store.reading import as_path, locate
+from elor_dask.store.reading import absolute, as_path, is_local, locate
+from elor_dask.tables.source import EmptyFile
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -27,11 +29,23 @@ _FORMATS = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".psv", ".txt", ".dat"], "text"),
     **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "spreadsheet"),
-    **dict.fromkeys([".sav", ".zsav"], "spss"),
-    ".dta": "stata",
+    **dict.fromkeys([".sav", ".zsav"], "sav"),
+    **dict.fromkeys([".xpt", ".xport"], "xport"),
+    ".por": "por",
+    ".dta": "dta",
+    ".sas7bdat": "sas7bdat",
 }
-_FORMAT_MAGIC = {b"PAR1\x15": "parquet", b"$FL2": "spss", b"$FL3": "spss", b"<stata_dta>": "stata"}
-_COMPRESSED = {".gz", ".bz2", ".xz", ".zst", ".zstd", ".lz4", ".zip"}
+_FORMAT_MAGIC = {b"PAR1\x15": "parquet", b"$FL2": "sav", b"$FL3": "sav", b"<stata_dta>": "dta"}
+# Folders in which a log says which files hold the current rows, by a path that gives each away.
+_TABLE_FORMATS = {
+    "_delta_log/*": "a Delta Lake",
+    "metadata/snap-*.avro": "an Iceberg",
+    "metadata/[v0-9]*.metadata.json": "an Iceberg",
+    ".hoodie/*": "a Hudi",
+    "manifest/manifest-list-*": "a Paimon",
+    "_spark_metadata/*": "a Spark streaming",
+}
+_COMPRESSED = {".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz4", ".zip"}
 _COMPRESSION_MAGIC = {
     rb"\x1f\x8b": "gzip",
     rb"BZh\d(1AY|\x17rE)": "bz2",
@@ -49,6 +63,7 @@ class TableFile:
     path: str  # absolute, since workers have their own working folders
     title: str
     partitions: tuple[tuple[str, str | None], ...] = ()  # from folders named like year=2024
+    enclosing: tuple[tuple[str, str | None], ...] = ()  # the same, in the path as it was given
 
 
 def as_paths(files: Any) -> list[str]:
@@ -62,7 +77,7 @@ def names_tables(path: str) -> bool:
     if fs.isdir(inner):
         if _is_zarr(fs, inner):
             return False
-        return any(_suffix(name) in _FORMATS for name in fs.find(inner))
+        return any(_is_table(fs, name) for name in fs.find(inner))
     return bool(fs.exists(inner)) or has_magic(inner) or _suffix(inner) in _FORMATS
 
 
@@ -70,29 +85,32 @@ def find_files(files: Paths) -> tuple[list[TableFile], list[str]]:
     """The files that paths, patterns and folders stand for, and the files passed over."""
     found: list[TableFile] = []
     passed_over: list[str] = []
-    for path in as_paths(files):
+    paths, checked = as_paths(files), set[str]()
+    for path in paths:
         fs, inner = locate(path)
         matches = [inner] if fs.exists(inner) or not has_magic(inner) else fs.glob(inner)
         if not matches or not fs.exists(matches[0]):
             raise ElorError(f"There is no file {path}. Check the path.")
         # Partition folders count from where the user's path stops being literal.
         root = inner if matches == [inner] else re.split(r"[*?\[]", inner)[0].rpartition("/")[0]
+        url = _url_maker(path, fs, inner, root)
         for match in sorted(matches, key=_natural):
             if fs.isdir(match):
                 if match != inner and _is_zarr(fs, match):
                     continue  # a pattern also matches the stores written beside the tables
-                tables, others = _folder(fs, match)
-                passed_over += [_title(fs, name) for name in others]
+                tables, others = _folder(fs, match, _title(url(match)))
+                passed_over += [_title(url(name)) for name in others]
             elif not fs.isfile(match):
                 raise ElorError(f"{path} is a pipe or a device. Save the table to a file first.")
             else:
                 tables = [match] if match == inner or not _hidden(match, root) else []
-            found += [
-                TableFile(_url(fs, name), _title(fs, name), _partitions(name[len(root) :]))
-                for name in tables
-            ]
+            if len(paths) > 1 or tables != [inner]:  # One file, named alone, is what was meant.
+                _refuse_table_formats(fs, tables, checked, path)
+            for name in tables:
+                partitions = _partitions(name[len(root) :]), _partitions(name)
+                found.append(TableFile(url(name), _title(url(name)), *partitions))
     if not found:
-        raise ElorError(f"No table files were found in {listing(as_paths(files)) or 'the list'}.")
+        raise ElorError(f"No table files were found in {listing(paths) or 'the list'}.")
     seen: set[str] = set()
     for file in found:
         if file.path in seen:
@@ -114,15 +132,48 @@ def _is_zarr(fs: Any, folder: str) -> bool:
     return any(fs.exists(f"{folder}/{mark}") for mark in _ZARR_MARKS)
 
 
-def _folder(fs: Any, folder: str) -> tuple[list[str], list[str]]:
+def _is_table(fs: Any, name: str) -> bool:
+    """Hive and Trino give their Parquet files no ending."""
+    with suppress(OSError):
+        return _suffix(name) in _FORMATS or fs.cat_file(name, start=0, end=4) == b"PAR1"
+    return False
+
+
+def _refuse_table_formats(fs: Any, names: list[str], checked: set[str], path: str) -> None:
+    """Such a table keeps the files of deleted and replaced rows beside the current ones."""
+    # Only HTTP keeps the protocol in its names, and it has no folders to look in.
+    parquet = [n for n in names if format_by_name(n) in ("parquet", None) and "://" not in n]
+    folders = {
+        "/".join(parts[:depth])
+        for parts in (name.split("/") for name in parquet)
+        for depth in range(1, len(parts))
+        if parts[depth - 1] and "=" not in parts[depth - 1]
+    }
+    for folder in sorted(folders - checked):
+        checked.add(folder)
+        for mark, kind in _TABLE_FORMATS.items():
+            log, pattern = f"{folder}/{mark}".rsplit("/", 1)
+            try:
+                entries = fs.ls(log, detail=False)
+            except Exception:  # Each file system has its own errors for absent or closed folders.
+                continue
+            if any(fnmatch(PurePosixPath(entry).name, pattern) for entry in entries):
+                raise ElorError(
+                    f"{path} has files of {kind} table ({folder}), which may hold rows that were "
+                    "deleted or replaced. Export the table's current rows to plain Parquet with "
+                    "that format's own library, and give those files."
+                )
+
+
+def _folder(fs: Any, folder: str, title: str) -> tuple[list[str], list[str]]:
     if _is_zarr(fs, folder):
-        raise ElorError(f"{_title(fs, folder)} is a zarr store, not a table file.")
+        raise ElorError(f"{title} is a zarr store, not a table file.")
     everything = fs.find(folder)
     stores = tuple(
         name.rpartition("/")[0] + "/" for name in everything if name.endswith(_ZARR_MARKS)
     )
     names = [n for n in everything if not _hidden(n, folder) and not n.startswith(stores)]
-    tables = {name for name in names if _suffix(name) in _FORMATS}
+    tables = {name for name in names if _is_table(fs, name)}
     # Beside real tables, a .txt file is a read-me.
     tables = {name for name in tables if _suffix(name) != ".txt"} or tables
     return sorted(tables, key=_natural), sorted(set(names) - tables)
@@ -144,16 +195,26 @@ def _partitions(relative: str) -> tuple[tuple[str, str | None], ...]:
     return tuple((k, None if v == "__HIVE_DEFAULT_PARTITION__" else v) for k, v in pairs)
 
 
-def _url(fs: Any, name: str) -> str:
-    return name if isinstance(fs, LocalFileSystem) else str(fs.unstrip_protocol(name))
+def _url_maker(path: str, fs: Any, inner: str, root: str) -> Callable[[str], str]:
+    """A function from a name under `root` to its URL, which keeps the host and chain of `path`."""
+    if isinstance(fs, LocalFileSystem):
+        return str
+    *outer, last = path.split("::")
+    links = [*outer, absolute(last) if is_local(last) else last]
+    # The first link names the file in zip://d.csv::a.zip, and the last in filecache::s3://b/d.csv.
+    end = inner.rpartition("/")[2]
+    at = next((i for i, link in enumerate(links) if "://" in link and end in link), len(outer))
+    base = re.sub(r"(?<![:/])/+$", "", links[at]).removesuffix(inner[len(root) :])
+    return lambda name: "::".join([*links[:at], base + name[len(root) :], *links[at + 1 :]])
 
 
-def _title(fs: Any, name: str) -> str:
-    return _url(fs, name).removeprefix(os.getcwd() + "/")
+def _title(url: str) -> str:
+    """Messages show no password."""
+    return re.sub(r"(?<=://)[^/@]*:[^/@]*@", "", url).removeprefix(os.getcwd() + "/")
 
 
 def _suffix(name: str) -> str:
-    path = PurePosixPath(name.lower())
+    path = PurePosixPath((name.partition("?")[0] if "://" in name else name).lower())
     if path.suffix in _COMPRESSED:
         return PurePosixPath(path.stem).suffix or ".csv"
     return path.suffix
@@ -182,13 +243,16 @@ def identify(file: TableFile) -> tuple[str, str | None, int]:
         magic = stream.read(16)
         size = stream.seek(0, os.SEEK_END)
     if not size:
-        raise ElorError(f"{file.title} is empty. Export it again.")
+        raise EmptyFile(f"{file.title} is empty. Export it again.")
     compression = next((n for m, n in _COMPRESSION_MAGIC.items() if re.match(m, magic)), None)
-    by_name = format_by_name(file.path) or "text"
-    kind = next((name for start, name in _FORMAT_MAGIC.items() if magic.startswith(start)), by_name)
-    if kind != "text" and PurePosixPath(file.path.lower()).suffix in _COMPRESSED:
-        raise ElorError(f"Only text tables are read compressed. Unpack {file.title} first.")
-    return kind, compression if kind == "text" else None, size
+    name = locate(file.path)[1]
+    by_name = format_by_name(name) or "text"
+    kind = next((kind for start, kind in _FORMAT_MAGIC.items() if magic.startswith(start)), by_name)
+    if kind in ("text", "parquet"):
+        return kind, compression, size
+    if compression and PurePosixPath(name.lower()).suffix in _COMPRESSED:
+        raise ElorError(f"Only text and Parquet are read compressed. Unpack {file.title} first.")
+    return kind, None, size
 
 
 @contextmanager

@@ -1,8 +1,11 @@
 """Which of the first rows of a sheet or a text file is the header."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from elor_dask.core.errors import ElorError
+from elor_dask.tables.options import ReadingOptions
+from elor_dask.tables.subheaders import Row, describes_columns, qualtrics_rows, surveymonkey_names
 from elor_dask.tables.text import fold, plain_number, tidy
 
 SEARCHED_ROWS = 200
@@ -11,7 +14,46 @@ UNNAMED = "(column {})"
 Score = tuple[int, int]
 
 
-def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> tuple[Score, int]:
+@dataclass(frozen=True)
+class HeaderRows:
+    """The rows from `start` up to `stop` are the header, and `cells` the names that they give."""
+
+    score: Score
+    start: int
+    stop: int
+    cells: Row
+    guessed: bool = False  # No survey tool's mark shows that the last of them is not data.
+
+    def warnings(self, title: str, unit: str, lines: Sequence[int]) -> tuple[str, ...]:
+        message = (
+            f"{title}, {unit} {lines[self.stop - 1]} looks like units or descriptions of the "
+            f"columns, and was left out. If it is data, pass --header-line {lines[self.start]}."
+        )
+        return (message,) if self.guessed else ()
+
+
+def find_header(
+    rows: Sequence[Row], lines: Sequence[int], expected: Collection[str], options: ReadingOptions
+) -> HeaderRows:
+    """The header among some rows. `lines` has the line on which each starts, and then one more."""
+    score, start = _best_row(rows[:1] if options.header_line else rows, expected)
+    if not rows or lines[start + 1] in options.skip_lines:
+        return HeaderRows(score, start, start + 1, rows[start] if rows else ())
+    # The expected names may be SurveyMonkey's choices, which recur in the rows of data.
+    for i in range(start + 1):
+        if names := surveymonkey_names(rows[i], rows[i + 1 :]):
+            return HeaderRows(_best_row([names], expected)[0], i, i + 2, names)
+    header, below = rows[start], rows[start + 1 :]
+    more = qualtrics_rows(header, below)
+    guessed = not (more or options.header_line) and describes_columns(below, options.na)
+    return HeaderRows(score, start, start + 1 + more + guessed, header, guessed)
+
+
+def span(unit: str, first: int, last: int) -> str:
+    return f"{unit} {first}" if first == last else f"{unit}s {first} to {last}"
+
+
+def _best_row(rows: Sequence[Row], expected: Collection[str]) -> tuple[Score, int]:
     """The row with the most of the expected names, and a score to compare other readings by.
 
     Titles, export details and rows of group names have fewer of them, or fewer words. Where no row

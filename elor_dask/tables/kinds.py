@@ -1,16 +1,25 @@
 """Decide what each column is from its survey, or say why that cannot be decided."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.tables.cells import Reading
-from elor_dask.tables.dates import DAY_FIRST, MONTH_FIRST, SHORT_YEAR, UNCLEAR_DATE
+from elor_dask.tables.dates import DAY_FIRST, MONTH_FIRST, SHORT_YEAR, UNCLEAR_DATE, UNKNOWN_ZONE
 from elor_dask.tables.numbers import BARE, COMMA, POINT, UNCLEAR_COMMA, UNCLEAR_POINT, UNITS, ZEROS
 from elor_dask.tables.survey import DATE, INFINITE, NUMBER, OPEN_END, WORD, Survey
+from elor_dask.tables.text import label_of
 
 CATEGORY = "category"
 Place = Callable[[int], str]
+
+# As in id, user_id, userId, USERID and id_school, but not in paid, COVID or has_id.
+_ID_NAME = re.compile(
+    r"(?i:^(?!has[ _]|is[ _])(.*[\W_])?u?id$|^id[\W_])|[a-z0-9]I[dD]$"
+    r"|(?i:(user|item|movie|product|customer|case|subj|subject|patient|person|resp|respondent"
+    r"|student|school|hh)id$)"
+)
 
 
 @dataclass(frozen=True)
@@ -78,7 +87,28 @@ def settle(
             bare = "" if survey.counts[NUMBER] else None
             unit = next((unit for unit in UNITS if unit in survey.first), bare)
             readings[name] = Reading(kind, _decimal(name, survey, seen, context), unit=unit)
+    examples = {
+        name: surveys[name].first[NUMBER][1]
+        for name, reading in readings.items()
+        if reading.kind == NUMBER and name not in kinds and NUMBER in surveys[name].first
+    }
+    warn_of_ids(examples, context)
     return readings
+
+
+def named_like_id(name: str) -> bool:
+    return bool(_ID_NAME.search(name))
+
+
+def warn_of_ids(examples: Mapping[str, object], context: Context) -> None:
+    """`examples` has a value of each column that will be used as a number."""
+    for name, value in examples.items():
+        if named_like_id(name) and label_of(value).isdecimal():
+            drop = "leave it out" if context.in_frame else "leave it out with --drop"
+            warn(
+                f"Column {name!r} looks like an id, but is used as a number, with one slope. For "
+                f"an effect of each id, {context.to_categories}. Otherwise {drop}."
+            )
 
 
 def stray_cell(
@@ -173,6 +203,11 @@ def _date_order(name: str, survey: Survey, in_table: set[str], context: Context)
         warn(
             f"{context.at(name, survey, SHORT_YEAR)} has a two-digit year. Such years are taken to "
             "lie between 1969 and 2068; write them in full if they do not."
+        )
+    if UNKNOWN_ZONE in seen:
+        warn(
+            f"{context.at(name, survey, UNKNOWN_ZONE)} names a time zone whose offset is not "
+            "known, so the time is taken as UTC. If the hours matter, write the offset, as +05:30."
         )
     if context.date_order:
         return context.date_order

@@ -1,5 +1,7 @@
-"""SPSS and Stata files, with their value labels and declared missing values."""
+"""SPSS, Stata and SAS files, with their value labels and declared missing values."""
 
+import codecs
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,12 +16,21 @@ from elor_dask.tables.source import BATCH_CELLS, Batch, Log, Piece, Request, Sou
 from elor_dask.tables.survey import Rules
 from elor_dask.tables.text import fold, label_of
 
+_ICONV_NAMES = {"utf-8-sig": "utf-8", "mac-roman": "macintosh"}
+
 
 class LabelledSource(Source):
     """A column whose values all have labels is an ordered category. Any other keeps its codes."""
 
-    def __init__(self, file: TableFile, kind: str) -> None:
+    def __init__(self, file: TableFile, kind: str, encoding: str | None) -> None:
+        """`kind` is pyreadstat's name for the format."""
         self.file, self.title, self.kind = file, file.title, kind
+        self.takes = () if kind == "por" else ("encoding",)
+        self.decoding = {}
+        if encoding and self.takes:
+            # pyreadstat uses iconv, which does not know Python's aliases, such as latin-1.
+            name = codecs.lookup(encoding).name
+            self.decoding["encoding"] = _ICONV_NAMES.get(name, name.replace("_", "-"))
         _, meta = self._read(metadataonly=True)
         self.fields: list[str] = meta.column_names
         self.names = column_names(self.fields, len(self.fields))
@@ -43,14 +54,15 @@ class LabelledSource(Source):
 
     def _read(self, **options: Any) -> tuple[pd.DataFrame, Any]:
         library = optional_reader("pyreadstat", self.title)
-        read = library.read_sav if self.kind == "spss" else library.read_dta
+        read = getattr(library, f"read_{self.kind}")
         with open_raw(self.file) as stream:
             try:
-                return read(stream, **options)
+                return read(stream, **self.decoding, **options)
             except (library.ReadstatError, library.PyreadstatError, UnicodeError) as error:
-                raise ElorError(
-                    f"{self.title} cannot be read ({error}). Copy or export it again."
-                ) from None
+                cure = "Copy or export it again"
+                if self.takes:
+                    cure += ", or if its text is at fault, name the encoding with --encoding"
+                raise ElorError(f"{self.title} cannot be read ({error}). {cure}.") from None
 
     def _frames(self, fields: list[str], cells: int) -> Iterator[pd.DataFrame]:
         step, start = max(1, cells // len(fields)), 0
@@ -81,6 +93,21 @@ class LabelledSource(Source):
         if not self.used.get(field) or rules.as_number or as_codes:
             return pa.array(values, from_pandas=True)
         codes = sorted((self.used[field] | set(values.dropna().unique())) - {"", *missing})
-        shown = {code: labels.get(code, label_of(code)) for code in codes}
+        texts = _distinct_labels(dict.fromkeys(codes, "") | labels, rules)
+        shown = {code: texts[code] for code in codes}
         order = list(dict.fromkeys(shown.values()))
         return pa.array(pd.Categorical(values.map(shown), categories=order, ordered=True))
+
+
+def _distinct_labels(labels: dict[Any, str], rules: Rules) -> dict[Any, str]:
+    """A text for each code. Scales often label their middle points alike, or leave them blank.
+
+    Codes stay merged only under a label that the model or --levels names.
+    """
+    texts = {code: label_of(label) or label_of(code) for code, label in labels.items()}
+    uses = Counter(map(fold, texts.values()))
+    shared = {label for label, count in uses.items() if count > 1} - rules.labels
+    return {
+        code: f"{label_of(code)}: {text}" if fold(text) in shared else text
+        for code, text in texts.items()
+    }

@@ -57,17 +57,20 @@ def encode(
     out: np.ndarray,
     place: Place,
     used: np.ndarray | None = None,
-    learned_here: bool = False,
+    held_out: np.ndarray | None = None,
 ) -> Gaps:
     """Fill `out`, which must hold zeros. NaN stands for the training mean of a feature.
 
-    `used` marks the rows that will be fitted or scored, if not all. In them the policy "error"
-    refuses missing cells, and unseen categories unless the encoding was learned from this table.
-    Gaps are counted in every row of that table, and in the used rows of any other.
+    `used` marks the rows that will be fitted or scored, if not all. Gaps are counted in them, and
+    the policy "error" refuses them.
+
+    `held_out` is given if the encoding was learned from this very table. Missing cells are then
+    counted in every row. Unseen categories are not refused, and count only in the held-out rows:
+    any other row that has one is neither fitted nor scored.
     """
-    every = np.ones(len(out), bool)
+    every, learned_here = np.ones(len(out), bool), held_out is not None
     used = every if used is None else used
-    counted = every if learned_here else used
+    counted, scored = (used, used) if held_out is None else (every, held_out)
     gaps, blank = Gaps(), counted.copy()
     numbers: dict[int, np.ndarray] = {}
     for column, span in zip(encoding.inputs, encoding.spans, strict=True):
@@ -78,7 +81,7 @@ def encode(
             if column.flagged:
                 features[absent, 1] = 1
         else:
-            absent, unseen = _set_dummies(column, cells, features, counted, gaps)
+            absent, unseen = _set_dummies(column, cells, features, scored, gaps)
             if encoding.missing == "error" and not learned_here and unseen.any():
                 row = int(unseen.argmax())
                 raise ElorError(

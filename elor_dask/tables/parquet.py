@@ -1,34 +1,35 @@
 """Parquet files, a few row groups to a task."""
 
+import shutil
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from tempfile import TemporaryFile
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from elor_dask.tables.files import TableFile, open_raw
+from elor_dask.tables.files import TableFile, open_unpacked
 from elor_dask.tables.header import column_names
-from elor_dask.tables.source import BATCH_CELLS, Batch, Log, Piece, Request, Source
-from elor_dask.tables.survey import Rules
+from elor_dask.tables.source import BATCH_CELLS, Batch, EmptyFile, Log, Piece, Request, Source
 
 PIECE_CELLS = 4 * BATCH_CELLS
 
 
 class ParquetSource(Source):
-    def __init__(self, file: TableFile) -> None:
-        self.file, self.title = file, file.title
-        with open_raw(file) as stream:
-            reader = pq.ParquetFile(stream)
+    def __init__(self, file: TableFile, compression: str | None) -> None:
+        self.file, self.title, self.compression = file, file.title, compression
+        with self._reader() as reader:
             groups = range(reader.num_row_groups)
             self.group_rows = [reader.metadata.row_group(i).num_rows for i in groups]
-            # pandas and Dask store an index without a name as a column of their own.
-            self.fields = [
-                name
-                for name in reader.schema_arrow.names
-                if not name.startswith(("__index_level_", "__null_dask_index__"))
-            ]
             self.schema = reader.schema_arrow
+        # pandas and Dask store an index without a name as a column of their own.
+        index = ("__index_level_", "__null_dask_index__")
+        self.fields = [field.name for field in self.schema if not field.name.startswith(index)]
+        self.types = [field.type for field in self.schema if not field.name.startswith(index)]
+        if not self.fields and not sum(self.group_rows):
+            raise EmptyFile(f"{self.title} has no columns and no rows. Export it again.")
         # Parquet keeps only categories of text as such. pandas notes the others on the side.
         noted = (self.schema.pandas_metadata or {}).get("columns", ())
         self.categorical = {
@@ -36,11 +37,25 @@ class ParquetSource(Source):
         }
         self.names = column_names(self.fields, len(self.fields))
 
+    @contextmanager
+    def _reader(self) -> Iterator[pq.ParquetFile]:
+        with open_unpacked(self.file, self.compression) as stream, ExitStack() as stack:
+            if self.compression:  # Parquet is read out of order, which such a stream cannot be.
+                packed, stream = stream, stack.enter_context(TemporaryFile())
+                shutil.copyfileobj(packed, stream)
+            # Buffered reading keeps a giant row group from being loaded whole. In nanoseconds,
+            # the INT96 timestamps of Spark and Hive would wrap around after the year 2262.
+            yield pq.ParquetFile(
+                stream, buffer_size=2**18, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            )
+
     def declared_type(self, position: int) -> pa.DataType:
-        kind = self.schema.field(self.fields[position]).type
+        kind = self.types[position]
         return kind.value_type if pa.types.is_dictionary(kind) else kind
 
     def pieces(self) -> list[Piece]:
+        if self.compression:
+            return [Piece()]
         pieces, start, before, rows = [], 0, 0, 0
         for stop, count in enumerate(self.group_rows, 1):
             rows += count
@@ -50,32 +65,43 @@ class ParquetSource(Source):
         return pieces
 
     def batches(self, piece: Piece, request: Request, log: Log, cells: int) -> Iterator[Batch]:
-        fields = {name: self.fields[i] for name, i in request.positions.items()}
+        fields = list(dict.fromkeys(self.fields[i] for i in request.positions.values()))
         row = piece.first_line or 1
-        with open_raw(self.file) as stream:
-            # Buffered reading keeps a giant row group from being loaded whole.
-            reader = pq.ParquetFile(stream, buffer_size=2**18, pre_buffer=False)
+        with self._reader() as reader:
             for group in range(len(self.group_rows))[piece.start : piece.stop]:
+                unordered = self._order_lost(reader.metadata.row_group(group))
                 for batch in reader.iter_batches(
                     batch_size=max(1, cells // max(8, len(fields))),
                     row_groups=[group],
-                    columns=list(fields.values()),
+                    columns=fields,
                     use_threads=False,
                 ):
-                    columns = {
-                        name: self._column(batch, field, request.rules[name])
-                        for name, field in fields.items()
-                    }
+                    columns = {}
+                    for name, i in request.positions.items():
+                        field = self.fields[i]
+                        # Columns of one name arrive together, in the order of the file.
+                        copies = batch.schema.get_all_field_indices(field)
+                        values = batch[copies[self.fields[:i].count(field) if copies[1:] else 0]]
+                        if field in unordered and pa.types.is_dictionary(values.type):
+                            values = _sorted_categories(values.dictionary_decode())
+                        elif (
+                            field in self.categorical
+                            and pa.types.is_primitive(values.type)
+                            and not request.rules[name].as_number
+                        ):
+                            values = _sorted_categories(values)
+                        columns[name] = values
                     yield Batch(columns, np.arange(row, row + batch.num_rows))
                     row += batch.num_rows
 
-    def _column(self, batch: pa.RecordBatch, field: str, rules: Rules) -> pa.Array:
-        cells = batch.column(field)
-        if (
-            field not in self.categorical
-            or rules.as_number
-            or not pa.types.is_primitive(cells.type)
-        ):
-            return cells
-        labels = cells.drop_null().unique().sort()
-        return pa.DictionaryArray.from_arrays(pc.index_in(cells, labels), labels)
+    def _order_lost(self, group: pq.RowGroupMetaData) -> set[str]:
+        """Only a dictionary page holds the order of categories. Arrow makes one up without it."""
+        if not any(map(pa.types.is_dictionary, self.types)):
+            return set()
+        chunks = map(group.column, range(group.num_columns))
+        return {c.path_in_schema for c in chunks if not any("DICT" in e for e in c.encodings)}
+
+
+def _sorted_categories(cells: pa.Array) -> pa.Array:
+    labels = cells.drop_null().unique().sort()
+    return pa.DictionaryArray.from_arrays(pc.index_in(cells, labels), labels)

@@ -18,6 +18,10 @@ BATCH_CELLS = 2_000_000
 EMPTY, LISTED, RAGGED = "empty", "named by --skip-lines", "with too many or too few cells"
 
 
+class EmptyFile(ElorError):
+    """A file with not even a header, as Spark and Dask write for a partition without rows."""
+
+
 @dataclass(frozen=True)
 class Piece:
     """The part of a file that one task reads, in the reader's own units.
@@ -64,6 +68,8 @@ class Source(ABC):
     unit = "row"
     separator: str | None = None
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # These are kept, since the file may be opened on a worker.
+    takes: tuple[str, ...] = ()  # The options about a file's layout that this reader obeys.
 
     def pieces(self) -> list[Piece]:
         return [Piece()]

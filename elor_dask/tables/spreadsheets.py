@@ -10,7 +10,13 @@ import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.tables.files import TableFile, open_raw
-from elor_dask.tables.header import SEARCHED_ROWS, check_nothing_lost, column_names, find_header
+from elor_dask.tables.header import (
+    SEARCHED_ROWS,
+    check_nothing_lost,
+    column_names,
+    find_header,
+    span,
+)
 from elor_dask.tables.numbers import LIKE_THOUSANDS
 from elor_dask.tables.options import ReadingOptions
 from elor_dask.tables.source import (
@@ -27,26 +33,27 @@ from elor_dask.tables.text import fold, label_of
 
 
 class SpreadsheetSource(Source):
+    takes = ("sheet",)
+
     def __init__(self, file: TableFile, options: ReadingOptions, expected: Collection[str]) -> None:
         self.file, self.title = file, file.title
         self.skip_lines = frozenset(options.skip_lines)
         first = options.header_line or 1
-        found, heights = {}, {}
+        lines, found = range(first, first + SEARCHED_ROWS + 1), {}
         with self._workbook() as book:
             for name in self._candidates(book.sheet_names, options.sheet):
-                sheet = book.get_sheet_by_name(name)
-                heights[name] = sheet.height
-                rows = _rows(sheet, first - 1 + (1 if options.header_line else SEARCHED_ROWS))
+                rows = _rows(book.get_sheet_by_name(name), first - 1 + SEARCHED_ROWS)
                 texts = [[label_of(cell) for cell in row] for row in rows[first - 1 :]]
-                if any(map(any, texts)):
-                    score, index = find_header(texts, expected)
-                    found[name] = score, first + index, texts[: index + 1]
+                texts = texts[:SEARCHED_ROWS]
+                if any(map(any, texts[:1] if options.header_line else texts)):
+                    found[name] = find_header(texts, lines, expected, options), texts
             several = len(book.sheet_names) > 1
         if not found:
             raise ElorError(f"{self.title} has no header on row {first} or after it.")
-        self.sheet = max(found, key=lambda name: found[name][0])
-        (matched, _), self.header_row, (*above, cells) = found[self.sheet]
-        rivals = [name for name, (score, _, _) in found.items() if score[0] == matched]
+        self.sheet = max(found, key=lambda name: found[name][0].score)
+        header, texts = found[self.sheet]
+        matched, row, self.header_end = header.score[0], lines[header.start], lines[header.stop] - 1
+        rivals = [name for name, (other, _) in found.items() if other.score[0] == matched]
         if matched and len(rivals) > 1:
             raise ElorError(
                 f"{self.title}: sheets {listing(rivals)} could each be the table. Choose one with "
@@ -54,10 +61,11 @@ class SpreadsheetSource(Source):
             )
         if several:
             self.title = f"{file.title}, sheet {self.sheet!r}"
-        if several or self.header_row > 1:
-            self.notes = (f"{self.title}: the header is on row {self.header_row}.",)
-        check_nothing_lost(above, cells, f"{self.title}, row {self.header_row}")
-        self.names = column_names(cells, len(cells))
+        if several or self.header_end > 1:
+            self.notes = (f"{self.title}: the header is on {span('row', row, self.header_end)}.",)
+        self.warnings = header.warnings(self.title, self.unit, lines)
+        check_nothing_lost(texts[: header.start], header.cells, f"{self.title}, row {row}")
+        self.names = column_names(header.cells, len(header.cells))
 
     def _candidates(self, names: list[str], wanted: str | None) -> list[str]:
         if wanted is None:
@@ -84,7 +92,7 @@ class SpreadsheetSource(Source):
         with self._workbook() as book:
             rows = _rows(book.get_sheet_by_name(self.sheet), None)
         kept = []
-        for number, row in enumerate(rows[self.header_row :], self.header_row + 1):
+        for number, row in enumerate(rows[self.header_end :], self.header_end + 1):
             if number in self.skip_lines:
                 log.skipped[LISTED] += 1
             elif all(map(_is_empty, row)):

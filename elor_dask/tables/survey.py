@@ -17,6 +17,7 @@ class Rules:
 
     na: frozenset[str] = frozenset()
     not_na: frozenset[str] = frozenset()
+    labels: frozenset[str] = frozenset()  # the levels or categories, where they are known
     as_text: bool = False
     as_number: bool = False  # codes rather than value labels
     as_shown: bool = False  # 0.1 stored as float32 is 0.1, as it must be to meet a level or a cut

@@ -16,10 +16,12 @@ from elor_dask.tables.kinds import Context, Place
 from elor_dask.tables.labelled import LabelledSource
 from elor_dask.tables.options import ReadingOptions
 from elor_dask.tables.parquet import ParquetSource
-from elor_dask.tables.source import Batch, Log, Piece, Request, Source
+from elor_dask.tables.source import Batch, EmptyFile, Log, Piece, Request, Source
 from elor_dask.tables.spreadsheets import SpreadsheetSource
 from elor_dask.tables.survey import Rules
-from elor_dask.tables.text import Header, fold
+from elor_dask.tables.text import Header, fold, numbered
+
+_LAYOUT_OPTIONS = ("separator", "encoding", "quote", "ragged", "sheet")
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,17 @@ class Member:
     def header(self) -> Header:
         unsplit = self.source.separator and len(self.source.names) == 1
         hint = " If that is not the header, pass --separator or --header-line." if unsplit else ""
-        return Header([*self.source.names, *dict(self.constants)], self.source.title, hint)
+        written = [*self.source.names, *dict(self.constants)]
+        return Header(numbered(written), self.source.title, hint, written)
 
     def declared_type(self, name: str) -> pa.DataType | None:
         position = self.header.positions([name])[name]
-        return self.source.declared_type(position) if position < len(self.source.names) else None
+        if position < len(self.source.names):
+            return self.source.declared_type(position)
+        value = self.constants[position - len(self.source.names)][1]
+        if value is None:
+            return pa.null()
+        return pa.int64() if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value) else pa.string()
 
     def batches(
         self, piece: Piece, rules: Mapping[str, Rules], log: Log, cells: int
@@ -55,7 +63,9 @@ class Member:
             yield batch
 
 
-def _open(options: ReadingOptions, expected: Collection[str], file: TableFile) -> Member:
+def _source(
+    options: ReadingOptions, expected: Collection[str], file: TableFile
+) -> tuple[Source, int]:
     kind, compression, size = identify(file)
     source: Source
     if kind == "text":
@@ -66,33 +76,72 @@ def _open(options: ReadingOptions, expected: Collection[str], file: TableFile) -
         raise ElorError(
             f"--skip-lines and --header-line are for text and workbooks, which {file.title} is not."
         )
+    elif kind == "parquet":
+        source = ParquetSource(file, compression)
     else:
-        source = ParquetSource(file) if kind == "parquet" else LabelledSource(file, kind)
+        source = LabelledSource(file, kind, options.encoding)
+    return source, size
+
+
+def _open(
+    options: ReadingOptions, expected: Collection[str], wanted: Collection[str], file: TableFile
+) -> Member | EmptyFile:
+    try:
+        source, size = _source(options, expected, file)
+    except EmptyFile as error:
+        return error
+    # A folder in the path as given, such as run=3, is a column only if one of that name is wanted.
+    asked = set(map(fold, [*expected, *wanted]))
+    partitions = [*(pair for pair in file.enclosing if fold(pair[0]) in asked), *file.partitions]
     own = Header(source.names, source.title)
-    constants = {name: value for name, value in file.partitions if not own.matches(name)}
+    constants = {name: value for name, value in partitions if not own.matches(name)}
     return Member(source, source.pieces(), size, tuple(constants.items()))
 
 
 class Table:
-    """Files whose headers have been read. `expected` names help to find the header."""
+    """Files whose headers have been read.
 
-    def __init__(self, files: Paths, options: ReadingOptions, expected: Collection[str]) -> None:
+    `expected` names help to find the header. `wanted` names any other columns that will be read.
+    """
+
+    def __init__(
+        self,
+        files: Paths,
+        options: ReadingOptions,
+        expected: Collection[str],
+        wanted: Collection[str] = (),
+    ) -> None:
         found, passed_over = find_files(files)
         if passed_over:
             warn(f"Not read, as their names are not those of tables: {listing(passed_over, 4)}.")
-        work = partial(_open, options, expected)
-        self.members: list[Member] = (
+        work = partial(_open, options, expected, wanted)
+        opened = (
             run_stage("read headers", work, found, None)
             if len(found) > 8
             else list(map(work, found))
         )
+        self.members = [member for member in opened if isinstance(member, Member)]
+        if not self.members:
+            raise ElorError(str(opened[0]))
+        if empty := [
+            f.title for f, m in zip(found, opened, strict=True) if isinstance(m, EmptyFile)
+        ]:
+            warn(f"Not read, as they are empty: {listing(empty, 4)}.")
         self.options, self.header = options, self.members[0].header
         self._na = [self._scoped(text) for text in options.na]
+        for message in [text for member in self.members for text in member.source.warnings]:
+            warn(message)
+        taken = {name for member in self.members for name in member.source.takes}
+        for name in _LAYOUT_OPTIONS:
+            if name not in taken and getattr(options, name) != getattr(ReadingOptions, name):
+                warn(f"--{name} has no effect on the format of {self.title}. Leave it out.")
 
     def _scoped(self, text: str) -> tuple[list[int] | None, str]:
         """The columns that an --na applies to, or None for all, and its spelling."""
         column, mark, spelling = text.partition("=")
         positions = self.header.matches(column) if mark else []
+        if len(positions) > 1:
+            self.header.positions([column])  # refuses a name that several columns share
         if mark and not positions:
             warn(f"There is no column {column!r}, so --na {text!r} is taken as a spelling in full.")
         if re.search(r",\S", spelling if positions else text):

@@ -96,9 +96,14 @@ class Target:
 
 def target_rules(kind: str | None, levels: Sequence[Any]) -> Rules:
     """A level is never missing. Nor is "None" among numbers: it may well be the lowest level."""
-    labels = map(fold, levels if kind == CATEGORY else ())
-    not_na = frozenset({"none", "nil", *labels})
-    return Rules(not_na=not_na, as_text=kind == CATEGORY, as_number=kind == NUMBER, as_shown=True)
+    labels = frozenset(map(fold, levels if kind == CATEGORY else ()))
+    return Rules(
+        not_na=labels | {"none", "nil"},
+        labels=labels,
+        as_text=kind == CATEGORY,
+        as_number=kind == NUMBER,
+        as_shown=True,
+    )
 
 
 def stated_levels(levels: Iterable[Any]) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
@@ -55,14 +56,28 @@ def sort_key(label: str) -> tuple[bool, float, str, str]:
     return number is None, number or 0.0, fold(label), label
 
 
-class Header:
-    """Finds columns by name: as spelled if there is one, and otherwise in any letter case."""
+def numbered(names: Sequence[str]) -> list[str]:
+    """Two columns named Other become Other (1) and Other (2)."""
+    total, seen, distinct = Counter(names), Counter[str](), []
+    for name in names:
+        seen[name] += 1
+        distinct.append(f"{name} ({seen[name]})" if total[name] > 1 else name)
+    return distinct
 
-    def __init__(self, names: Sequence[str], where: str, hint: str = "") -> None:
+
+class Header:
+    """Finds columns by name: as spelled if there is one, and otherwise in any letter case.
+
+    A column also answers to the name that was `written` over it, which others may share.
+    """
+
+    def __init__(
+        self, names: Sequence[str], where: str, hint: str = "", written: Sequence[str] = ()
+    ) -> None:
         self.names, self.where, self._hint = list(names), where, hint
         self._exact: dict[str, list[int]] = {}
         self._folded: dict[str, list[int]] = {}
-        for position, name in enumerate(names):
+        for position, name in dict.fromkeys([*enumerate(names), *enumerate(written)]):
             self._exact.setdefault(tidy(name), []).append(position)
             self._folded.setdefault(fold(name), []).append(position)
 
@@ -82,9 +97,11 @@ class Header:
         owners: dict[int, str] = {}
         for name, positions in found.items():
             if len(positions) > 1:
+                own = [self.names[position] for position in positions]
+                cure = f"Name one of {listing(own)}" if len(set(own)) == len(own) else "Rename them"
                 raise ElorError(
                     f"{self.where}: columns {listing(p + 1 for p in positions)} are all named "
-                    f"{name!r}. Rename them, or leave them out of the model with --drop."
+                    f"{name!r}. {cure}, or leave them out of the model with --drop."
                 )
             if (owner := owners.setdefault(positions[0], name)) != name:
                 raise ElorError(

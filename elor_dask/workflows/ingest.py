@@ -15,7 +15,7 @@ from elor_dask.store.writing import check_target, staged
 from elor_dask.tables.cells import Reading
 from elor_dask.tables.encoding import DEFAULT_MAX_CATEGORIES, Encoding, EncodingOptions
 from elor_dask.tables.files import Paths, as_paths
-from elor_dask.tables.kinds import CATEGORY, likely_kind, settle
+from elor_dask.tables.kinds import CATEGORY, likely_kind, named_like_id, settle
 from elor_dask.tables.learning import Learner, resolved
 from elor_dask.tables.options import ReadingOptions, as_texts
 from elor_dask.tables.spool import Spool, spool_table
@@ -60,7 +60,7 @@ def ingest(
     Parameters
     ----------
     files
-        Paths, patterns or folders of CSV, TSV, Parquet, Excel, SPSS or Stata files.
+        Paths, patterns or folders of CSV, TSV, Parquet, Excel, SPSS, Stata or SAS files.
     data
         The store to write.
     target, levels, cuts, bins
@@ -91,7 +91,8 @@ def ingest(
     files = as_paths(files)
     check_apart(data, *files)
     named = [target, weight, group, *as_texts(features), *as_texts(drop), *as_texts(categorical)]
-    table = Table(files, reading_options, [str(name) for name in named if name is not None])
+    expected = [str(name) for name in named if name is not None]
+    table = Table(files, reading_options, expected, as_texts(reference))
     options = resolved(options, table.header)
     roles = Roles.of(table, target, weight, group, features, as_texts(drop))
     scale.refuse_early(table, roles.target)
@@ -189,9 +190,10 @@ def _check_rows(counts: Counts, spool: Spool, roles: Roles) -> None:
             "they are survey weights, pass --weight-type sampling, or standard errors will be "
             "wrong."
         )
-    if counts.counters and spool.n_rows >= _LONG_COUNTER:
+    counters = [name for name in counts.counters if not named_like_id(name)]  # Ids have a warning.
+    if counters and spool.n_rows >= _LONG_COUNTER:
         warn(
-            f"Column(s) {listing(sorted(counts.counters))} just count the rows, and are used as "
+            f"Column(s) {listing(sorted(counters))} just count the rows, and are used as "
             "features. Leave them out with --drop unless the order of the rows matters."
         )
 

@@ -75,7 +75,9 @@ def predict(
         Encoding.from_json(origin.encoding).columns if origin.encoding else fitted.feature_names
     )
     if to_table:
-        check_table_output(out, source, keep, overwrite, columns, **reading_options)
+        check_table_output(
+            out, fitted.levels.tolist(), source, keep, overwrite, columns, **reading_options
+        )
     # The record holds timings, and the same fit, run again, is the same model.
     names = [item.name for item in fields(fitted) if item.name not in ("record", "compiled")]
     parts = [getattr(fitted, name) for name in names]

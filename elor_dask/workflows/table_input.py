@@ -75,7 +75,8 @@ def as_dataset(
         encoding = Encoding.from_json(encoding_json)
     definition = _target(encoding, levels, target) if need_target else None
     expected = [*encoding.columns, *([definition.column] if definition else [])]
-    table = Table(files, ReadingOptions.of(**reading), expected)
+    wanted = [name for name in (definition.weight, definition.group) if name] if definition else []
+    table = Table(files, ReadingOptions.of(**reading), expected, wanted)
     table.require(encoding.columns, ", which the model needs")
     rules, kinds = {column.name: column.rules for column in encoding.inputs}, encoding.kinds
     if definition:

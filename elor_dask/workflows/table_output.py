@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv
 
-from elor_dask.core.errors import ElorError
+from elor_dask.core.errors import ElorError, listing
 from elor_dask.execution.sources import read_rows
 from elor_dask.store.reading import (
     Location,
@@ -30,7 +30,7 @@ from elor_dask.tables.options import ReadingOptions, as_texts
 from elor_dask.tables.source import BATCH_CELLS, Log, Piece
 from elor_dask.tables.survey import Rules
 from elor_dask.tables.table import Table
-from elor_dask.tables.text import label_of
+from elor_dask.tables.text import label_of, tidy
 
 PREDICTED, PROBA = "predicted", "proba_"
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -44,13 +44,14 @@ def is_table_output(out: Location) -> bool:
 
 def check_table_output(
     out: Location,
+    levels: Sequence[Any],
     source_files: Paths | None,
     keep: Sequence[str],
     overwrite: bool,
     columns: Sequence[str] = (),
     **reading: Any,
 ) -> None:
-    _check_path(out, source_files, overwrite)
+    _check_path(out, levels, source_files, overwrite)
     _kept_table(source_files, as_texts(keep), columns, reading)
 
 
@@ -65,7 +66,8 @@ def write_table(
     **reading: Any,
 ) -> None:
     """Write the kept columns, the predicted label and each level's probability, row for row."""
-    _check_path(out, source_files, overwrite)
+    levels = read_whole(predictions_store, open_group(predictions_store), "level").tolist()
+    _check_path(out, levels, source_files, overwrite)
     keep = tuple(dict.fromkeys(as_texts(keep)))
     table = _kept_table(source_files, keep, columns, reading)
     batches = _predictions(predictions_store)
@@ -77,7 +79,7 @@ def write_table(
         fs.makedirs(inner.rpartition("/")[0] or "/", exist_ok=True)
         with fs.open(draft, "wb") as stream:
             _write(stream, _ending(out), batches)
-        _check_path(out, source_files, overwrite)  # it may have appeared in the meantime
+        _check_path(out, levels, source_files, overwrite)  # it may have appeared in the meantime
         if is_local(out):
             fs.mv(draft, inner)
         else:  # an object store's `mv` takes a name with [, * or ? for a pattern
@@ -93,7 +95,13 @@ def _ending(out: Location) -> str:
     return os.path.splitext(out)[1].lower()
 
 
-def _check_path(out: Location, source_files: Paths | None, overwrite: bool) -> None:
+def _answer_columns(levels: Sequence[Any]) -> list[str]:
+    return [PREDICTED, *(PROBA + (x if isinstance(x, str) else label_of(x)) for x in levels)]
+
+
+def _check_path(
+    out: Location, levels: Sequence[Any], source_files: Paths | None, overwrite: bool
+) -> None:
     if _ending(out) not in (*_SEPARATORS, *_PARQUET):
         raise ElorError(f"Cannot write {out}. Give it the ending .csv, .tsv, .parquet or .zarr.")
     fs, inner = locate(absolute(out))
@@ -103,14 +111,15 @@ def _check_path(out: Location, source_files: Paths | None, overwrite: bool) -> N
         absolute(file.path) == absolute(out) for file in find_files(source_files)[0]
     ):
         raise ElorError(f"{out} is also an input, so it is never replaced. Choose another path.")
-    names: Sequence[str] = ()
+    names: list[str] = []
+    answers = [tidy(name) for name in _answer_columns(levels)]
     if fs.isfile(inner):
         with suppress(ElorError):
-            names = Table(os.fspath(out), ReadingOptions(), [PREDICTED]).header.names
-    if PREDICTED not in names or not names[-1].startswith(PROBA):
+            names = Table(os.fspath(out), ReadingOptions(), answers).members[0].source.names
+    if names[-len(answers) :] != answers:
         raise ElorError(
-            f"{out} exists and is not a table of elor's predictions, so it is never replaced. "
-            "Choose another path."
+            f"{out} exists and is not a table of elor's predictions for this model, which ends "
+            f"with the columns {listing(answers)}. So it is never replaced. Choose another path."
         )
     if not overwrite:
         raise ElorError(
@@ -131,7 +140,7 @@ def _kept_table(
             "table file as the input."
         )
     options = ReadingOptions.of(**{k: v for k, v in reading.items() if k != "target"})
-    table = Table(files, options, columns or keep)
+    table = Table(files, options, columns or keep, keep)
     table.require(keep, " (given as --keep)")
     return table
 
@@ -141,7 +150,7 @@ def _predictions(store: Location) -> Iterator[pa.Table]:
     check_whole(store, group, "predictions")
     levels = read_whole(store, group, "level").tolist()
     proba, ranks = (open_array(store, group, name) for name in ("proba", "level_index"))
-    names = [PREDICTED, *(PROBA + (x if isinstance(x, str) else label_of(x)) for x in levels)]
+    names = _answer_columns(levels)
     for start in range(0, proba.shape[0], proba.chunks[0]):
         stop = min(start + proba.chunks[0], proba.shape[0])
         labels = pa.array(levels).take(read_rows(ranks, start, stop))
@@ -172,6 +181,8 @@ def _kept_batches(table: Table, keep: Sequence[str]) -> Iterator[pa.Table]:
     """A column keeps its type if every file declares the same one, and is text otherwise."""
     rules = dict.fromkeys(keep, Rules())
     declared = {name: {member.declared_type(name) for member in table.members} for name in keep}
+    # A column that is all missing in one file has no type there.
+    declared = {name: found - {pa.null()} or found for name, found in declared.items()}
     types = {name: found.pop() if len(found) == 1 else None for name, found in declared.items()}
     for member in table.members:
         for batch in member.batches(Piece(), rules, Log(), BATCH_CELLS):

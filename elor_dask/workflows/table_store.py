@@ -156,8 +156,9 @@ class Writer:
                     f"{place(int(ungrouped.argmax()))}, column {target.group!r}: the group is "
                     "missing. Fill it in; a row that stands alone needs a group of its own."
                 )
-        gaps = encode(cells, self.readings, self.encoding, X, place, used, self.learned_here)
         held_out = used & Split.held_out(self.holdout, self.seed).mask(rows)
+        own = held_out if self.learned_here else None
+        gaps = encode(cells, self.readings, self.encoding, X, place, used, own)
         if self.encoding.missing == "drop":
             unused[INCOMPLETE] = int(np.count_nonzero(used & ~held_out & np.isnan(X).any(axis=1)))
         ranks = Counter(dict(enumerate(np.bincount(out["y"][labelled]).tolist())))

@@ -1,8 +1,12 @@
 """Parquet, workbooks, SPSS and Stata files, and tables made of several files."""
 
+import gzip
+import zipfile
+from datetime import datetime
 from decimal import Decimal
 
 import fsspec
+import fsspec.implementations.memory
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -12,6 +16,7 @@ import pytest
 
 from elor_dask.core.errors import ElorError, ElorWarning
 from elor_dask.tables import parquet
+from elor_dask.tables.files import find_files
 from elor_dask.workflows.ingest import ingest
 from elor_dask.workflows.table_input import is_table
 from tests.tables.helpers import LEVELS, RATING, assert_is_survey, stored, survey, write
@@ -172,3 +177,154 @@ def test_value_labels_and_declared_missing_values(labelled, monkeypatch):
 def test_a_labelled_target_can_be_given_by_its_codes(labelled):
     result = stored(labelled, target="y", levels=[1, 2, 3], na=["y=8"])
     assert result.labels == [3, 1, 2, 1, None, None]
+
+
+SMALL = pd.DataFrame({"a": [5, 3, 8], "y": [0, 1, 1]})
+
+
+def test_int96_timestamps_far_from_today(tmp_path):
+    table = pa.table({"at": [datetime(9999, 12, 31), datetime(1, 1, 1)], "y": [0, 1]})
+    pq.write_table(table, tmp_path / "t.parquet", use_deprecated_int96_timestamps=True)
+    assert stored(tmp_path / "t.parquet", target="y").X["at"].tolist() == [2_932_896, -719_162]
+
+
+def test_categories_written_without_their_order(tmp_path):
+    levels, path = ["low", "mid", "high"], tmp_path / "t.parquet"
+    column = pd.Categorical(["mid", "high", "low"], levels, ordered=True)
+    pd.DataFrame({"x": column, "y": column}).to_parquet(path, use_dictionary=False)
+    with pytest.raises(ElorError, match="--levels"):
+        stored(path, target="y")
+    result = stored(path, target="y", levels=levels)
+    assert (list(result.X), result.arrays["y"].tolist()) == (["x=low", "x=mid"], [1, 2, 0])
+
+
+def test_parquet_columns_of_one_name(tmp_path):
+    pq.write_table(pa.table([[5, 3], [0, 1], [2, 9]], ["a", "y", "a"]), tmp_path / "t.parquet")
+    X = stored(tmp_path / "t.parquet", target="y").X
+    assert X.to_dict("list") == {"a (1)": [5, 3], "a (2)": [2, 9]}
+
+
+@pytest.mark.parametrize("name", ["000000_0", "p.c000", "p.parquet.gz", "p.parquet.gzip"])
+def test_parquet_under_other_names(tmp_path, name):
+    (folder := tmp_path / "set").mkdir()
+    path = write(folder, SMALL.to_parquet(compression="gzip"), name)
+    assert is_table(folder)
+    for given in (folder, path):
+        assert stored(given, target="y").X["a"].tolist() == [5, 3, 8]
+
+
+def test_parquet_packed_whole(tmp_path):
+    path = write(tmp_path, gzip.compress(SMALL.to_parquet(row_group_size=2)), "p.parquet.gz")
+    assert stored(path, target="y").X["a"].tolist() == [5, 3, 8]
+
+
+def test_empty_part_files(tmp_path):
+    (folder := tmp_path / "set").mkdir()
+    empty = {
+        "0.parquet": b"",
+        "1.parquet": pd.DataFrame().to_parquet(),
+        "2.csv": pd.DataFrame().to_csv(),
+        "3.csv.gz": gzip.compress(b""),
+    }
+    for name, content in empty.items():
+        write(folder, content, name)
+    with pytest.raises(ElorError, match=r"0\.parquet is empty"):
+        stored(folder, target="y")
+    SMALL.to_parquet(folder / "4.parquet")
+    with pytest.warns(ElorWarning, match=r"Not read, as they are empty.*3\.csv\.gz"):
+        assert stored(folder, target="y").X["a"].tolist() == [5, 3, 8]
+
+
+@pytest.mark.parametrize(
+    ("kind", "log", "data"),
+    [
+        ("Delta Lake", "_delta_log/00000000000000000000.json", "year=2024"),
+        ("Iceberg", "metadata/00001-5f2c.metadata.json", "data"),
+        ("Hudi", ".hoodie/hoodie.properties", "2024/01"),
+        ("Paimon", "manifest/manifest-list-5f2c-0", "bucket-0"),
+    ],
+)
+def test_a_table_format_is_not_read_as_loose_files(tmp_path, kind, log, data):
+    table = tmp_path / "lake" / "table"
+    parts = [table / data / "old.parquet", table / data / "new.parquet"]
+    for path in (table / log, *parts):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(SMALL.to_parquet() if path in parts else b"{}")
+    for given in (table, table.parent, table / data, table / data / "*.parquet", parts):
+        with pytest.raises(ElorError, match=f"{kind} table.*Export the table's current rows"):
+            ingest(given, tmp_path / "data.zarr", target="y")
+    assert ingest(parts[1], tmp_path / "data.zarr", target="y").n_rows == 3
+
+
+@pytest.mark.parametrize(
+    ("url", "n_rows"),
+    [
+        ("zip://d.csv::a.zip", 3),
+        ("zip://in/e.xlsx::a.zip", 3),
+        ("zip://in/*.parquet::a.zip", 6),
+        ("zip://in/::a.zip", 9),
+        ("zip://*.csv::a.zip", 3),
+        ("zip://::a.zip", 12),
+    ],
+)
+def test_files_in_an_archive(tmp_path, monkeypatch, url, n_rows):
+    SMALL.to_excel(tmp_path / "e.xlsx", index=False)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("d.csv", SMALL.to_csv(index=False))
+        archive.write(tmp_path / "e.xlsx", "in/e.xlsx")
+        for name in ("in/1.parquet", "in/2.parquet"):
+            archive.writestr(name, SMALL.to_parquet())
+    monkeypatch.chdir(tmp_path)
+    assert is_table(url)
+    assert ingest(url, "data.zarr", target="y").n_rows == n_rows
+    # A worker has another working folder.
+    assert find_files(url)[0][0].path.endswith(f"::{tmp_path}/a.zip")
+
+
+class Hosted(fsspec.implementations.memory.MemoryFileSystem):
+    """Like FTP, SFTP and HDFS, it takes its host from the URL and leaves it out of its paths."""
+
+    protocol = "hosted"
+
+    def __init__(self, host, **options):
+        super().__init__()
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return fsspec.utils.infer_storage_options(path)["path"].rstrip("/")
+
+    @staticmethod
+    def _get_kwargs_from_urls(path):
+        return {"host": fsspec.utils.infer_storage_options(path)["host"]}
+
+
+@pytest.mark.parametrize("rest", ["/t.csv", "/*.csv", "", "/"])
+def test_a_url_keeps_its_host(tmp_path, rest):
+    fsspec.register_implementation("hosted", Hosted)
+    folder = f"hosted://me:secret@127.0.0.1:2121/{tmp_path.name}"
+    with fsspec.open(f"{folder}/t.csv", "w") as stream:
+        SMALL.to_csv(stream, index=False)
+    summary = ingest(folder + rest, tmp_path / "data.zarr", target="y")
+    assert summary.files == (f"hosted://127.0.0.1:2121/{tmp_path.name}/t.csv",)
+    assert summary.n_rows == 3
+    Hosted("").rm(folder, recursive=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [
+        ("t.parquet", {"encoding": "cp1251"}),
+        ("t.parquet", {"separator": ";"}),
+        ("t.xlsx", {"quote": "none"}),
+        ("t.xlsx", {"ragged": "skip"}),
+        ("t.csv", {"sheet": 2}),
+        ("t.por", {"encoding": "cp1251"}),
+    ],
+)
+def test_an_option_that_a_format_has_no_use_for(tmp_path, name, option):
+    SMALL.to_parquet(tmp_path / "t.parquet")
+    SMALL.to_excel(tmp_path / "t.xlsx", index=False)
+    SMALL.to_csv(tmp_path / "t.csv", index=False)
+    pyreadstat.write_por(SMALL, tmp_path / "t.por")
+    with pytest.warns(ElorWarning, match=f"--{next(iter(option))} has no effect"):
+        assert stored(tmp_path / name, target="y", **option).labels == [0, 1, 1]

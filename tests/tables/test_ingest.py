@@ -126,7 +126,7 @@ def test_ids_empty_and_unnamed_columns_are_named(tmp_path):
     assert forced.X.shape == (60, 59)
 
 
-@pytest.mark.filterwarnings("ignore:Column 'c' has a category not seen")
+@pytest.mark.filterwarnings("error:Column 'c' has a category not seen")
 def test_missing_policies(tmp_path):
     path = write(tmp_path, "a,c,y\n1,u,0\n,rare,1\n3,v,1\n4,,0\n")
     result = stored(path, target="y", missing="drop")
@@ -208,12 +208,12 @@ def test_nothing_is_learned_from_held_out_rows(tmp_path, small_pieces):
     assert set(np.flatnonzero(second.X.isna().any())) <= set(second.header["nullable"])
 
 
+@pytest.mark.filterwarnings("error:Column 'c' has a category not seen")
 def test_a_count_table_is_encoded_like_its_rows(tmp_path):
     counts = pd.DataFrame({"c": list("aabcd"), "y": [1, 2, 3, 4, 5], "n": [1, 1, 5, 3, 0]})
     rows = counts.loc[counts.index.repeat(counts["n"]), ["c", "y"]]
     options = {"target": "y", "bins": 2, "max_categories": 2}
-    with pytest.warns(ElorWarning, match="not seen in training.*'d'"):
-        weighted = stored(saved(tmp_path, counts), weight="n", **options)
+    weighted = stored(saved(tmp_path, counts), weight="n", **options)
     expanded = stored(saved(tmp_path, rows), **options)
     assert weighted.summary.cuts == expanded.summary.cuts == (3,)
     for result in (weighted, expanded):

@@ -97,8 +97,12 @@ def test_a_missing_code_that_cannot_be_what_was_meant(tmp_path, na, message):
 
 def test_duplicate_headers(tmp_path):
     path = write(tmp_path, "a,b,a,A,y\n1,2,3,4,0\n5,6,7,8,1\n")
-    with pytest.raises(ElorError, match=r"columns 1, 3 are all named 'a'.*--drop"):
-        stored(path, target="y")
+    X = stored(path, target="y").X
+    assert X.to_dict("list") == {"a (1)": [1, 5], "b": [2, 6], "a (2)": [3, 7], "A": [4, 8]}
+    assert stored(path, target="y", features=["a (2)"]).X.to_dict("list") == {"a (2)": [3, 7]}
+    for option in ({"features": ["a"]}, {"weight": "a"}, {"categorical": ["a"]}, {"na": ["a=1"]}):
+        with pytest.raises(ElorError, match=r"columns 1, 3 are all named 'a'.*'a \(2\)'"):
+            stored(path, target="y", **option)
     assert stored(path, target="y", drop=["a"]).X.to_dict("list") == {"b": [2, 6], "A": [4, 8]}
 
 

@@ -122,9 +122,9 @@ def test_unseen_and_newly_missing_values_get_the_average(tmp_path, model):
 
 def test_rows_with_nothing_in_them_are_pointed_out(tmp_path, model):
     header, *rows = NEW.to_csv(index=False).splitlines()
-    table = write(tmp_path, "\n".join([header, "-,-,,,,-,", ",,,,,,", *rows]))
+    table = write(tmp_path, "\n".join([header, *rows, ",,,,,,", "-,-,,,,-,"]))
     with pytest.warns(ElorWarning) as caught:
-        assert_answers(model, predicted(model, table)[PROBA][1:], NEW)
+        assert_answers(model, predicted(model, table)[PROBA][:-1], NEW)
     assert [str(w.message).count("1 row(s) have no value") for w in caught] == [1, 0]
     assert "1 empty line(s), which get no answer" in str(caught[1].message)
 
@@ -234,6 +234,34 @@ def test_only_earlier_predictions_are_replaced(tmp_path, model):
     assert len(pd.read_csv(tmp_path / "out.csv")) == 3
 
 
+@pytest.mark.parametrize("ending", ["csv", "tsv", "parquet"])
+@pytest.mark.parametrize("last", [["proba_churn"], PROBA[:-1], [*PROBA, "proba_top"]])
+def test_look_alike_predictions_are_not_replaced(tmp_path, model, ending, last):
+    out = tmp_path / f"theirs.{ending}"
+    theirs = pd.DataFrame(1, index=[0], columns=["id", "notes", "predicted", *last])
+    if ending == "parquet":
+        theirs.to_parquet(out)
+    else:
+        theirs.to_csv(out, index=False, sep="," if ending == "csv" else "\t")
+    before = out.read_bytes()
+    with pytest.raises(ElorError, match=r"for this model.*'proba_high'.*never replaced"):
+        predict(model, saved(tmp_path, NEW), out, overwrite=True)
+    assert out.read_bytes() == before
+
+
+@pytest.mark.parametrize("part", ["month=10", "month=10/*.parquet", "month=10/p0.parquet"])
+def test_one_partition_is_scored_with_the_column_in_its_path(tmp_path, part):
+    frame, folder = NEW[["age", "rating"]].assign(month=[9, 10] * 25), tmp_path / "run=3" / "fl"
+    frame.to_parquet(folder, partition_cols=["month"], basename_template="p{i}.parquet")
+    fitted = fit(folder, tmp_path / "m", OrdinalLogistic(), **RATING)
+    assert list(fitted.feature_names_in_) == ["age", "month"]
+    predict(fitted, f"{folder}/{part}", tmp_path / "out.parquet", keep=["month", "run"])
+    answers = pd.read_parquet(tmp_path / "out.parquet")
+    assert answers[["month", "run"]].to_dict("list") == {"month": [10] * 25, "run": [3] * 25}
+    expected = fitted.predict_proba(frame[1::2])
+    np.testing.assert_allclose(answers[[f"proba_{c}" for c in fitted.classes_]], expected, 1e-6)
+
+
 def test_the_targets_definition_travels(tmp_path):
     options = {"target": "age", "cuts": [30, 60], "na": ["age=-1"], "drop": ["rating"]}
     fitted = fit(saved(tmp_path, survey(200)), tmp_path / "m", OrdinalLogistic(), **options)
@@ -244,8 +272,7 @@ def test_the_targets_definition_travels(tmp_path):
 @pytest.mark.filterwarnings("ignore:Left out", "error:Column")
 def test_gaps_in_rows_that_are_not_scored_do_not_count(tmp_path):
     table = write(tmp_path, "x,c,y\n" + "1,u,0\n2,u,1\n1,v,1\n2,v,0\n" + ",u,\n3,new,\n")
-    with pytest.warns(ElorWarning, match="not seen in training in 1 row"):
-        fitted = fit(table, tmp_path / "m", OrdinalLogistic(), target="y", missing="error")
+    fitted = fit(table, tmp_path / "m", OrdinalLogistic(), target="y", missing="error")
     assert evaluate(fitted, table)["n_rows"] == 4
     with pytest.raises(ElorError, match="line 6, column 'x': the value is missing"):
         predicted(fitted, table)
