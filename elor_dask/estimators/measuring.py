@@ -18,7 +18,7 @@ from elor_dask.core.levels import (
     to_ranks,
 )
 from elor_dask.core.measures import FROM_CONFUSION, FROM_PROBABILITIES, confusion_matrix
-from elor_dask.estimators.inputs import as_array, as_vector, frame_values, order_of
+from elor_dask.estimators.inputs import as_array, as_vector, frame_values, native, order_of
 from elor_dask.estimators.pairing import check_pairing
 from elor_dask.execution.decoding import Stored
 from elor_dask.execution.partitions import is_lazy_frame
@@ -31,6 +31,7 @@ _SUM_TOLERANCE = 1e-3
 
 def measure(name: str, y_true: Any, output: Any, levels: Any, sample_weight: Any) -> float:
     """`output` is labels or level probabilities, as the measure needs."""
+    output = native(output)
     check_pairing(y_true=y_true, y_pred=output, sample_weight=sample_weight)
     if levels is None:
         levels = order_of(y_true)

@@ -58,7 +58,11 @@ def _differ(one: Any, other: Any) -> bool:
 
 
 def _recipe(index: Any) -> str:
-    return index.simplify().expr._name
+    """The name of the frame that an index comes from, whichever columns were taken from it."""
+    step = index.expr
+    while type(step).__name__ in ("Index", "Projection", "Drop"):
+        step = step.frame
+    return step._name
 
 
 class _Digest(NamedTuple):

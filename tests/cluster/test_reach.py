@@ -11,7 +11,7 @@ import pytest
 import zarr
 
 from elor_dask import ElorError, OrdinalLogistic, evaluate, load, metrics
-from tests.cluster.support import QUICK, assert_same_store
+from tests.cluster.support import QUICK, assert_same_store, slow
 from tests.helpers import elor, ordinal_data, plain_store
 
 X, Y = ordinal_data(200)
@@ -50,7 +50,7 @@ def test_a_lazy_result_checks_where_it_is_computed(shared_client, tmp_path, monk
         model.predict(array).compute()
 
 
-@pytest.mark.parametrize("status", [403, 404])
+@pytest.mark.parametrize("status", [403, pytest.param(404, marks=slow)])
 def test_a_web_server_need_not_list_its_folders(small_job, tmp_path, monkeypatch, status):
     pytest.importorskip("aiohttp")
     monkeypatch.setenv("no_proxy", "127.0.0.1")

@@ -146,6 +146,7 @@ def test_wrong_keys_and_a_missing_bucket_are_explained(s3, small_job):
     assert "whole bucket" in s3.elor("synth", "s3://absent").refusal()
 
 
+@slow
 def test_a_path_is_never_taken_for_a_pattern(s3, tmp_path):
     (table := tmp_path / "t.csv").write_text("a,y\n" + "1,0\n2,1\n3,0\n4,1\n" * 5)
     folder, bystander = "s3://elor/odd/r[1]*?", "elor/odd/r1xy/m.zarr/coef/c/0/0"

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from elor_dask import ELOR, ElorError, ElorWarning, OrdinalLogistic, metrics, plots
 from elor_dask.execution.partitions import partitions
+from tests.cluster.support import slow
 from tests.helpers import ordinal_data
 
 X, Y = ordinal_data(360)
@@ -64,6 +65,7 @@ def test_fit_and_score(folder, reader):
     assert_fits_as_pandas(READERS[reader](folder))
 
 
+@slow
 def test_on_a_cluster(folder, client):
     assert_fits_as_pandas(READERS["filtered"](folder))
 
