@@ -25,4 +25,6 @@ def run_on(address: str, command: Sequence[str]) -> int:
         # The command answers a request to stop, and the cluster is closed after it.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a frozen cluster may never close
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     return 128 - process.returncode if process.returncode < 0 else process.returncode

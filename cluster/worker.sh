@@ -5,5 +5,6 @@ set -euo pipefail
 address=${1:?Give the address of the scheduler, such as tcp://10.0.0.1:8786}
 shift
 
-exec dask worker "$address" --nworkers "${WORKERS:-$(getconf _NPROCESSORS_ONLN)}" --nthreads 1 \
+# Dask reads -1 as the cores that this process may use, by its affinity and its cgroup's quota.
+exec dask worker "$address" --nworkers "${WORKERS:--1}" --nthreads 1 \
     --no-dashboard --dashboard-address 127.0.0.1:0 --death-timeout 60 "$@"

@@ -1,5 +1,6 @@
 """The set-ups in cluster/."""
 
+import os
 import runpy
 import socket
 import subprocess
@@ -9,9 +10,11 @@ from pathlib import Path
 
 import dask
 import jsonschema
+import psutil
 import pytest
 import yaml
 from click.testing import CliRunner
+from distributed import Client
 
 from elor_dask import __version__
 from tests.cluster.support import (
@@ -25,6 +28,7 @@ from tests.cluster.support import (
     program,
     server,
     slow,
+    wait_until,
 )
 from tests.helpers import refusal
 
@@ -72,6 +76,54 @@ def test_the_main_job_through_slurm(job, tmp_path, tmp_path_factory):
     launcher = sys.executable, CLUSTER / "slurm.py", *size, "--"
     run_main_job([*isolated(*ALONE), HERE / "with-slurm", slurm, *launcher], job, tmp_path)
     assert (slurm / "jobs.log").read_text().count("Name=elor") == 2
+
+
+@slow
+@pytest.mark.parametrize(
+    ("launcher", "stop", "status"),
+    [
+        ((), os.kill, 143),
+        ((), os.killpg, 143),
+        ((), os.killpg, 130),
+        ((CLUSTER / "laptop.sh",), os.kill, 143),
+        ((CLUSTER / "laptop.sh",), os.killpg, 130),
+    ],
+)
+def test_the_scripts_pass_on_a_request_to_stop(job, tmp_path, launcher, stop, status):
+    log = tmp_path / "output.txt"
+    env = environment(PORT=str(free_port()), DASHBOARD="127.0.0.1:0", WORKERS="1")
+    command = *launcher, CLUSTER / "job.sh", job.data, tmp_path
+    with log.open("w") as file, server(*command, env=env, stderr=file) as process:
+        wait_until(lambda: list(tmp_path.glob("*.partial-*/stages/*")))
+        family = psutil.Process(process.pid).children(recursive=True)
+        stop(process.pid, status - 128)
+        assert process.wait(PATIENCE) == status
+        assert not [member for member in family if _is_elor(member)]
+    assert "Stopped. The work so far is kept" in log.read_text()
+    assert not (tmp_path / "model.zarr").exists() and not list(tmp_path.glob("*lock*"))
+
+
+def _is_elor(process):
+    return process.is_running() and process.name() == "elor"
+
+
+@slow
+def test_workers_are_as_many_as_the_cores_that_they_may_use():
+    address = f"tcp://127.0.0.1:{free_port()}"
+    one_core = program("taskset"), "--cpu-list", min(os.sched_getaffinity(0))
+    with (
+        server(CLUSTER / "scheduler.sh", address, env=environment(DASHBOARD="127.0.0.1:0")),
+        server(*one_core, CLUSTER / "worker.sh", address, "--host", "127.0.0.1") as nanny,
+        Client(address, timeout=PATIENCE, set_as_default=False) as client,
+    ):
+        client.wait_for_workers(1, PATIENCE)
+        children = psutil.Process(nanny.pid).children()
+        assert sum("spawn_main" in " ".join(child.cmdline()) for child in children) == 1
+    code = (
+        "from elor_dask.execution.cluster import local_cluster\n"
+        "with local_cluster(dashboard='0') as client: print(len(client.nthreads()))"
+    )
+    assert subprocess.check_output([*map(str, one_core), sys.executable, "-c", code]) == b"1\n"
 
 
 def test_a_laptop_cluster_never_joins_whoever_has_its_port(tmp_path):
