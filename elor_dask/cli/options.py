@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from elor_dask.execution.faults import Stalled
+
 if TYPE_CHECKING:
     from distributed import Client
 
@@ -94,10 +96,21 @@ def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
         except KeyboardInterrupt as stop:
             from elor_dask.execution.signals import Terminated
 
-            click.echo(" ".join(["\nStopped.", *getattr(stop, "__notes__", ())]), err=True)
+            _say_how_to_go_on(stop, "resume" in values)
+            click.echo(" ".join(["\nStopped.", *stop.__notes__]), err=True)
             raise SystemExit(143 if isinstance(stop, Terminated) else 130) from None
+        except Stalled as fault:
+            _say_how_to_go_on(fault, "resume" in values)
+            raise
 
     return wrapper
+
+
+def _say_how_to_go_on(error: BaseException, resumable: bool) -> None:
+    """Unless the run has said so already, as it does when it keeps a checkpoint."""
+    if not any("--resume" in note for note in getattr(error, "__notes__", ())):
+        how = "with --resume" if resumable else "again"
+        error.add_note(f"To continue, run the same command {how}.")
 
 
 @contextmanager
@@ -106,14 +119,10 @@ def connected(cluster: ClusterChoice, input_bytes: int | None = None) -> Iterato
     import dask
 
     from elor_dask.cli.terminal import ProgressDisplay
-    from elor_dask.execution.cluster import (
-        WAIT_SECONDS,
-        WAIT_SETTING,
-        local_cluster,
-        remote_cluster,
-    )
+    from elor_dask.execution.cluster import local_cluster, remote_cluster
     from elor_dask.execution.progress import listening
     from elor_dask.execution.signals import terminated_like_ctrl_c
+    from elor_dask.execution.waiting import WAIT_SECONDS, WAIT_SETTING
 
     small = input_bytes is not None and input_bytes < _SMALL_INPUT
     on_cluster = cluster.scheduler or cluster.is_local or not small
@@ -137,9 +146,10 @@ def _announce(client: "Client") -> None:
     from elor_dask.cli.terminal import say
     from elor_dask.execution.dashboard import PAGE
     from elor_dask.execution.jobs import prepare
+    from elor_dask.execution.waiting import ask_scheduler
 
     prepare(client)
-    link = client.dashboard_link
+    link = ask_scheduler(client, lambda: client.dashboard_link)
     say(f"Dashboard: {link}")
     say(f"This job:  {link.rpartition('/')[0]}/{PAGE}")
 

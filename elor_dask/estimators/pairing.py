@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from elor_dask.core.errors import warn
+from elor_dask.execution.cluster import watched
 from elor_dask.execution.partitions import is_lazy_frame, partitions
 
 _BASE, _MODULUS = 0x9E3779B97F4A7C15, 2**64
@@ -51,7 +52,7 @@ def _differ(one: Any, other: Any) -> bool:
         list(map(task, partitions(i))) if is_lazy_frame(i) else [_Digest.of(i)]
         for i in (one, other)
     ]
-    first, second = map(_joined, dask.compute(*lazy))
+    first, second = map(_joined, watched(lambda: dask.compute(*lazy)))
     # Each file of a Dask frame may count its rows from 0, and then the index says nothing.
     telling = not (first.counts_rows and second.counts_rows)
     return telling and first.length == second.length and first.value != second.value

@@ -1,30 +1,46 @@
 """Find, start or join a Dask cluster."""
 
 import logging
+import multiprocessing
+import sys
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import dask
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
-from dask.utils import format_bytes, parse_bytes, parse_timedelta
-from distributed import Client, LocalCluster, get_worker
+from dask.utils import format_bytes, parse_bytes
+from distributed import Client, Future, LocalCluster, get_worker
 from distributed.system import MEMORY_LIMIT
 
-from elor_dask.core.errors import ElorError
-from elor_dask.execution.faults import Fault
+from elor_dask.core.errors import ElorError, listing, warn
+from elor_dask.execution.faults import Fault, Stalled
 from elor_dask.execution.signals import interrupts_held
+from elor_dask.execution.waiting import (
+    POLL_SECONDS,
+    SILENT_SECONDS,
+    Watch,
+    ask_workers,
+    attempt,
+    begin,
+    ends_within,
+    patience,
+    worker_title,
+    workers_of,
+)
 
-WAIT_SETTING = "elor.wait"  # in Dask's configuration
-WAIT_SECONDS = 30
+T = TypeVar("T")
 SMALLEST_WORKER = 300_000_000
-_QUEUE_SECONDS = 3600
 _DASHBOARD_PORT = 8787
-
-Workers = dict[str, dict[str, Any]]  # the scheduler's facts, by address
+_CLOSE_SECONDS = 10
+_CONNECT_MARGIN_SECONDS = 2  # lets Dask's own timeout come first, since that gives a reason
+_ULIMIT = ", under its ulimit -v"
+_known_spaces: WeakKeyDictionary[Client, dict[str, int]] = WeakKeyDictionary()
 
 
 def active_client() -> Client | None:
@@ -37,16 +53,24 @@ def active_client() -> Client | None:
     return None
 
 
-def workers_of(client: Client) -> Workers:
-    return client.scheduler_info(n_workers=-1).get("workers", {})
+def watched(call: Callable[[], T]) -> T:
+    """The result of a call that computes on Dask, with the bounds on waiting that a stage has."""
+    return Watch(client).until(call) if (client := active_client()) else call()
+
+
+def first_worker(client: Client) -> Future | None:
+    """Wait for a worker. An adaptive cluster keeps one for as long as the result is held."""
+    watch = Watch(client)
+    if watch.look():
+        return None
+    demand = client.submit(int, pure=False)  # such a cluster starts none until there is work
+    while not watch.look():
+        time.sleep(POLL_SECONDS)
+    return demand
 
 
 def threads_of(client: Client) -> int:
     return sum(facts["nthreads"] for facts in workers_of(client).values())
-
-
-def worker_title(address: str, name: Any) -> str:
-    return f"Worker {address}" if name in (None, address) else f"Worker {name} ({address})"
 
 
 def memory_per_task() -> int:
@@ -62,55 +86,35 @@ def describe_memory() -> str:
 
 def _tightest() -> tuple[str, int]:
     client = active_client()
+    workers = workers_of(client) if client else {}
+    spaces = _address_spaces(client, set(workers))
     shares = [
-        (worker_title(address, facts["name"]), facts["memory_limit"] // facts["nthreads"])
-        for address, facts in (workers_of(client) if client else {}).items()
-        if facts["memory_limit"]
+        (worker_title(address, facts["name"]) + cause, limit // facts["nthreads"])
+        for address, facts in workers.items()
+        for cause, limit in [("", facts["memory_limit"] or 0), (_ULIMIT, spaces.get(address, 0))]
+        if limit > 0
     ]
-    here = "this machine", MEMORY_LIMIT // CPU_COUNT
-    return min(shares, key=lambda share: share[1], default=here)
+    if not any(facts["memory_limit"] for facts in workers.values()):
+        shares.append(("this machine", MEMORY_LIMIT // CPU_COUNT))
+    if not workers and spaces[None] > 0:
+        shares.append((f"this machine{_ULIMIT}", spaces[None] // CPU_COUNT))
+    return min(shares, key=lambda share: share[1])
 
 
-def patience(client: Client | None = None) -> float:
-    """The seconds to wait for a scheduler or a worker."""
-    # A cluster manager's workers may be waiting in a batch queue, or start only when there is work.
-    managed = client is not None and client.cluster is not None
-    setting = dask.config.get(WAIT_SETTING, _QUEUE_SECONDS if managed else WAIT_SECONDS)
-    with suppress(ValueError, KeyError, IndexError, TypeError):
-        if (seconds := parse_timedelta(setting)) >= 0:
-            return seconds
-    raise ElorError(
-        f"The setting {WAIT_SETTING} (DASK_ELOR__WAIT) must be a time, such as 30s or "
-        f"10m, not {setting!r}."
-    )
+def _address_spaces(client: Client | None, workers: set[str]) -> dict[str | None, int]:
+    """The bytes that `ulimit -v` allows each worker, and this process under None.
 
+    Dask's memory limits leave it out. A number that is not positive means no limit.
+    """
+    if sys.platform == "win32":
+        return {None: 0}
+    from resource import RLIMIT_AS, getrlimit
 
-class WorkerWatch:
-    """Gives up when no worker has been able to take a task for too long."""
-
-    def __init__(self, client: Client) -> None:
-        self._client, self._last_seen = client, time.monotonic()
-
-    def look(self) -> bool:
-        """Whether a worker is running now."""
-        workers = workers_of(self._client)
-        if any(facts["status"] == "running" for facts in workers.values()):
-            self._last_seen = time.monotonic()
-            return True
-        seconds = patience(self._client)
-        if time.monotonic() - self._last_seen < seconds:
-            return False
-        for address, facts in workers.items():
-            if facts["status"] == "paused":
-                raise Fault(
-                    f"{worker_title(address, facts['name'])} has been paused for {seconds:g} s, "
-                    f"close to its memory limit of {format_bytes(facts['memory_limit'])}, and no "
-                    "other is running. Give each worker more memory (--memory-limit)."
-                )
-        raise Fault(
-            f"The scheduler at {self._client.scheduler.address} has had no workers for "
-            f"{seconds:g} s. Start some with `dask worker ADDRESS`, or wait longer (--wait)."
-        )
+    known = _known_spaces.setdefault(client, {}) if client else {}
+    if client and (new := workers - known.keys()):
+        for address, found in ask_workers(client, getrlimit, RLIMIT_AS, workers=new).items():
+            known[address] = 0 if isinstance(found, Exception) else found[0]
+    return {None: getrlimit(RLIMIT_AS)[0]} | known
 
 
 @contextmanager
@@ -120,7 +124,7 @@ def local_cluster(
     """Single-threaded worker processes on this machine, reachable on loopback only."""
     if memory_limit is not None:
         _check_memory_limit(memory_limit)
-    address = _dashboard_address(dashboard)
+    address, count = _dashboard_address(dashboard), workers or CPU_COUNT
     with ExitStack() as stack:
         stack.enter_context(
             dask.config.set({"distributed.admin.system-monitor.gil.enabled": False})
@@ -129,7 +133,7 @@ def local_cluster(
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # another is taken
             try:
                 cluster = LocalCluster(
-                    n_workers=workers or CPU_COUNT,
+                    n_workers=0,  # they start below, where Ctrl-C is not held
                     threads_per_worker=1,
                     memory_limit=memory_limit or "auto",
                     host="127.0.0.1",
@@ -143,15 +147,31 @@ def local_cluster(
                     f"A local cluster with its dashboard at {address} cannot start: "
                     f"{error.__cause__}. Check --dashboard, and the space for temporary files."
                 ) from error
-            stack.callback(_close, cluster)
+            stack.callback(_close, cluster, set(multiprocessing.active_children()))
             client = Client(cluster)
-            stack.callback(_close, client)
+            stack.callback(attempt, client.close, _CLOSE_SECONDS)
+        seconds = max(patience(), SILENT_SECONDS)
+        if ends_within(started := begin(partial(cluster.sync, _scale, cluster, count)), seconds):
+            started.result()
+        elif late := set(range(count)) - {facts["name"] for facts in workers_of(client).values()}:
+            names = listing(sorted(late))
+            warn(f"Worker {names} of the local cluster has not started in {seconds:g} s.")
         yield client
 
 
-def _close(part: Client | LocalCluster) -> None:
+async def _scale(cluster: LocalCluster, count: int) -> None:
+    cluster.scale(count)
+    await cluster
+
+
+def _close(cluster: LocalCluster, strangers: set[Any]) -> None:
+    """`strangers` are the child processes that are not the cluster's."""
     with interrupts_held():  # a second Ctrl-C must not leave half of the processes behind
-        part.close()
+        closing = begin(cluster.close)
+        if not ends_within(closing, _CLOSE_SECONDS):
+            for process in set(multiprocessing.active_children()) - strangers:
+                process.kill()
+            ends_within(closing, _CLOSE_SECONDS)
 
 
 def _dashboard_address(text: str | None) -> str:
@@ -177,15 +197,18 @@ def remote_cluster(address: str) -> Iterator[Client]:
     """Join a running scheduler, and wait until it has a worker."""
     seconds = patience()
     try:
-        client = Client(address, timeout=seconds)
+        joining = begin(partial(Client, address, timeout=seconds))
+        if not ends_within(joining, seconds + _CONNECT_MARGIN_SECONDS):
+            raise TimeoutError(f"nothing came in {seconds:g} s")
+        client = joining.result()
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         reason = str(error.__cause__ or error).rpartition("Error: ")[2].rstrip(".") or "timed out"
         cure = "Check the address and that it runs, or wait longer (--wait)."
         if address.startswith("tls://"):
             cure = "Check the address, and the certificates in Dask's distributed.comm.tls."
-        raise Fault(f"No Dask scheduler answers at {address} ({reason}). {cure}") from error
-    with client:
-        watch = WorkerWatch(client)
-        while not watch.look():
-            time.sleep(0.1)
+        raise Stalled(f"No Dask scheduler answers at {address} ({reason}). {cure}") from error
+    try:
+        _demand = first_worker(client)
         yield client
+    finally:
+        attempt(client.close, _CLOSE_SECONDS)

@@ -9,6 +9,10 @@ class Fault(ElorError):
     """A disk, a worker or a connection failed. The same job can succeed once that is mended."""
 
 
+class Stalled(Fault):
+    """The scheduler or all of the workers are frozen or gone."""
+
+
 def is_out_of_space(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 

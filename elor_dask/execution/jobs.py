@@ -2,26 +2,30 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
 from distributed import Client, span
 
 from elor_dask.execution import dashboard
+from elor_dask.execution.cluster import first_worker
 from elor_dask.execution.needs import Need
 from elor_dask.execution.preflight import Preflight
 from elor_dask.execution.progress import Listener, listening
+from elor_dask.execution.waiting import ask_scheduler, attempt, connection
 from elor_dask.solvers.newton import Step
 
 _REPORT_SECONDS = 0.5
+_SEND_SECONDS = 2
 
 
 def prepare(client: Client) -> Preflight:
     """Check the scheduler, and give its dashboard our page."""
     preflight = Preflight(client)
-    client.run_on_scheduler(dashboard.install)
+    ask_scheduler(client, partial(client.run_on_scheduler, dashboard.install))
     return preflight
 
 
@@ -37,11 +41,13 @@ class Job(Listener):
     @contextmanager
     def stage_on(self, client: Client, stage: str, needs: Sequence[Need]) -> Iterator[None]:
         """Check the workers, and file the tasks submitted inside under the job and the stage."""
-        if client is not self._client:
-            self._preflight, self._client = prepare(client), client
-        self._preflight.check(needs)
-        with span(*dict.fromkeys([self._title, stage])):
-            yield
+        with connection(client):
+            if client is not self._client:
+                self._preflight, self._client = prepare(client), client
+                self._demand = first_worker(client)
+            self._preflight.check(needs)
+            with span(*dict.fromkeys([self._title, stage])):
+                yield
 
     def started(self, stage: str, n_tasks: int, n_rows: int | None) -> None:
         self._done, self._reported = 0, time.monotonic()
@@ -69,8 +75,8 @@ class Job(Listener):
         if self._client is not None and self._client.status == "running":
             events = [event | {"client": self._client.id} for event in self._unsent]
             self._unsent = []
-            with suppress(OSError):  # if the scheduler is lost, the next stage says so
-                self._client.log_event(dashboard.TOPIC, events)
+            # If the scheduler is lost or frozen, the next stage says so.
+            attempt(partial(self._client.log_event, dashboard.TOPIC, events), _SEND_SECONDS)
 
 
 _job: ContextVar[Job | None] = ContextVar("job", default=None)

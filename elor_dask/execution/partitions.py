@@ -1,9 +1,12 @@
 """The partitions of a Dask DataFrame or Series, which stay the same however it is computed."""
 
+from functools import partial
 from typing import Any
 
 import dask
 from dask.delayed import Delayed
+
+from elor_dask.execution.cluster import watched
 
 # Dask's names for the steps that give the same rows in the same order whenever they are run.
 _REPEATABLE = {
@@ -28,9 +31,9 @@ def partitions(frame: Any) -> list[Delayed]:
     if all(kinds & _REPEATABLE for kinds in steps):
         simpler = frame.simplify()
         frame = simpler if simpler.npartitions == frame.npartitions else frame
-    return frame.to_delayed(optimize_graph=False)
+    return watched(partial(frame.to_delayed, optimize_graph=False))  # a sort computes its bounds
 
 
 def partition_lengths(frame: Any) -> list[int]:
     count = dask.delayed(len, name="count", pure=False)
-    return list(dask.compute(*map(count, partitions(frame.index))))
+    return list(watched(partial(dask.compute, *map(count, partitions(frame.index)))))

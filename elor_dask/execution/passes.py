@@ -3,7 +3,6 @@
 import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
@@ -14,17 +13,15 @@ import dask
 from dask.callbacks import Callback
 from dask.delayed import Delayed
 from distributed import Client, Future
-from distributed.client import ClosedClientError
-from distributed.comm import CommClosedError
 
 from elor_dask.execution import tasks
-from elor_dask.execution.cluster import WorkerWatch, active_client, threads_of
-from elor_dask.execution.faults import Fault
+from elor_dask.execution.cluster import active_client, threads_of
 from elor_dask.execution.jobs import job
 from elor_dask.execution.needs import needs_of, tasks_write
 from elor_dask.execution.progress import current_listener
 from elor_dask.execution.tasks import FAN_IN
 from elor_dask.execution.threads import one_blas_thread
+from elor_dask.execution.waiting import POLL_SECONDS, Watch, attempt
 
 T = TypeVar("T")
 # A task costs the scheduler milliseconds, so it takes several blocks where that still leaves
@@ -32,7 +29,6 @@ T = TypeVar("T")
 _TASKS_A_THREAD, _FEW_TASKS_A_THREAD = 16, 3
 _PLENTY_OF_TASKS = 500  # on a large cluster, more would keep the threads waiting for the scheduler
 _MOST_BLOCKS_A_TASK = FAN_IN**2
-_POLL_SECONDS = 0.25
 _HALT_SECONDS = 10
 
 
@@ -107,7 +103,6 @@ def _compute(
     work = tasks.Work(function, token, needs_of(inputs) if client else (), merge)
     with ExitStack() as stack:
         if client is not None:
-            stack.enter_context(_connection(client))
             stack.enter_context(stack.enter_context(job(name)).stage_on(client, name, work.needs))
         size = _batch_size(client, inputs, few_tasks) if client else 1
         batches = [inputs[first : first + size] for first in range(0, len(inputs), size)]
@@ -178,12 +173,12 @@ def _compute_on(
         for index, leaf in enumerate(leaves)
     ]
     result, *futures = client.compute([root, *ticks])
-    pending, watch = list(zip(futures, sizes, strict=True)), WorkerWatch(client)
+    pending, watch = list(zip(futures, sizes, strict=True)), Watch(client)
     try:
         while not _is_done(result):
             pending = _still_pending(pending)
             watch.look()
-        answer = result.result()
+        answer = watch.until(result.result)
         _advance(sum(size for _, size in pending))
         return answer
     finally:
@@ -193,7 +188,7 @@ def _compute_on(
 
 def _is_done(future: Future) -> bool:
     with suppress(TimeoutError):
-        future.exception(timeout=_POLL_SECONDS)  # waits, and fetches no result
+        future.exception(timeout=POLL_SECONDS)  # waits, and fetches no result
     return future.done()
 
 
@@ -219,24 +214,13 @@ def _halt(client: Client | None, token: str) -> None:
         tasks.halt(token, _HALT_SECONDS)
         return
     deadline = time.monotonic() + _HALT_SECONDS
-    with suppress(Exception):  # the cluster may be what failed, and that error is the one to show
+
+    def halt_all() -> None:
         while client.status == "running" and time.monotonic() < deadline:
             if all(client.run(tasks.halt, token, 0.05, on_error="ignore").values()):
                 return
 
-
-@contextmanager
-def _connection(client: Client) -> Iterator[None]:
-    address = getattr(client.scheduler, "address", "its address")
-    try:
-        yield
-    except Exception as error:
-        lost = isinstance(error, CancelledError | CommClosedError | ClosedClientError)
-        if not lost and client.status == "running":
-            raise
-        raise Fault(
-            f"The scheduler at {address} went away, or cancelled the work. Check that it runs."
-        ) from error
+    attempt(halt_all, _HALT_SECONDS)  # the cluster may be what failed
 
 
 def _opaque(item: Any) -> Any:

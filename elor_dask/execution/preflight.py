@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Callable, Sequence
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -9,9 +10,16 @@ from dask.utils import format_bytes
 from distributed import Client
 
 from elor_dask._version import __version__
-from elor_dask.execution.cluster import SMALLEST_WORKER, Workers, worker_title, workers_of
+from elor_dask.execution.cluster import SMALLEST_WORKER
 from elor_dask.execution.faults import Fault
 from elor_dask.execution.needs import Need, first_lack, wrong_release
+from elor_dask.execution.waiting import (
+    Workers,
+    ask_scheduler,
+    ask_workers,
+    worker_title,
+    workers_of,
+)
 
 # The first questions use the standard library alone, so that any process can answer them.
 _RELEASE = "elor_dask:__version__"
@@ -25,10 +33,11 @@ class Preflight:
         """Check the scheduler, which loads our task graphs and serves our page."""
         self._client = client
         self._passed: dict[str, set[Need]] = {}
-        lack = _python_lack(client.run_on_scheduler(platform.python_version))
+        run = client.run_on_scheduler
+        lack = _python_lack(ask_scheduler(client, partial(run, platform.python_version)))
         if lack is None:
             try:
-                lack = _release_lack(client.run_on_scheduler(resolve_name, _RELEASE))
+                lack = _release_lack(ask_scheduler(client, partial(run, resolve_name, _RELEASE)))
             except (ImportError, AttributeError) as error:
                 lack = _release_lack(error)
         if lack:
@@ -51,9 +60,7 @@ class Preflight:
             self._passed[address].update(needs)
 
     def _ask(self, workers: Workers, judge: Callable[[Any], str | None], *call: Any) -> None:
-        answers = self._client.run(*call, workers=list(workers), on_error="return")
-        # A worker that has just died gives no answer, and gets no task either.
-        heard = {key: answer for key, answer in answers.items() if not isinstance(answer, OSError)}
+        heard = ask_workers(self._client, *call, workers=workers)
         _refuse(workers, {address: judge(answer) for address, answer in heard.items()})
 
 

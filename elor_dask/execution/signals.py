@@ -2,10 +2,13 @@
 
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from typing import Any
+
+_ECHO_SECONDS = 2.0
 
 
 class Terminated(KeyboardInterrupt):
@@ -26,8 +29,15 @@ def _handled(number: signal.Signals, handler: Callable[..., Any]) -> Iterator[No
 
 @contextmanager
 def terminated_like_ctrl_c() -> Iterator[None]:
+    last = -_ECHO_SECONDS
+
     def stop(*_: Any) -> None:
-        raise Terminated
+        # A script passes on the SIGTERM that its whole group got, and that echo must not cut
+        # short the clearing up.
+        nonlocal last
+        if time.monotonic() - last >= _ECHO_SECONDS:
+            last = time.monotonic()
+            raise Terminated
 
     with _handled(signal.SIGTERM, stop):
         yield

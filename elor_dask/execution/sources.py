@@ -15,7 +15,7 @@ from dask.utils import format_bytes
 
 from elor_dask.core.errors import ElorError
 from elor_dask.execution.chunks import read_chunks
-from elor_dask.execution.cluster import active_client, describe_memory, memory_per_task
+from elor_dask.execution.cluster import active_client, describe_memory, memory_per_task, watched
 from elor_dask.execution.decoding import Decoded, Stored, decode, undecoded
 from elor_dask.execution.faults import Fault
 from elor_dask.execution.needs import Need, first_lack, readable
@@ -66,7 +66,7 @@ def rows_from_arrays(
 def with_known_length(array: Any) -> Any:
     if isinstance(array, da.Array) and np.isnan(array.shape).any():
         check_workers_see(array)
-        return array.copy().compute_chunk_sizes()
+        return watched(array.copy().compute_chunk_sizes)
     return array
 
 

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from distributed import get_worker
 
 from elor_dask.execution.allocator import reuse_small_buffers
-from elor_dask.execution.cluster import worker_title
 from elor_dask.execution.faults import Fault, is_out_of_space
 from elor_dask.execution.needs import Need, first_lack
+from elor_dask.execution.waiting import worker_title
 
 T = TypeVar("T")
 FAN_IN = 4  # results that are merged in one step

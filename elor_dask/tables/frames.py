@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, ElorWarning, listing, warn
+from elor_dask.execution.cluster import watched
 from elor_dask.execution.partitions import partitions
 from elor_dask.execution.passes import run_stage
 from elor_dask.tables.cells import Reading, prepare
@@ -156,7 +157,7 @@ def _with_masks(
     masks: Any = [None] * len(parts)
     if training is not None:
         if isinstance(training, da.Array) and np.isnan(training.shape[0]):
-            training = training.copy().compute_chunk_sizes()
+            training = watched(training.copy().compute_chunk_sizes)
         if len(training) != sum(lengths):
             raise ElorError(
                 f"X has {sum(lengths):,} rows but its labels or weights have {len(training):,}. "

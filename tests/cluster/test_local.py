@@ -2,14 +2,20 @@
 
 import os
 import re
+import resource
 import signal
 import socket
 from contextlib import ExitStack, suppress
 from functools import partial
 from urllib.request import ProxyHandler, build_opener
 
+import numpy as np
 import pytest
+import zarr
+from dask.system import CPU_COUNT
+from distributed.system import MEMORY_LIMIT
 
+from elor_dask.execution.progress import Listener
 from tests.cluster.support import (
     QUICK,
     Elor,
@@ -66,10 +72,32 @@ def test_a_stop_while_it_starts_is_clean_too(small_job, tmp_path, stop, status):
         wait_until(lambda: not run.family())
     finally:
         run.kill()
-    assert run.stderr.strip() == "Stopped."
+    assert run.stderr.strip() == "Stopped. To continue, run the same command with --resume."
     assert names_in(tmp_path) == []
 
 
 @pytest.mark.parametrize("option", [("--memory-limit", "much"), ("--dashboard", "here")])
 def test_a_bad_option_is_refused(small_job, tmp_path, option):
     assert option[0] in Elor("fit", small_job.data, tmp_path / "model.zarr", *option).refusal()
+
+
+def under_ulimit():
+    resource.setrlimit(resource.RLIMIT_AS, (6 * 2**30, resource.getrlimit(resource.RLIMIT_AS)[1]))
+    return Listener()
+
+
+@pytest.mark.parametrize(
+    ("options", "rows", "who"),
+    [
+        ((), 1000, "this machine"),
+        pytest.param(("--workers", 1, "--dashboard", 0), 10**5, "worker 0", marks=slow),
+    ],
+)
+def test_the_memory_guard_heeds_ulimit(tmp_path, options, rows, who):
+    if MEMORY_LIMIT // (CPU_COUNT if options else 1) <= 6 * 2**30:
+        pytest.skip("this machine's own memory is the tighter bound")
+    data = zarr.open_group(tmp_path / "data.zarr")
+    data.create_array("X", shape=(rows, 6000), chunks=(1000, 6000), dtype="f4")
+    data.create_array("y", shape=(rows,), dtype=int)[:] = np.arange(rows) % 4
+    run = Elor("fit", tmp_path / "data.zarr", tmp_path / "m.zarr", *options, before=under_ulimit)
+    assert re.search(f"on {who}.*, under its ulimit -v", run.refusal())

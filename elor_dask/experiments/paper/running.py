@@ -12,10 +12,11 @@ from distributed import Client, Future, wait
 
 from elor_dask.core.errors import ElorError
 from elor_dask.execution import tasks
-from elor_dask.execution.cluster import WorkerWatch, active_client, threads_of
+from elor_dask.execution.cluster import active_client, threads_of
 from elor_dask.execution.jobs import job
 from elor_dask.execution.needs import needs_of
 from elor_dask.execution.progress import current_listener
+from elor_dask.execution.waiting import POLL_SECONDS, Watch
 from elor_dask.experiments.paper.cell import prepare, run_cell
 from elor_dask.experiments.paper.methods import FAMILIES, FAMILY_OF
 from elor_dask.experiments.paper.protocol import Protocol
@@ -23,7 +24,6 @@ from elor_dask.experiments.paper.sets import Split
 from elor_dask.experiments.records import Record, RunFolder
 
 _STAGE = "cells"
-_POLL_SECONDS = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +109,7 @@ def _results(client: Client | None, cells: Sequence[Cell], protocol: Protocol) -
 
 def _on_cluster(client: Client, cells: Sequence[Cell], protocol: Protocol) -> Results:
     """Only a few cells are handed out at a time, which keeps them in order and memory small."""
-    waiting, running, watch = enumerate(cells), dict[Future, Cell](), WorkerWatch(client)
+    waiting, running, watch = enumerate(cells), dict[Future, Cell](), Watch(client)
     work = tasks.Work(operator.call, f"0{uuid4().hex}", needs_of(()))
     with job(_STAGE) as this, this.stage_on(client, _STAGE, work.needs):
         while True:
@@ -121,7 +121,7 @@ def _on_cluster(client: Client, cells: Sequence[Cell], protocol: Protocol) -> Re
             if not running:
                 return
             with suppress(TimeoutError):
-                wait(list(running), _POLL_SECONDS, return_when="FIRST_COMPLETED")
+                wait(list(running), POLL_SECONDS, return_when="FIRST_COMPLETED")
             for future in [future for future in running if future.done()]:
-                yield running.pop(future), future.result()
+                yield running.pop(future), watch.until(future.result)
             watch.look()

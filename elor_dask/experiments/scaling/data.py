@@ -13,6 +13,7 @@ import zarr
 from elor_dask.core.errors import ElorError
 from elor_dask.core.hashing import Split
 from elor_dask.core.synthetic import Generator
+from elor_dask.execution.cluster import watched
 from elor_dask.execution.decoding import Decoded, Stored, undecoded
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import block_rows, rows_from_arrays
@@ -99,9 +100,8 @@ class Data:
 
     def read(self) -> None:
         """The yardstick for all times."""
-        da.from_zarr(
-            undecoded(self.dataset.arrays["X"]), name=f"read-{uuid4().hex}"
-        ).sum().compute()
+        X = da.from_zarr(undecoded(self.dataset.arrays["X"]), name=f"read-{uuid4().hex}")
+        watched(X.sum().compute)
 
     @property
     def _seed(self) -> int:

@@ -10,8 +10,10 @@ from distributed import Client
 
 from elor_dask.core.errors import ElorError
 from elor_dask.core.sampling import sample_size
+from elor_dask.execution.cluster import threads_of
 from elor_dask.execution.compiling import worth_compiling
 from elor_dask.execution.sources import block_height
+from elor_dask.execution.waiting import workers_of
 from elor_dask.experiments.scaling.data import Data
 from elor_dask.experiments.scaling.memory import PeakMemory
 from elor_dask.experiments.scaling.methods import fit_method
@@ -70,7 +72,7 @@ class Bench:
         A few rows pose as the cell's many, since it is their number that chooses the code.
         """
         size = point.rows > sample_size(point.features), worth_compiling(point.rows, point.features)
-        kind = point.method, point.landmarks > 0, size, frozenset(self._client.nthreads())
+        kind = point.method, point.landmarks > 0, size, frozenset(workers_of(self._client))
         if kind in self._warm:
             return
         with warnings.catch_warnings(action="ignore"):  # the cell itself gives those that matter
@@ -81,7 +83,7 @@ class Bench:
         self._warm.add(kind)
 
     def _rehearse(self, point: Point, data: Data) -> None:
-        n_blocks = _WARMING_BLOCKS * sum(self._client.nthreads().values())
+        n_blocks = _WARMING_BLOCKS * threads_of(self._client)
         step = min(-(-data.dataset.shape[0] // n_blocks), block_height(data.dataset.arrays["X"]))
         rows = replace(data.training(step), n_rows=point.rows, is_part=True)
         data.read()

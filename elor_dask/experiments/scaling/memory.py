@@ -1,7 +1,6 @@
 """The peak memory of the client and of the workers, on any cluster."""
 
 import time
-from contextlib import nullcontext, suppress
 from threading import Event, Thread
 from typing import Any, Self
 from uuid import uuid4
@@ -9,7 +8,10 @@ from uuid import uuid4
 import psutil
 from distributed import Client
 
+from elor_dask.execution.waiting import ask_workers, attempt
+
 _INTERVAL_SECONDS = 0.02
+_PARTING_SECONDS = 2
 _LONGEST_SECONDS = 86_400  # a client that was killed never comes back to stop its meters
 
 
@@ -54,18 +56,22 @@ class PeakMemory:
         self.restarted = 0
 
     def __enter__(self) -> Self:
-        self._workers = list(self._client.run(_start, self._token, workers=self._workers))
+        self._workers = list(ask_workers(self._client, _start, self._token, workers=self._workers))
         _start(f"{self._token} client")
         return self
 
     def __exit__(self, failure: Any, *_: Any) -> None:
         self.client = _stop(f"{self._token} client")
-        with suppress(Exception) if failure else nullcontext():  # the cluster may be what failed
-            watched = set(self._workers or ())
-            alive = list(watched & self._client.nthreads().keys())
-            peaks = self._client.run(_stop, self._token, workers=alive, on_error="ignore")
-            self.worker = max(peaks.values(), default=0.0)
-            self.restarted = len(watched) - len(peaks)
+        if failure:  # the cluster may be what failed
+            attempt(self._stop_workers, _PARTING_SECONDS)
+        else:
+            self._stop_workers()
+
+    def _stop_workers(self) -> None:
+        watched = self._workers or []
+        peaks = ask_workers(self._client, _stop, self._token, workers=watched)
+        self.worker = max(peaks.values(), default=0.0)
+        self.restarted = len(watched) - len(peaks)
 
     def __str__(self) -> str:
         return (

@@ -13,6 +13,7 @@ from sklearn.linear_model import SGDClassifier
 from sklearn.preprocessing import StandardScaler
 
 from elor_dask.core.errors import ElorError
+from elor_dask.execution.cluster import watched
 from elor_dask.execution.rows import Block, Layout, Rows
 from elor_dask.models.training import choose_rows
 
@@ -63,7 +64,8 @@ def fit_peer(rows: Rows, levels: np.ndarray) -> OneVersusAll:
     incremental = Incremental(OneVersusAll(levels), scoring="accuracy", shuffle_blocks=False)
     order = np.random.default_rng(0).permutation(len(rows.blocks))
     for first in range(0, len(order), _BLOCKS_AT_ONCE):
-        incremental.partial_fit(*_arrays(rows, levels, order[first : first + _BLOCKS_AT_ONCE]))
+        arrays = _arrays(rows, levels, order[first : first + _BLOCKS_AT_ONCE])
+        watched(partial(incremental.partial_fit, *arrays))
     if not hasattr(incremental.estimator_, "sgd_"):
         raise ElorError("None of these rows has a label and a weight. Sweep over more rows.")
     return incremental.estimator_

@@ -11,6 +11,7 @@ from distributed import Client
 from elor_dask._version import __version__
 from elor_dask.core.errors import ElorError, warn
 from elor_dask.execution.faults import Fault, is_bad_input
+from elor_dask.execution.waiting import workers_of
 from elor_dask.experiments.records import RunFolder, run_to_resume, started
 from elor_dask.experiments.scaling.data import Data
 from elor_dask.experiments.scaling.measuring import Bench
@@ -45,7 +46,7 @@ class Scaling:
 
     def preview(self, *, resume: bool, overwrite: bool) -> tuple[Plan, Results, list[Batch]]:
         """Say what `run` would do. Returns the plan, what is known of it, and the work left."""
-        n_workers, settings = len(self.client.nthreads()), self._settings()
+        n_workers, settings = len(workers_of(self.client)), self._settings()
         plan = self.request.plan(n_workers)
         earlier = run_to_resume(self.out, KIND, settings, resume=resume, overwrite=overwrite)
         known = _results(earlier) if earlier else {}

@@ -8,20 +8,20 @@ from threading import Event, Thread
 import dask
 from distributed import Client, Future
 
-from elor_dask.execution.cluster import workers_of
 from elor_dask.execution.faults import Fault
+from elor_dask.execution.waiting import ask_workers, workers_of
 
 _WATCH_SECONDS = 1.0
 
 
 def describe_workers(client: Client) -> list[str]:
     """Each kind of worker that there is. Times from other kinds belong in another run."""
-    processors = client.run(_processor, on_error="ignore")
+    processors = ask_workers(client, _processor)
     kinds = set()
     for address, facts in workers_of(client).items():
         threads, limit = facts["nthreads"], facts["memory_limit"]
         memory = f"{limit / 1e9:.3g} GB" if limit else "no memory limit"
-        if address in processors:
+        if isinstance(processors.get(address), str):
             kinds.add(f"{threads} thread{'s' * (threads > 1)}, {memory}, {processors[address]}")
     return sorted(kinds)
 
@@ -56,19 +56,19 @@ def restricted(client: Client, count: int) -> Iterator[list[str]]:
     except BaseException as error:  # a cancellation is not always an Exception
         if lost.is_set() and not isinstance(error, KeyboardInterrupt):
             raise Fault(
-                "A worker died or left while a cell was confined to it. If it ran out of memory, "
-                "give each worker more (--memory-limit)."
+                "A worker froze, died or left while a cell was confined to it. If it ran out of "
+                "memory, give each worker more (--memory-limit)."
             ) from error
         raise
     finally:
         done.set()
-        watcher.join()
+        watcher.join(_WATCH_SECONDS)  # it may be waiting for a frozen scheduler
 
 
 def _watch(client: Client, chosen: set[str], done: Event, lost: Event) -> None:
     """A restarted worker has a new address, and tasks confined to the old one wait for ever."""
     while not done.wait(_WATCH_SECONDS):
         with suppress(Exception):  # if the scheduler is lost, the work itself says so
-            if not chosen <= client.nthreads().keys():
+            if not chosen <= client.nthreads().keys() and not done.is_set():
                 lost.set()
                 client.cancel([Future(key, client) for key in list(client.futures)])
