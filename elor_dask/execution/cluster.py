@@ -15,7 +15,7 @@ import dask
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
-from distributed import Client, Future, LocalCluster, get_worker
+from distributed import Client, LocalCluster, get_worker
 from distributed.system import MEMORY_LIMIT
 
 from elor_dask.core.errors import ElorError, listing, warn
@@ -58,15 +58,16 @@ def watched(call: Callable[[], T]) -> T:
     return Watch(client).until(call) if (client := active_client()) else call()
 
 
-def first_worker(client: Client) -> Future | None:
-    """Wait for a worker. An adaptive cluster keeps one for as long as the result is held."""
-    watch = Watch(client)
-    if watch.look():
-        return None
-    demand = client.submit(int, pure=False)  # such a cluster starts none until there is work
-    while not watch.look():
-        time.sleep(POLL_SECONDS)
-    return demand
+@contextmanager
+def a_worker(client: Client) -> Iterator[None]:
+    """Wait for a worker. An adaptive cluster starts one for a task, and keeps it for the result."""
+    with ExitStack() as stack:
+        watch = Watch(client)
+        if not watch.look():
+            stack.callback(client.submit(int, pure=False).release)
+            while not watch.look():
+                time.sleep(POLL_SECONDS)
+        yield
 
 
 def threads_of(client: Client) -> int:
@@ -208,7 +209,7 @@ def remote_cluster(address: str) -> Iterator[Client]:
             cure = "Check the address, and the certificates in Dask's distributed.comm.tls."
         raise Stalled(f"No Dask scheduler answers at {address} ({reason}). {cure}") from error
     try:
-        _demand = first_worker(client)
-        yield client
+        with a_worker(client):
+            yield client
     finally:
         attempt(client.close, _CLOSE_SECONDS)

@@ -11,7 +11,7 @@ from uuid import uuid4
 from distributed import Client, span
 
 from elor_dask.execution import dashboard
-from elor_dask.execution.cluster import first_worker
+from elor_dask.execution.cluster import a_worker
 from elor_dask.execution.needs import Need
 from elor_dask.execution.preflight import Preflight
 from elor_dask.execution.progress import Listener, listening
@@ -32,8 +32,8 @@ def prepare(client: Client) -> Preflight:
 class Job(Listener):
     """Tells the dashboard what it hears, but only once a stage of its own runs on a cluster."""
 
-    def __init__(self, title: str) -> None:
-        self._title, self._id = title, uuid4().hex
+    def __init__(self, title: str, until_end: ExitStack) -> None:
+        self._title, self._id, self._until_end = title, uuid4().hex, until_end
         self._client: Client | None = None
         self._unsent: list[dict[str, Any]] = []
         self._done, self._reported = 0, 0.0
@@ -44,7 +44,7 @@ class Job(Listener):
         with connection(client):
             if client is not self._client:
                 self._preflight, self._client = prepare(client), client
-                self._demand = first_worker(client)
+                self._until_end.enter_context(a_worker(client))
             self._preflight.check(needs)
             with span(*dict.fromkeys([self._title, stage])):
                 yield
@@ -88,8 +88,8 @@ def job(title: str) -> Iterator[Job]:
     if (outer := _job.get()) is not None:
         yield outer
         return
-    this, outcome = Job(title), "stopped"
     with ExitStack() as stack:
+        this, outcome = Job(title, stack), "stopped"
         stack.callback(_job.reset, _job.set(this))
         stack.enter_context(listening(this))
         try:
