@@ -16,6 +16,7 @@ from elor_dask.core import measures
 from elor_dask.core.errors import check_choice
 from elor_dask.core.levels import as_levels, infer_levels, to_ranks
 from elor_dask.estimators.measuring import measure
+from elor_dask.estimators.pairing import check_pairing
 
 __all__ = [
     "accuracy",
@@ -115,6 +116,7 @@ class _Scorer(BaseEstimator):
         return True
 
     def score(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        check_pairing(X=X, y=y)
         levels = _levels_of(estimator) if self.levels is None else as_levels(self.levels)
         if self.name in measures.FROM_PROBABILITIES:
             placing = np.eye(len(levels))[to_ranks(np.asarray(estimator.classes_), levels)]

@@ -121,6 +121,7 @@ def test_indexes_that_differ_are_named(lazy):
         (lambda: model.score(X, FRAME["y"][::-1]), "X and y"),
         (lambda: model.partial_fit(X, Y, sample_weight=turned), "X and sample_weight"),
         (lambda: model.marginal_effects(X, Y, None, FRAME["g"][::-1]), "X and groups"),
+        (lambda: metrics.get_scorer("neg_mae")(model, X, FRAME["y"][::-1]), "X and y"),
         (lambda: metrics.mae(y, FRAME["y"][::-1]), "y_true and y_pred"),
     ]:
         with pytest.warns(ElorWarning, match=f"indexes of {names} differ"):
