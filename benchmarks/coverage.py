@@ -1,17 +1,20 @@
 """Do intervals cover, and does the test of parallel slopes keep its size? Seeded simulations.
 
+Every model has the default penalty.
+
 python -m benchmarks.coverage    # 2,000 data sets for each study but the two slow ones
 python -m benchmarks.coverage --replicates 400 medium
 python -m benchmarks.coverage --replicates 40 large
 """
 
+import warnings
 from collections import defaultdict
 
 import click
 import numpy as np
 from scipy import special
 
-from elor_dask import ELOR, OrdinalLogistic
+from elor_dask import ELOR, ElorWarning, OrdinalLogistic
 
 ROWS = 1_000
 COEF = np.array([1.0, -0.5, 0.0])
@@ -37,6 +40,7 @@ def draw(random, n=ROWS, planted=False, clustered=False):
 
 
 def covers(table, truth):
+    """A row without an interval counts as a miss."""
     return ((table["ci_low"] <= truth) & (truth <= table["ci_high"])).to_numpy()
 
 
@@ -51,13 +55,9 @@ def true_member_parameters():
     return np.concatenate([[*COEF, *CUTS[max(k - 1, 0) : k + 1]] for k in range(len(CUTS) + 1)])
 
 
-def unpenalised(**options):
-    return OrdinalLogistic(C=np.inf, **options)
-
-
 def single(random):
     data = draw(random)
-    model = unpenalised().fit(**data)
+    model = OrdinalLogistic().fit(**data)
     p_values = model.parallel_slopes(**data)["p_value"].to_numpy()
     return {
         "classical intervals cover": covers(model.summary(), np.append(COEF, CUTS)),
@@ -69,7 +69,7 @@ def single(random):
 
 def members(random):
     data = draw(random)
-    model = ELOR(unpenalised(), fusion="simple").fit(**data)
+    model = ELOR(fusion="simple").fit(**data)
     return {
         "sandwich intervals cover": covers(model.summary(), true_member_parameters()),
         "effects' intervals cover": covers(model.marginal_effects(**data), true_effects(data["X"])),
@@ -78,7 +78,7 @@ def members(random):
 
 def learned(random, n=ROWS):
     data = draw(random, n)
-    effects = ELOR(unpenalised()).fit(**data).marginal_effects(**data)
+    effects = ELOR().fit(**data).marginal_effects(**data)
     return {"effects' intervals cover": covers(effects, true_effects(data["X"]))}
 
 
@@ -94,7 +94,7 @@ def large(random):
 
 def clustered(random):
     data = draw(random, 2 * ROWS, clustered=True)
-    model = ELOR(unpenalised(), fusion="simple").fit(**data)
+    model = ELOR(fusion="simple").fit(**data)
     return {
         "cluster intervals cover": covers(model.summary(), true_member_parameters()),
         "overall test rejects": model.parallel_slopes(**data)["p_value"].to_numpy()[:1] < 0.05,
@@ -103,7 +103,7 @@ def clustered(random):
 
 def planted(random):
     data = draw(random, planted=True)
-    p_values = unpenalised().fit(**data).parallel_slopes(**data)["p_value"].to_numpy()
+    p_values = OrdinalLogistic().fit(**data).parallel_slopes(**data)["p_value"].to_numpy()
     return {
         "overall test rejects": p_values[:1] < 0.05,
         "the planted feature has the least p": np.array([p_values[1:].argmin() == len(COEF) - 1]),
@@ -111,9 +111,41 @@ def planted(random):
     }
 
 
-STUDIES = {
-    study.__name__: study for study in (single, members, planted, clustered, learned, medium, large)
-}
+def coefficients_cover(random, X, coef):
+    """For one model and for ELOR's members. `coef` is the truth for the first columns of X."""
+    score = X[:, : len(coef)] @ coef
+    y = np.searchsorted(CUTS, score - score.mean() + random.logistic(size=len(X)))
+    found = {}
+    for name, model in [("one model's", OrdinalLogistic()), ("members'", ELOR(fusion="simple"))]:
+        with warnings.catch_warnings(category=ElorWarning, action="ignore"):
+            table = model.fit(X, y).summary()
+        table = table[table["term"].isin([f"x{index}" for index in range(len(coef))])]
+        found[f"{name} intervals cover"] = covers(table, np.resize(coef, len(table)))
+    return found
+
+
+def squared(random):
+    age = random.uniform(18, 90, ROWS)
+    return coefficients_cover(random, np.column_stack([age, age**2]), np.array([0.15, -0.0014]))
+
+
+def interaction(random):
+    """The treatment's effect is 0.5 in 2010, and grows by 0.05 a year."""
+    year, treated = random.integers(2000, 2021, ROWS), random.integers(0, 2, ROWS)
+    X = np.column_stack([year, treated, year * treated]).astype(float)
+    return coefficients_cover(random, X, np.array([0.03, 0.5 - 0.05 * 2010, 0.05]))
+
+
+def redundant(random):
+    """Two dummies of a region, and then its population, which they determine."""
+    region = random.integers(0, 3, ROWS)
+    X = np.column_stack([random.normal(size=ROWS), region == 1, region == 2])
+    X = np.column_stack([X, np.array([1.2e6, 5.4e6, 13e6])[region]])
+    return coefficients_cover(random, X, np.array([1.0, 0.5, -0.5]))
+
+
+_QUICK = single, members, squared, interaction, redundant, planted, clustered, learned
+STUDIES = {study.__name__: study for study in (*_QUICK, medium, large)}
 
 
 def rates(study, replicates):
@@ -133,7 +165,7 @@ def main(studies, replicates):
         for name, shares in rates(STUDIES[study], replicates).items():
             spread = f"  ({shares.min():.1%} to {shares.max():.1%} over {len(shares)})"
             print(
-                f"{study:10} {name:36} {shares.mean():6.1%}{spread * (len(shares) > 1)}", flush=True
+                f"{study:12} {name:36} {shares.mean():6.1%}{spread * (len(shares) > 1)}", flush=True
             )
 
 

@@ -16,8 +16,7 @@ def _described(model):
         single = isinstance(model, OrdinalLogistic)
         groups = np.arange(problem.levels)[None] if single else member_groups(problem.levels)
         coef, thresholds = np.atleast_2d(model.coef_, model.thresholds_)
-        C = OrdinalLogistic().C
-        return threshold_distance(problem.stored, problem.ranks, coef, thresholds, groups, C)
+        return threshold_distance(problem.stored, problem.ranks, coef, thresholds, groups)
 
     return Fit(distance, model.predict_level_proba, model.converged_, model.n_passes_)
 

@@ -35,3 +35,9 @@ def compiled(monkeypatch):
 def small_sample(monkeypatch):
     """Cap the sample at 2,000 rows, so that small data take the path of large data."""
     monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 2000)
+
+
+@pytest.fixture(params=["in memory", "in passes"])
+def either_path(request, monkeypatch):
+    if request.param == "in passes":
+        monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 200)

@@ -24,6 +24,14 @@ def ordinal_data(n=600, d=3, levels=4, seed=0):
     return X, np.searchsorted(np.quantile(latent, np.arange(1, levels) / levels), latent)
 
 
+def emptied_middle(n, seed=0):
+    """The treatment sends rows to both ends, which one model cannot express."""
+    random = np.random.default_rng(seed)
+    X = np.column_stack([random.integers(0, 2, n), random.normal(size=n)])
+    latent = X[:, 1] + random.logistic(size=n)
+    return X, np.where(np.abs(latent) < 1.5 - 1.2 * X[:, 0], 1, 2 * (latent > 0))
+
+
 def chunked(X, y, rows):
     return da.from_array(X, (rows, -1)), da.from_array(y, rows)
 

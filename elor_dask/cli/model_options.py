@@ -17,7 +17,7 @@ def _gamma(text: str) -> float | str:
 
 # Each is named as the estimators' argument. The defaults are theirs.
 _MODEL_OPTIONS: dict[str, tuple[str, Any, str]] = {
-    "C": ("-C", float, "Inverse strength of the penalty; inf for none. [default: 1]"),
+    "C": ("-C", float, "Inverse strength of the penalty; inf for none. [default: 1 where needed]"),
     "link": (
         "--link",
         _choice("logit", "probit", "cloglog", "loglog", "cauchit"),

@@ -113,6 +113,10 @@ class Moments:
         return self.low, self.high
 
     @property
+    def range(self) -> np.ndarray:
+        return (self.high - self.low).clip(0)
+
+    @property
     def constant(self) -> np.ndarray:
         return self.low >= self.high
 

@@ -4,7 +4,8 @@ Each row has a fixed draw in [0, 1). It is kept if the draw is under the overall
 smallest in a stratum: its level, or its level together with whether it has the usual value of a
 lumpy column, such as a dummy or a mostly zero amount. The second kind matters on real tables.
 Without it the sample nearly separates rare dummies, and its fit and curvature are then useless as a
-start. The farthest outliers are kept for the same reason. Thinning parts and then their union gives
+start. The farthest outliers are kept for the same reason, and some rows are drawn in proportion to
+their weight, so that no heavy row is missed. Thinning parts and then their union gives
 the same rows as thinning the whole; only columns that look lumpy or long-tailed in some parts alone
 can differ, and the rows kept for them serve nothing but that start.
 """
@@ -34,12 +35,16 @@ class SamplePlan:
     rate: float
     per_level: int
     per_cell: int = 0
+    by_weight: int = 0
 
     @classmethod
-    def of(cls, size: int, n_rows: int, n_levels: int, n_features: int = 0) -> "SamplePlan":
+    def of(
+        cls, size: int, n_rows: int, n_levels: int, n_features: int = 0, weighted: bool = False
+    ) -> "SamplePlan":
         """About `size` of `n_rows` rows. Lumpy columns get strata if `n_features` is given."""
         per_cell = int(np.clip(size // (2 * n_features * n_levels), 2, 32)) if n_features else 0
-        return cls(min(1.0, size / n_rows), max(32, size // (20 * n_levels)), per_cell)
+        per_level = max(32, size // (20 * n_levels))
+        return cls(min(1.0, size / n_rows), per_level, per_cell, weighted * (size // 10))
 
 
 @dataclass(frozen=True)
@@ -68,21 +73,26 @@ class Sample:
         """Known `bounds` on the columns save a look at every cell, and change nothing."""
         if plan.rate >= 1 or not len(self):
             return self
-        keep = self.draw <= self._inclusion(plan, bounds)
+        keep = self.draw <= self.inclusion(plan, bounds)
         return self if keep.all() else self[keep]
 
     def standing_for(self, level_weights: np.ndarray, plan: SamplePlan) -> "Sample":
         """Thinned, and reweighted so that each level has the given total weight."""
-        inclusion = self._inclusion(plan) if plan.rate < 1 else np.ones(len(self))
+        inclusion = self.inclusion(plan)
         keep = self.draw <= inclusion
         kept = self if keep.all() else self[keep]
         weights = kept.weights / inclusion[keep]
         totals = np.bincount(kept.ranks, weights, len(level_weights))
         return replace(kept, weights=weights * level_weights[kept.ranks] / totals[kept.ranks])
 
-    def _inclusion(self, plan: SamplePlan, bounds: Bounds | None = None) -> np.ndarray:
+    def inclusion(self, plan: SamplePlan, bounds: Bounds | None = None) -> np.ndarray:
         """The largest draw with which each row would be kept: its chance of being in the sample."""
+        if plan.rate >= 1 or len(self) <= plan.by_weight:
+            return np.ones(len(self))
         inclusion = np.maximum(plan.rate, self._level_cutoffs(plan.per_level))[self.ranks]
+        if plan.by_weight:  # priority sampling: the rows with the least draw for their weight
+            cutoff = np.partition(self.draw / self.weights, plan.by_weight)[plan.by_weight]
+            inclusion = np.maximum(inclusion, np.minimum(1, cutoff * (1 + 1e-12) * self.weights))
         if not plan.per_cell:
             return inclusion
         probe = np.sort(self.X[np.linspace(0, len(self) - 1, _PROBE_ROWS).astype(int)], axis=0)
@@ -140,13 +150,19 @@ class Sample:
         return matches(self.X)[:, lumpy] if lumpy.any() else np.empty((len(self), 0), bool)
 
 
-def deal_folds(ranks: np.ndarray, draw: np.ndarray, copies: np.ndarray, n_folds: int) -> np.ndarray:
+def deal_folds(
+    ranks: np.ndarray,
+    draw: np.ndarray,
+    copies: np.ndarray,
+    n_folds: int,
+    ties: np.ndarray | None = None,
+) -> np.ndarray:
     """(folds, rows): the share of each row in each fold.
 
     Rows are sorted by level and draw, and their copies dealt out in turn. So folds are stratified,
     and a row that counts three times is dealt exactly as three equal rows are.
     """
-    order = np.lexsort((draw, ranks))
+    order = np.lexsort((draw if ties is None else ties, draw, ranks))
     dealt = np.concatenate([[0], np.cumsum(copies[order])])
     received = np.ceil((dealt - np.arange(n_folds)[:, None]) / n_folds)
     shares = np.empty((n_folds, len(ranks)))

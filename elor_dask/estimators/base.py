@@ -89,7 +89,9 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
             if count := model.record.left_out.get(reason):
                 warn(f"Left out {count:,} of the {rows.n_rows:,} rows: {reason}.")
         for note in model.record.notes:
-            warn(note.message, ConvergenceWarning if note.kind == "not converged" else ElorWarning)
+            if note.warns:
+                late = note.kind == "not converged"
+                warn(note.message, ConvergenceWarning if late else ElorWarning)
         return self._adopt(model, origin, stream)
 
     def _fit_members(

@@ -72,11 +72,11 @@ class Interpretable(ABC):
 
         The sign is R's: P(group <= j | x) = F(threshold_j - x . coef). A positive coefficient in
         member k favours "above k" over "k" over "below k". It does not mean more of level k;
-        `marginal_effects` answers that. Unless `C=inf`, coefficients are shrunk towards 0.
+        `marginal_effects` answers that. A separated or penalised row has no test or interval.
 
         Columns: `member`, `term`, `kind`, `coef`, `se`, `z`, `p_value`, `ci_low`, `ci_high`,
         `coef_std` (per standard deviation), `odds_ratio`, `odds_ratio_low`, `odds_ratio_high`
-        (logit link only), and `note` (separated, redundant or not converged).
+        (logit link only), and `note` (separated, penalised, redundant or not converged).
         """
         table = summarise(self._model, confidence)
         if reason := why_no_coefficients(self._model):
@@ -104,7 +104,11 @@ class Interpretable(ABC):
         `effect_std` (per standard deviation) and `note`.
         """
         with one_blas_thread():
-            return self._effects(confidence, X, y, sample_weight, groups).averages(confidence)
+            table = self._effects(confidence, X, y, sample_weight, groups).averages(confidence)
+        for note in self._model.record.notes:
+            if note.kind == "collinear":
+                warn(note.message)
+        return table
 
     def effect_curves(
         self,

@@ -43,7 +43,8 @@ class OrdinalLogistic(ThresholdEstimator):
     Parameters
     ----------
     C
-        Inverse strength of the penalty. `inf` is maximum likelihood.
+        Inverse strength of the penalty. `inf` is maximum likelihood. So is None, except that
+        separated coefficients, members with few rows, kernel models and streams get C=1.
     link
         "logit", "probit", "cloglog", "loglog" or "cauchit".
     solver
@@ -82,7 +83,7 @@ class OrdinalLogistic(ThresholdEstimator):
 
     def __init__(
         self,
-        C: float = 1.0,
+        C: float | None = None,
         link: str = "logit",
         solver: str = "newton",
         cov_type: str | None = "auto",

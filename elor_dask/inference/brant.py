@@ -17,6 +17,7 @@ from scipy import linalg, special
 
 from elor_dask.core.errors import ElorError
 from elor_dask.core.linalg import solve, unit_diagonal
+from elor_dask.core.sums import Need
 from elor_dask.execution.cluster import memory_per_task
 from elor_dask.execution.passes import FAN_IN
 from elor_dask.inference.kinds import cut_names, require_coefficients
@@ -25,8 +26,8 @@ from elor_dask.inference.splits import SplitSettings, joined, pair_sums
 from elor_dask.models.covariance import check_clusters, cluster_meat
 from elor_dask.models.posing import checked_columns, pose
 from elor_dask.models.problem import Problem
-from elor_dask.models.threshold import fit_sample, separation
-from elor_dask.solvers.newton import Solution, minimise
+from elor_dask.models.threshold import solve_members
+from elor_dask.solvers.newton import Solution
 
 OVERALL = "(overall)"
 _SINGULAR = 1e-10
@@ -38,8 +39,13 @@ def parallel_slopes(observed: Observed) -> pd.DataFrame:
     model, rows, survey, passes = observed.model, observed.rows, observed.survey, count(2)
     problem = pose(SplitSettings.like(model.settings), rows.layout, model.levels, survey)
     problem, _ = checked_columns(problem, survey, rows, passes)
-    solution = _fit(problem, observed, passes)
-    separated = separation(problem, survey, solution.params, solution.hessian)[0].any(axis=0)
+    splits = solve_members(problem, survey, observed.plan, rows, passes, Need.HESSIAN)
+    solution, separated = splits.solution, splits.separated.any(axis=0)
+    if not (solution.decrement <= problem.settings.tol).all():
+        raise ElorError(
+            "The binary fits behind the test did not converge, so it would mean nothing. "
+            "Raise max_passes, or pool rare categories and levels."
+        )
     tested, p = problem.kept & ~separated, rows.n_features
     slopes = np.where(problem.kept, solution.params[:, :p], np.nan)
     steps = np.diff(slopes, axis=0)
@@ -92,27 +98,6 @@ def _check(observed: Observed) -> None:
             f"The test needs about {format_bytes(needed)} for the splits' joint covariance, but a "
             f"task has {format_bytes(available)}. Give the workers more memory (--memory-limit)."
         )
-
-
-def _fit(problem: Problem, observed: Observed, passes: Iterator[int]) -> Solution:
-    settings, survey = problem.settings, observed.survey
-    if survey.is_whole:
-        solution = problem.solve(survey.sample)
-    else:
-        start = fit_sample(problem, survey, observed.plan)
-        solution = minimise(
-            problem.over(observed.rows, passes),
-            start.params,
-            tol=settings.tol,
-            max_evaluations=settings.max_passes,
-            hessian=start.hessian,
-        )
-    if not (solution.decrement <= settings.tol).all():
-        raise ElorError(
-            "The binary fits behind the test did not converge, so it would mean nothing. "
-            "Raise max_passes, or pool rare categories and levels."
-        )
-    return solution
 
 
 def _covariance(

@@ -5,7 +5,8 @@ learned from many rows, and the noise of averaging over a sample. The rows' feat
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -20,11 +21,12 @@ from elor_dask.inference.kinds import why_no_coefficients
 from elor_dask.inference.observed import Observed, weighted_quantiles
 from elor_dask.inference.response import LinearResponse, prediction_cost, respond
 from elor_dask.inference.second_step import fusion_size
-from elor_dask.inference.summary import flags
+from elor_dask.inference.summary import flags, is_untestable
 from elor_dask.inference.variables import Variable, variables_of
 from elor_dask.inference.wald import CONFIDENCE, against_zero, interval
 from elor_dask.models.model import Model
 
+STEEP = "too steep"
 _BUDGET = 2.5e9  # of `prediction_cost`, for each job that is done on a sample
 _FEWEST_ROWS = 1_000
 _CURVE_ROWS = 20_000  # also enough for gradients, which only scale the standard errors
@@ -37,6 +39,7 @@ class Effects:
 
     def __init__(self, observed: Observed, encoding: dict[str, Any] | None) -> None:
         self.observed, self.model, self.columns = observed, observed.model, observed.columns
+        self.encoding = encoding
         self.variables = variables_of(self.model.feature_names, encoding)
         self.why_no_errors = why_no_joint(observed)
         self.changes = Changes(
@@ -76,7 +79,9 @@ class Effects:
             effect, weighted, squares = effect_sums(model, self.changes, over.X, weights)
             spread = squares - 2 * effect * weighted + effect**2 * (weights @ weights)
             variance = spread.clip(0) * self._unsampled(over)
-        se = np.sqrt(variance + self._effect_variances())
+        se = np.sqrt(variance + self._of_mixture(Effects._effect_variances))
+        notes, effect_std = self._notes(effect * self.columns.scale[:, None])
+        tested = np.where(is_untestable(notes)[:, None], np.nan, se).ravel()
         change = np.full(len(effect), "discrete", object)
         change[self.changes.slopes] = "slope" if isinstance(model, Model) else "secant"
         each_level = partial(np.repeat, repeats=len(model.levels))
@@ -87,12 +92,38 @@ class Effects:
                 "change": each_level(change),
                 "effect": effect.ravel(),
                 "se": se.ravel(),
-                **against_zero(effect.ravel(), se.ravel()),
-                **interval(effect.ravel(), se.ravel(), confidence),
-                "effect_std": (effect * self.columns.scale[:, None]).ravel(),
-                "note": each_level(flags(model, list(model.feature_names))),
+                **against_zero(effect.ravel(), tested),
+                **interval(effect.ravel(), tested, confidence),
+                "effect_std": effect_std.ravel(),
+                "note": each_level(notes),
             }
         )
+
+    def _notes(self, effect_std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each feature's note, and its effects per standard deviation where they can be true.
+
+        A slope holds only nearby. Carried a whole deviation, it may move a probability by over 1.
+        """
+        steep = (np.abs(effect_std) > 1).any(axis=1)
+        found = flags(self.model, list(self.model.feature_names))
+        notes = [
+            ", ".join(filter(None, [n, STEEP * s]))
+            for n, s in zip(found, steep.tolist(), strict=True)
+        ]
+        return np.array(notes, object), np.where(steep[:, None], np.nan, effect_std)
+
+    def _of_mixture(self, variances: Callable[["Effects"], np.ndarray]) -> np.ndarray:
+        """The variances of a mixture, whose parts count as perfectly correlated.
+
+        They are fitted to the same rows, so this overstates the errors only a little.
+        """
+        if self.why_no_errors or not self.model.single:
+            return variances(self)
+        parts = [
+            share * np.sqrt(variances(Effects(replace(self.observed, model=part), self.encoding)))
+            for share, part in self.model.mixture
+        ]
+        return np.sum(parts, axis=0) ** 2
 
     def _unsampled(self, sample: Sample) -> float:
         return 1 - len(sample) / self.observed.survey.n_rows
@@ -164,9 +195,7 @@ class Effects:
             variance[index] = (by_row - proba[index, :, None]) ** 2 @ weights**2
         variance *= np.nan if self.why_no_errors else self._unsampled(sample)
         if not self.why_no_errors:
-            linear, weights = self._differentiable(len(points))
-            at = [linear.gradient_at(weights, v.features, state) for v, _, state in points]
-            variance += self._variances(np.array(at))
+            variance += self._of_mixture(lambda part: part._curve_variances(points))
         se, levels = np.sqrt(variance.ravel()), self.model.levels
         bounds = interval(proba.ravel(), se, confidence)
         return pd.DataFrame(
@@ -179,6 +208,11 @@ class Effects:
                 **{name: bound.clip(0, 1) for name, bound in bounds.items()},
             }
         )
+
+    def _curve_variances(self, points: list[tuple[Variable, Any, np.ndarray]]) -> np.ndarray:
+        linear, weights = self._differentiable(len(points))
+        at = [linear.gradient_at(weights, v.features, state) for v, _, state in points]
+        return self._variances(np.array(at))
 
     def _points(self, variable: Variable, sample: Sample) -> list[tuple[Any, np.ndarray]]:
         """Each value on a variable's curve, and the state of its features there."""

@@ -18,6 +18,7 @@ from elor_dask.core.sums import Need
 from elor_dask.inference.kinds import why_no_errors
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.second_step import BothSteps, fusion_size, member_params, take_second_step
+from elor_dask.inference.summary import flags, is_untestable
 from elor_dask.models.covariance import check_clusters, cluster_meat
 from elor_dask.models.model import Model
 from elor_dask.models.posing import pose
@@ -70,6 +71,8 @@ def joint_covariance(observed: Observed) -> np.ndarray:
         return stored[0]
     problem = pose(model.settings, observed.rows.layout, model.levels, survey)
     problem = replace(problem, features=model.features)
+    if model.settings.has_default_penalty:
+        problem = replace(problem, strength=1.0 * _had_ridge(model))
     params, in_fusion = member_params(model), fusion_size(observed)
     sample, copies = observed.whole_sample()
     objective = problem.in_memory(replace(sample, weights=sample.weights * copies))
@@ -93,6 +96,14 @@ def joint_covariance(observed: Observed) -> np.ndarray:
     if in_fusion:
         take_second_step(joint, problem, observed)
     return joint
+
+
+def _had_ridge(model: Model) -> np.ndarray:
+    """(members, features): where the default penalty applied, as the model's notes tell."""
+    members = np.array(model.member_names)[model.present]
+    few = [name for note in model.record.notes if note.kind == "few rows" for name in note.members]
+    noted = [flags(model, list(model.feature_names), member) for member in members]
+    return np.isin(members, few)[:, None] | is_untestable(np.array(noted))
 
 
 def _row_meat(

@@ -10,7 +10,7 @@ from elor_dask.core.errors import ElorError
 from elor_dask.core.features import Features
 from elor_dask.core.sampling import Sample, SamplePlan
 from elor_dask.execution.rows import Rows
-from elor_dask.models.ensemble import fair_sample
+from elor_dask.models.folds import fair_sample
 from elor_dask.models.survey import Survey, plan_for, take_survey
 from elor_dask.models.training import level_factors
 
@@ -27,7 +27,7 @@ class Observed:
 
     @classmethod
     def of(cls, model: Any, rows: Rows, labelled: bool = True) -> "Observed":
-        plan = plan_for(rows.n_rows, len(model.levels), rows.n_features)
+        plan = plan_for(rows, rows.n_rows, len(model.levels))
         survey = take_survey(rows, model.levels, plan, model.settings.seed)
         if not survey.n_rows:
             raise ElorError(
@@ -50,9 +50,14 @@ class Observed:
         """Whether each level has the rows and the weight that it had in training."""
         if not self.has_training_labels:
             return False
+        weights = self.survey.totals * self.factors
+        return np.allclose(weights, self.model.level_weights, rtol=1e-6, atol=0)
+
+    @property
+    def factors(self) -> np.ndarray:
+        """What multiplies each level's row weights in the model's objective."""
         model, survey = self.model, self.survey
-        factors = level_factors(model.settings, model.levels, survey.totals, survey.n_rows)
-        return np.allclose(survey.totals * factors, model.level_weights, rtol=1e-6, atol=0)
+        return level_factors(model.settings, model.levels, survey.totals, survey.n_rows)
 
     def sample(self, size: float) -> Sample:
         """About `size` rows, with rare levels represented, and weighted to their true shares."""
@@ -61,8 +66,9 @@ class Observed:
     def whole_sample(self) -> tuple[Sample, np.ndarray]:
         """All sampled rows with their own weights, and how many rows each stands for."""
         sample = self.survey.sample.thinned(self.plan)
-        counted = replace(sample, weights=np.ones(len(sample)))
-        return sample, counted.standing_for(self.survey.counts, self.plan).weights
+        copies = 1 / sample.inclusion(self.plan)
+        totals = np.bincount(sample.ranks, copies, len(self.survey.counts))
+        return sample, copies * self.survey.counts[sample.ranks] / totals[sample.ranks]
 
 
 def weighted_quantiles(values: np.ndarray, weights: np.ndarray, shares: Any) -> np.ndarray:

@@ -152,8 +152,23 @@ def _side_by_side(on_members: np.ndarray, on_fusion: np.ndarray) -> np.ndarray:
     return np.concatenate([on_members.reshape(*on_fusion.shape[:-1], -1), on_fusion], axis=-1)
 
 
+class MixedResponse(Response):
+    """Of a model whose probabilities are a mixture of linear models'."""
+
+    def __init__(self, model: Model, columns: Features, X: np.ndarray) -> None:
+        self.parts = [(share, LinearResponse(part, columns, X)) for share, part in model.mixture]
+
+    def at(self, features: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return np.sum([share * part.at(features, values) for share, part in self.parts], axis=0)
+
+    def slopes(self, features: np.ndarray) -> np.ndarray:
+        return np.sum([share * part.slopes(features) for share, part in self.parts], axis=0)
+
+
 def respond(model: Any, columns: Features, X: np.ndarray) -> Response:
-    return (Response if why_no_coefficients(model) else LinearResponse)(model, columns, X)
+    if why_no_coefficients(model):
+        return Response(model, columns, X)
+    return (MixedResponse if model.single else LinearResponse)(model, columns, X)
 
 
 def prediction_cost(model: Any) -> float:

@@ -15,11 +15,10 @@ from scipy import linalg
 
 from elor_dask.core.features import pieces
 from elor_dask.core.losses import CumulativeLoss
-from elor_dask.core.sampling import Sample
 from elor_dask.core.sums import weighted_grams
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.response import LinearResponse, fusion_inputs
-from elor_dask.models.ensemble import fusion_sample, has_fixed_ridge, n_observations
+from elor_dask.models.ensemble import FALLBACK, FusionRows
 from elor_dask.models.model import Model
 from elor_dask.models.problem import Problem
 from elor_dask.solvers.combiner import RIDGE_ON_MANY_ROWS
@@ -34,10 +33,15 @@ def fusion_size(observed: Observed) -> int:
     model, survey = observed.model, observed.survey
     if model.fusion is None or model.fusion.rule != "learned":
         return 0
-    size = model.fusion.weights.size + model.fusion.bias.size
-    n = n_observations(survey, model.settings)
-    fixed_ridge = has_fixed_ridge(survey, n, len(model.feature_names) + 2)
-    return size if fixed_ridge or len(fusion_sample(survey)) < survey.n_rows else 0
+    if any(note.kind == FALLBACK for note in model.record.notes):
+        return 0
+    rows = _fusion_rows(observed)
+    varies = rows.are_many(len(model.feature_names) + 2) or len(rows.sample) < survey.n_rows
+    return model.fusion.weights.size + model.fusion.bias.size if varies else 0
+
+
+def _fusion_rows(observed: Observed) -> FusionRows:
+    return FusionRows.of(observed.survey, observed.model.settings, observed.factors)
 
 
 def _fusion_gradients(
@@ -87,21 +91,21 @@ def member_params(model: Model) -> np.ndarray:
 def take_second_step(joint: np.ndarray, problem: Problem, observed: Observed) -> None:
     """Turn the last rows and columns of `joint` from the fusion's gradient into its parameters."""
     survey = observed.survey
-    sample = fusion_sample(survey)
-    hessian, meat, on_members = _fusion_sums(problem, observed, sample)
+    rows = _fusion_rows(observed)
+    hessian, meat, on_members = _fusion_sums(problem, observed, rows)
     bread = np.linalg.inv(hessian + RIDGE_ON_MANY_ROWS * np.eye(len(hessian)))
-    share = sample.weights.sum() / survey.totals.sum()
+    share = rows.seen / (survey.totals @ observed.factors)
     carry, own = np.hstack([-bread @ on_members, share * bread]), slice(-len(bread), None)
     joint[own] = carry @ joint
     joint[:, own] = joint @ carry.T
     # The sample is drawn by row number, so its noise is independent of the rest, and of clusters.
-    joint[own, own] += bread @ meat @ bread * (1 - len(sample) / survey.n_rows)
+    joint[own, own] += bread @ meat @ bread * (1 - len(rows.sample) / survey.n_rows)
 
 
-def _fusion_sums(problem: Problem, observed: Observed, sample: Sample) -> list[np.ndarray]:
+def _fusion_sums(problem: Problem, observed: Observed, rows: FusionRows) -> list[np.ndarray]:
     """The fusion's Hessian and meat, and its gradient's derivative by the members' parameters."""
     model, sums = observed.model, [np.zeros(())] * 3
-    weights, ranks = sample.weights * problem.factors[sample.ranks], problem.compact(sample.ranks)
+    sample, weights, ranks = rows.sample, rows.weights, problem.compact(rows.sample.ranks)
     for piece in pieces(len(sample), model.fusion.weights.size):
         response, w = LinearResponse(model, observed.columns, sample.X[piece]), weights[piece]
         design, proba = fusion_inputs(model, response.scores, response.thresholds)

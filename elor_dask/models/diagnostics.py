@@ -9,21 +9,20 @@ import numpy as np
 
 from elor_dask.core.errors import listing
 from elor_dask.core.features import Features, pieces
-from elor_dask.core.grouping import Grouping
-from elor_dask.core.sampling import Sample
+from elor_dask.core.linalg import solve, unit_diagonal
 from elor_dask.execution.rows import Block, Layout, Rows
+from elor_dask.models.settings import Settings
 from elor_dask.models.survey import Survey
 from elor_dask.models.training import choose_rows
 
 _DOUBLE = np.dtype(np.float64)
-_SHOWN = 6
-_PROBE_ROWS = 200
+_INFLATED = 10  # the usual limit on a variance inflation factor
 _ENOUGH_CLUSTERS = 30
 
 
 @dataclass(frozen=True)
 class Note:
-    """A finding about a fit. It is raised as a warning, and kept with the model.
+    """A finding about a fit. It is kept with the model, and if it `warns`, raised as a warning.
 
     Where it has both `columns` and `members`, they pair up.
     """
@@ -32,6 +31,22 @@ class Note:
     message: str
     columns: tuple[str, ...] = ()
     members: tuple[str, ...] = ()
+    warns: bool = True
+
+    @classmethod
+    def on_coefficients(
+        cls,
+        kind: str,
+        message: str,
+        where: np.ndarray,
+        names: Sequence[str],
+        members: Sequence[str],
+    ) -> "Note":
+        """`where` is (members, columns)."""
+        columns, whose = np.argwhere(where.T).T.tolist()
+        return cls(
+            kind, message, tuple(names[c] for c in columns), tuple(members[m] for m in whose)
+        )
 
 
 def gram(features: Features, X: np.ndarray, impute: bool) -> np.ndarray:
@@ -69,59 +84,38 @@ def redundancy_note(names: Sequence[str], redundant: np.ndarray, dropped: bool) 
     return [Note("redundant", message, columns)]
 
 
-def separating_columns(sample: Sample, grouping: Grouping, present: np.ndarray) -> np.ndarray:
-    """(members, columns): whether the column alone sorts the rows into the member's groups."""
-    by_level = [np.flatnonzero(sample.ranks == rank) for rank in np.flatnonzero(present)]
-    # A few rows rule out most columns.
-    suspects = _sorting([sample.X[rows[:_PROBE_ROWS]] for rows in by_level], grouping).any(axis=0)
-    found, X = np.zeros((grouping.n_members, suspects.size), bool), sample.X[:, suspects]
-    varies = X.min(axis=0) < X.max(axis=0)
-    found[:, suspects] = _sorting([X[rows] for rows in by_level], grouping) & varies
-    return found
-
-
-def _sorting(by_level: list[np.ndarray], grouping: Grouping) -> np.ndarray:
-    low = np.array([X.min(axis=0) for X in by_level])
-    high = np.array([X.max(axis=0) for X in by_level])
-
-    def sorts(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """(levels - 1, columns): no row up to a level exceeds any row above it."""
-        return np.maximum.accumulate(high)[:-1] <= np.minimum.accumulate(low[::-1])[::-1][1:]
-
-    ignored = (np.diff(grouping.groups, axis=1) == 0)[..., None]
-    return (sorts(low, high) | ignored).all(axis=1) | (sorts(-high, -low) | ignored).all(axis=1)
-
-
-def separated(survey: Survey, grouping: Grouping, runaway: np.ndarray) -> np.ndarray:
-    """(members, columns): columns that alone separate a member, or failing those the `runaway`."""
-    found = separating_columns(survey.sample, grouping, survey.present)
-    if found.any() and not survey.is_whole:
-        # The sample has every level at each value of a dummy, but can miss other rare values.
-        varied = [np.unique(column).size > 100 for column in survey.sample.X[:1000].T]
-        found &= survey.moments.two_valued | varied
-    return found | (runaway & ~found.any(axis=1, keepdims=True))
-
-
-def separation_note(
-    separated: np.ndarray, names: Sequence[str], members: Sequence[str]
+def collinear_note(
+    names: Sequence[str], gram: np.ndarray, kept: np.ndarray, dummy: np.ndarray
 ) -> list[Note]:
-    columns, whose = np.nonzero(separated.T)
-    if not len(columns):
+    """Name the columns that the others explain nearly, by their variance inflation factors.
+
+    Dummies are not named. A rare reference category inflates them all, and does no harm.
+    """
+    columns = np.append(True, kept)
+    correlation = unit_diagonal(gram[np.ix_(columns, columns)])[0]
+    inflation = np.diagonal(solve(correlation, np.eye(len(correlation))))[1:]
+    found = tuple(np.array(names, dtype=object)[kept][(inflation > _INFLATED) & ~dummy[kept]])
+    if not found:
         return []
-    places = [
-        repr(names[column])
-        + f" in member {listing(members[m] for m in whose[columns == column].tolist())}"
-        * (len(members) > 1)
-        for column in np.unique(columns).tolist()
-    ]
-    more = f"; and {len(places) - _SHOWN:,} more" if len(places) > _SHOWN else ""
     message = (
-        f"Separation: some levels never occur on one side of {'; '.join(places[:_SHOWN])}{more}. "
-        "The data put no bound on such a coefficient, so its size and standard error mean little. "
-        "Pool rare categories, drop the column, or use a smaller C."
+        f"Nearly collinear columns: the others explain over {1 - 1 / _INFLATED:.0%} of "
+        f"{listing(found)}. The data have few rows in which one of these changes alone, so read "
+        "their coefficients together, and do not quote the marginal effect of one."
     )
-    pairs = tuple(names[c] for c in columns.tolist()), tuple(members[m] for m in whose.tolist())
-    return [Note("separated", message, *pairs)]
+    return [Note("collinear", message, found, warns=False)]
+
+
+def fractional_counts_note(settings: Settings, survey: Survey, cov_type: str) -> list[Note]:
+    """Cluster-robust errors do not depend on the weights' scale, and so need no note."""
+    counted = settings.weight_type == "frequency" and cov_type != "cluster"
+    if not counted or not (survey.sample.weights % 1).any():
+        return []
+    message = (
+        f"The weights are taken as counts, so the standard errors are those of "
+        f"{survey.totals.sum():,.0f} rows and not of {survey.n_rows:,}, but they are not whole "
+        "numbers. For survey weights, set weight_type='sampling' (--weight-type sampling)."
+    )
+    return [Note("fractional counts", message)]
 
 
 def empty_level_note(levels: np.ndarray, present: np.ndarray) -> list[Note]:

@@ -8,7 +8,7 @@ from elor_dask.core.errors import listing
 from elor_dask.execution.rows import Rows
 from elor_dask.models.assembly import active_names, assemble
 from elor_dask.models.diagnostics import Note, empty_level_note
-from elor_dask.models.ensemble import fuse_members
+from elor_dask.models.ensemble import with_fusion
 from elor_dask.models.model import FitRecord, Model
 from elor_dask.models.posing import is_held_whole
 from elor_dask.models.problem import Problem
@@ -25,8 +25,8 @@ def fit_discriminant(problem: Problem, survey: Survey, rows: Rows) -> tuple[Mode
     params = problem.discriminate(scatter)
     notes = empty_level_note(problem.levels, survey.present) + _no_direction_note(problem, params)
     record = FitRecord(2 - in_memory, True, None, [], notes, dict(survey.left_out))
-    fusion = fuse_members(problem, survey, params)
-    return assemble(problem, survey, params, None, fusion, record), scatter
+    members = assemble(problem, survey, params, None, None, record)
+    return with_fusion(members, problem, survey, params), scatter
 
 
 def _no_direction_note(problem: Problem, params: np.ndarray) -> list[Note]:

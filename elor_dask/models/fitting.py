@@ -16,12 +16,13 @@ from elor_dask.execution.tasks import FAN_IN
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.models.covariance import check_clusters
 from elor_dask.models.discriminant import fit_discriminant
+from elor_dask.models.ensemble import with_fusion
 from elor_dask.models.model import Model
 from elor_dask.models.posing import pose
 from elor_dask.models.settings import Settings
 from elor_dask.models.stream import Stream
 from elor_dask.models.survey import training_survey
-from elor_dask.models.threshold import fit_exactly, separation
+from elor_dask.models.threshold import fit_exactly
 from elor_dask.models.training import choose_rows, find_levels, level_factors
 from elor_dask.solvers.objective import Quadratic
 
@@ -52,7 +53,9 @@ def fit_members(
         if settings.base == "discriminant":
             model, scatter = fit_discriminant(problem, survey, rows)
             return model, Stream.after(model, problem, survey, scatter)
-        model, problem, solution = fit_exactly(problem, survey, plan, rows, cov_type)
+        fit = fit_exactly(problem, survey, plan, rows, cov_type)
+        problem, solution = fit.problem, fit.solution
+        model = with_fusion(fit.model, problem, survey, solution.params, solution.hessian)
     past = Quadratic(solution.params, solution.hessian)
     return model, Stream.after(model, problem, survey, past, solution.meat)
 
@@ -99,13 +102,7 @@ def _fit_incrementally(
     stream = stream.absorb(rows)
     assert stream.survey
     stream.survey.check_trainable(levels)
-    assert stream.problem and isinstance(stream.past, Quadratic)
-    model = stream.model
-    past = stream.past
-    notes = (
-        model.record.notes + separation(stream.problem, stream.survey, past.center, past.matrix)[1]
-    )
-    return replace(model, record=replace(model.record, notes=notes)), stream.settle(model)
+    return stream.model, stream.settle(stream.model)
 
 
 def _tally(layout: Layout, levels: np.ndarray, block: Block) -> np.ndarray:

@@ -20,7 +20,7 @@ from elor_dask.execution.cluster import describe_memory, memory_per_task
 from elor_dask.execution.passes import run_stage
 from elor_dask.execution.rows import Block, Layout, Rows
 from elor_dask.models.diagnostics import empty_level_note
-from elor_dask.models.ensemble import choose_fusion
+from elor_dask.models.ensemble import FusionRows, learn_or_simple, paper_fusion
 from elor_dask.models.model import FitRecord, Predictor
 from elor_dask.models.settings import Settings
 from elor_dask.models.survey import Survey, training_survey
@@ -113,10 +113,15 @@ def fit_foreign(rows: Rows, levels: np.ndarray, settings: Settings, base: Any) -
     def refit(training: Sample, X: np.ndarray) -> np.ndarray:
         return _evidence(fit_members("fold", fresh, training), features, X)
 
-    # There is no telling how much such a classifier overfits, so it is always judged out of fold.
-    fitted = partial(_evidence, classifiers, features)
-    fusion = choose_fusion(settings, survey, np.ones(len(levels)), np.inf, fitted, refit)
     notes = empty_level_note(levels, survey.present)
+    if settings.fusion == "learned":
+        # There is no telling how much such a classifier overfits, so it is judged out of fold.
+        fitted = partial(_evidence, classifiers, features)
+        sample = FusionRows.of(survey, settings, np.ones(len(levels)))
+        fusion, fallback = learn_or_simple(settings, survey, sample, np.inf, fitted, refit)
+    else:
+        fusion, fallback = paper_fusion(settings, survey.totals[survey.present]), []
+    notes += fallback
     record = FitRecord(2 - survey.is_whole, True, None, [], notes, dict(survey.left_out))
     names = rows.layout.feature_names
     return ForeignModel(

@@ -32,6 +32,9 @@ class FitRecord:
     notes: list[Note] = field(default_factory=list)
     left_out: dict[str, int] = field(default_factory=dict)
 
+    def with_notes(self, notes: list[Note]) -> "FitRecord":
+        return replace(self, notes=self.notes + notes)
+
 
 def member_names(settings: Settings, levels: np.ndarray) -> list[str]:
     return ["all"] if settings.single else [str(label) for label in levels.tolist()]
@@ -111,18 +114,45 @@ class Predictor(ABC):
 
 
 @dataclass(frozen=True, eq=False)
+class SingleModel:
+    """One model of all the levels, and its share in an ensemble's probabilities."""
+
+    model: "Model"
+    share: float
+
+
+@dataclass(frozen=True, eq=False)
 class Model(Predictor):
     """Threshold members, in the user's units.
 
     coef: (members, features), or for a kernel model (members, landmarks).
     thresholds: (members, cuts), infinite at open ends.
     covariance: (members, parameters, parameters), with thresholds taken at centred features.
+    single: what a fusion that was learned from few rows is mixed with.
     """
 
     coef: np.ndarray
     thresholds: np.ndarray
     covariance: np.ndarray | None
     compiled: bool = False
+    single: SingleModel | None = None
+
+    @property
+    def mixture(self) -> list[tuple[float, "Model"]]:
+        """The unmixed models whose probabilities, in these shares, add up to this one's."""
+        if self.single is None:
+            return [(1.0, self)]
+        parts = (
+            (1 - self.single.share, replace(self, single=None)),
+            (self.single.share, self.single.model),
+        )
+        return [(share, model) for share, model in parts if share]
+
+    def level_proba(self, X: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
+        if self.single is None:
+            return super().level_proba(X, dtype)
+        proba = np.sum([share * model.level_proba(X) for share, model in self.mixture], axis=0)
+        return np.maximum(proba.astype(dtype), np.finfo(dtype).tiny)
 
     def for_rows(self, n_rows: int) -> Self:
         compiled = self.settings.compiles(n_rows, self.features.width) and not self.settings.gap

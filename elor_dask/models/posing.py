@@ -49,7 +49,10 @@ def checked_columns(
         gain = np.square(problem.basis).sum(axis=0).max() * float(problem.settings.C or 1)
         suits = gain < _FLOAT32_GAIN and problem.features.kernel.radius < _FLOAT32_RADIUS
         return _quickened(problem, survey, suits), []
-    constant, unpenalised = survey.moments.constant, problem.settings.C == np.inf
+    constant, settings = survey.moments.constant, problem.settings
+    # With no more rows than columns most of them are redundant, and that is the penalty's job.
+    enough_rows = survey.n_rows > len(constant)
+    aliased = settings.C == np.inf or (settings.has_default_penalty and enough_rows)
     gram = diagnostics.gram(problem.features, survey.sample.X, rows.layout.nullable is not None)
     redundant = redundant_columns(gram)[1:]
     if (redundant & ~constant).any() and not survey.is_whole:
@@ -57,17 +60,18 @@ def checked_columns(
         next(passes)
         gram = diagnostics.gram_of_all(rows, problem.levels, problem.features)
         redundant = redundant_columns(gram)[1:]
-    kept = ~(redundant if unpenalised else constant)
+    kept = ~(redundant if aliased else constant)
     problem = replace(problem, kept=kept)
     if rows.dtype == np.float32:
         columns = np.append(True, kept)
         spectrum = np.linalg.eigvalsh(unit_diagonal(gram[np.ix_(columns, columns)])[0])
         problem = _quickened(problem, survey, spectrum[-1] < _FLOAT32_CONDITION * spectrum[0])
-    if survey.n_rows <= len(kept) and not unpenalised:
-        redundant = constant  # with so few rows most columns are, and that is the penalty's job
     names = rows.layout.feature_names
     notes = diagnostics.redundancy_note(names, ~kept, dropped=True)
-    return problem, notes + diagnostics.redundancy_note(names, redundant & kept, dropped=False)
+    if enough_rows:
+        notes += diagnostics.redundancy_note(names, redundant & kept, dropped=False)
+        notes += diagnostics.collinear_note(names, gram, ~redundant, survey.moments.two_valued)
+    return problem, notes
 
 
 def is_held_whole(problem: Problem, survey: Survey) -> bool:

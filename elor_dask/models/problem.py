@@ -45,6 +45,7 @@ class Problem:
     extent: the largest size of the column that each coefficient multiplies.
     dtype: the type in which products with the rows are taken.
     basis: for a kernel, carries the solver's coefficients to those of the kernel columns.
+    strength: the ridge's on each member's coefficients, where it is not 1 / C throughout.
     compiled: whether sums come from the compiled kernel; see `for_rows`.
     """
 
@@ -60,6 +61,7 @@ class Problem:
     basis: np.ndarray | None = None
     smoothing: float = SMOOTHING_IN_PASSES
     compiled: bool = False
+    strength: np.ndarray | None = None
 
     @cached_property
     def loss(self) -> CumulativeLoss | HingeLoss:
@@ -90,10 +92,19 @@ class Problem:
         return self.features.scale if standardised else np.ones(len(self.kept))
 
     @property
+    def strengths(self) -> np.ndarray:
+        """(members, coefficients)."""
+        strength = 1 / (self.settings.C or 1) if self.strength is None else self.strength
+        return np.broadcast_to(strength, (self.loss.grouping.n_members, len(self.kept)))
+
+    def at_least(self, strength: np.ndarray | float) -> "Problem":
+        return replace(self, strength=np.maximum(self.strengths, strength))
+
+    @property
     def ridge(self) -> Quadratic:
         """The stated objective divided by C, so that its Hessian is the information."""
-        grouping, strengths = self.loss.grouping, self._units**2 / self.settings.C
-        return Quadratic.ridge(np.append(strengths, np.zeros(grouping.width)), grouping.n_members)
+        diagonal = self.strengths * self._units**2
+        return Quadratic.ridge(np.pad(diagonal, ((0, 0), (0, self.loss.grouping.width))))
 
     def in_double(self) -> "Problem":
         return replace(self, dtype=np.dtype(np.float64))

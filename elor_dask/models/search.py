@@ -22,8 +22,8 @@ from elor_dask.execution.passes import run_stage
 from elor_dask.execution.progress import Listener, listening
 from elor_dask.execution.rows import Layout, Rows
 from elor_dask.execution.sources import rows_from_arrays
-from elor_dask.models.ensemble import fair_sample, folds_of
 from elor_dask.models.fitting import check_memory, fit_members
+from elor_dask.models.folds import fair_sample, folds_of
 from elor_dask.models.landmarks import scale_gamma
 from elor_dask.models.settings import Settings, check_number
 from elor_dask.models.survey import training_survey
@@ -162,12 +162,10 @@ def _judge(
     gamma = spread(settings.distribution, model.level_weights[model.present])
     tallies = []
     for each in family:
-        fusion = (
-            model.fusion
-            if each.fusion == settings.fusion
-            else Fusion.from_paper(each.fusion, gamma)
-        )
-        proba = replace(model, fusion=fusion).level_proba(sample.X[held])
+        fused = model
+        if each.fusion != settings.fusion:
+            fused = replace(model, fusion=Fusion.from_paper(each.fusion, gamma), single=None)
+        proba = fused.level_proba(sample.X[held])
         weights = (sample.weights * folds[fold])[held]
         tallies.append(Tally.of(sample.ranks[held], model.decide(proba), proba, weights))
     return tallies

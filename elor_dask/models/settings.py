@@ -63,9 +63,11 @@ class Settings:
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             check_choice(name, getattr(self, name), choices)
-        if self.is_likelihood:
+        if self.C is None and self.base != "svm":
+            pass
+        elif self.is_likelihood:
             check_number("C", self.C, "above 0, or inf for no penalty", lambda C: C > 1e-300)
-        elif self.C is not None or self.base != "discriminant":
+        else:
             check_number("C", self.C, "above 0 and finite here", lambda C: 1e-300 < C < np.inf)
         if not self.is_likelihood and self.cov_type not in ("auto", None):
             raise ElorError("A kernel model has no standard errors. Leave out cov_type (--cov).")
@@ -93,6 +95,11 @@ class Settings:
     def is_likelihood(self) -> bool:
         """Whether this is a linear logistic model, which alone has standard errors."""
         return self.base == "logistic" and self.kernel == "linear"
+
+    @property
+    def has_default_penalty(self) -> bool:
+        """Whether the data decide where a ridge is needed; see `shrinkage`."""
+        return self.is_likelihood and self.C is None
 
     @property
     def fewest_rows(self) -> int:

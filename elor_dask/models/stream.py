@@ -19,13 +19,16 @@ from elor_dask.core.sums import Need, add_known
 from elor_dask.execution.rows import Layout, Rows
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.models import diagnostics
-from elor_dask.models.assembly import assemble
+from elor_dask.models.assembly import active_names, assemble
 from elor_dask.models.covariance import covariance
-from elor_dask.models.ensemble import fuse_members
+from elor_dask.models.diagnostics import Note
+from elor_dask.models.ensemble import FALLBACK, with_fusion
 from elor_dask.models.model import FitRecord, Model
 from elor_dask.models.posing import pose
 from elor_dask.models.problem import SMOOTHING_IN_PASSES, Problem
+from elor_dask.models.separation import separated_alone, separation_note
 from elor_dask.models.settings import Settings
+from elor_dask.models.shrinkage import Shrinkage, penalised_note
 from elor_dask.models.survey import Survey, plan_for
 from elor_dask.models.visit import WINDOW, Round, Update, shares_differ, visit_block
 from elor_dask.solvers.discriminant import Scatter
@@ -95,7 +98,7 @@ class Stream:
         return replace(stream, rows_offered=self.rows_offered + rows.n_rows)
 
     def _round(self, rows: Rows, offered: int) -> "Stream":
-        plan = plan_for(max(offered, 1), len(self.levels), rows.n_features)
+        plan = plan_for(rows, max(offered, 1), len(self.levels))
         if self.survey is None or not self.survey.n_rows:
             plan = replace(plan, rate=1.0)  # the first block is fitted whole
         problem = self.problem and replace(self.problem, layout=rows.layout).for_rows(offered)
@@ -228,11 +231,38 @@ class Stream:
     @cached_property
     def model(self) -> Model:
         assert self.survey and self.problem and self.past
-        if self.settled and self.settings.fusion == "learned":
-            return replace(self.members, fusion=self.settled.fusion)
         with one_blas_thread():
-            fusion = fuse_members(self.problem, self.survey, self._params)
-        return replace(self.members, fusion=fusion)
+            record = self.members.record.with_notes(self._coefficient_notes())
+            members = replace(self.members, record=record)
+            if not self.settled or self.settings.fusion != "learned":
+                return with_fusion(members, self.problem, self.survey, self._params)
+        if single := self.settled.single:  # it has seen only the rows given to `fit`
+            seen = self.settled.level_weights.sum() / members.level_weights.sum()
+            single = replace(single, share=single.share * seen)
+        record = record.with_notes([] if single else self._settled_notes(FALLBACK))
+        return replace(members, fusion=self.settled.fusion, single=single, record=record)
+
+    def _settled_notes(self, *kinds: str) -> list[Note]:
+        notes = self.settled.record.notes if self.settled else []
+        return [note for note in notes if note.kind in kinds]
+
+    def _coefficient_notes(self) -> list[Note]:
+        """Which coefficients are separated, or moved by the penalty that a stream always keeps."""
+        assert self.survey and self.problem
+        problem, past, errors = self.problem, self.past, self.members.covariance
+        if not self.settings.is_likelihood or not isinstance(past, Quadratic):
+            return []
+        shrinkage = Shrinkage.at(problem, past.center, past.matrix)
+        # More rows cannot separate what the rows given to `fit` did not.
+        separated = np.zeros(shrinkage.shift.shape, bool)
+        separated = separated if self.settled else separated_alone(problem, self.survey)
+        notes = self._settled_notes("redundant", "collinear", "few rows", "separated")
+        notes += separation_note(separated, problem.layout.feature_names, active_names(problem))
+        if errors is None:
+            return notes
+        errors = covariance(past.matrix, self.meat, problem.free)
+        notes += diagnostics.fractional_counts_note(self.settings, self.survey, str(self.cov_type))
+        return notes + penalised_note(problem, shrinkage, errors, separated)
 
 
 def _solved(matrices: np.ndarray, right: np.ndarray, free: np.ndarray) -> np.ndarray:

@@ -21,14 +21,18 @@ _SKETCH = 1024
 
 @dataclass(frozen=True)
 class Survey:
-    """`counts` and `totals` are rows and weight by level. `groups` are the lowest group hashes."""
+    """`counts`, `totals` and `squares` are the rows, weight and squared weight of each level.
+
+    `groups` are the lowest group hashes.
+    """
 
     counts: np.ndarray
     totals: np.ndarray
+    squares: np.ndarray
     left_out: Counter[str]
     moments: Moments
     sample: Sample
-    rate: float  # the share of all rows that the sample holds, not counting its strata
+    plan: SamplePlan
     groups: np.ndarray
 
     @classmethod
@@ -52,10 +56,11 @@ class Survey:
         return cls(
             np.bincount(chosen.ranks, minlength=n_levels),
             np.bincount(chosen.ranks, chosen.weights, n_levels),
+            np.bincount(chosen.ranks, np.square(chosen.weights), n_levels),
             chosen.left_out,
             moments,
             sample.thinned(plan, moments.bounds),
-            plan.rate,
+            plan,
             np.unique(sample.group[: 0 if chosen.group is None else None])[:_SKETCH],
         )
 
@@ -64,10 +69,11 @@ class Survey:
         return Survey(
             self.counts + other.counts,
             self.totals + other.totals,
+            self.squares + other.squares,
             self.left_out + other.left_out,
             moments,
             (self.sample + other.sample).thinned(plan, moments.bounds),
-            plan.rate,
+            plan,
             np.union1d(self.groups, other.groups)[:_SKETCH],
         )
 
@@ -76,8 +82,22 @@ class Survey:
         return int(self.counts.sum())
 
     @property
+    def rate(self) -> float:
+        """The share of all rows that the sample holds, not counting its strata."""
+        return self.plan.rate
+
+    @property
     def present(self) -> np.ndarray:
         return self.counts > 0
+
+    def effective_counts(self, weight_type: str) -> np.ndarray:
+        """How many equally weighted rows would tell as much of each level (Kish), or its count."""
+        kish = np.divide(self.totals**2, self.squares, out=0 * self.totals, where=self.squares > 0)
+        return np.maximum(kish, self.totals) if weight_type == "frequency" else kish
+
+    def effective_rows(self, factors: np.ndarray) -> float:
+        """Kish's number of all the rows, once each level's weights are multiplied by a factor."""
+        return float((self.totals @ factors) ** 2 / (self.squares @ factors**2))
 
     @property
     def is_whole(self) -> bool:
@@ -109,8 +129,9 @@ class Survey:
         )
 
 
-def plan_for(n_rows: int, n_levels: int, n_features: int, fewest: int = 0) -> SamplePlan:
-    return SamplePlan.of(max(sample_size(n_features), fewest), n_rows, n_levels, n_features)
+def plan_for(rows: Rows, n_rows: int, n_levels: int, fewest: int = 0) -> SamplePlan:
+    size = max(sample_size(rows.n_features), fewest)
+    return SamplePlan.of(size, n_rows, n_levels, rows.n_features, rows.weighted)
 
 
 def take_survey(rows: Rows, levels: np.ndarray, plan: SamplePlan, seed: int) -> Survey:
@@ -123,7 +144,7 @@ def training_survey(
     rows: Rows, levels: np.ndarray, settings: Settings
 ) -> tuple[Survey, SamplePlan]:
     """The survey that a fit starts from, once it shows that there is something to learn."""
-    plan = plan_for(rows.n_rows, len(levels), rows.n_features, settings.fewest_rows)
+    plan = plan_for(rows, rows.n_rows, len(levels), settings.fewest_rows)
     survey = take_survey(rows, levels, plan, settings.seed)
     survey.check_trainable(levels)
     return survey, plan

@@ -50,7 +50,7 @@ def draw_heatmap(ax: Axes, table: pd.DataFrame, features: Sequence[str]) -> Axes
     levels = list(table[level].unique())
     grid = table.pivot(index=name, columns=level, values=value)
     values = grid.reindex(index=features, columns=levels).to_numpy() * factor
-    limit = np.abs(values).max() or 1.0
+    limit = np.nan_to_num(np.abs(values)).max() or 1.0
     mesh = colour_cells(ax, values, form, cmap="RdBu_r", vmin=-limit, vmax=limit)
     name_rows(ax, _marked(table, name, features))
     name_ticks(ax.xaxis, levels, crowded=65)
@@ -60,8 +60,9 @@ def draw_heatmap(ax: Axes, table: pd.DataFrame, features: Sequence[str]) -> Axes
 
 
 def _marked(table: pd.DataFrame, name: str, features: Sequence[str]) -> list[str]:
-    separated = set(table.loc[table["note"].str.contains("separated"), name])
-    return [feature + " (separated)" * (feature in separated) for feature in features]
+    kinds = table["note"].str.extract("(separated|penalised|collinear|too steep)", expand=False)
+    marks = kinds.groupby(table[name]).first().dropna()
+    return [f"{each} ({marks[each]})" if each in marks else each for each in features]
 
 
 def draw_curve(ax: Axes, curve: pd.DataFrame, with_legend: bool = True) -> Axes:

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.colors import to_hex
 
 from elor_dask.core.measures import LOWER_IS_BETTER
+from elor_dask.inference.effects import STEEP
 from elor_dask.inference.kinds import why_no_coefficients
 from elor_dask.inference.summary import COEFFICIENT, by_size, summarise
 from elor_dask.models.model import Model
@@ -78,10 +79,13 @@ def effects(model: Any, origin: Origin, findings: Findings) -> dict[str, Any]:
     table = findings.effects
     ranked = by_size(table, "feature", "effect_std")
     by_feature = dict(list(table.groupby("feature", sort=False)))
+    # A collinear feature never changes alone, so a sentence on its own effect would mislead.
+    unsaid = set(table.loc[table["note"].str.contains(f"collinear|separated|{STEEP}"), "feature"])
+    quotable = [name for name in ranked if name not in unsaid]
     curves = findings.curves.groupby("column", sort=False)
     header = ["feature", "change", *map(str, model.levels.tolist()), "note"]
     return _heatmap(table, ranked) | {
-        "sentences": [_in_words(by_feature[name]) for name in ranked[:_IN_WORDS]],
+        "sentences": [_in_words(by_feature[name]) for name in quotable[:_IN_WORDS]],
         "references": wording.references(model, origin),
         "table": _trimmed(header, [_effect_row(by_feature[name]) for name in ranked]),
         "curves": [svg(feature_charts.draw_curve, c, False, size=(_HALF, 3.2)) for _, c in curves],
@@ -106,6 +110,7 @@ def _effect_row(own: pd.DataFrame) -> list[str]:
         for effect, se in zip(own["effect"], own["se"], strict=True)
     ]
     first = own.iloc[0]
+    cells = [""] * len(cells) if STEEP in first["note"] else cells
     return [first["feature"], first["change"], *cells, first["note"]]
 
 

@@ -11,6 +11,7 @@ from rich.table import Table
 
 from elor_dask.core.errors import printable
 from elor_dask.core.measures import FROM_CONFUSION, FROM_PROBABILITIES, LOWER_IS_BETTER
+from elor_dask.models.ensemble import FALLBACK
 from elor_dask.models.model import Model
 from elor_dask.models.training import level_factors
 
@@ -45,6 +46,10 @@ def describe_fit(model: Model) -> str:
     outcome = f"{'Converged' if record.converged else 'Did not converge'} in {passes}."
     if settings.solver == "incremental":
         outcome = "Approximated in one incremental pass."
+    if single := getattr(model, "single", None):
+        outcome += f"\nOn so few rows, {single.share:.0%} of each probability is one model's."
+    elif any(note.kind == FALLBACK for note in record.notes):
+        outcome += "\nThe simple rule did as well as the learned fusion, and stands in for it."
     left_out = "; ".join(f"{count:,} ({reason})" for reason, count in record.left_out.items())
     if kernel := model.features.kernel:
         outcome += (

@@ -70,12 +70,17 @@ def references(model: Any, origin: Origin) -> list[str]:
 
 def _penalty(model: Model) -> str:
     settings = model.settings
-    if settings.C is None or settings.base == "discriminant":
+    if settings.base == "discriminant":
         return "A discriminant's scale is a convention: compare directions and signs, not sizes."
+    if why_no_coefficients(model):
+        return f"There is a ridge penalty, with C={settings.C or 1:g}."
+    if settings.C is None:
+        return (
+            "There is no penalty, except for a ridge (C=1) on separated coefficients, on members "
+            "with few rows, and in the incremental solver."
+        )
     if np.isinf(settings.C):
         return "There is no penalty (C=inf)."
-    if why_no_coefficients(model):
-        return f"There is a ridge penalty, with C={settings.C:g}."
     columns = "standardised" if settings.standardize else "unscaled"
     sentence = (
         f"A ridge penalty with C={settings.C:g} on {columns} columns shrinks coefficients "
@@ -83,7 +88,7 @@ def _penalty(model: Model) -> str:
     )
     if why_no_errors(model):
         return sentence
-    return f"{sentence} Intervals ignore that bias, which fades as rows grow; C=inf has none."
+    return f"{sentence} Intervals ignore that bias, so a row where it is large has none."
 
 
 def candidate_table(candidates: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[str]]]:

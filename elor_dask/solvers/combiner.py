@@ -6,6 +6,7 @@ level) and the simple rule (its own member's). A ridge holds back any departure 
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize
@@ -21,10 +22,48 @@ _MAX_ITERATIONS = 200
 _ENOUGH_JUDGED = 5000  # held-out rows, for choosing among so few ridges
 
 
+@dataclass(frozen=True)
+class Contest:
+    """The mean held-out RPS of the learned fusion and of a safe rule.
+
+    best_share: the learned fusion's share in the mixture of the two that has the least RPS.
+    """
+
+    learned: float
+    safe: float
+    best_share: float
+
+    @classmethod
+    def of(
+        cls, learned: np.ndarray, safe: np.ndarray, ranks: np.ndarray, weights: np.ndarray
+    ) -> "Contest":
+        """From (..., rows, levels) probabilities and (..., rows) weights."""
+        of_learned, of_safe, halfway = (
+            float((weights * row_rps(ranks, proba)).sum() / weights.sum())
+            for proba in (learned, safe, (learned + safe) / 2)
+        )
+        # RPS is quadratic in the share, so three points give its least.
+        curvature = 4 * (of_learned + of_safe - 2 * halfway)
+        share = 0.5 + (of_safe - of_learned) / max(curvature, 1e-300)
+        return cls(of_learned, of_safe, float(np.clip(share, 0, 1)))
+
+    @property
+    def is_won(self) -> bool:
+        return self.learned < self.safe
+
+
 def learn_fusion(
-    evidence: np.ndarray, ranks: np.ndarray, weights: np.ndarray, folds: np.ndarray | None
-) -> Fusion:
-    """With `folds`, each row's share in each fold, the ridge is chosen by cross-validated RPS."""
+    evidence: np.ndarray,
+    ranks: np.ndarray,
+    weights: np.ndarray,
+    folds: np.ndarray,
+    safe: np.ndarray,
+    many_rows: bool,
+) -> tuple[Fusion, Contest]:
+    """The fusion, and how it fares on held-out rows against the (levels, rows) `safe` answers.
+
+    `folds` has each row's share in each fold. The ridge is chosen there, unless `many_rows`.
+    """
     totals = np.bincount(ranks, weights)
     n_levels, shares = len(totals), totals / totals.sum()
     cover = covering(n_levels)
@@ -33,12 +72,21 @@ def learn_fusion(
     rules = np.array([cover.T * 2 / n_levels, own_groups(n_levels)])
     blend = np.tensordot(_blend(rules @ relative, np.log(shares), ranks, weights), rules, 1)
     departure = _Departure(relative, blend @ relative + np.log(shares)[:, None], ranks, weights)
-    ridge = RIDGE_ON_MANY_ROWS if folds is None else departure.best_ridge(folds)
-    extra = np.zeros((1, n_levels, len(neutral) + 1))
+    tol = 1e-3
+    if len(ranks) > _ENOUGH_JUDGED:  # a few folds and rough fits then tell as much
+        judged = (folds @ weights).cumsum()
+        folds, tol = folds[: np.searchsorted(judged, _ENOUGH_JUDGED) + 1], 0.05
+    if many_rows:
+        ridge = RIDGE_ON_MANY_ROWS
+        by_fold = departure.fit((1 - folds) * weights, ridge, departure.none(len(folds)), tol)
+    else:
+        ridge, by_fold = departure.best_ridge(folds, tol)
+    contest = Contest.of(departure.proba(by_fold), safe.T, ranks, folds * weights)
+    extra = departure.none(1)
     if np.isfinite(ridge):
-        extra = departure.fit(weights[None], ridge, extra)
+        extra = departure.fit(weights[None], ridge, by_fold.mean(axis=0, keepdims=True))
     total = blend + extra[0, :, :-1]
-    return Fusion("learned", total, np.log(shares) + extra[0, :, -1] - total @ neutral)
+    return Fusion("learned", total, np.log(shares) + extra[0, :, -1] - total @ neutral), contest
 
 
 def _targets(ranks: np.ndarray, weights: np.ndarray, n_levels: int) -> np.ndarray:
@@ -135,24 +183,26 @@ class _Departure:
         # A unit in these coordinates is about one standard error.
         return coefficients(_descend(loss, (whitened(start) * root).ravel(), tol))
 
-    def best_ridge(self, folds: np.ndarray) -> float:
-        """Weaken the ridge, from infinity, for as long as held-out RPS improves."""
-        tol = 1e-3
-        if len(self.ranks) > _ENOUGH_JUDGED:  # a few folds and rough fits then tell as much
-            last = np.searchsorted(folds.sum(axis=1).cumsum(), _ENOUGH_JUDGED)
-            folds, tol = folds[: last + 1], 0.05
-        coefs = np.zeros((len(folds), len(self.offset), len(self.design)))
+    def none(self, n_weightings: int) -> np.ndarray:
+        return np.zeros((n_weightings, len(self.offset), len(self.design)))
 
-        def held_out_rps() -> float:
-            proba = softmax(coefs @ self.design + self.offset).swapaxes(1, 2)
-            return float(np.vdot(folds * self.weights, row_rps(self.ranks, proba)))
+    def proba(self, coefs: np.ndarray) -> np.ndarray:
+        """(weightings, rows, levels)."""
+        return softmax(coefs @ self.design + self.offset).swapaxes(1, 2)
 
-        best, best_rps = np.inf, held_out_rps()
+    def best_ridge(self, folds: np.ndarray, tol: float) -> tuple[float, np.ndarray]:
+        """Weaken the ridge from infinity while held-out RPS improves. Returns its folds' fits."""
+
+        def held_out_rps(coefs: np.ndarray) -> float:
+            return float(np.vdot(folds * self.weights, row_rps(self.ranks, self.proba(coefs))))
+
+        coefs = self.none(len(folds))
+        best, best_rps = (np.inf, coefs), held_out_rps(coefs)
         for ridge in _RIDGES:
             coefs = self.fit((1 - folds) * self.weights, ridge, coefs, tol)
-            rps = held_out_rps()
+            rps = held_out_rps(coefs)
             if rps < best_rps:
-                best, best_rps = ridge, rps
+                best, best_rps = (ridge, coefs), rps
             elif rps > 1.02 * best_rps:
                 break
         return best

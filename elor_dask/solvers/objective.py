@@ -19,10 +19,12 @@ class Quadratic:
     matrix: np.ndarray
 
     @classmethod
-    def ridge(cls, strengths: np.ndarray, n_members: int) -> "Quadratic":
-        size = len(strengths)
-        matrix = np.broadcast_to(np.diag(strengths), (n_members, size, size))
-        return cls(np.zeros((n_members, size)), matrix)
+    def ridge(cls, strengths: np.ndarray) -> "Quadratic":
+        """From each member's diagonal."""
+        size = strengths.shape[1]
+        distinct = strengths[:1] if (strengths == strengths[0]).all() else strengths
+        matrix = np.broadcast_to(distinct[..., None] * np.eye(size), (len(strengths), size, size))
+        return cls(np.zeros(strengths.shape), matrix)
 
     def slope(self, member: int, params: np.ndarray) -> np.ndarray:
         return self.matrix[member] @ (params - self.center[member])

@@ -1,7 +1,7 @@
 """The model store."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from elor_dask.core.features import Features
 from elor_dask.core.fusion import Fusion
 from elor_dask.core.kernel import Kernel
 from elor_dask.models.diagnostics import Note
-from elor_dask.models.model import FitRecord, Model
+from elor_dask.models.model import FitRecord, Model, SingleModel
 from elor_dask.models.settings import Settings
 from elor_dask.store.axes import axes_of, check_model_axes
 from elor_dask.store.reading import Location, check_whole, open_group, read_whole
@@ -108,6 +108,14 @@ def write_model(draft: Draft, model: Model, origin: Origin) -> None:
         arrays["landmark_coef"] = arrays.pop("coef")
         arrays |= {"landmarks": kernel.landmarks, "landmark_offset": kernel.offset}
         draft.header["kernel_gamma"] = kernel.gamma
+    if single := model.single:
+        covariance = single.model.covariance
+        arrays |= {
+            "single_coef": single.model.coef[0],
+            "single_thresholds": single.model.thresholds[0],
+            "single_covariance": None if covariance is None else covariance[0],
+        }
+        draft.header |= {"single_share": single.share, "format_version": 2}
     for name, values in arrays.items():
         if values is not None:
             draft.put(name, values)
@@ -156,4 +164,14 @@ def read_model(path: Location) -> tuple[Model, Origin]:
         arrays["thresholds"],
         arrays.get("covariance"),
     )
+    if "single_share" in header:
+        single = replace(
+            model,
+            settings=replace(settings, single=True),
+            fusion=None,
+            coef=arrays["single_coef"][None],
+            thresholds=arrays["single_thresholds"][None],
+            covariance=arrays["single_covariance"][None] if "single_covariance" in arrays else None,
+        )
+        model = replace(model, single=SingleModel(single, header["single_share"]))
     return model, Origin(**{f.name: header[f.name] for f in fields(Origin) if f.name in header})

@@ -16,7 +16,7 @@ from elor_dask.core.errors import ElorError
 from elor_dask.execution.decoding import decoded
 from elor_dask.execution.faults import Fault
 from elor_dask.execution.sources import read_rows
-from elor_dask.store.schema import ATTRIBUTE, FORMAT_VERSION, Kind
+from elor_dask.store.schema import ATTRIBUTE, NEWEST_FORMAT, Kind
 
 Location = str | os.PathLike[str]
 
@@ -169,10 +169,10 @@ def check_version(path: Location, header: dict[str, Any]) -> None:
     version = header.get("format_version")
     if not isinstance(version, int) or (header.get("complete") and "arrays" not in header):
         raise ElorError(f"The metadata of {path} is damaged. Restore it or write it again.")
-    if version > FORMAT_VERSION:
+    if version > NEWEST_FORMAT:
         raise ElorError(
             f"{path} has format version {version}, written by elor-dask "
-            f"{header.get('written_by')}, and this release reads up to {FORMAT_VERSION}. "
+            f"{header.get('written_by')}, and this release reads up to {NEWEST_FORMAT}. "
             "Upgrade elor-dask."
         )
 

@@ -2,7 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # a store is marked with the oldest format that describes all of it
+NEWEST_FORMAT = 2  # adds the single model that an ensemble may be mixed with
 ATTRIBUTE = "elor"  # the root attribute that marks a store as ours
 
 Kind = Literal["dataset", "model", "predictions"]
@@ -44,6 +45,9 @@ SCHEMAS: dict[Kind, dict[str, Variable]] = {
         "landmark_offset": Variable(("landmark",), "roughly the mean of each kernel column"),
         "fusion_weights": Variable(("fused_level", "evidence"), "the learned fusion's weights"),
         "fusion_bias": Variable(("fused_level",), "the learned fusion's intercepts"),
+        "single_coef": Variable(("feature",), "coefficients of the single model in the mixture"),
+        "single_thresholds": Variable(("level_cut",), "its thresholds"),
+        "single_covariance": Variable(("single_parameter", "other_single_parameter"), "of both"),
         "feature": _FEATURE,
         "level": _LEVEL,
         "member": _MEMBER,

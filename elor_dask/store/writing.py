@@ -163,7 +163,7 @@ def drafted(work: Workspace, kind: Kind, resumed: bool = False) -> Iterator[Draf
     arrays = sorted(group.array_keys())
     for name in arrays:
         check_chunks(url, group, name)
-    group.attrs[ATTRIBUTE] = {**draft.header, **mark, "arrays": arrays, "complete": True}
+    group.attrs[ATTRIBUTE] = {**mark, **draft.header, "arrays": arrays, "complete": True}
 
 
 def publish(work: Workspace, kind: Kind, overwrite: bool) -> None:

@@ -17,12 +17,6 @@ both = pytest.mark.parametrize("make", [lambda base: base, ELOR], ids=["single",
 links = pytest.mark.parametrize("link", ["logit", "probit", "cloglog", "loglog", "cauchit"])
 
 
-@pytest.fixture(params=["in memory", "in passes"])
-def either_path(request, monkeypatch):
-    if request.param == "in passes":
-        monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 200)
-
-
 @both
 def test_text_labels_need_an_order(make):
     X, y = ordinal_data()

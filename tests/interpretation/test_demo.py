@@ -3,7 +3,6 @@ from contextlib import nullcontext
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 
 import elor_dask
 from elor_dask.cli import demo as command
@@ -33,7 +32,7 @@ def test_the_demo_compares_two_models_and_leaves_out_the_distance(tmp_path, monk
     monkeypatch.setattr(demo, "flights", timetable)
     monkeypatch.setattr(command, "connected", nullcontext)
     monkeypatch.setattr("elor_dask.report.document.write_report", lambda *args, **kwargs: None)
-    printed = CliRunner().invoke(command.demo_command, [str(tmp_path)], catch_exceptions=False)
+    printed = elor("demo", tmp_path)
     assert "fitted on" in printed.stdout and " and 5 features" in printed.stdout
     assert "compared with 'month=1', 'carrier=UA', 'origin=EWR'" in printed.stdout
     assert "distance" not in set(elor_dask.load(tmp_path / "model.zarr").summary().term)

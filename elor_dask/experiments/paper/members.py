@@ -84,11 +84,9 @@ class Members(Learner):
         if settings.C != np.inf:  # a penalty gives separated levels an optimum too
             kinds.discard("separated")
         self.notes = [doubt for kind, doubt in _DOUBTS.items() if kind in kinds]
-        fusions = self.fusions + [model.fusion] * (learned or self.model.single)
-        return [
-            Answer.of(replace(model, fusion=each).level_proba(lesson.X_new), self.decision)
-            for each in fusions
-        ]
+        models = [replace(model, fusion=fusion, single=None) for fusion in self.fusions]
+        models += [model] * (learned or self.model.single)
+        return [Answer.of(each.level_proba(lesson.X_new), self.decision) for each in models]
 
 
 class _KernelMembers(Members):

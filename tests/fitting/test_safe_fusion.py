@@ -1,0 +1,88 @@
+"""The learned fusion must never do harm."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from benchmarks.quality import paper_splits
+from benchmarks.small_sets import WEIGHTS, weighted_ratio
+from elor_dask import ELOR, OrdinalLogistic, load, metrics
+from elor_dask.solvers.combiner import Contest
+from tests.helpers import PAPER_DATA, elor, emptied_middle, needs_paper_data, ordinal_data
+
+pytestmark = pytest.mark.filterwarnings("ignore::elor_dask.ElorWarning")
+
+
+def fallback(model):
+    return [note.message for note in model._model.record.notes if note.kind == "fallback"]
+
+
+@pytest.mark.parametrize("weights", WEIGHTS)
+def test_heavy_tailed_weights(weights, monkeypatch):
+    monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 10_000)
+    assert weighted_ratio(WEIGHTS[weights], seed=11, n=40_000) < 1.02
+
+
+@needs_paper_data
+def test_a_small_set_with_repeated_rows():
+    for X, X_test, y, y_test in list(paper_splits(PAPER_DATA, "tae"))[:10]:
+        ensemble, single = (
+            metrics.log_loss(y_test, model.fit(X, y).predict_proba(X_test))
+            for model in (ELOR(), OrdinalLogistic())
+        )
+        assert ensemble < 1.15 * single
+
+
+def test_a_fusion_that_loses_gives_way_to_one_model_and_says_so(tmp_path):
+    X, y = ordinal_data(300, d=8, seed=2)
+    model, single = ELOR().fit(X, y), OrdinalLogistic(cov_type="sandwich").fit(X, y)
+    model.save(tmp_path / "model")
+    assert "did not beat one model" in elor("show", tmp_path / "model").stdout
+    for each in (model, load(tmp_path / "model")):
+        np.testing.assert_allclose(each.predict_proba(X), single.predict_proba(X), atol=1e-9)
+        found, expected = each.marginal_effects(X, y), single.marginal_effects(X)
+        np.testing.assert_allclose(found[["effect", "se"]], expected[["effect", "se"]], rtol=1e-5)
+
+
+def test_on_many_rows_it_gives_way_to_the_simple_rule():
+    X, y = ordinal_data(3000)
+    model = ELOR().fit(X, y)
+    assert "did not beat the simple rule" in fallback(model)[0]
+    simple = ELOR(fusion="simple").fit(X, y)
+    np.testing.assert_allclose(model.predict_proba(X), simple.predict_proba(X), atol=1e-9)
+
+
+def test_a_fusion_that_wins_is_kept_and_its_mixture_is_stored(tmp_path):
+    X, y = emptied_middle(600)
+    model = ELOR().fit(X, y)
+    assert not fallback(model)
+    effects = model.marginal_effects(X, y)
+    assert effects["ci_high"][1] < -0.2  # of the treatment on the middle level
+    assert abs(model.coef_[1, 0]) < 2 * model.coef_se_[1, 0]  # which its member cannot see
+    step = np.array([0, 1e-4])
+    slope = (model.predict_proba(X + step) - model.predict_proba(X - step)).mean(axis=0) / 2e-4
+    np.testing.assert_allclose(effects["effect"][3:], slope, atol=1e-6)
+    model.save(tmp_path / "model")
+    np.testing.assert_allclose(load(tmp_path / "model").predict_proba(X), model.predict_proba(X))
+    header = xr.open_zarr(tmp_path / "model", consolidated=False).attrs["elor"]
+    assert header["format_version"] == 2 and 0 < header["single_share"] < 0.5
+
+
+def test_later_batches_outweigh_the_single_model():
+    X, y = ordinal_data(300, d=8, seed=2)
+    model = ELOR().fit(X, y)
+    before = model.predict_proba(X)
+    model.partial_fit(*ordinal_data(2700, d=8, seed=1))
+    assert model._model.single.share == pytest.approx(0.1)
+    assert np.abs(model.predict_proba(X) - before).max() > 0.01
+
+
+def test_the_best_share_is_found_by_a_search_too():
+    random = np.random.default_rng(0)
+    learned, safe = random.dirichlet([3, 3, 3], 200), random.dirichlet([1, 1, 1], 200)
+    y, weights = random.integers(0, 3, 200), random.random(200)
+    shares = np.linspace(0, 1, 201)
+    rps = [metrics.rps(y, s * learned + (1 - s) * safe, sample_weight=weights) for s in shares]
+    contest = Contest.of(learned, safe, y, weights)
+    assert contest.best_share == pytest.approx(shares[np.argmin(rps)], abs=0.005)
+    assert (contest.safe, contest.learned) == pytest.approx((rps[0], rps[-1]))
