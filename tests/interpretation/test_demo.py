@@ -7,6 +7,7 @@ import pytest
 import elor_dask
 from elor_dask.cli import demo as command
 from elor_dask.workflows import demo
+from tests.helpers import elor
 
 
 def timetable(rows=600):
