@@ -3,14 +3,12 @@
 import click
 
 from elor_dask.cli.options import ClusterChoice, cluster_options, connected, overwrite_option
-from elor_dask.cli.streams import printable_streams
 
 
 @click.command("demo", short_help="Run the whole job on the New York flights.")
 @click.argument("folder", metavar="[DIR]", default="elor-demo")
 @overwrite_option
 @cluster_options
-@printable_streams()
 def demo_command(folder: str, overwrite: bool, cluster: ClusterChoice) -> None:
     """Ingest, fit, predict, evaluate and report on a local cluster, keeping the results in DIR.
 

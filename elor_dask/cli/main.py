@@ -17,9 +17,10 @@ from elor_dask.cli.repeats import ignore_duplicates, refuse_repeats
 from elor_dask.cli.report import report_command
 from elor_dask.cli.score import evaluate_command, predict_command
 from elor_dask.cli.show import show_command
+from elor_dask.cli.streams import printable_streams
 from elor_dask.cli.synth import synth_command
 from elor_dask.cli.tune import tune_command
-from elor_dask.core.errors import ElorError
+from elor_dask.core.errors import ElorError, printable
 
 _COMMANDS = (
     demo_command,
@@ -49,16 +50,19 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a label may be beyond the locale's alphabet
             sys.stdout.reconfigure(errors="backslashreplace")
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), printable_streams():
             warnings.showwarning = _show_warning
             try:
                 return super().invoke(ctx)
+            except click.ClickException as error:  # shown after the streams are put back
+                error.message = printable(error.message)
+                raise
             except Exception as error:
                 message = None if os.environ.get("ELOR_TRACEBACK") else _explain(error)
                 if message is None:
                     raise
                 notes = getattr(error, "__notes__", ())
-                raise click.ClickException(" ".join([message, *notes])) from error
+                raise click.ClickException(printable(" ".join([message, *notes]))) from error
 
 
 def _explain(error: Exception) -> str | None:
@@ -76,7 +80,7 @@ def _explain(error: Exception) -> str | None:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"{click.style('Warning:', fg='yellow')} {message}", file=sys.stderr)
+    click.echo(f"Warning: {message}", file=sys.stderr)
 
 
 @click.group(

@@ -4,14 +4,11 @@ import json
 
 import click
 
-from elor_dask.cli.streams import printable_streams
-
 
 @click.command("show", short_help="Print a model's coefficients.")
 @click.argument("model")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with the settings and notes.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print the table as CSV.")
-@printable_streams()
 def show_command(model: str, as_json: bool, as_csv: bool) -> None:
     """Print each member's coefficients and thresholds in the store MODEL.
 

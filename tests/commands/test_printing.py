@@ -50,7 +50,10 @@ def test_commands_write_out_the_control_characters_of_users_text(coded, tmp_path
     assert_escaped(elor("show", model, "--csv").output)
     assert_escaped(elor("evaluate", model, table).output)
     assert_escaped(elor("predict", model, table, tmp_path / "out.csv").output)
-    assert_escaped(elor("predict", model, table, tmp_path / f"{CODES}.zarr", "--resume").stderr)
+    resumed = elor("predict", model, table, tmp_path / f"{CODES}.zarr", "--resume")
+    assert_escaped(resumed.stderr)
+    assert_escaped(resumed.stdout.splitlines()[-1])  # where it was written
+    assert_escaped(refusal("show", model, CODES))
     assert_escaped(refusal("show", tmp_path / CODES))
     assert f"a{CODES}a" in json.loads(elor("show", model, "--json").stdout)["features"]
 
