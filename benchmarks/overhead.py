@@ -22,7 +22,7 @@ from elor_dask.execution.passes import blocks_a_task
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import block_rows
 from elor_dask.store.dataset import open_dataset
-from elor_dask.store.model import Origin
+from elor_dask.store.model import Provenance
 
 FEATURES = 50
 FULL_BLOCK = block_rows(FEATURES, 4)
@@ -59,7 +59,7 @@ def metered_fit(meter, rows):
             few.append(few_tasks)
             return result
 
-    arguments = Metered(**vars(rows)), model._settings(), None, Origin()
+    arguments = Metered(**vars(rows)), model._settings(), None, Provenance()
     total = meter.of(lambda: model._fit_rows(*arguments))[0]
     assert len(passes) == model.n_passes_
     return np.array(passes), few, total - sum(passes)

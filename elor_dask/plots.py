@@ -138,8 +138,8 @@ def _coefficients(model: Any) -> pd.DataFrame:
 def _labelled(model: Any, X: Any, y: Any, weight: Any) -> tuple[Any, Any]:
     if y is None:
         raise ElorError("This plot needs the labels. Pass y.")
-    fitted, origin = model_from(model)
-    return fitted, rows_for(fitted, origin, X, y, weight)
+    fitted, provenance = model_from(model)
+    return fitted, rows_for(fitted, provenance, X, y, weight)
 
 
 def _table_of(method: str, table: Any, *columns: str) -> pd.DataFrame:

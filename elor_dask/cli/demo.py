@@ -28,9 +28,9 @@ def demo_command(folder: str, overwrite: bool, cluster: ClusterChoice) -> None:
         results = demo.run()
         with step("Writing the report"):
             write_report(demo.model, demo.report, demo.data, overwrite=overwrite)
-    model, origin = read_model(demo.model)
+    model, provenance = read_model(demo.model)
     click.echo(f"\n{describe_fit(model)}\n{describe_rows(results['ELOR'])}")
     print_measures(results)
     click.echo("rps and log_loss judge the probabilities; the rest, only the most probable level.")
-    print_main_coefficients(model, origin)
+    print_main_coefficients(model, provenance)
     click.echo(f"\nThe stores are in {folder}. Open {demo.report}, or try: elor show {demo.model}")

@@ -55,7 +55,7 @@ class _Commands(click.Group):
             try:
                 return super().invoke(ctx)
             except click.ClickException as error:  # shown after the streams are put back
-                error.message = printable(error.message)
+                vars(error)["message"] = printable(error.message)
                 raise
             except Exception as error:
                 message = None if os.environ.get("ELOR_TRACEBACK") else _explain(error)

@@ -23,12 +23,12 @@ def show_command(model: str, as_json: bool, as_csv: bool) -> None:
     from elor_dask.report.parameters import as_document, as_spreadsheet, print_parameters
     from elor_dask.store.model import read_model
 
-    fitted, origin = read_model(model)
+    fitted, provenance = read_model(model)
     if as_json:
-        click.echo(json.dumps(as_document(fitted, origin), indent=2))
+        click.echo(json.dumps(as_document(fitted, provenance), indent=2))
     elif as_csv:
         if reason := why_no_coefficients(fitted):
             warn(f"The table has thresholds only. {reason}")
         print(as_spreadsheet(fitted), end="")  # click would silently cut codes out of a name
     else:
-        print_parameters(fitted, origin)
+        print_parameters(fitted, provenance)

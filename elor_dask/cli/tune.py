@@ -70,7 +70,7 @@ def tune_command(
     elor tune data.zarr model.zarr --kernel rbf --holdout 0.2
     elor tune data.zarr model.zarr --base svm --grid C=1,10,100 --scoring mae
     """
-    from elor_dask.models.search import Search, tunable
+    from elor_dask.fitting.search import Search, tunable
     from elor_dask.report.text import describe_fit, print_candidates
     from elor_dask.store.writing import check_target
     from elor_dask.workflows.tune import tune
@@ -85,5 +85,5 @@ def tune_command(
     data = one_or_several(files)
     with connected(cluster, input_bytes(data, arrays)):
         fitted = tune(data, model, grid=grid, **options, **arrays, **table)
-    print_candidates(fitted._origin.candidates, _SHOWN)
+    print_candidates(fitted._provenance.candidates, _SHOWN)
     click.echo(f"\n{describe_fit(fitted._model)}\nWrote {model}.")

@@ -3,8 +3,10 @@
 import re
 import warnings
 from collections.abc import Iterable
+from numbers import Real
 from pathlib import Path
 from sys import _getframe
+from typing import Any
 
 _PACKAGE = str(Path(__file__).parents[1])
 # Control characters other than the tab and the line feed, Unicode's own line ends, the marks that
@@ -49,3 +51,8 @@ def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
     allowed = list(choices)
     if not isinstance(value, str | None) or value not in allowed:
         raise ElorError(f"{name} must be one of {listing(allowed)}, not {value!r}.")
+
+
+def check_number(name: str, value: Any, wanted: str, is_valid: Any, kind: type = Real) -> None:
+    if isinstance(value, bool) or not isinstance(value, kind) or not is_valid(value):
+        raise ElorError(f"{name} must be {wanted}, not {value!r}.")

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elor_dask.core.grouping import Grouping
 from elor_dask.core.links import Link
+from elor_dask.core.relabelling import Relabelling
 
 FUSIONS = ("learned", "product", "mean", "simple")
 DISTRIBUTIONS = ("equal", "frequency", "inverse")
@@ -20,11 +20,11 @@ FINITE_FLOOR = -1e300
 
 
 def group_log_proba(
-    scores: np.ndarray, thresholds: np.ndarray, grouping: Grouping, link: Link
+    scores: np.ndarray, thresholds: np.ndarray, relabelling: Relabelling, link: Link
 ) -> np.ndarray:
     """The evidence from (members, rows) scores. For a single model, its levels' log-probability."""
-    edges = grouping.edges(thresholds)
-    member, group = np.nonzero(grouping.occupied)
+    edges = relabelling.edges(thresholds)
+    member, group = np.nonzero(relabelling.occupied)
     lower, upper = edges[member, group, None], edges[member, group + 1, None]
     scores, inside = scores[member], -np.expm1(lower - upper)
     log_proba = link.log_interval(lower - scores, upper - scores, inside)
@@ -33,8 +33,8 @@ def group_log_proba(
 
 def covering(n_levels: int) -> np.ndarray:
     """(evidence, levels): 1 where that member's group holds the level."""
-    grouping = Grouping.ensemble(n_levels)
-    return grouping.membership[grouping.occupied]
+    relabelling = Relabelling.ensemble(n_levels)
+    return relabelling.membership[relabelling.occupied]
 
 
 def own_groups(n_levels: int) -> np.ndarray:
@@ -55,7 +55,7 @@ def spread(distribution: str, level_weights: np.ndarray) -> np.ndarray:
 def member_proba(evidence: np.ndarray, gamma: np.ndarray) -> np.ndarray:
     """(members, levels, rows): eq. 4."""
     n_levels = gamma.shape[1]
-    source = Grouping.ensemble(n_levels).groups + 3 * np.arange(n_levels)[:, None] - 1
+    source = Relabelling.ensemble(n_levels).groups + 3 * np.arange(n_levels)[:, None] - 1
     return np.exp(evidence)[source] * gamma[source, np.arange(n_levels), None]
 
 

@@ -42,7 +42,7 @@ def content_ids(X: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Split:
+class Holdout:
     """The rows whose number hashes into [low, high), or with `outside`, all the others."""
 
     low: float
@@ -51,11 +51,11 @@ class Split:
     outside: bool = False
 
     @classmethod
-    def held_out(cls, fraction: float, seed: int) -> "Split":
+    def held_out(cls, fraction: float, seed: int) -> "Holdout":
         return cls(0.0, fraction, seed)
 
     @classmethod
-    def training(cls, fraction: float, seed: int) -> "Split":
+    def training(cls, fraction: float, seed: int) -> "Holdout":
         return cls(0.0, fraction, seed, outside=True)
 
     def mask(self, rows: np.ndarray) -> np.ndarray:

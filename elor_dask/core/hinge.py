@@ -6,23 +6,23 @@ max(0, z) is replaced by h log(1 + exp(z / h)), so that Newton's method applies;
 
 import numpy as np
 
-from elor_dask.core.grouping import Grouping
-from elor_dask.core.sums import Need, Sums, join_blocks, weighted_grams
+from elor_dask.core.relabelling import Relabelling
+from elor_dask.core.sums import Order, Sums, join_blocks, weighted_grams
 
 _FLAT = 40.0  # smoothing widths from the corner; beyond, exp(-z) would soon be denormal and slow
 
 
 class HingeLoss:
-    def __init__(self, grouping: Grouping, smoothing: float) -> None:
-        self.grouping, self.smoothing = grouping, smoothing
-        below = grouping.groups[:, None] <= np.arange(grouping.width)[:, None]
+    def __init__(self, relabelling: Relabelling, smoothing: float) -> None:
+        self.relabelling, self.smoothing = relabelling, smoothing
+        below = relabelling.groups[:, None] <= np.arange(relabelling.width)[:, None]
         self._side = np.where(below, 1.0, -1.0)  # (member, cut, level)
 
     def of_members(self, members: np.ndarray) -> "HingeLoss":
-        return HingeLoss(self.grouping.subset(members), self.smoothing)
+        return HingeLoss(self.relabelling.subset(members), self.smoothing)
 
     def start(self, level_weights: np.ndarray) -> np.ndarray:
-        return 2 * self.grouping.shares_below(level_weights) - 1
+        return 2 * self.relabelling.shares_below(level_weights) - 1
 
     def sums(
         self,
@@ -30,12 +30,12 @@ class HingeLoss:
         ranks: np.ndarray,
         weights: np.ndarray,
         params: np.ndarray,
-        need: Need,
+        order: Order,
         meat_weights: np.ndarray | None = None,
     ) -> Sums:
         p, h, params = Z.shape[1], self.smoothing, params.astype(Z.dtype)
         side = self._side.astype(Z.dtype).take(ranks, axis=2, mode="clip")
-        weights = self.grouping.used[..., None] * weights.astype(Z.dtype)
+        weights = self.relabelling.used[..., None] * weights.astype(Z.dtype)
         shortfall = (1 - side * (params[:, p:, None] - (params[:, :p] @ Z.T)[:, None])) / h
         tail = np.exp(-np.minimum(np.abs(shortfall), _FLAT))
         bulk = 1 / (1 + tail)
@@ -43,10 +43,10 @@ class HingeLoss:
         push = weights * side * np.maximum(tail, shortfall > 0) * bulk
         gradient = np.hstack([push.sum(axis=1) @ Z, -push.sum(axis=2)])
         sums = Sums(value.astype(np.float64), gradient.astype(np.float64))
-        if need >= Need.HESSIAN:
+        if order >= Order.HESSIAN:
             curvature = weights * tail * bulk**2 / h
             cross = -(np.concatenate(curvature) @ Z).reshape(*curvature.shape[:2], p)
-            on_thresholds = curvature.sum(axis=2)[..., None] * np.eye(self.grouping.width)
+            on_thresholds = curvature.sum(axis=2)[..., None] * np.eye(self.relabelling.width)
             # With little smoothing, only the few rows near a margin have any curvature.
             near = (np.abs(shortfall) < _FLAT / 2).any(axis=1)
             grams = [

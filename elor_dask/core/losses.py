@@ -7,9 +7,9 @@ rows' float type; sums come back as float64.
 
 import numpy as np
 
-from elor_dask.core.grouping import Grouping
 from elor_dask.core.links import Link, Terms
-from elor_dask.core.sums import Need, Sums, join_blocks, weighted_grams
+from elor_dask.core.relabelling import Relabelling
+from elor_dask.core.sums import Order, Sums, join_blocks, weighted_grams
 
 
 def on_both_thresholds(
@@ -31,27 +31,29 @@ def on_both_thresholds(
 class CumulativeLoss:
     """The negative log-likelihood of cumulative link models."""
 
-    def __init__(self, grouping: Grouping, link: Link) -> None:
-        self.grouping, self.link = grouping, link
+    def __init__(self, relabelling: Relabelling, link: Link) -> None:
+        self.relabelling, self.link = relabelling, link
         # How a group's `shift` and `gap` (see `Terms`) depend on the thresholds: the shift follows
         # its lower threshold, or its upper one where there is no lower.
-        group, cut = np.arange(grouping.width + 1), np.arange(grouping.width)[:, None]
-        lowest, highest = grouping.groups[:, None, :1], grouping.groups[:, None, -1:]
+        group, cut = np.arange(relabelling.width + 1), np.arange(relabelling.width)[:, None]
+        lowest, highest = relabelling.groups[:, None, :1], relabelling.groups[:, None, -1:]
         closed = (group > lowest) & (group < highest)
         shift = 1.0 * (cut == np.maximum(group - 1, lowest))
         self.by_group = shift, closed * ((cut == group) - shift)  # (member, cut, group)
-        self._shift, self._gap = (along @ grouping.membership for along in self.by_group)
+        self._shift, self._gap = (along @ relabelling.membership for along in self.by_group)
 
     def of_members(self, members: np.ndarray) -> "CumulativeLoss":
-        return CumulativeLoss(self.grouping.subset(members), self.link)
+        return CumulativeLoss(self.relabelling.subset(members), self.link)
 
     def start(self, level_weights: np.ndarray) -> np.ndarray:
         """The best thresholds when all coefficients are zero."""
-        return self.link.quantile(self.grouping.shares_below(level_weights)) * self.grouping.used
+        return (
+            self.link.quantile(self.relabelling.shares_below(level_weights)) * self.relabelling.used
+        )
 
     def _terms(self, Z: np.ndarray, ranks: np.ndarray, params: np.ndarray, second: bool) -> Terms:
-        p, groups = Z.shape[1], self.grouping.groups
-        edges, member = self.grouping.edges(params[:, p:]), np.arange(len(groups))[:, None]
+        p, groups = Z.shape[1], self.relabelling.groups
+        edges, member = self.relabelling.edges(params[:, p:]), np.arange(len(groups))[:, None]
         lower, upper = edges[member, groups], edges[member, groups + 1]
         by_level = np.stack([lower, upper, -np.expm1(lower - upper)]).astype(Z.dtype)
         lower, upper, inside = by_level.take(ranks, axis=2, mode="clip")
@@ -64,10 +66,10 @@ class CumulativeLoss:
         ranks: np.ndarray,
         weights: np.ndarray,
         params: np.ndarray,
-        need: Need,
+        order: Order,
         meat_weights: np.ndarray | None = None,
     ) -> Sums:
-        terms = self._terms(Z, ranks, params, need >= Need.HESSIAN)
+        terms = self._terms(Z, ranks, params, order >= Order.HESSIAN)
         weights = weights.astype(terms.loss.dtype, copy=False)
         by_level = self._by_level(ranks, weights)
         on_thresholds = self._shift @ (terms.shift @ by_level)[..., None]
@@ -77,7 +79,7 @@ class CumulativeLoss:
         sums = Sums(value, np.concatenate([-on_coefs, on_thresholds[..., 0]], axis=1))
         if terms.second is not None:
             sums.hessian = self._quadratic(Z, ranks, weights, *terms.second)
-        if need >= Need.MEAT:
+        if order >= Order.MEAT:
             shift, gap = terms.shift, terms.gap
             weights = weights if meat_weights is None else meat_weights.astype(weights.dtype)
             sums.meat = self._quadratic(Z, ranks, weights, shift * shift, shift * gap, gap * gap)
@@ -91,7 +93,7 @@ class CumulativeLoss:
 
     def _by_level(self, ranks: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """(rows, levels). A product with it is a weighted sum within each level."""
-        return ((ranks == np.arange(self.grouping.n_levels)[:, None]) * weights).T
+        return ((ranks == np.arange(self.relabelling.n_levels)[:, None]) * weights).T
 
     def _on_thresholds(self, ranks: np.ndarray, shift: np.ndarray, gap: np.ndarray) -> np.ndarray:
         """(members, width, rows): derivatives along shift and gap, carried to the thresholds."""

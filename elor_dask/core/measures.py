@@ -68,7 +68,7 @@ LOWER_IS_BETTER = ("mae", "amae", "mmae", "rps", "log_loss")
 
 
 @dataclass(frozen=True)
-class Tally:
+class MeasureSums:
     """Everything that the measures need. `losses` follows FROM_PROBABILITIES."""
 
     n_rows: int
@@ -78,13 +78,13 @@ class Tally:
     @classmethod
     def of(
         cls, true: np.ndarray, predicted: np.ndarray, level_proba: np.ndarray, weights: np.ndarray
-    ) -> "Tally":
+    ) -> "MeasureSums":
         losses = [weights @ loss(true, level_proba) for loss in FROM_PROBABILITIES.values()]
         confusion = confusion_matrix(true, predicted, weights, level_proba.shape[1])
         return cls(len(true), confusion, np.array(losses))
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
+    def __add__(self, other: "MeasureSums") -> "MeasureSums":
+        return MeasureSums(
             self.n_rows + other.n_rows, self.confusion + other.confusion, self.losses + other.losses
         )
 

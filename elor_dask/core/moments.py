@@ -61,14 +61,6 @@ def column_sums(X: np.ndarray, weights: np.ndarray, origin: np.ndarray) -> Colum
     return ColumnSums(weight, first, second, *column_range(X), holes)
 
 
-def _summer(compiled: bool) -> Callable[..., ColumnSums]:
-    if not compiled:
-        return column_sums
-    from elor_dask.core.compiled import columns
-
-    return columns.column_sums
-
-
 @dataclass(frozen=True)
 class Moments:
     """Per column, over the values that are not NaN. `squares` is taken about the mean."""
@@ -82,7 +74,9 @@ class Moments:
     holes: bool = False  # whether any value is NaN
 
     @classmethod
-    def of(cls, X: np.ndarray, weights: np.ndarray, compiled: bool = False) -> "Moments":
+    def of(
+        cls, X: np.ndarray, weights: np.ndarray, sums: Callable[..., ColumnSums] = column_sums
+    ) -> "Moments":
         d, origin = X.shape[1], np.zeros(X.shape[1])
         if not len(X):
             return cls(origin, origin, origin, origin + np.inf, origin - np.inf, origin == 0)
@@ -91,7 +85,7 @@ class Moments:
         if (unknown := np.isnan(origin)).any():
             origin[unknown] = np.nan_to_num(np.fmin.reduce(X[:, unknown]))
         with np.errstate(over="ignore", invalid="ignore"):
-            weight, first, second, low, high, holes = _summer(compiled)(X, weights, origin)
+            weight, first, second, low, high, holes = sums(X, weights, origin)
             shift = np.divide(first, weight, out=np.zeros(d), where=weight > 0)
             mean, squares = origin + shift, np.maximum(second - shift * first, 0)
         return cls(weight, mean, squares, low, high, _two_valued(X), holes)

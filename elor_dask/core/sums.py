@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 
-class Need(IntEnum):
+class Order(IntEnum):
     """How much to compute. Each includes the ones before it."""
 
     GRADIENT = 1
@@ -38,7 +38,7 @@ class Sums:
         )
 
     def __iadd__(self, other: "Sums") -> "Sums":
-        """For sums that had the same `Need`."""
+        """For sums that had the same `Order`."""
         for name, total in vars(self).items():
             if total is not None:
                 total += getattr(other, name)

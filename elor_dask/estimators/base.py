@@ -13,20 +13,21 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from elor_dask.core.decisions import as_decision
 from elor_dask.core.errors import ElorError, ElorWarning, listing, warn
 from elor_dask.core.levels import as_labels, as_levels, infer_levels
+from elor_dask.core.selection import MISSING_FEATURE, NO_LABEL
 from elor_dask.estimators.inputs import order_of, training_rows
 from elor_dask.estimators.interpretation import Interpretable
 from elor_dask.estimators.measuring import measure
 from elor_dask.estimators.pairing import check_pairing
 from elor_dask.estimators.scoring import encoded, map_rows
+from elor_dask.execution.compiling import worth_compiling
 from elor_dask.execution.jobs import job
 from elor_dask.execution.rows import Rows
-from elor_dask.models.fitting import fit_members, prepare, start_stream
-from elor_dask.models.foreign import ForeignModel
-from elor_dask.models.model import Model, Predictor
-from elor_dask.models.settings import Settings
-from elor_dask.models.stream import Stream
-from elor_dask.models.training import MISSING_FEATURE, NO_LABEL
-from elor_dask.store.model import Origin, check_storable, write_model
+from elor_dask.fitting.external import ExternalModel
+from elor_dask.fitting.stream import Stream
+from elor_dask.fitting.training import fit_members, prepare, start_stream
+from elor_dask.model.model import Model, Predictor
+from elor_dask.model.settings import Settings
+from elor_dask.store.model import Provenance, check_storable, write_model
 from elor_dask.store.reading import Location
 from elor_dask.store.writing import staged
 from elor_dask.tables.encoding import Encoding, EncodingOptions
@@ -51,7 +52,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
     decision: Any
     _whole: Predictor | None
     _stream: Stream | None
-    _origin: Origin
+    _provenance: Provenance
 
     @abstractmethod
     def _settings(self) -> Settings: ...
@@ -79,9 +80,11 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         """
         settings, levels = self._settings(), self._stated_levels(y)
         rows, encoding = training_rows(X, y, sample_weight, groups, self._column_options())
-        return self._fit_rows(rows, settings, levels, self._origin_of(encoding))
+        return self._fit_rows(rows, settings, levels, self._provenance_of(encoding))
 
-    def _fit_rows(self, rows: Rows, settings: Settings, levels: Any, origin: Origin) -> Self:
+    def _fit_rows(
+        self, rows: Rows, settings: Settings, levels: Any, provenance: Provenance
+    ) -> Self:
         with job("fit"):
             levels, cov_type = prepare(rows, settings, levels)
             model, stream = self._fit_members(rows, levels, settings, cov_type)
@@ -92,7 +95,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
             if note.warns:
                 late = note.kind == "not converged"
                 warn(note.message, ConvergenceWarning if late else ElorWarning)
-        return self._adopt(model, origin, stream)
+        return self._adopt(model, provenance, stream)
 
     def _fit_members(
         self, rows: Rows, levels: np.ndarray, settings: Settings, cov_type: str | None
@@ -114,11 +117,11 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         if stream is None:
             settings, levels = self._settings(), self._levels_of_stream(y, classes)
             rows, encoding = training_rows(X, y, sample_weight, None, self._column_options())
-            stream, origin = start_stream(rows, settings, levels), self._origin_of(encoding)
+            stream, provenance = start_stream(rows, settings, levels), self._provenance_of(encoding)
         else:
-            origin = self._origin
+            provenance = self._provenance
             check_pairing(X=X, y=y, sample_weight=sample_weight)
-            X, layout = encoded(X, self._feature_names, origin, type(self).__name__, y)
+            X, layout = encoded(X, self._feature_names, provenance, type(self).__name__, y)
             rows = training_rows(X, y, sample_weight, None, None)[0]
             dropping = self._arguments().get("missing") == "drop"
             rows = replace(rows, layout=replace(layout, drop_missing=dropping))
@@ -130,9 +133,9 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         if (whole := getattr(self, "_whole", None)) and whole.record.cov_type == "cluster":
             warn("partial_fit cannot update cluster-robust errors, so the model now has none.")
         stream = stream.absorb(rows)
-        self._describe(stream.levels, rows.layout.feature_names, origin)
+        self._describe(stream.levels, rows.layout.feature_names, provenance)
         if stream.is_ready:
-            self._adopt(stream.members, origin, stream)
+            self._adopt(stream.members, provenance, stream)
         self._whole, self._stream = None, stream
         return self
 
@@ -148,29 +151,37 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
             return infer_levels(labels, np.iinfo(int).max)
         return np.sort(as_levels(list(labels)))
 
-    def _origin_of(self, encoding: Encoding | None) -> Origin:
-        return Origin(bool(encoding), encoding.to_json() if encoding else None, self._arguments())
+    def _provenance_of(self, encoding: Encoding | None) -> Provenance:
+        return Provenance(
+            bool(encoding), encoding.to_json() if encoding else None, self._arguments()
+        )
 
-    def _describe(self, levels: np.ndarray, features: tuple[str, ...], origin: Origin) -> None:
-        self._origin, self._feature_names = origin, features
+    def _describe(
+        self, levels: np.ndarray, features: tuple[str, ...], provenance: Provenance
+    ) -> None:
+        self._provenance, self._feature_names = provenance, features
         self.levels_, self.classes_ = levels, np.sort(levels)
-        columns = Encoding.from_json(origin.encoding).columns if origin.encoding else features
+        columns = (
+            Encoding.from_json(provenance.encoding).columns if provenance.encoding else features
+        )
         self.n_features_in_ = len(columns)
         self.encoded_features_ = np.array(features, dtype=object)
         self.__dict__.pop("feature_names_in_", None)
-        if origin.named and list(columns) != list(map(str, range(len(columns)))):
+        if provenance.named and list(columns) != list(map(str, range(len(columns)))):
             self.feature_names_in_ = np.array(columns, dtype=object)
 
-    def _adopt(self, model: Predictor, origin: Origin, stream: Stream | None = None) -> Self:
+    def _adopt(
+        self, model: Predictor, provenance: Provenance, stream: Stream | None = None
+    ) -> Self:
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)  # an earlier fit may have been of another kind
-        self._describe(model.levels, model.feature_names, origin)
+        self._describe(model.levels, model.feature_names, provenance)
         self._whole, self._stream = model, stream
         self.n_passes_, self.converged_ = model.record.n_passes, model.record.converged
         self.history_ = model.record.history
-        if origin.candidates is not None:
-            self.candidates_ = pd.DataFrame(origin.candidates)
-        if isinstance(model, ForeignModel):
+        if provenance.candidates is not None:
+            self.candidates_ = pd.DataFrame(provenance.candidates)
+        if isinstance(model, ExternalModel):
             self.estimators_ = model.classifiers
             return self
         assert isinstance(model, Model)
@@ -205,8 +216,8 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
 
     def _map(self, function: Any, X: Any) -> Any:
         model = self._model
-        X, layout = encoded(X, model.feature_names, self._origin, type(self).__name__)
-        return map_rows(partial(function, model.for_rows(X.shape[0])), X, layout)
+        X, layout = encoded(X, model.feature_names, self._provenance, type(self).__name__)
+        return map_rows(partial(function, model.compiled_if(worth_compiling(*X.shape))), X, layout)
 
     def predict(self, X: Any) -> Any:
         """The label that `decision` picks for each row. Lazy input gives a Dask array."""
@@ -230,7 +241,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         model = self._model
         check_storable(model.settings)
         with staged(path, "model", overwrite) as draft:
-            write_model(draft, model, self._origin)
+            write_model(draft, model, self._provenance)
 
 
 def _level_proba(model: Predictor, X: np.ndarray) -> np.ndarray:

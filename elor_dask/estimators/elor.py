@@ -11,10 +11,10 @@ from elor_dask.core.errors import ElorError
 from elor_dask.estimators.base import OrdinalEstimator, as_seed
 from elor_dask.estimators.threshold import OrdinalDiscriminant, OrdinalLogistic, ThresholdEstimator
 from elor_dask.execution.rows import Rows
-from elor_dask.models.foreign import fit_foreign
-from elor_dask.models.model import Predictor
-from elor_dask.models.settings import Settings
-from elor_dask.models.stream import Stream
+from elor_dask.fitting.external import fit_external
+from elor_dask.fitting.stream import Stream
+from elor_dask.model.model import Predictor
+from elor_dask.model.settings import Settings
 
 _CLASSIFIER = ("fit", "predict_proba", "get_params")
 _Arguments = ParamSpec("_Arguments")
@@ -123,7 +123,7 @@ class ELOR(OrdinalEstimator):
             )
         if self.min_gap not in ("auto", 0):
             raise ElorError(f"min_gap needs thresholds, and {base!r} has none. Leave it out.")
-        return Settings("foreign", seed=as_seed(self.random_state), **own)
+        return Settings("external", seed=as_seed(self.random_state), **own)
 
     def _arguments(self) -> dict[str, Any]:
         ours = isinstance(self._base, ThresholdEstimator)
@@ -133,8 +133,8 @@ class ELOR(OrdinalEstimator):
     def _fit_members(
         self, rows: Rows, levels: np.ndarray, settings: Settings, cov_type: str | None
     ) -> tuple[Predictor, Stream | None]:
-        if settings.base == "foreign":
-            return fit_foreign(rows, levels, settings, self.estimator), None
+        if settings.base == "external":
+            return fit_external(rows, levels, settings, self.estimator), None
         return super()._fit_members(rows, levels, settings, cov_type)
 
     def member_proba(self, X: Any) -> Any:

@@ -9,30 +9,30 @@ import numpy as np
 import pandas as pd
 
 from elor_dask.core.errors import ElorError, warn
-from elor_dask.core.hashing import Split
+from elor_dask.core.hashing import Holdout
 from elor_dask.estimators.inputs import as_vector
 from elor_dask.estimators.pairing import check_pairing
 from elor_dask.estimators.scoring import encoded
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays, with_known_length
 from elor_dask.execution.threads import one_blas_thread
+from elor_dask.fitting.selection import label_digest
 from elor_dask.inference import brant
 from elor_dask.inference.effects import Effects
 from elor_dask.inference.kinds import require_coefficients, why_no_coefficients, why_no_errors
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.summary import summarise
 from elor_dask.inference.wald import CONFIDENCE, critical_value
-from elor_dask.models.model import Predictor
-from elor_dask.models.training import label_digest
-from elor_dask.store.model import Origin
+from elor_dask.model.model import Predictor
+from elor_dask.store.model import Provenance
 
 
 def rows_for(
-    model: Predictor, origin: Origin, X: Any, y: Any, weight: Any, group: Any = None
+    model: Predictor, provenance: Provenance, X: Any, y: Any, weight: Any, group: Any = None
 ) -> Rows:
     """The user's data in the model's features. Without y, all rows get the lowest level."""
     check_pairing(X=X, y=y, sample_weight=weight, groups=group)
-    matrix, layout = encoded(X, model.feature_names, origin, "the model", y, counted=True)
+    matrix, layout = encoded(X, model.feature_names, provenance, "the model", y, counted=True)
     if y is None:
         matrix = with_known_length(matrix)
         y = np.broadcast_to(np.int8(0), matrix.shape[:1])
@@ -42,26 +42,26 @@ def rows_for(
     return rows_from_arrays(matrix, layout, **vectors)
 
 
-def as_in_training(rows: Rows, origin: Origin) -> Rows:
+def as_in_training(rows: Rows, provenance: Provenance) -> Rows:
     """Leave out rows with a missing feature, if the fit did."""
-    return rows.with_layout(drop_missing=origin.missing == "drop")
+    return rows.with_layout(drop_missing=provenance.missing == "drop")
 
 
 def observe(
-    model: Predictor, origin: Origin, X: Any, y: Any, weight: Any, group: Any = None
+    model: Predictor, provenance: Provenance, X: Any, y: Any, weight: Any, group: Any = None
 ) -> Observed:
     """Given the whole data set of a fit that held rows out, this keeps to the training rows."""
-    rows = as_in_training(rows_for(model, origin, X, y, weight, group), origin)
-    fit = origin.training or {}
+    rows = as_in_training(rows_for(model, provenance, X, y, weight, group), provenance)
+    fit = provenance.training or {}
     if y is not None and fit.get("holdout") and label_digest(rows, model.levels) == fit["labels"]:
-        rows = rows.with_layout(split=Split.training(fit["holdout"], fit["seed"]))
+        rows = rows.with_layout(split=Holdout.training(fit["holdout"], fit["seed"]))
     return Observed.of(model, rows, labelled=y is not None)
 
 
 class Interpretable(ABC):
     """Data arguments take all that `fit` takes, and are read block by block."""
 
-    _origin: Origin
+    _provenance: Provenance
 
     @property
     @abstractmethod
@@ -147,12 +147,14 @@ class Interpretable(ABC):
         if y is None:
             raise ElorError("The test of parallel slopes needs the labels. Pass y.")
         with one_blas_thread():
-            return brant.parallel_slopes(observe(model, self._origin, X, y, sample_weight, groups))
+            return brant.parallel_slopes(
+                observe(model, self._provenance, X, y, sample_weight, groups)
+            )
 
     def _effects(self, confidence: float, *data: Any) -> Effects:
         model = self._model
         critical_value(confidence)  # refuses a bad one before any pass
-        effects = Effects(observe(model, self._origin, *data), self._origin.encoding)
+        effects = Effects(observe(model, self._provenance, *data), self._provenance.encoding)
         if effects.why_no_errors and not why_no_errors(model):
             warn(f"These effects have no standard errors. {effects.why_no_errors}")
         return effects

@@ -34,7 +34,7 @@ def _taken_by(estimator: type[OrdinalEstimator], arguments: dict[str, Any]) -> d
 
 def load(path: Location) -> Any:
     """The fitted estimator in a model store."""
-    model, origin = read_model(path)
+    model, provenance = read_model(path)
     settings = model.settings
-    arguments = {**vars(settings), **origin.arguments, "random_state": settings.seed}
-    return build(settings.base, settings.single, arguments)._adopt(model, origin)
+    arguments = {**vars(settings), **provenance.arguments, "random_state": settings.seed}
+    return build(settings.base, settings.single, arguments)._adopt(model, provenance)

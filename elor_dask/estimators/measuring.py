@@ -24,7 +24,7 @@ from elor_dask.execution.decoding import Stored
 from elor_dask.execution.partitions import is_lazy_frame
 from elor_dask.execution.rows import Block, Layout, Rows
 from elor_dask.execution.sources import rows_from_arrays, with_known_length
-from elor_dask.models.training import checked_weights
+from elor_dask.fitting.selection import checked_weights
 
 _SUM_TOLERANCE = 1e-3
 

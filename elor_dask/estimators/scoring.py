@@ -13,7 +13,7 @@ from elor_dask.estimators.inputs import as_matrix, encoded_frame, is_frame, nati
 from elor_dask.execution.decoding import Stored
 from elor_dask.execution.rows import Layout, check_finite
 from elor_dask.execution.sources import as_dask, block_height, check_workers_see, unmasked
-from elor_dask.store.model import Origin
+from elor_dask.store.model import Provenance
 from elor_dask.tables.arrays import conversion
 from elor_dask.tables.encoding import Encoding
 
@@ -21,7 +21,7 @@ from elor_dask.tables.encoding import Encoding
 def encoded(
     X: Any,
     names: tuple[str, ...],
-    origin: Origin,
+    provenance: Provenance,
     owner: str,
     y: Any = None,
     counted: bool = False,
@@ -31,17 +31,17 @@ def encoded(
     Frames and coordinates are matched by name, and other arrays are already features.
     """
     X = native(X)
-    encoding = Encoding.from_json(origin.encoding) if origin.encoding else None
+    encoding = Encoding.from_json(provenance.encoding) if provenance.encoding else None
     nullable, convert = encoding.nullable if encoding else None, None
     if is_frame(X):
         if encoding is None:
-            by_name = origin.named and all(isinstance(column, str) for column in X.columns)
+            by_name = provenance.named and all(isinstance(column, str) for column in X.columns)
             encoding = Encoding.of_numbers(names if by_name else list(map(str, X.columns)), "error")
         nullable = np.full(len(names), encoding.missing != "error")
         X = encoded_frame(X, encoding, counted)
     else:
         X, given, marks_missing = as_matrix(X, y, names)
-        given = given if origin.named else None
+        given = given if provenance.named else None
         if given and set(given).isdisjoint(names):
             warn(
                 f"X names its columns {listing(given, 3)}, and the model {listing(names, 3)}, so "
@@ -50,7 +50,7 @@ def encoded(
             given = None
         convert = conversion(names, encoding, given, X.shape[1], "X")
         if marks_missing:
-            nullable = np.full(len(names), origin.missing != "error")
+            nullable = np.full(len(names), provenance.missing != "error")
     if convert is None:
         _check_width(X, len(names), owner, encoding)
     return X, Layout(names, nullable, convert=convert)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator, as_seed
-from elor_dask.models.settings import Settings
+from elor_dask.model.settings import Settings
 
 
 class ThresholdEstimator(OrdinalEstimator):

@@ -11,7 +11,8 @@ import numpy as np
 from dask.delayed import Delayed
 
 from elor_dask.core.errors import ElorError
-from elor_dask.core.hashing import Split
+from elor_dask.core.hashing import Holdout
+from elor_dask.execution.compiling import worth_compiling
 from elor_dask.execution.passes import run_stage
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ class Layout:
     nullable: np.ndarray | None = None  # the features in which NaN means "missing"
     drop_missing: bool = False  # train without the rows that have such a NaN
     coded_levels: np.ndarray | None = None  # where given, y indexes these, and -1 is no label
-    split: Split | None = None  # the rows to use, where not all
+    split: Holdout | None = None  # the rows to use, where not all
     convert: Callable[[np.ndarray], np.ndarray] | None = None  # applied to X as it is read
 
 
@@ -61,6 +62,10 @@ class Rows:
     @property
     def n_features(self) -> int:
         return len(self.layout.feature_names)
+
+    @property
+    def worth_compiling(self) -> bool:
+        return worth_compiling(self.n_rows, self.n_features)
 
     def with_layout(self, **changes: Any) -> "Rows":
         return replace(self, layout=replace(self.layout, **changes))

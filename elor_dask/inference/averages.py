@@ -7,9 +7,9 @@ import numpy as np
 
 from elor_dask.core.features import Features, pieces
 from elor_dask.execution.rows import Block, Layout
+from elor_dask.fitting.selection import select_rows
 from elor_dask.inference.response import Response, respond
-from elor_dask.models.model import Predictor
-from elor_dask.models.training import choose_rows
+from elor_dask.model.model import Predictor
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,5 +53,5 @@ def effect_sums(
 def block_effect_sums(
     model: Predictor, changes: Changes, layout: Layout, block: Block
 ) -> np.ndarray:
-    chosen = choose_rows(block, layout, model.levels)
+    chosen = select_rows(block, layout, model.levels)
     return effect_sums(model, changes, chosen.X, chosen.weights)

@@ -17,16 +17,16 @@ from scipy import linalg, special
 
 from elor_dask.core.errors import ElorError
 from elor_dask.core.linalg import solve, unit_diagonal
-from elor_dask.core.sums import Need
+from elor_dask.core.sums import Order
 from elor_dask.execution.cluster import memory_per_task
 from elor_dask.execution.passes import FAN_IN
+from elor_dask.fitting.covariance import check_clusters, cluster_meat
+from elor_dask.fitting.posing import checked_columns, pose
+from elor_dask.fitting.problem import Problem
+from elor_dask.fitting.threshold import solve_members
 from elor_dask.inference.kinds import cut_names, require_coefficients
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.splits import SplitSettings, joined, pair_sums
-from elor_dask.models.covariance import check_clusters, cluster_meat
-from elor_dask.models.posing import checked_columns, pose
-from elor_dask.models.problem import Problem
-from elor_dask.models.threshold import solve_members
 from elor_dask.solvers.newton import Solution
 
 OVERALL = "(overall)"
@@ -39,7 +39,7 @@ def parallel_slopes(observed: Observed) -> pd.DataFrame:
     model, rows, survey, passes = observed.model, observed.rows, observed.survey, count(2)
     problem = pose(SplitSettings.like(model.settings), rows.layout, model.levels, survey)
     problem, _ = checked_columns(problem, survey, rows, passes)
-    splits = solve_members(problem, survey, observed.plan, rows, passes, Need.HESSIAN)
+    splits = solve_members(problem, survey, observed.plan, rows, passes, Order.HESSIAN)
     solution, separated = splits.solution, splits.separated.any(axis=0)
     if not (solution.decrement <= problem.settings.tol).all():
         raise ElorError(

@@ -24,7 +24,7 @@ from elor_dask.inference.second_step import fusion_size
 from elor_dask.inference.summary import flags, is_untestable
 from elor_dask.inference.variables import Variable, variables_of
 from elor_dask.inference.wald import CONFIDENCE, against_zero, interval
-from elor_dask.models.model import Model
+from elor_dask.model.model import Model
 
 STEEP = "too steep"
 _BUDGET = 2.5e9  # of `prediction_cost`, for each job that is done on a sample

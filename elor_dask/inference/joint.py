@@ -14,15 +14,15 @@ from elor_dask.core.features import pieces
 from elor_dask.core.linalg import solve, unit_diagonal
 from elor_dask.core.losses import CumulativeLoss
 from elor_dask.core.sampling import Sample
-from elor_dask.core.sums import Need
+from elor_dask.core.sums import Order
+from elor_dask.fitting.covariance import check_clusters, cluster_meat
+from elor_dask.fitting.posing import pose
+from elor_dask.fitting.problem import Problem
 from elor_dask.inference.kinds import why_no_errors
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.second_step import BothSteps, fusion_size, member_params, take_second_step
 from elor_dask.inference.summary import flags, is_untestable
-from elor_dask.models.covariance import check_clusters, cluster_meat
-from elor_dask.models.model import Model
-from elor_dask.models.posing import pose
-from elor_dask.models.problem import Problem
+from elor_dask.model.model import Model
 
 _MOST_PARAMETERS = 6_000  # their covariance takes 300 MB
 _NEGLIGIBLE = 1e-12
@@ -76,7 +76,7 @@ def joint_covariance(observed: Observed) -> np.ndarray:
     params, in_fusion = member_params(model), fusion_size(observed)
     sample, copies = observed.whole_sample()
     objective = problem.in_memory(replace(sample, weights=sample.weights * copies))
-    hessians = objective(np.arange(len(params)), params, Need.HESSIAN).hessian
+    hessians = objective(np.arange(len(params)), params, Order.HESSIAN).hessian
     assert hessians is not None
     if in_fusion:
         problem, params = BothSteps.of(problem, model), np.zeros((1, params.size + in_fusion))

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from elor_dask.core.errors import ElorError
-from elor_dask.models.model import Model, Predictor
+from elor_dask.model.model import Model, Predictor
 
 _INSTEAD = "Marginal effects and effect curves show what the model has learned."
 

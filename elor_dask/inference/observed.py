@@ -10,9 +10,9 @@ from elor_dask.core.errors import ElorError
 from elor_dask.core.features import Features
 from elor_dask.core.sampling import Sample, SamplePlan
 from elor_dask.execution.rows import Rows
-from elor_dask.models.folds import fair_sample
-from elor_dask.models.survey import Survey, plan_for, take_survey
-from elor_dask.models.training import level_factors
+from elor_dask.fitting.first_pass import Survey, plan_for, take_survey
+from elor_dask.fitting.folds import fair_sample
+from elor_dask.fitting.selection import level_factors
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,10 @@ import numpy as np
 
 from elor_dask.core.errors import ElorError
 from elor_dask.core.features import pieces
-from elor_dask.core.measures import Tally
+from elor_dask.core.measures import MeasureSums
 from elor_dask.execution.rows import Block, Layout, Rows, check_finite
-from elor_dask.models.model import Predictor
-from elor_dask.models.training import choose_rows
+from elor_dask.fitting.selection import select_rows
+from elor_dask.model.model import Predictor
 
 N_BINS = 10
 
@@ -23,7 +23,7 @@ class Performance:
     It holds the rows, their weight, their predicted weight in the level, and their weight in it.
     """
 
-    tally: Tally
+    tally: MeasureSums
     bins: np.ndarray
 
     @classmethod
@@ -32,7 +32,7 @@ class Performance:
     ) -> "Performance":
         n_levels = len(model.levels)
         proba = model.level_proba(X)
-        tally = Tally.of(ranks, model.decide(proba), proba, weights)
+        tally = MeasureSums.of(ranks, model.decide(proba), proba, weights)
         cell = np.minimum(proba * N_BINS, N_BINS - 1).astype(np.intp) + N_BINS * np.arange(n_levels)
         total = partial(np.bincount, minlength=n_levels * N_BINS)
         bins = [
@@ -58,7 +58,7 @@ def assess(model: Predictor, rows: Rows) -> Performance:
 
 
 def _on_block(model: Predictor, layout: Layout, block: Block) -> Performance:
-    rows = choose_rows(block, layout, model.levels)
+    rows = select_rows(block, layout, model.levels)
     check_finite(rows.X, rows.numbers, layout)
     runs = pieces(max(1, len(rows.X)), rows.X.shape[1])
     each = (Performance.of(model, rows.X[run], rows.ranks[run], rows.weights[run]) for run in runs)

@@ -13,7 +13,7 @@ import numpy as np
 from elor_dask.core.features import Features
 from elor_dask.core.fusion import LEARNED_FLOOR, softmax
 from elor_dask.inference.kinds import why_no_coefficients
-from elor_dask.models.model import Model, evidence_from
+from elor_dask.model.model import Model, evidence_from
 
 _STEP = 1e-5  # in a score, or in standard deviations of a feature
 _PARAMETER_STEP = 1e-6

@@ -16,11 +16,12 @@ from scipy import linalg
 from elor_dask.core.features import pieces
 from elor_dask.core.losses import CumulativeLoss
 from elor_dask.core.sums import weighted_grams
+from elor_dask.fitting.ensemble import FusionRows
+from elor_dask.fitting.problem import Problem
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.response import LinearResponse, fusion_inputs
-from elor_dask.models.ensemble import FALLBACK, FusionRows
-from elor_dask.models.model import Model
-from elor_dask.models.problem import Problem
+from elor_dask.model.model import Model
+from elor_dask.model.record import FALLBACK
 from elor_dask.solvers.combiner import RIDGE_ON_MANY_ROWS
 
 
@@ -55,7 +56,7 @@ def _fusion_gradients(
 
 class _BothLosses(CumulativeLoss):
     def __init__(self, members: CumulativeLoss, model: Model) -> None:
-        super().__init__(members.grouping, members.link)
+        super().__init__(members.relabelling, members.link)
         self.model = model
 
     def row_gradients(self, Z: np.ndarray, ranks: np.ndarray, params: np.ndarray) -> np.ndarray:

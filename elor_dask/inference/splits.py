@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elor_dask.core.grouping import Grouping
 from elor_dask.core.links import LINKS
+from elor_dask.core.relabelling import Relabelling
 from elor_dask.core.sampling import Sample
 from elor_dask.core.sums import weighted_grams
 from elor_dask.execution.rows import Block
-from elor_dask.models.problem import Problem
-from elor_dask.models.settings import Settings
+from elor_dask.fitting.problem import Problem
+from elor_dask.model.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,9 +22,9 @@ class SplitSettings(Settings):
         shared = ("link", "weight_type", "tol", "max_passes", "seed")
         return cls(C=np.inf, **{name: getattr(settings, name) for name in shared})
 
-    def grouping(self, n_levels: int) -> Grouping:
+    def relabelling(self, n_levels: int) -> Relabelling:
         ranks = np.arange(n_levels)
-        return Grouping((ranks > ranks[:-1, None]).astype(np.intp), 1)
+        return Relabelling((ranks > ranks[:-1, None]).astype(np.intp), 1)
 
 
 def pair_sums(

@@ -13,7 +13,7 @@ from elor_dask.inference.kinds import (
     why_no_coefficients,
 )
 from elor_dask.inference.wald import CONFIDENCE, against_zero, critical_value, interval
-from elor_dask.models.model import Model
+from elor_dask.model.model import Model
 
 COEFFICIENT, THRESHOLD = "coefficient", "threshold"
 _UNTESTABLE = ("separated", "penalised", "redundant")

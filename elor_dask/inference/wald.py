@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from elor_dask.models.settings import check_number
+from elor_dask.core.errors import check_number
 
 CONFIDENCE = 0.95
 

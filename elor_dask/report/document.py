@@ -11,7 +11,7 @@ from jinja2 import Environment
 from elor_dask._version import __version__
 from elor_dask.core.errors import ElorError, listing, printable
 from elor_dask.report import sections
-from elor_dask.store.model import Origin
+from elor_dask.store.model import Provenance
 from elor_dask.store.moving import write_file
 from elor_dask.store.reading import Location, absolute, check_apart, locate
 from elor_dask.workflows.datasets import model_from
@@ -31,15 +31,15 @@ def write_report(
     projections and the quality of the predictions. If it is what the model was fitted on, the
     held-out rows are scored and the training rows explained.
     """
-    fitted, origin = model_from(model)
+    fitted, provenance = model_from(model)
     check_report_target(out, overwrite)
     check_apart(out, model, data)
     if data is None and reading_options:
         raise ElorError(f"{listing(reading_options)} can apply only to data. Give --data too.")
-    findings = None if data is None else investigate(fitted, origin, data, out, reading_options)
+    findings = None if data is None else investigate(fitted, provenance, data, out, reading_options)
     is_path = isinstance(model, str | os.PathLike)
     name = os.path.basename(os.fspath(model).rstrip("/")) if is_path else type(model).__name__
-    page = printable(_page(name, fitted, origin, findings)).encode()
+    page = printable(_page(name, fitted, provenance, findings)).encode()
     check_report_target(out, overwrite)  # it may have appeared in the meantime
     try:
         write_file(absolute(out), page)
@@ -71,14 +71,14 @@ def _asset(name: str) -> str:
     return (files("elor_dask.report") / "page" / name).read_text(encoding="utf-8")
 
 
-def _page(name: str, model: Any, origin: Origin, findings: Findings | None) -> str:
+def _page(name: str, model: Any, provenance: Provenance, findings: Findings | None) -> str:
     content: dict[str, Any] = {
-        "overview": sections.overview(model, origin),
-        "coefficients": sections.coefficients(model, origin),
+        "overview": sections.overview(model, provenance),
+        "coefficients": sections.coefficients(model, provenance),
     }
     if findings is not None:
         content |= {
-            "effects": sections.effects(model, origin, findings),
+            "effects": sections.effects(model, provenance, findings),
             "slopes": sections.slopes(findings.slopes),
             "projections": sections.projections(model, findings),
             "predictions": sections.predictions(model, findings),

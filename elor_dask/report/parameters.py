@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from elor_dask.inference.kinds import fitted_members
 from elor_dask.inference.summary import summarise
-from elor_dask.models.model import Model
+from elor_dask.model.model import Model
 from elor_dask.report.text import describe_fit, print_table
 from elor_dask.report.wording import (
     SIGN,
@@ -20,7 +20,7 @@ from elor_dask.report.wording import (
     references,
     span,
 )
-from elor_dask.store.model import Origin, settings_to_json, strict_json
+from elor_dask.store.model import Provenance, settings_to_json, strict_json
 from elor_dask.workflows.table_output import as_text
 
 _MAIN = 4
@@ -43,17 +43,17 @@ def member_table(table: pd.DataFrame) -> tuple[list[str], list[list[str]]]:
     return list(filled), [list(row) for row in zip(*filled.values(), strict=True)]
 
 
-def print_parameters(model: Model, origin: Origin) -> None:
-    print(describe_fit(model), "", *conventions(model, origin), sep="\n")
+def print_parameters(model: Model, provenance: Provenance) -> None:
+    print(describe_fit(model), "", *conventions(model, provenance), sep="\n")
     for member, table in summarise(model).groupby("member", sort=False):
         print_table(*member_table(table), "" if model.settings.single else f"Member {member}")
-    if candidates := origin.candidates:
+    if candidates := provenance.candidates:
         print_table(*candidate_table(candidates), "Candidates tried in tuning", n_left=0)
     for note in model.record.notes:
         print(f"\nNote: {note.message}")
 
 
-def print_main_coefficients(model: Model, origin: Origin) -> None:
+def print_main_coefficients(model: Model, provenance: Provenance) -> None:
     """Each member's best-established coefficients: those largest against their standard errors."""
     errors, rows = model.standard_errors[0], []
     for member in fitted_members(model):
@@ -64,11 +64,11 @@ def print_main_coefficients(model: Model, origin: Origin) -> None:
             rows.append([name, model.feature_names[column], *map(number, numbers)])
     title = f"Each level's main coefficients. {SIGN}"
     print_table(["member", "feature", "estimate", "std. error"], rows, title, n_left=2)
-    for sentence in references(model, origin):
+    for sentence in references(model, provenance):
         print(sentence)
 
 
-def as_document(model: Model, origin: Origin) -> dict[str, Any]:
+def as_document(model: Model, provenance: Provenance) -> dict[str, Any]:
     record = asdict(model.record)
     del record["history"]
     return strict_json(
@@ -78,9 +78,9 @@ def as_document(model: Model, origin: Origin) -> dict[str, Any]:
             "n_rows": model.level_counts.sum(),
             **record,
             "settings": settings_to_json(model.settings),
-            "conventions": conventions(model, origin),
+            "conventions": conventions(model, provenance),
             "parameters": summarise(model).to_dict("records"),
-            "candidates": origin.candidates,
+            "candidates": provenance.candidates,
         }
     )
 

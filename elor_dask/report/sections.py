@@ -10,14 +10,14 @@ from elor_dask.core.measures import LOWER_IS_BETTER
 from elor_dask.inference.effects import STEEP
 from elor_dask.inference.kinds import why_no_coefficients
 from elor_dask.inference.summary import COEFFICIENT, by_size, summarise
-from elor_dask.models.model import Model
+from elor_dask.model.model import Model
 from elor_dask.report import feature_charts, model_charts, wording
 from elor_dask.report.drawing import level_colours
 from elor_dask.report.figures import svg
 from elor_dask.report.parameters import member_table
 from elor_dask.report.text import describe_fit, describe_rows
 from elor_dask.report.wording import number
-from elor_dask.store.model import Origin
+from elor_dask.store.model import Provenance
 from elor_dask.workflows.report import Findings
 
 _WIDE, _HALF = 9.0, 4.5  # inches
@@ -29,8 +29,8 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def overview(model: Any, origin: Origin) -> dict[str, Any]:
-    candidates, counts = origin.candidates, [f"{count:,} rows" for count in model.level_counts]
+def overview(model: Any, provenance: Provenance) -> dict[str, Any]:
+    candidates, counts = provenance.candidates, [f"{count:,} rows" for count in model.level_counts]
     colours = map(to_hex, level_colours(len(model.levels)))
     steps = model_charts.convergence_steps(model)
     return {
@@ -44,13 +44,13 @@ def overview(model: Any, origin: Origin) -> dict[str, Any]:
     }
 
 
-def coefficients(model: Any, origin: Origin) -> dict[str, Any]:
+def coefficients(model: Any, provenance: Provenance) -> dict[str, Any]:
     if not isinstance(model, Model):
         return {"conventions": [why_no_coefficients(model)], "members": []}
     summary = summarise(model)
     members = summary.groupby("member", sort=False)
     section = {
-        "conventions": wording.conventions(model, origin),
+        "conventions": wording.conventions(model, provenance),
         "members": [(name, Table(*member_table(table))) for name, table in members],
     }
     slopes = summary[summary["kind"] == COEFFICIENT]
@@ -75,7 +75,7 @@ def _heatmap(table: pd.DataFrame, ranked: list[str]) -> dict[str, Any]:
     }
 
 
-def effects(model: Any, origin: Origin, findings: Findings) -> dict[str, Any]:
+def effects(model: Any, provenance: Provenance, findings: Findings) -> dict[str, Any]:
     table = findings.effects
     ranked = by_size(table, "feature", "effect_std")
     by_feature = dict(list(table.groupby("feature", sort=False)))
@@ -86,7 +86,7 @@ def effects(model: Any, origin: Origin, findings: Findings) -> dict[str, Any]:
     header = ["feature", "change", *map(str, model.levels.tolist()), "note"]
     return _heatmap(table, ranked) | {
         "sentences": [_in_words(by_feature[name]) for name in quotable[:_IN_WORDS]],
-        "references": wording.references(model, origin),
+        "references": wording.references(model, provenance),
         "table": _trimmed(header, [_effect_row(by_feature[name]) for name in ranked]),
         "curves": [svg(feature_charts.draw_curve, c, False, size=(_HALF, 3.2)) for _, c in curves],
     }

@@ -11,9 +11,9 @@ from rich.table import Table
 
 from elor_dask.core.errors import printable
 from elor_dask.core.measures import FROM_CONFUSION, FROM_PROBABILITIES, LOWER_IS_BETTER
-from elor_dask.models.ensemble import FALLBACK
-from elor_dask.models.model import Model
-from elor_dask.models.training import level_factors
+from elor_dask.fitting.selection import level_factors
+from elor_dask.model.model import Model
+from elor_dask.model.record import FALLBACK
 
 _PIPED_WIDTH = 10_000  # where nobody is looking at a terminal, never wrap or cut a cell
 

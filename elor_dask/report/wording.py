@@ -8,8 +8,8 @@ import numpy as np
 from elor_dask.core.errors import listing
 from elor_dask.inference.kinds import has_odds_ratios, why_no_coefficients, why_no_errors
 from elor_dask.inference.variables import variables_of
-from elor_dask.models.model import Model
-from elor_dask.store.model import Origin
+from elor_dask.model.model import Model
+from elor_dask.store.model import Provenance
 
 SIGN = "A positive coefficient favours higher levels."
 _ERRORS = {
@@ -32,7 +32,7 @@ def span(low: float, high: float) -> str:
     return "" if np.isnan(low) else f"{number(low, 3)} to {number(high, 3)}"
 
 
-def conventions(model: Model, origin: Origin) -> list[str]:
+def conventions(model: Model, provenance: Provenance) -> list[str]:
     """The sign, what a coefficient means, the penalty and the kind of standard error."""
     if reason := why_no_coefficients(model):
         return [reason, _penalty(model)]
@@ -59,11 +59,11 @@ def conventions(model: Model, origin: Origin) -> list[str]:
             "probabilities are taken. The numbers here are from before that."
         )
     errors = why_no_errors(model) or f"Standard errors are {_ERRORS[str(model.record.cov_type)]}."
-    return [*sentences, *references(model, origin), _penalty(model), errors]
+    return [*sentences, *references(model, provenance), _penalty(model), errors]
 
 
-def references(model: Any, origin: Origin) -> list[str]:
-    variables = variables_of(model.feature_names, origin.encoding)
+def references(model: Any, provenance: Provenance) -> list[str]:
+    variables = variables_of(model.feature_names, provenance.encoding)
     found = [f"{v.name}={v.labels[0]}" for v in variables if v.labels]
     return [f"Categories are compared with {listing(found, 30)}."] if found else []
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special
 
-from elor_dask.core.grouping import Grouping
 from elor_dask.core.linalg import solve
+from elor_dask.core.relabelling import Relabelling
 from elor_dask.core.sums import weighted_grams
 
 _RIDGE_FLOOR = 1e-8  # of the mean scatter: a fixed ridge fades to nothing as the rows grow
@@ -38,7 +38,7 @@ class Scatter:
 
 
 def discriminate(
-    scatter: Scatter, grouping: Grouping, units: np.ndarray, u: float, C: float | None
+    scatter: Scatter, relabelling: Relabelling, units: np.ndarray, u: float, C: float | None
 ) -> np.ndarray:
     """Each member's direction and thresholds. The ridge is `u` on columns measured in `units`.
 
@@ -48,10 +48,10 @@ def discriminate(
     present, p = scatter.weights > 0, len(units)
     level_weights, totals = scatter.weights[present], scatter.totals[present] / units
     gram = scatter.gram / units / units[:, None]
-    params = np.zeros((grouping.n_members, p + grouping.width))
-    params[:, p:] = special.ndtri(grouping.shares_below(level_weights))
-    for member, occupied in enumerate(grouping.occupied):
-        membership = grouping.membership[member, occupied]
+    params = np.zeros((relabelling.n_members, p + relabelling.width))
+    params[:, p:] = special.ndtri(relabelling.shares_below(level_weights))
+    for member, occupied in enumerate(relabelling.occupied):
+        membership = relabelling.membership[member, occupied]
         weights = membership @ level_weights
         means = membership @ totals / weights[:, None]
         within = gram - (means.T * weights) @ means
@@ -64,7 +64,7 @@ def discriminate(
             direction *= variance**-0.5 if C is None else C / 2
             projected = means @ direction
             params[member, :p] = direction / units
-            params[member, p:][grouping.used[member]] = (projected[1:] + projected[:-1]) / 2
+            params[member, p:][relabelling.used[member]] = (projected[1:] + projected[:-1]) / 2
     return params
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elor_dask.core.linalg import solve
-from elor_dask.core.sums import Need, Sums
+from elor_dask.core.sums import Order, Sums
 from elor_dask.solvers.objective import Objective
 
 _SLOW = 1 / 3  # a decrement that falls by less than this factor calls for an exact Hessian
@@ -61,17 +61,17 @@ class _Descent:
         self.meat: np.ndarray | None = None
         self.always_exact, self.exact = hessian is None, False
         self.damped = self.done = self.finishing = False
-        self.wants = Need.HESSIAN if self.always_exact else Need.GRADIENT
+        self.wants = Order.HESSIAN if self.always_exact else Order.GRADIENT
         self.value = self.decrement = np.inf
         self.gradient, self.step, self.length = np.zeros_like(start), np.zeros_like(start), 1.0
 
-    def tell(self, sums: Sums, row: int, tol: float, final: Need) -> None:
+    def tell(self, sums: Sums, row: int, tol: float, final: Order) -> None:
         value, gradient = sums.value[row], sums.gradient[row] * self.free
         self.finishing = False  # whether it wants more than a gradient only in order to end
         allowed = self.value + self.objective.noise * abs(self.value)
         if not (value <= allowed and np.isfinite(gradient).all()):
             if self.length < 1 or not self.objective.dear:
-                self.wants = max(self.wants, Need.HESSIAN)
+                self.wants = max(self.wants, Order.HESSIAN)
             self._retreat(value)
             return
         self.exact = sums.hessian is not None
@@ -91,7 +91,7 @@ class _Descent:
         step[self.free] = -solve(hessian[self.free][:, self.free], self.gradient[self.free])
         return step
 
-    def _plan(self, before: float, tol: float, final: Need) -> None:
+    def _plan(self, before: float, tol: float, final: Order) -> None:
         reach = self.objective.reach(self.member, self.params, self.step)
 
         def remaining(factor: float) -> float:
@@ -100,7 +100,7 @@ class _Descent:
             return factor * self.decrement * (3 * factor * reach if safe else 1)
 
         left = remaining(1) if self.exact else _UNDERSTATEMENT * self.decrement
-        has = Need.MEAT if self.meat is not None else Need(1 + self.exact)
+        has = Order.MEAT if self.meat is not None else Order(1 + self.exact)
         if left <= tol and has >= final:
             self.done, self.decrement = True, min(left, self.decrement)
             # Far out on a flat tail a tiny decrement can go with a wild step.
@@ -108,13 +108,13 @@ class _Descent:
             return
         contraction = self.decrement / before if 0 < before < np.inf else _FIRST_CONTRACTION
         if self.always_exact:
-            self.wants = max(final, Need.HESSIAN) if self.decrement**2 <= tol else Need.HESSIAN
+            self.wants = max(final, Order.HESSIAN) if self.decrement**2 <= tol else Order.HESSIAN
         elif contraction > (_SLOW_IF_DEAR if self.objective.dear else _SLOW):
-            self.wants = max(final, Need.HESSIAN) if self.decrement <= 2 * tol else Need.HESSIAN
+            self.wants = max(final, Order.HESSIAN) if self.decrement <= 2 * tol else Order.HESSIAN
         else:
-            caution = _CAUTION_IF_DEAR if self.objective.dear and final > Need.GRADIENT else 1
+            caution = _CAUTION_IF_DEAR if self.objective.dear and final > Order.GRADIENT else 1
             self.finishing = remaining(caution * contraction) <= tol
-            self.wants = final if self.finishing else Need.GRADIENT
+            self.wants = final if self.finishing else Order.GRADIENT
 
     def _refine(self, moved: np.ndarray, change: np.ndarray) -> None:
         """The BFGS update."""
@@ -151,13 +151,13 @@ class _Descent:
         self.length, self.trial = length, self.params + length * self.step
 
 
-def _need(active: list[_Descent], final: Need, dear: bool) -> Need:
+def _order(active: list[_Descent], final: Order, dear: bool) -> Order:
     """What the members' next evaluation computes."""
     if dear and (early := [descent for descent in active if not descent.finishing]):
         return max(descent.wants for descent in early)  # the others can wait for these
-    need = max(descent.wants for descent in active)
+    order = max(descent.wants for descent in active)
     # Where an evaluation is a pass, one with exact Hessians may as well be able to be the last.
-    return max(need, final) if need >= Need.HESSIAN and not active[0].always_exact else need
+    return max(order, final) if order >= Order.HESSIAN and not active[0].always_exact else order
 
 
 def minimise(
@@ -166,7 +166,7 @@ def minimise(
     *,
     tol: float,
     max_evaluations: int,
-    final: Need = Need.HESSIAN,
+    final: Order = Order.HESSIAN,
     hessian: np.ndarray | None = None,
     report: Callable[[Step], None] | None = None,
 ) -> Solution:
@@ -181,23 +181,23 @@ def minimise(
     steps: list[Step] = []
     while (active := [d for d in descents if not d.done]) and len(steps) < max_evaluations:
         began = time.perf_counter()
-        need = _need(active, final, objective.dear)
+        order = _order(active, final, objective.dear)
         if len(steps) + 1 == max_evaluations:
-            need = max(need, final)
+            order = max(order, final)
         members = np.array([descent.member for descent in active])
-        sums = objective(members, np.array([descent.trial for descent in active]), need)
+        sums = objective(members, np.array([descent.trial for descent in active]), order)
         value, decrement = np.full((2, len(descents)), np.nan)
         for row, descent in enumerate(active):
             descent.tell(sums, row, tol, final)
             value[descent.member], decrement[descent.member] = descent.value, descent.decrement
-        steps.append(Step(value, decrement, need >= Need.HESSIAN, time.perf_counter() - began))
+        steps.append(Step(value, decrement, order >= Order.HESSIAN, time.perf_counter() - began))
         if report:
             report(steps[-1])
     meats = (np.full_like(d.hessian, np.nan) if d.meat is None else d.meat for d in descents)
     return Solution(
         np.array([descent.params for descent in descents]),
         np.array([descent.hessian for descent in descents]),
-        np.array(list(meats)) if final >= Need.MEAT else None,
+        np.array(list(meats)) if final >= Order.MEAT else None,
         np.array([descent.exact for descent in descents]),
         np.array([descent.decrement for descent in descents]),
         steps,

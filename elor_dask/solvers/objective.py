@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elor_dask.core.sums import Need, Sums
+from elor_dask.core.sums import Order, Sums
 
 # (members, their parameters, need) -> their summed losses. One call is one pass over some rows.
-DataSums = Callable[[np.ndarray, np.ndarray, Need], Sums]
+DataSums = Callable[[np.ndarray, np.ndarray, Order], Sums]
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Objective:
     ordered: bool = True
     dear: bool = False
 
-    def __call__(self, members: np.ndarray, params: np.ndarray, need: Need) -> Sums:
-        sums = self.data(members, params, need)
+    def __call__(self, members: np.ndarray, params: np.ndarray, order: Order) -> Sums:
+        sums = self.data(members, params, order)
         for row, member in enumerate(members):
             slope = self.penalty.slope(member, params[row])
             sums.value[row] += slope @ (params[row] - self.penalty.center[member]) / 2

@@ -11,16 +11,16 @@ from elor_dask.core.errors import ElorError
 from elor_dask.core.features import Features
 from elor_dask.core.fusion import Fusion
 from elor_dask.core.kernel import Kernel
-from elor_dask.models.diagnostics import Note
-from elor_dask.models.model import FitRecord, Model, SingleModel
-from elor_dask.models.settings import Settings
+from elor_dask.model.model import Model, SingleModel
+from elor_dask.model.record import FitRecord, Note
+from elor_dask.model.settings import Settings
 from elor_dask.store.axes import axes_of, check_model_axes
 from elor_dask.store.reading import Location, check_whole, open_group, read_whole
 from elor_dask.store.writing import Draft
 
 
 @dataclass(frozen=True)
-class Origin:
+class Provenance:
     """Where a model came from.
 
     named: whether its feature names were given, rather than made up.
@@ -75,14 +75,14 @@ def _settings_from_json(values: dict[str, Any]) -> Settings:
 
 
 def check_storable(settings: Settings) -> None:
-    if settings.base == "foreign":
+    if settings.base == "external":
         raise ElorError(
             "A model store holds no pickles, so it cannot hold another library's classifiers. Use "
             "one of this package's base models, or pickle the estimator yourself (joblib.dump)."
         )
 
 
-def write_model(draft: Draft, model: Model, origin: Origin) -> None:
+def write_model(draft: Draft, model: Model, provenance: Provenance) -> None:
     check_storable(model.settings)
     coef_se, thresholds_se = model.standard_errors
     arrays = {
@@ -123,16 +123,16 @@ def write_model(draft: Draft, model: Model, origin: Origin) -> None:
     draft.header.update(
         settings=settings_to_json(model.settings),
         fit=strict_json(asdict(model.record)),
-        **strict_json(asdict(origin)),
+        **strict_json(asdict(provenance)),
     )
     for stored, candidate in zip(
-        draft.header["candidates"] or (), origin.candidates or (), strict=True
+        draft.header["candidates"] or (), provenance.candidates or (), strict=True
     ):
         if candidate.get("C") == np.inf:
             stored["C"] = "inf"
 
 
-def read_model(path: Location) -> tuple[Model, Origin]:
+def read_model(path: Location) -> tuple[Model, Provenance]:
     group = open_group(path)
     header = check_whole(path, group, "model")
     arrays = {name: read_whole(path, group, name) for name in header["arrays"]}
@@ -174,4 +174,6 @@ def read_model(path: Location) -> tuple[Model, Origin]:
             covariance=arrays["single_covariance"][None] if "single_covariance" in arrays else None,
         )
         model = replace(model, single=SingleModel(single, header["single_share"]))
-    return model, Origin(**{f.name: header[f.name] for f in fields(Origin) if f.name in header})
+    return model, Provenance(
+        **{f.name: header[f.name] for f in fields(Provenance) if f.name in header}
+    )

@@ -11,19 +11,19 @@ import numpy as np
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.estimators.base import OrdinalEstimator
 from elor_dask.execution.rows import Layout
-from elor_dask.models.model import Model
+from elor_dask.model.model import Model
 from elor_dask.store.dataset import ARRAY_OPTIONS, Dataset, open_dataset
-from elor_dask.store.model import Origin, read_model
+from elor_dask.store.model import Provenance, read_model
 from elor_dask.store.reading import Location, is_web, is_web_store
 from elor_dask.tables.arrays import conversion
 from elor_dask.tables.encoding import Encoding
 from elor_dask.workflows import table_input
 
 
-def model_from(model: Any) -> tuple[Model, Origin]:
+def model_from(model: Any) -> tuple[Model, Provenance]:
     """From a fitted estimator or the path of a model store."""
     if isinstance(model, OrdinalEstimator):
-        return model._model, model._origin
+        return model._model, model._provenance
     return read_model(model)
 
 
@@ -55,15 +55,15 @@ def refuse_array_options(options: dict[str, Any], names: Collection[str] = ("x",
         )
 
 
-def arrays_of(origin: Origin) -> dict[str, str]:
+def arrays_of(provenance: Provenance) -> dict[str, str]:
     """The names of the arrays that a model was fitted on, which are then the defaults."""
-    return (origin.training or {}).get("arrays", {})
+    return (provenance.training or {}).get("arrays", {})
 
 
 @contextmanager
 def dataset_for(
     model: Model,
-    origin: Origin,
+    provenance: Provenance,
     data: Any,
     *,
     labelled: bool,
@@ -72,18 +72,18 @@ def dataset_for(
 ) -> Iterator[Dataset]:
     """The data in the model's features. A table passes through a temporary store beside `near`."""
     if not is_table(data):
-        usual = arrays_of(origin)
+        usual = arrays_of(provenance)
         dataset = open_dataset(data, array_options(reading), usual, model.feature_names)
         refuse_table_options(data, reading)
         if labelled and usual.get("weight") and "weight" not in dataset.names | reading:
             warn(f"{data} has no array {usual['weight']!r}, so its rows count equally.")
-        yield _matched(dataset, model, origin)
+        yield _matched(dataset, model, provenance)
         return
     refuse_array_options(reading, ARRAY_OPTIONS)
     with (
         table_input.as_dataset(
             data,
-            encoding_json=origin.encoding,
+            encoding_json=provenance.encoding,
             feature_names=model.feature_names,
             levels=model.levels,
             need_target=labelled,
@@ -95,14 +95,14 @@ def dataset_for(
         yield replace(dataset, layout=replace(dataset.layout, drop_missing=False))
 
 
-def _matched(dataset: Dataset, model: Model, origin: Origin) -> Dataset:
+def _matched(dataset: Dataset, model: Model, provenance: Provenance) -> Dataset:
     wanted, layout = model.feature_names, dataset.layout
-    encoding = Encoding.from_json(origin.encoding) if origin.encoding else None
+    encoding = Encoding.from_json(provenance.encoding) if provenance.encoding else None
     nullable, width = layout.nullable, dataset.shape[1]
     if encoding and dataset.encoding:
-        convert = table_input.align(origin.encoding, dataset.encoding)
+        convert = table_input.align(provenance.encoding, dataset.encoding)
     else:
-        names = layout.feature_names if origin.named and dataset.named else None
+        names = layout.feature_names if provenance.named and dataset.named else None
         convert = conversion(wanted, encoding, names, width, dataset.path)
         if convert is None and width != len(wanted):
             raise ElorError(
@@ -113,7 +113,7 @@ def _matched(dataset: Dataset, model: Model, origin: Origin) -> Dataset:
         nullable = np.ones(len(wanted), bool)
     elif encoding and nullable is None and not dataset.encoding:
         nullable = encoding.nullable
-    if origin.missing == "error":
+    if provenance.missing == "error":
         nullable = None
     matched = Layout(wanted, nullable, coded_levels=layout.coded_levels, convert=convert)
     return replace(dataset, layout=matched)

@@ -6,12 +6,12 @@ from os import PathLike
 from typing import Any
 
 from elor_dask.core.errors import ElorError, check_choice
-from elor_dask.core.hashing import Split
+from elor_dask.core.hashing import Holdout
 from elor_dask.execution.rows import Rows
-from elor_dask.models.assessment import tally_block
-from elor_dask.models.model import Model
-from elor_dask.models.training import label_digest
-from elor_dask.store.model import Origin
+from elor_dask.fitting.selection import label_digest
+from elor_dask.inference.assessment import tally_block
+from elor_dask.model.model import Model
+from elor_dask.store.model import Provenance
 from elor_dask.workflows.datasets import dataset_for, model_from
 
 
@@ -27,13 +27,13 @@ def evaluate(
     `x`, `y`, `weight` and `group` name a store's arrays, if they are not as in training.
     """
     check_choice("rows", rows, (None, "holdout", "train", "all"))
-    fitted, origin = model_from(model)
+    fitted, provenance = model_from(model)
     near = model if isinstance(model, str | PathLike) else None
     with dataset_for(
-        fitted, origin, data, labelled=True, near=near, reading=reading_options
+        fitted, provenance, data, labelled=True, near=near, reading=reading_options
     ) as dataset:
-        chosen, which, is_training = choose_split(dataset.rows(), fitted, origin, rows)
-        score = partial(tally_block, fitted.for_rows(chosen.n_rows), chosen.layout)
+        chosen, which, is_training = choose_split(dataset.rows(), fitted, provenance, rows)
+        score = partial(tally_block, fitted.compiled_if(chosen.worth_compiling), chosen.layout)
         tally = chosen.reduce("evaluate", score, operator.add)
     if not tally.n_rows:
         raise ElorError(
@@ -51,10 +51,10 @@ def evaluate(
 
 
 def choose_split(
-    rows: Rows, model: Model, origin: Origin, which: str | None
+    rows: Rows, model: Model, provenance: Provenance, which: str | None
 ) -> tuple[Rows, str, bool]:
     """The rows to score, their name, and whether this is the data that the model was fitted on."""
-    training = origin.training or {}
+    training = provenance.training or {}
     is_training = bool(training) and label_digest(rows, model.levels) == training["labels"]
     holdout = training["holdout"] if is_training else 0.0
     which = which or ("holdout" if holdout else "all")
@@ -67,5 +67,5 @@ def choose_split(
         )
     if which == "holdout" and not holdout:
         raise ElorError("This model held no rows out. Fit it with --holdout, or use --rows all.")
-    split = Split.held_out if which == "holdout" else Split.training
+    split = Holdout.held_out if which == "holdout" else Holdout.training
     return rows.with_layout(split=split(holdout, training["seed"])), which, is_training

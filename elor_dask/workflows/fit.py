@@ -8,17 +8,17 @@ from uuid import uuid4
 
 from sklearn.base import clone
 
-from elor_dask.core.errors import ElorError, check_choice, warn
-from elor_dask.core.hashing import Split
+from elor_dask.core.errors import ElorError, check_choice, check_number, warn
+from elor_dask.core.hashing import Holdout
 from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator
 from elor_dask.estimators.elor import ELOR
 from elor_dask.estimators.loading import load
 from elor_dask.execution.progress import current_listener
 from elor_dask.execution.rows import Rows
-from elor_dask.models.settings import Settings, check_number
-from elor_dask.models.training import find_levels, label_digest
+from elor_dask.fitting.selection import find_levels, label_digest
+from elor_dask.model.settings import Settings
 from elor_dask.store.dataset import Dataset, open_dataset
-from elor_dask.store.model import Origin, check_storable, write_model
+from elor_dask.store.model import Provenance, check_storable, write_model
 from elor_dask.store.reading import Location, absolute
 from elor_dask.store.writing import remove
 from elor_dask.tables.arrays import with_missing
@@ -71,7 +71,7 @@ def fit(
             training_data(data, model, estimator, holdout, seed, table_options, run) as training,
         ):
             estimator._fit_rows(*training)
-            write_model(draft, estimator._model, estimator._origin)
+            write_model(draft, estimator._model, estimator._provenance)
     return estimator
 
 
@@ -102,7 +102,7 @@ def training_data(
     seed: int | None,
     table_options: dict[str, Any],
     run: Run | None = None,
-) -> Iterator[tuple[Rows, Settings, Any, Origin]]:
+) -> Iterator[tuple[Rows, Settings, Any, Provenance]]:
     """The training rows, with the settings, levels and origin of a model fitted on them.
 
     With a `run`, an ingested table and every pass over the rows are part of its checkpoint.
@@ -123,7 +123,7 @@ def training_data(
         if "sampling" in (dataset.header.get("weight_type"), table_options.get("weight_type")):
             settings = replace(settings, weight_type="sampling")
         rows = dataset.rows().with_layout(
-            split=Split.training(holdout, split_seed) if holdout else None
+            split=Holdout.training(holdout, split_seed) if holdout else None
         )
         settings.covariance_type(rows.weighted, rows.grouped)
         encoding = dataset.encoding
@@ -140,7 +140,7 @@ def training_data(
             if asked and dataset.arrays["X"].dtype.kind == "f":
                 rows, found = with_missing(rows, policy)
                 encoding = found.to_json() if found else None
-        yield rows, settings, levels, Origin(dataset.named, encoding, arguments, training)
+        yield rows, settings, levels, Provenance(dataset.named, encoding, arguments, training)
 
 
 def _store_arguments(dataset: Dataset, options: dict[str, Any]) -> dict[str, Any]:

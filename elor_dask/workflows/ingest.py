@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from elor_dask.core.errors import ElorError, check_choice, listing, warn
-from elor_dask.core.hashing import Split
+from elor_dask.core.hashing import Holdout
 from elor_dask.store.reading import Location, check_apart
 from elor_dask.store.writing import check_target, staged
 from elor_dask.tables.cells import Reading
@@ -102,7 +102,7 @@ def ingest(
         scratch_folder(f"{draft.url}/spool") as folder,
     ):
         spool, readings = _read(table, roles, scale, options, folder)
-        split = Split.training(holdout, int(seed))
+        split = Holdout.training(holdout, int(seed))
         census = Census(readings, roles.target, roles.weight, weight_type, split)
         counts = census.count(spool, roles.features)
         _check_rows(counts, spool, roles)

@@ -13,7 +13,7 @@ from elor_dask.core.errors import ElorError
 from elor_dask.execution.passes import run_tasks
 from elor_dask.execution.progress import current_listener
 from elor_dask.execution.sources import block_height
-from elor_dask.models.model import Model
+from elor_dask.model.model import Model
 from elor_dask.store.dataset import Dataset
 from elor_dask.store.predictions import (
     create_predictions,
@@ -59,12 +59,12 @@ def predict(
     Each chunk is kept as soon as it is written. `resume` continues a run that was cut short, and
     refuses if the model, the data or the options have changed.
     """
-    fitted, origin = model_from(model)
+    fitted, provenance = model_from(model)
     check_apart(out, model)
     if members and fitted.settings.single:
         raise ElorError("A single model has no members. Leave out --members, or fit an ensemble.")
     to_table, source = is_table_output(out), data if is_table(data) else None
-    arrays = array_options(reading_options), arrays_of(origin)
+    arrays = array_options(reading_options), arrays_of(provenance)
     if source is not None:
         refuse_array_options(reading_options, arrays[0])
     if keep and not to_table:
@@ -72,7 +72,9 @@ def predict(
     if members and to_table:
         raise ElorError("--members writes a matrix for each row. Name a zarr store as the output.")
     columns = (
-        Encoding.from_json(origin.encoding).columns if origin.encoding else fitted.feature_names
+        Encoding.from_json(provenance.encoding).columns
+        if provenance.encoding
+        else fitted.feature_names
     )
     if to_table:
         check_table_output(
@@ -81,7 +83,7 @@ def predict(
     # The record holds timings, and the same fit, run again, is the same model.
     names = [item.name for item in fields(fitted) if item.name not in ("record", "compiled")]
     parts = [getattr(fitted, name) for name in names]
-    settings = {"the model": (parts, origin), "members": members}
+    settings = {"the model": (parts, provenance), "members": members}
     settings |= {f"the table option {name}": value for name, value in reading_options.items()}
     kind: Kind | None = None if to_table else "predictions"
     with running(
@@ -92,7 +94,7 @@ def predict(
             with (
                 run.draft() as draft,
                 dataset_for(
-                    fitted, origin, data, labelled=False, near=near, reading=reading_options
+                    fitted, provenance, data, labelled=False, near=near, reading=reading_options
                 ) as dataset,
             ):
                 draft.header["counts"] = _score(fitted, dataset, draft, members).tolist()
@@ -114,7 +116,7 @@ def _score(model: Model, dataset: Dataset, draft: Draft, members: bool) -> np.nd
     """Fill the chunks that the draft lacks, and count each level in all of them."""
     chunk, step = prediction_chunks(block_height(dataset.arrays["X"]), len(model.levels), members)
     rows = dataset.rows(labelled=False, step=step)
-    model = model.for_rows(rows.n_rows)
+    model = model.compiled_if(rows.worth_compiling)
     arrays = create_predictions(draft, model.levels, rows.n_rows, chunk, members)
     done = _done_before(draft, arrays) if draft.resumed else {}
     counts = sum(done.values(), np.zeros(len(model.levels), np.int64))

@@ -19,8 +19,8 @@ from elor_dask.inference.performance import Performance, assess
 from elor_dask.inference.projection import Projection, project
 from elor_dask.inference.summary import by_size
 from elor_dask.inference.variables import Variable
-from elor_dask.models.model import Model
-from elor_dask.store.model import Origin
+from elor_dask.model.model import Model
+from elor_dask.store.model import Provenance
 from elor_dask.store.reading import Location
 from elor_dask.workflows.datasets import dataset_for
 from elor_dask.workflows.evaluate import choose_split
@@ -51,18 +51,18 @@ class Findings:
 
 
 def investigate(
-    model: Any, origin: Origin, data: Any, near: Location, reading: dict[str, Any]
+    model: Any, provenance: Provenance, data: Any, near: Location, reading: dict[str, Any]
 ) -> Findings:
     with (
-        dataset_for(model, origin, data, labelled=True, near=near, reading=reading) as dataset,
+        dataset_for(model, provenance, data, labelled=True, near=near, reading=reading) as dataset,
         one_blas_thread(),
     ):
-        rows, which, is_training = choose_split(dataset.rows(), model, origin, None)
+        rows, which, is_training = choose_split(dataset.rows(), model, provenance, None)
         performance = assess(model, rows)
         if rows.layout.split is not None:
             rows = rows.with_layout(split=replace(rows.layout.split, outside=True))
-        observed = Observed.of(model, as_in_training(rows, origin))
-        effects = Effects(observed, origin.encoding)
+        observed = Observed.of(model, as_in_training(rows, provenance))
+        effects = Effects(observed, provenance.encoding)
         sample = effects.affordable_sample()
         averages = effects.averages(over=sample)
         scored = {

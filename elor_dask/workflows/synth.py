@@ -6,11 +6,11 @@ from numbers import Integral
 import numpy as np
 import zarr
 
+from elor_dask.core.errors import check_number
 from elor_dask.core.levels import MAX_LEVELS
 from elor_dask.core.synthetic import Generator
 from elor_dask.execution.passes import run_tasks
 from elor_dask.execution.rows import default_feature_names
-from elor_dask.models.settings import check_number
 from elor_dask.store.dataset import create_dataset
 from elor_dask.store.reading import Location
 from elor_dask.store.writing import staged, write_rows

@@ -8,7 +8,7 @@ from functools import partial, reduce
 import numpy as np
 import pyarrow as pa
 
-from elor_dask.core.hashing import Split
+from elor_dask.core.hashing import Holdout
 from elor_dask.execution.passes import reduce_tasks
 from elor_dask.tables.bins import equal_frequency_cuts
 from elor_dask.tables.cells import Reading
@@ -61,7 +61,7 @@ class Census:
     target: str
     weight: str | None
     weight_type: str
-    split: Split
+    split: Holdout
 
     def count(self, spool: Spool, features: Collection[str], complete_only: bool = False) -> Counts:
         calls = [partial(self._count_run, run, features, complete_only) for run in spool.runs()]

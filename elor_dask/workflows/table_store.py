@@ -14,7 +14,7 @@ import pyarrow as pa
 import zarr
 
 from elor_dask.core.errors import ElorError
-from elor_dask.core.hashing import Split
+from elor_dask.core.hashing import Holdout
 from elor_dask.core.levels import UNLABELLED
 from elor_dask.execution.passes import reduce_tasks
 from elor_dask.store.dataset import create_dataset
@@ -156,7 +156,7 @@ class Writer:
                     f"{place(int(ungrouped.argmax()))}, column {target.group!r}: the group is "
                     "missing. Fill it in; a row that stands alone needs a group of its own."
                 )
-        held_out = used & Split.held_out(self.holdout, self.seed).mask(rows)
+        held_out = used & Holdout.held_out(self.holdout, self.seed).mask(rows)
         own = held_out if self.learned_here else None
         gaps = encode(cells, self.readings, self.encoding, X, place, used, own)
         if self.encoding.missing == "drop":

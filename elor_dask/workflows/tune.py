@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from elor_dask.estimators.loading import load
-from elor_dask.models.search import Search
+from elor_dask.fitting.search import Search
 from elor_dask.store.model import write_model
 from elor_dask.store.reading import Location
 from elor_dask.workflows.datasets import array_options
@@ -47,11 +47,11 @@ def tune(
             run.draft() as draft,
             training_data(data, model, estimator, holdout, seed, table_options, run) as training,
         ):
-            rows, settings, levels, origin = training
+            rows, settings, levels, provenance = training
             best, table = replace(search, settings=settings).run(rows, levels)
             own = estimator.get_params(deep=False)
             estimator.set_params(**{"estimator__" * (k not in own) + k: v for k, v in best.items()})
-            origin = replace(origin, candidates=table)
-            estimator._fit_rows(rows, replace(settings, **best), levels, origin)
-            write_model(draft, estimator._model, estimator._origin)
+            provenance = replace(provenance, candidates=table)
+            estimator._fit_rows(rows, replace(settings, **best), levels, provenance)
+            write_model(draft, estimator._model, estimator._provenance)
     return estimator

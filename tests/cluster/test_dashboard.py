@@ -21,7 +21,7 @@ def test_each_stage_has_a_span_and_readable_task_names(client, job):
     X, y = (zarr.open_array(job.data / name, mode="r") for name in "Xy")
     ELOR(fusion="product").fit(X, y)
     found = client.run_on_scheduler(spans_and_labels)
-    assert {"survey", "survey_merge"} <= found["fit", "survey"]
+    assert {"pass_1", "pass_1_merge"} <= found["fit", "pass 1"]
     assert {"pass_2", "pass_2_merge"} <= found["fit", "pass 2"]
 
 

@@ -111,7 +111,7 @@ class Freezing(Listener):
 @pytest.mark.parametrize("report", ["advanced", "finished"], ids=["mid-pass", "between passes"])
 def test_a_frozen_scheduler_is_named_and_the_fit_resumes(cluster, job, tmp_path, report):
     command = "fit", job.data, tmp_path / "model.zarr", *QUICK
-    before = partial(Freezing, cluster.pid, "survey", report)
+    before = partial(Freezing, cluster.pid, "pass 1", report)
     message = Elor(*command, "--scheduler", cluster.address, "--wait", 10, before=before).refusal()
     assert f"The scheduler at {cluster.address} has not answered for 10 s" in message
     assert "The work so far is kept" in message and message.count("--resume") == 1
@@ -182,7 +182,7 @@ def test_functions_on_a_users_client_name_a_frozen_scheduler(cluster, job, tmp_p
 @slow
 def test_the_last_worker_is_named_when_it_freezes(cluster, job, tmp_path):
     ((address, pid),) = cluster.workers.items()
-    before = partial(hasty, partial(Freezing, pid, "survey", "finished"))
+    before = partial(hasty, partial(Freezing, pid, "pass 1", "finished"))
     command = "fit", job.data, tmp_path / "model.zarr", *QUICK, "--scheduler", cluster.address
     message = Elor(*command, before=before).refusal()
     assert message.startswith(f"Worker {address} has sent no heartbeat")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from elor_dask import ElorWarning
-from elor_dask.core.sums import Need
+from elor_dask.core.sums import Order
 from elor_dask.execution.passes import remembering, run_stage
 from elor_dask.execution.rows import Layout
 from elor_dask.store.digests import digest
@@ -21,7 +21,13 @@ from elor_dask.store.schema import Variable
 def test_results_keep_their_types_and_bits():
     value = [
         Layout(("a", "b"), np.array([True, False]), coded_levels=np.array(["low", 2], object)),
-        (Counter({"held out": 3}), {(1, 2): None}, {0.1}, Variable(("row",), "text"), Need.MEAT),
+        (
+            Counter({"held out": 3}),
+            {(1, 2): None},
+            {0.1},
+            Variable(("row",), "text"),
+            Order.MEAT,
+        ),
         [
             np.float32(0.1),
             np.uint64(2**64 - 1),

@@ -65,13 +65,13 @@ def stop_at(stage, call, *arguments, **options):
 def test_a_fit_killed_again_and_again_repeats_no_pass(job, tmp_path):
     model = tmp_path / "model.zarr"
     command = partial(Elor, "fit", job.data, model, *QUICK, "--resume")
-    first = command(before=partial(die_after_tasks, "survey", 2)).is_killed()
+    first = command(before=partial(die_after_tasks, "pass 1", 2)).is_killed()
     assert "has no checkpoint" in first.stderr
     assert recalled(command(before=partial(die_at, "pass 2")).is_killed()) == ["labels"]
     third = command(before=partial(die_after_tasks, "pass 3", 1)).is_killed()
-    assert recalled(third) == ["labels", "survey"]
+    assert recalled(third) == ["labels", "pass 1"]
     fourth = command(before=partial(die_on_rename, "model.zarr", 1)).is_killed()
-    assert recalled(fourth) == ["labels", "survey", "pass 2"]
+    assert recalled(fourth) == ["labels", "pass 1", "pass 2"]
     assert not model.exists()
 
     with listening(stages := Stages()):

@@ -130,7 +130,7 @@ def test_a_replacement_cut_short_never_shows_a_mixture(s3, small_job):
 
 def test_a_second_run_at_one_output_is_refused(s3, small_job, tmp_path):
     command, gate = ("fit", small_job.data, "s3://elor/twice/model.zarr"), tmp_path / "gate"
-    first = s3.elor(*command, *QUICK, before=partial(pause_at, "survey", gate))
+    first = s3.elor(*command, *QUICK, before=partial(pause_at, "pass 1", gate))
     wait_until(gate.exists)
     second = s3.elor(*command, "--overwrite").wait()
     gate.unlink()

@@ -151,7 +151,7 @@ def test_what_a_killed_run_left_is_cleared_by_the_next(tmp_path):
 
 def test_a_second_run_at_one_output_is_refused(small_job, tmp_path):
     model, gate = tmp_path / "model.zarr", tmp_path / "gate"
-    first = Elor("fit", small_job.data, model, *QUICK, before=partial(pause_at, "survey", gate))
+    first = Elor("fit", small_job.data, model, *QUICK, before=partial(pause_at, "pass 1", gate))
     wait_until(gate.exists)
     for options in ({}, {"overwrite": True}, {"resume": True}):
         with pytest.raises(ElorError, match=f"Another run is writing .*process {first.pid}"):

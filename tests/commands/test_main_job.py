@@ -11,7 +11,7 @@ import zarr
 
 import elor_dask
 from elor_dask import ELOR, ElorError, OrdinalLogistic, metrics
-from elor_dask.core.hashing import Split
+from elor_dask.core.hashing import Holdout
 from tests.helpers import elor, ordinal_data, plain_store, refusal
 
 
@@ -33,7 +33,7 @@ def test_the_stores_open_in_xarray_and_agree_with_the_estimator(job, tmp_path):
     elor("predict", model, data, tmp_path / "out", "--members")
     rows, stored, out = opened(data), opened(model), opened(tmp_path / "out")
     X, labels = rows["X"].values, rows["level"].values[rows["y"].values]
-    train = Split.training(0.25, 3).mask(np.arange(5000))
+    train = Holdout.training(0.25, 3).mask(np.arange(5000))
     direct = ELOR(random_state=3).fit(X[train], labels[train])
     assert stored["coef"].dims == ("member", "feature")
     assert stored["coef"].sel(member=2, feature="x1") == pytest.approx(direct.coef_[1, 1])
@@ -50,7 +50,7 @@ def test_evaluate_scores_the_held_out_rows_of_its_own_data(job, tmp_path):
     result = elor("evaluate", model, data, "--json")
     assert "held out" in result.stderr
     found, rows = json.loads(result.stdout), opened(data)
-    held = Split.held_out(0.25, 3).mask(np.arange(5000))
+    held = Holdout.held_out(0.25, 3).mask(np.arange(5000))
     X, y, fitted = rows["X"].values[held], rows["y"].values[held] + 1, elor_dask.load(model)
     assert (found["rows"], found["n_rows"]) == ("holdout", held.sum())
     assert found["rps"] == pytest.approx(metrics.rps(y, fitted.predict_level_proba(X)))

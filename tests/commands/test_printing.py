@@ -105,7 +105,7 @@ def test_progress_lines_are_labelled_and_only_long_stages_repeat(capsys, monkeyp
 
     with listening(display):
         for seconds in (1, 2, 30):
-            stage("survey", seconds)
+            stage("pass 1", seconds)
         with step("Fitting"):
             stage("pass 2", 1)
             stage("pass 3", 20)

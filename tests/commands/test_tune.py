@@ -5,7 +5,7 @@ import zarr
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from elor_dask import ELOR, ElorError, OrdinalDiscriminant, OrdinalLogistic, fit, load, synth, tune
-from elor_dask.core.hashing import Split
+from elor_dask.core.hashing import Holdout
 from tests.helpers import elor, ordinal_data, plain_store, refusal
 
 
@@ -45,7 +45,7 @@ def test_scores_equal_cross_validation_by_hand(tmp_path):
 
 def test_held_out_rows_take_no_part(tmp_path):
     X, y = ordinal_data(400)
-    held = Split.held_out(0.3, 0).mask(np.arange(400))
+    held = Holdout.held_out(0.3, 0).mask(np.arange(400))
     tables = []
     for name, labels in {"true": y, "spoiled": np.where(held, 3 - y, y)}.items():
         data = plain_store(

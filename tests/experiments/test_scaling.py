@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 import elor_dask
 from elor_dask import ELOR, ElorError, OrdinalLogistic, load_experiment, metrics
-from elor_dask.core.hashing import Split
+from elor_dask.core.hashing import Holdout
 from elor_dask.execution.cluster import local_cluster
 from elor_dask.execution.passes import run_tasks
 from elor_dask.execution.rows import Layout
@@ -81,7 +81,7 @@ def test_cells_on_a_store_are_the_fits_of_its_first_rows(scaling, tmp_path):
     cells = load_experiment(tmp_path / "run").set_index("method")
     incremental = ELOR(OrdinalLogistic(solver="incremental"))
     models = {"elor": ELOR(), "single": OrdinalLogistic(), "incremental": incremental}
-    test = Split.held_out(0.1, 0).mask(np.arange(3000))
+    test = Holdout.held_out(0.1, 0).mask(np.arange(3000))
     for method, estimator in models.items():
         model = elor_dask.fit(head, tmp_path / method, estimator, holdout=0.1)
         proba = model.predict_level_proba(X[test])
@@ -180,7 +180,7 @@ def test_the_peer_is_scikit_learns_sgd_on_each_block_in_turn():
 
 def test_warming_up_loads_the_kernels_that_a_large_cell_will_use(tmp_path):
     def loaded():
-        return {"elor_dask.core.compiled.logit", "elor_dask.core.compiled.evidence"} <= {
+        return {"elor_dask.design.compiled.logit", "elor_dask.design.compiled.evidence"} <= {
             *sys.modules
         }
 

@@ -29,7 +29,7 @@ def test_the_base_model_and_every_member_match_clm(case, way, monkeypatch, reque
     if way == "compiled":
         request.getfixturevalue("compiled")
     if way == "as if wide":
-        monkeypatch.setattr("elor_dask.models.problem._WIDE", 1)
+        monkeypatch.setattr("elor_dask.fitting.problem._WIDE", 1)
     if in_passes := way != "in memory":
         monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 100)
     link, weight = ("logit", DATA["weight"]) if case == "weighted" else (case, None)

@@ -339,7 +339,7 @@ def test_clusters_too_many_to_hold_are_summed_in_shares(monkeypatch):
     expected = ELOR().fit(X, y, groups=groups)
     monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 200)
     at_once = ELOR().fit(*chunked(X, y, 170), groups=groups)
-    monkeypatch.setattr("elor_dask.models.covariance._CLUSTER_BYTES", 10_000)
+    monkeypatch.setattr("elor_dask.fitting.covariance._CLUSTER_BYTES", 10_000)
     in_shares = ELOR().fit(*chunked(X, y, 170), groups=groups)
     assert in_shares.n_passes_ == at_once.n_passes_ + 2
     assert_same_members(in_shares, expected)

@@ -47,7 +47,7 @@ def test_compiled_predictions(estimator, request):
     model = estimator.fit(frame[:2000], y[:2000])
     expected = model.predict_proba(frame)
     request.getfixturevalue("compiled")
-    assert model._model.for_rows(1).compiled
+    assert model._model.compiled_if(True).compiled
     np.testing.assert_allclose(model.predict_proba(frame), expected, rtol=1e-11)
 
 
@@ -94,7 +94,7 @@ def test_small_data_never_load_the_kernels():
         "import sys, numpy as np, elor_dask\n"
         "X = np.random.default_rng(0).normal(size=(99, 2))\n"
         "elor_dask.ELOR().fit(X, np.arange(99) % 3).predict(X)\n"
-        "sys.exit('elor_dask.core.compiled.jit' in sys.modules)"
+        "sys.exit('elor_dask.design.compiled.jit' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
@@ -110,7 +110,7 @@ def test_wide_data_take_few_hessians(monkeypatch, dummies):
         X[:, 10:] = np.eye(41)[category, 1:]
     exact = ELOR(fusion="product").fit(X, y)
     monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 500)
-    monkeypatch.setattr("elor_dask.models.problem._WIDE", 50)
+    monkeypatch.setattr("elor_dask.fitting.problem._WIDE", 50)
     model = ELOR(fusion="product").fit(X, y)
     passes = pd.DataFrame(model.history_).query("stage == 'pass'").groupby("step")
     assert model.converged_
@@ -139,7 +139,7 @@ def test_tasks_of_several_blocks_keep_the_tree(client, n_inputs):
 def test_kernels_are_cached_and_a_spoilt_cache_does_no_harm(tmp_path):
     code = (
         "import numpy as np\n"
-        "from elor_dask.core.compiled.tiles import fetch\n"
+        "from elor_dask.design.compiled.tiles import fetch\n"
         "print(fetch(np.ones((2, 64), np.uint8)), sum(fetch.stats.cache_hits.values()))"
     )
 

@@ -21,9 +21,9 @@ from elor_dask import (
     load,
     metrics,
 )
-from elor_dask.core.grouping import Grouping
 from elor_dask.core.hinge import HingeLoss
-from elor_dask.core.sums import Need
+from elor_dask.core.relabelling import Relabelling
+from elor_dask.core.sums import Order
 from elor_dask.core.synthetic import Generator
 from tests.helpers import PAPER_DATA, chunked, needs_paper_data, ordinal_data
 from tests.reference.exact_svm import exact_svm
@@ -83,14 +83,14 @@ def test_the_svm_agrees_with_exact_solvers_on_the_papers_data(oracle, C, gamma):
     assert np.mean(same) >= 0.98
 
 
-@pytest.mark.parametrize("grouping", [Grouping.single(4), Grouping.ensemble(4)])
-def test_hinge_derivatives_match_finite_differences(grouping):
-    random, loss = np.random.default_rng(0), HingeLoss(grouping, 0.25)
+@pytest.mark.parametrize("grouping", [Relabelling.single(4), Relabelling.ensemble(4)])
+def test_hinge_derivatives_match_finite_differences(relabelling):
+    random, loss = np.random.default_rng(0), HingeLoss(relabelling, 0.25)
     rows = random.normal(size=(40, 3)), random.integers(0, 4, 40), random.random(40)
-    params = random.normal(size=(grouping.n_members, 3 + grouping.width))
-    sums = loss.sums(*rows, params, Need.HESSIAN)
+    params = random.normal(size=(relabelling.n_members, 3 + relabelling.width))
+    sums = loss.sums(*rows, params, Order.HESSIAN)
     for index, step in enumerate(1e-6 * np.eye(params.shape[1])):
-        up, down = (loss.sums(*rows, params + sign * step, Need.GRADIENT) for sign in (1, -1))
+        up, down = (loss.sums(*rows, params + sign * step, Order.GRADIENT) for sign in (1, -1))
         np.testing.assert_allclose(
             sums.gradient[:, index], (up.value - down.value) / 2e-6, atol=1e-6
         )

@@ -145,7 +145,7 @@ def test_averaging_over_a_sample_widens_the_errors_by_its_noise():
     model = OrdinalLogistic().fit(X, y)
     whole, effects = (
         model.marginal_effects(X),
-        Effects(observe(model._model, model._origin, X, y, None), None),
+        Effects(observe(model._model, model._provenance, X, y, None), None),
     )
     sampled = effects.averages(over=effects.observed.sample(200))
     assert (abs(sampled.effect - whole.effect) > 3 * whole.se).any()

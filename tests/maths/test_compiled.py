@@ -4,22 +4,23 @@ import numba
 import numpy as np
 import pytest
 
-from elor_dask.core.compiled.elementary import decay, log1p
-from elor_dask.core.compiled.evidence import logit_evidence
-from elor_dask.core.compiled.logit import logit_sums
 from elor_dask.core.fusion import group_log_proba
-from elor_dask.core.grouping import Grouping
 from elor_dask.core.links import LINKS
 from elor_dask.core.losses import CumulativeLoss
-from elor_dask.core.moments import Moments
-from elor_dask.core.sums import Need
+from elor_dask.core.moments import Moments, column_sums
+from elor_dask.core.relabelling import Relabelling
+from elor_dask.core.sums import Order
+from elor_dask.design.compiled import columns
+from elor_dask.design.compiled.elementary import decay, log1p
+from elor_dask.design.compiled.evidence import logit_evidence
+from elor_dask.design.compiled.logit import logit_sums
 
 GROUPINGS = [
-    Grouping.single(2),
-    Grouping.single(6),
-    Grouping.ensemble(2),
-    Grouping.ensemble(5),
-    Grouping.ensemble(7).subset(np.array([2, 6])),
+    Relabelling.single(2),
+    Relabelling.single(6),
+    Relabelling.ensemble(2),
+    Relabelling.ensemble(5),
+    Relabelling.ensemble(7).subset(np.array([2, 6])),
 ]
 # Around the sizes of a step, a tile and a span.
 SHAPES = [(0, 3), (1, 1), (7, 2), (513, 4), (1030, 11), (8193, 8), (20_000, 21)]
@@ -39,25 +40,25 @@ def test_the_polynomials_are_right_to_the_last_digits(dtype, most):
     np.testing.assert_allclose(logged, np.log1p((x / x[-1]).astype(float)), rtol=tolerance)
 
 
-def case(grouping, n, p, dtype, size=0.4):
+def case(relabelling, n, p, dtype, size=0.4):
     random = np.random.default_rng([n, p])
     X = (100 + random.normal(size=(n, p))).astype(dtype)
     X[random.random((n, p)) < 0.02] = np.nan
-    loss = CumulativeLoss(grouping, LINKS["logit"])
-    coef = size * random.normal(size=(grouping.n_members, p))
-    params = np.hstack([coef, loss.start(np.arange(1.0, 1 + grouping.n_levels))])
-    rest = random.integers(0, grouping.n_levels, n), random.random(n), random.random(n)
+    loss = CumulativeLoss(relabelling, LINKS["logit"])
+    coef = size * random.normal(size=(relabelling.n_members, p))
+    params = np.hstack([coef, loss.start(np.arange(1.0, 1 + relabelling.n_levels))])
+    rest = random.integers(0, relabelling.n_levels, n), random.random(n), random.random(n)
     return loss, X, np.nan_to_num(X.astype(float) - 100), rest, params
 
 
 @pytest.mark.parametrize("grouping", GROUPINGS)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-6), (np.float64, 1e-13)])
 @pytest.mark.parametrize("size", [0.4, 30])
-def test_sums(grouping, dtype, tolerance, size):
+def test_sums(relabelling, dtype, tolerance, size):
     for n, p in SHAPES:
-        loss, X, Z, (ranks, weights, squared), params = case(grouping, n, p, dtype, size)
-        expected = loss.sums(Z, ranks, weights, params, Need.MEAT, squared)
-        for need in Need:
+        loss, X, Z, (ranks, weights, squared), params = case(relabelling, n, p, dtype, size)
+        expected = loss.sums(Z, ranks, weights, params, Order.MEAT, squared)
+        for need in Order:
             center = np.full(p, 100, dtype)
             found = logit_sums(loss, X, center, ranks, weights, squared, params, need)
             assert (found.hessian is None, found.meat is None) == (need < 2, need < 3)
@@ -69,32 +70,32 @@ def test_sums(grouping, dtype, tolerance, size):
 
 
 def test_float32_stays_accurate_for_a_very_rare_level():
-    loss, X, Z, (ranks, weights, _), params = case(Grouping.ensemble(4), 3000, 3, np.float32)
+    loss, X, Z, (ranks, weights, _), params = case(Relabelling.ensemble(4), 3000, 3, np.float32)
     params[1, 3:] = 0.1, 0.1 + 1e-6
     center = np.full(3, 100, np.float32)
-    single = logit_sums(loss, X, center, ranks, weights, weights, params, Need.HESSIAN)
-    double = loss.sums(Z, ranks, weights, params, Need.HESSIAN)
+    single = logit_sums(loss, X, center, ranks, weights, weights, params, Order.HESSIAN)
+    double = loss.sums(Z, ranks, weights, params, Order.HESSIAN)
     steps = (np.linalg.solve(s.hessian[1], s.gradient[1]) for s in (single, double))
     np.testing.assert_allclose(*steps, rtol=1e-3)
 
 
 @pytest.mark.parametrize("wild", [1e38, np.inf, np.nan])
 def test_a_wild_step_never_looks_good(wild):
-    loss, X, _, rest, params = case(Grouping.single(3), 100, 2, np.float32)
+    loss, X, _, rest, params = case(Relabelling.single(3), 100, 2, np.float32)
     params[0, :2] = wild
     with np.errstate(all="ignore"):
-        found = logit_sums(loss, X, np.full(2, 90, np.float32), *rest, params, Need.GRADIENT)
+        found = logit_sums(loss, X, np.full(2, 90, np.float32), *rest, params, Order.GRADIENT)
     assert not found.value[0] < 1e30
 
 
 @pytest.mark.parametrize("grouping", GROUPINGS)
 @pytest.mark.parametrize("size", [0.4, 1e4])
-def test_evidence(grouping, size):
+def test_evidence(relabelling, size):
     for n, p in SHAPES:
-        _, X, Z, _, params = case(grouping, n, p, np.float32, size)
+        _, X, Z, _, params = case(relabelling, n, p, np.float32, size)
         coef, thresholds = params[:, :p], params[:, p:]
-        found = logit_evidence(X, np.full(p, 100.0), coef, thresholds, grouping)
-        expected = group_log_proba(coef @ Z.T, thresholds, grouping, LINKS["logit"])
+        found = logit_evidence(X, np.full(p, 100.0), coef, thresholds, relabelling)
+        expected = group_log_proba(coef @ Z.T, thresholds, relabelling, LINKS["logit"])
         np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-14 * size)
 
 
@@ -102,11 +103,13 @@ def test_evidence(grouping, size):
 @pytest.mark.parametrize("holes", [False, True])
 def test_moments(dtype, holes):
     for n, p in SHAPES[1:]:
-        _, X, _, (_, weights, _), _ = case(Grouping.single(2), n, p, dtype)
+        _, X, _, (_, weights, _), _ = case(Relabelling.single(2), n, p, dtype)
         X = np.nan_to_num(X)
         if holes:
             X[0], X[:, -1] = np.nan, np.nan
-        found, expected = (Moments.of(X, weights, compiled) for compiled in (True, False))
+        found, expected = (
+            Moments.of(X, weights, sums) for sums in (columns.column_sums, column_sums)
+        )
         assert found.holes == expected.holes == holes
         for name in ("weight", "mean", "squares", "low", "high"):
             np.testing.assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-10)

@@ -2,10 +2,10 @@ import mpmath
 import numpy as np
 import pytest
 
-from elor_dask.core.grouping import Grouping
 from elor_dask.core.links import LINKS
 from elor_dask.core.losses import CumulativeLoss
-from elor_dask.core.sums import Need
+from elor_dask.core.relabelling import Relabelling
+from elor_dask.core.sums import Order
 
 CDFS = {
     "logit": lambda x: 1 / (1 + mpmath.exp(-x)),
@@ -37,21 +37,21 @@ def test_quantile_inverts_the_cdf(name):
     np.testing.assert_allclose(np.exp(LINKS[name].log_cdf(LINKS[name].quantile(p))), p)
 
 
-def problem(grouping, name, n=40):
+def problem(relabelling, name, n=40):
     random = np.random.default_rng(1)
-    loss = CumulativeLoss(grouping, LINKS[name])
-    coef = 0.4 * random.normal(size=(grouping.n_members, 3))
+    loss = CumulativeLoss(relabelling, LINKS[name])
+    coef = 0.4 * random.normal(size=(relabelling.n_members, 3))
     params = np.hstack([coef, loss.start(np.arange(1.0, 5))])
     return loss, (random.normal(size=(n, 3)), random.integers(0, 4, n), random.random(n)), params
 
 
-@pytest.mark.parametrize("grouping", [Grouping.single(4), Grouping.ensemble(4)])
+@pytest.mark.parametrize("grouping", [Relabelling.single(4), Relabelling.ensemble(4)])
 @pytest.mark.parametrize("name", LINKS)
-def test_derivatives_match_finite_differences(name, grouping):
-    loss, rows, params = problem(grouping, name)
-    sums = loss.sums(*rows, params, Need.MEAT)
+def test_derivatives_match_finite_differences(name, relabelling):
+    loss, rows, params = problem(relabelling, name)
+    sums = loss.sums(*rows, params, Order.MEAT)
     for index, step in enumerate(1e-5 * np.eye(params.shape[1])):
-        up, down = (loss.sums(*rows, params + sign * step, Need.GRADIENT) for sign in (1, -1))
+        up, down = (loss.sums(*rows, params + sign * step, Order.GRADIENT) for sign in (1, -1))
         slope, curvature = (up.value - down.value) / 2e-5, (up.gradient - down.gradient) / 2e-5
         np.testing.assert_allclose(sums.gradient[:, index], slope, atol=1e-6)
         np.testing.assert_allclose(sums.hessian[:, index], curvature, atol=1e-6)
@@ -64,11 +64,11 @@ def test_derivatives_match_finite_differences(name, grouping):
 
 
 def test_float32_stays_accurate_for_a_very_rare_level():
-    loss, (Z, ranks, weights), params = problem(Grouping.ensemble(4), "logit", n=3000)
+    loss, (Z, ranks, weights), params = problem(Relabelling.ensemble(4), "logit", n=3000)
     params[1, 3:] = 0.1, 0.1 + 1e-6
     Z = Z.astype(np.float32)
-    single = loss.sums(Z, ranks, weights, params, Need.HESSIAN)
-    double = loss.sums(Z.astype(float), ranks, weights, params, Need.HESSIAN)
+    single = loss.sums(Z, ranks, weights, params, Order.HESSIAN)
+    double = loss.sums(Z.astype(float), ranks, weights, params, Order.HESSIAN)
     np.testing.assert_allclose(single.value, double.value, rtol=1e-6)
     steps = (np.linalg.solve(s.hessian[1], s.gradient[1]) for s in (single, double))
     np.testing.assert_allclose(*steps, rtol=1e-3)

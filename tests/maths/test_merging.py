@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 import pytest
 
-from elor_dask.core.hashing import Purpose, Split, uniform
+from elor_dask.core.hashing import Holdout, Purpose, uniform
 from elor_dask.core.moments import Moments
 from elor_dask.core.sampling import Sample, SamplePlan, deal_folds
 
@@ -64,8 +64,8 @@ def test_folds_deal_counted_rows_like_repeated_ones():
 
 def test_held_out_rows_are_a_fair_share_and_independent_of_the_sample():
     rows = np.arange(100_000)
-    held = Split.held_out(0.2, 7).mask(rows)
+    held = Holdout.held_out(0.2, 7).mask(rows)
     assert held.mean() == pytest.approx(0.2, abs=0.005)
-    assert (held != Split.training(0.2, 7).mask(rows)).all()
+    assert (held != Holdout.training(0.2, 7).mask(rows)).all()
     assert uniform(rows, 7, Purpose.SAMPLE)[held].mean() == pytest.approx(0.5, abs=0.01)
-    assert Split.held_out(0.2, 8).mask(rows)[held].mean() == pytest.approx(0.2, abs=0.01)
+    assert Holdout.held_out(0.2, 8).mask(rows)[held].mean() == pytest.approx(0.2, abs=0.01)

@@ -9,7 +9,7 @@ import pytest
 import xarray
 
 from elor_dask.core.errors import ElorError, ElorWarning
-from elor_dask.core.hashing import Split
+from elor_dask.core.hashing import Holdout
 from elor_dask.tables import delimited
 from elor_dask.tables.encoding import Encoding
 from elor_dask.workflows.ingest import ingest
@@ -196,7 +196,7 @@ def test_bins_have_equal_frequency(tmp_path, small_pieces):
 
 def test_nothing_is_learned_from_held_out_rows(tmp_path, small_pieces):
     frame, options = survey(120), {"target": "income", "bins": 3, "holdout": 0.3, "seed": 7}
-    held = Split.held_out(0.3, 7).mask(np.arange(120))
+    held = Holdout.held_out(0.3, 7).mask(np.arange(120))
     first = stored(saved(tmp_path, frame), **options)
     frame.loc[held, ["income", "age", "region"]] = [9e9, np.nan, "Atlantis"]
     with pytest.warns(ElorWarning, match=f"not seen in training in {held.sum()} row.*'Atlantis'"):

@@ -14,7 +14,7 @@ from elor_dask.core.fusion import softmax
 from elor_dask.execution.cluster import describe_memory, memory_per_task
 from elor_dask.experiments.paper.learner import Answer, Learner, Lesson, Point
 from elor_dask.experiments.paper.members import Width
-from elor_dask.models.settings import Settings
+from elor_dask.model.settings import Settings
 
 _NEWTON_STEPS = 50
 _GRAMS = 3  # the last width's, this one's, and the new rows' with libsvm's cache

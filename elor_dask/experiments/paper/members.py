@@ -10,12 +10,12 @@ from elor_dask.core.fusion import Fusion, softmax, spread
 from elor_dask.execution.rows import Layout, Rows, default_feature_names
 from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.experiments.paper.learner import Answer, Learner, Lesson, Point
-from elor_dask.models.fitting import check_memory, fit_members
-from elor_dask.models.model import evidence_from
-from elor_dask.models.posing import pose
-from elor_dask.models.problem import Problem
-from elor_dask.models.settings import Settings
-from elor_dask.models.survey import Survey, training_survey
+from elor_dask.fitting.first_pass import Survey, training_survey
+from elor_dask.fitting.posing import pose
+from elor_dask.fitting.problem import Problem
+from elor_dask.fitting.training import check_memory, fit_members
+from elor_dask.model.model import evidence_from
+from elor_dask.model.settings import Settings
 
 # Of the hinge, while a point is judged. The exact hinge takes about three times as long.
 TRIAL_SMOOTHING = 0.05

@@ -11,7 +11,7 @@ from elor_dask.experiments.paper import comparators, machines
 from elor_dask.experiments.paper.learner import Learner, Lesson, Point
 from elor_dask.experiments.paper.members import DiscriminantMembers, Members, SVMMembers
 from elor_dask.experiments.paper.protocol import Protocol
-from elor_dask.models.settings import Settings
+from elor_dask.model.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)

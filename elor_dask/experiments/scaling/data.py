@@ -11,14 +11,14 @@ import numpy as np
 import zarr
 
 from elor_dask.core.errors import ElorError
-from elor_dask.core.hashing import Split
+from elor_dask.core.hashing import Holdout
 from elor_dask.core.synthetic import Generator
 from elor_dask.execution.cluster import watched
 from elor_dask.execution.decoding import Decoded, Stored, undecoded
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import block_rows, rows_from_arrays
 from elor_dask.experiments.scaling.plan import Point
-from elor_dask.models.training import find_levels
+from elor_dask.fitting.selection import find_levels
 from elor_dask.store.dataset import Dataset, open_dataset
 from elor_dask.store.digests import files_digest
 from elor_dask.store.reading import is_local, list_files
@@ -87,14 +87,14 @@ class Data:
         return replace(self, dataset=replace(self.dataset, arrays=arrays))
 
     def training(self, step: int | None = None) -> Rows:
-        split = None if self.fresh else Split.training(_HOLDOUT, self._seed)
+        split = None if self.fresh else Holdout.training(_HOLDOUT, self._seed)
         return self.dataset.rows(step=step).with_layout(split=split)
 
     def test(self) -> Rows:
         """From all over the store. The hash keeps them out of a fit on any of its first rows."""
         if self.fresh:
             return self.fresh
-        rows = self.dataset.rows().with_layout(split=Split.held_out(_HOLDOUT, self._seed))
+        rows = self.dataset.rows().with_layout(split=Holdout.held_out(_HOLDOUT, self._seed))
         spread = np.linspace(0, len(rows.blocks) - 1, _TEST_BLOCKS).round().astype(int)
         return rows.subset(np.unique(spread).tolist())
 

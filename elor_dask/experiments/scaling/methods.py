@@ -9,7 +9,7 @@ from elor_dask.execution.rows import Rows
 from elor_dask.experiments.scaling.data import Data
 from elor_dask.experiments.scaling.plan import Point
 from elor_dask.experiments.scaling.presets import PEER
-from elor_dask.store.model import Origin
+from elor_dask.store.model import Provenance
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,6 @@ def fit_method(point: Point, data: Data, rows: Rows) -> Fitted:
     if point.landmarks:
         base.set_params(kernel="rbf", n_components=point.landmarks)
     estimator = base if point.method == "single" else ELOR(base)
-    estimator._fit_rows(rows, estimator._settings(), data.levels, Origin())
-    model = estimator._model.for_rows(rows.n_rows)
+    estimator._fit_rows(rows, estimator._settings(), data.levels, Provenance())
+    model = estimator._model.compiled_if(rows.worth_compiling)
     return Fitted(model, estimator.n_passes_, estimator.converged_ if exact else None)

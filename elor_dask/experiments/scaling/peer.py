@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from elor_dask.core.errors import ElorError
 from elor_dask.execution.cluster import watched
 from elor_dask.execution.rows import Block, Layout, Rows
-from elor_dask.models.training import choose_rows
+from elor_dask.fitting.selection import select_rows
 
 # `Incremental` reads ahead without limit, so given all blocks at once it would fill the workers.
 _BLOCKS_AT_ONCE = 4
@@ -80,7 +80,7 @@ def _arrays(rows: Rows, levels: np.ndarray, blocks: np.ndarray) -> tuple[da.Arra
 
 
 def _training_part(layout: Layout, levels: np.ndarray, source: Any) -> tuple[np.ndarray, ...]:
-    chosen = choose_rows(source if isinstance(source, Block) else source(), layout, levels)
+    chosen = select_rows(source if isinstance(source, Block) else source(), layout, levels)
     target = np.empty(len(chosen.ranks), _TARGET)
     target["rank"], target["weight"] = chosen.ranks, chosen.weights
     return chosen.X, target

@@ -6,7 +6,7 @@ from typing import Any
 
 from elor_dask.core.errors import ElorError
 from elor_dask.execution.rows import Block, Layout, Rows, check_finite
-from elor_dask.models.assessment import tally_block
+from elor_dask.inference.assessment import tally_block
 
 
 def predict_all(model: Any, rows: Rows) -> int:

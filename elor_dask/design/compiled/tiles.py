@@ -1,0 +1,111 @@
+"""Products on a tile: a few hundred rows, transposed, so that each column is a line in the cache.
+
+BLAS spends more time on packing these small shapes than on multiplying them.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from elor_dask.design.compiled.jit import any_order, in_order
+from elor_dask.design.compiled.transpose import SIDE, turn_square
+
+TILE_ROWS = 512
+CACHE_LINE = 64  # bytes
+SPARE = 3  # products take up to four lines a step, and so may run this far past the last
+
+
+def new_tile(n_lines: int, dtype: Any) -> np.ndarray:
+    """Zeros. Vector loads that straddle two cache lines would take half as long again."""
+    # Lines that were a power of two apart would all compete for the same cache sets.
+    shape = n_lines + SPARE, TILE_ROWS + 16
+    cells = np.zeros(shape[0] * shape[1] + CACHE_LINE, dtype)
+    first = -cells.ctypes.data % CACHE_LINE // cells.itemsize
+    return cells[first : first + shape[0] * shape[1]].reshape(shape)
+
+
+def padded(coef: np.ndarray, dtype: Any) -> np.ndarray:
+    """(members, columns) coefficients, as `combine` needs them."""
+    whole = np.zeros((len(coef), -(-coef.shape[1] // 4) * 4), dtype)
+    whole[:, : coef.shape[1]] = coef
+    return whole
+
+
+@in_order
+def fetch(X: np.ndarray) -> int:
+    """Bring rows into the cache in their own order, which is far quicker than in any other.
+
+    Pass the result on, or the compiler drops the call.
+    """
+    content, total = X.reshape(-1).view(np.uint8), 0
+    for line in range(len(content) // CACHE_LINE):
+        total += content[line * CACHE_LINE]
+    return total
+
+
+@in_order
+def fill(Z: np.ndarray, X: np.ndarray, rows: np.ndarray, center: np.ndarray) -> None:
+    """Z = (X[rows] - center)', with 0 for NaN."""
+    n, p = len(rows), len(center)
+    squared = n - n % SIDE if p >= SIDE else 0
+    for i in range(0, squared, SIDE):
+        for j in range(0, p, SIDE):
+            turn_square(Z, X, rows, i, min(j, p - SIDE))  # the last overlaps the one before
+    for i in range(squared, n):
+        row = np.uintp(rows[i])
+        for j in range(p):
+            Z[j, np.uintp(i)] = X[row, j]
+    for j in range(len(center)):
+        middle = center[j]
+        for i in range(n):
+            value = Z[j, i] - middle
+            Z[j, i] = value if value == value else 0
+
+
+@any_order
+def combine(coef: np.ndarray, Z: np.ndarray, n: int, scores: np.ndarray) -> None:
+    """scores = coef @ Z, for one member."""
+    for i in range(n):
+        scores[i] = 0
+    for step in range(len(coef) // 4):
+        j = 4 * step
+        a, b, c, d = coef[j], coef[j + 1], coef[j + 2], coef[j + 3]
+        for i in range(n):
+            scores[i] += a * Z[j, i] + b * Z[j + 1, i] + c * Z[j + 2, i] + d * Z[j + 3, i]
+
+
+@any_order
+def add_dots(values: np.ndarray, Z: np.ndarray, n: int, out: np.ndarray) -> None:
+    """out += Z @ values, for as many lines as `out` has."""
+    for j in range(len(out)):
+        total = Z.dtype.type(0)
+        for i in range(n):
+            total += values[i] * Z[j, i]
+        out[j] += total
+
+
+@any_order
+def add_gram(weights: np.ndarray, Z: np.ndarray, n: int, U: np.ndarray, out: np.ndarray) -> None:
+    """out += Z diag(weights) Z', in its lower triangle. It has `SPARE` extra lines and columns.
+
+    Twelve sums at a time fill the processor's registers. U is room for three lines.
+    """
+    size = len(out) - SPARE
+    for down in range((size + 2) // 3):
+        j = 3 * down
+        for line in range(3):
+            for i in range(n):
+                U[line, i] = weights[i] * Z[j + line, i]
+        for across in range((min(j + 3, size) + 3) // 4):
+            k = 4 * across
+            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = Z.dtype.type(0)
+            for i in range(n):
+                a, b, c = U[0, i], U[1, i], U[2, i]
+                z0, z1, z2, z3 = Z[k, i], Z[k + 1, i], Z[k + 2, i], Z[k + 3, i]
+                a0, b0, c0 = a0 + a * z0, b0 + b * z0, c0 + c * z0
+                a1, b1, c1 = a1 + a * z1, b1 + b * z1, c1 + c * z1
+                a2, b2, c2 = a2 + a * z2, b2 + b * z2, c2 + c * z2
+                a3, b3, c3 = a3 + a * z3, b3 + b * z3, c3 + c * z3
+            sums = (a0, a1, a2, a3, b0, b1, b2, b3, c0, c1, c2, c3)
+            for cell in range(12):
+                out[j + cell // 4, k + cell % 4] += sums[cell]

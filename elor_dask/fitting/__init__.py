@@ -1,0 +1,1 @@
+"""Internal: from rows to a fitted model. The first pass, the members, the fusion, and streams."""

@@ -1,0 +1,149 @@
+"""From stored blocks to checked training rows: which count, their ranks and their weights."""
+
+import operator
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from elor_dask.core.errors import ElorError, listing
+from elor_dask.core.hashing import Purpose, scramble, uniform
+from elor_dask.core.levels import (
+    UNLABELLED,
+    as_levels,
+    check_inferred_levels,
+    distinct_labels,
+    infer_levels,
+    to_ranks,
+)
+from elor_dask.core.sampling import Sample
+from elor_dask.core.selection import rows_that_count
+from elor_dask.execution.rows import Block, Layout, Rows
+from elor_dask.model.settings import Settings
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The rows of a block that count, and how many were left out for each reason."""
+
+    X: np.ndarray
+    ranks: np.ndarray
+    weights: np.ndarray
+    numbers: np.ndarray
+    group: np.ndarray | None
+    left_out: Counter[str]
+
+    def sample(self, seed: int, first_row: int = 0) -> Sample:
+        draw = uniform(self.numbers + first_row, seed, Purpose.SAMPLE)
+        return Sample(self.X, self.ranks, self.weights, draw, self.group_ids())
+
+    def group_ids(self) -> np.ndarray:
+        if self.group is None:
+            return np.zeros(len(self.ranks), np.uint64)
+        if (missing := pd.isna(self.group)).any():
+            raise ElorError(
+                f"Row {self.numbers[missing.argmax()]:,} has no group. Give every row one: a row "
+                "that stands alone needs a group of its own."
+            )
+        is_text = self.group.dtype.kind in "SUT"
+        return pd.util.hash_array(self.group.astype(object) if is_text else self.group)
+
+
+def select_rows(block: Block, layout: Layout, levels: np.ndarray) -> Selection:
+    ranks, weights = block_ranks(block, layout, levels), checked_weights(block)
+    numbers = np.arange(block.start, block.start + len(ranks))
+    held_out = None if layout.split is None else ~layout.split.mask(numbers)
+    incomplete = None
+    if layout.drop_missing and layout.nullable is not None and block.X.shape[1]:
+        incomplete = np.isnan(block.X[:, layout.nullable]).any(axis=1)
+    keep, left_out = rows_that_count(ranks == UNLABELLED, weights, held_out, incomplete)
+    rows = slice(None) if keep.all() else keep
+    group = None if block.group is None else block.group[rows]
+    return Selection(block.X[rows], ranks[rows], weights[rows], numbers[rows], group, left_out)
+
+
+def block_ranks(block: Block, layout: Layout, levels: np.ndarray) -> np.ndarray:
+    y, coded = block.y, layout.coded_levels
+    assert y is not None
+    if coded is None:
+        return to_ranks(y, levels, block.start)
+    if y.dtype.kind == "f":
+        y = np.where(np.isnan(y), UNLABELLED, y)
+    bad = np.ones(len(y), bool)
+    if y.dtype.kind in "iufb":
+        bad = (y < UNLABELLED) | (y >= len(coded)) | (y.dtype.kind == "f" and y != np.floor(y))
+    if bad.any():
+        raise ElorError(
+            f"y is {y[bad.argmax()]} at row {block.start + bad.argmax():,}. In a store with a "
+            f"'level' array, y must index it: 0 to {len(coded) - 1}, or -1 for no label."
+        )
+    codes = y.astype(np.intp)
+    if coded.tolist() == levels.tolist():
+        return codes
+    return to_ranks(np.append(coded.astype(object), [None])[codes], levels, block.start)
+
+
+def checked_weights(block: Block) -> np.ndarray:
+    if block.weight is None:
+        return np.ones(len(block.X))
+    try:
+        weights = np.asarray(block.weight, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ElorError(f"Weights must be numbers, with none missing: {error}.") from error
+    if (bad := ~((weights >= 0) & (weights < np.inf))).any():
+        raise ElorError(
+            f"The weight of row {block.start + bad.argmax():,} is {weights[bad.argmax()]}. Weights "
+            "must be finite and not negative; give a row weight 0 to leave it out."
+        )
+    return weights
+
+
+def find_levels(rows: Rows, stated: Any | None) -> np.ndarray:
+    """The scale: as stated, as the store has it, or from a look at the labels alone."""
+    if stated is not None:
+        return as_levels(stated)
+    if rows.layout.coded_levels is not None:
+        return rows.layout.coded_levels
+    labels = rows.reduce_labels("levels", partial(_labels, rows.n_rows), operator.or_)
+    return infer_levels(labels, rows.n_rows)
+
+
+def _labels(n_rows: int, block: Block) -> set[Any]:
+    assert block.y is not None
+    weights = checked_weights(block)
+    labels = distinct_labels(block.y[weights > 0])
+    check_inferred_levels(labels, n_rows)  # refuses at the first block, before any set grows large
+    return set(labels)
+
+
+def level_factors(
+    settings: Settings, levels: np.ndarray, totals: np.ndarray, n_rows: int
+) -> np.ndarray:
+    """What multiplies each level's row weights: class weights, and a mean of 1 if sampled."""
+    factors = np.ones(len(levels))
+    if isinstance(settings.class_weight, str):
+        present = totals > 0
+        factors[present] = totals.sum() / (present.sum() * totals[present])
+    elif settings.class_weight is not None:
+        if unknown := [key for key in settings.class_weight if key not in levels.tolist()]:
+            raise ElorError(
+                f"class_weight has {listing(unknown)}, but the levels are "
+                f"{listing(levels.tolist())}. Use those as its keys."
+            )
+        factors = np.array([settings.class_weight.get(label, 1.0) for label in levels.tolist()])
+    return factors * (n_rows / totals.sum() if settings.weight_type == "sampling" else 1.0)
+
+
+def label_digest(rows: Rows, levels: np.ndarray) -> str:
+    """Identifies a data set by its labels in order, however it is stored, copied or chunked."""
+    total = rows.reduce_labels("labels", partial(_digest, rows.layout, levels), operator.add)
+    return f"{rows.n_rows}-{total % 2**64:016x}"
+
+
+def _digest(layout: Layout, levels: np.ndarray, block: Block) -> int:
+    ranks = block_ranks(block, layout, levels)
+    numbers = np.arange(block.start, block.start + len(ranks))
+    return int(scramble((numbers * 256 + ranks + 1).astype(np.uint64)).sum(dtype=np.uint64))

@@ -1,0 +1,136 @@
+"""Every choice that defines a fit, checked before any data is read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from elor_dask.core.decisions import Decision, as_decision
+from elor_dask.core.errors import ElorError, check_choice, check_number
+from elor_dask.core.fusion import DISTRIBUTIONS, FUSIONS
+from elor_dask.core.links import LINKS
+from elor_dask.core.relabelling import Relabelling
+from elor_dask.design.compiled import WIDEST_TILE
+
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "base": ("logistic", "svm", "discriminant", "external"),
+    "kernel": ("linear", "rbf"),
+    "landmark_method": ("uniform", "kmeans"),
+    "link": tuple(LINKS),
+    "solver": ("newton", "incremental"),
+    "cov_type": ("auto", "classical", "sandwich", "cluster", None),
+    "weight_type": ("frequency", "sampling"),
+    "fusion": FUSIONS,
+    "distribution": DISTRIBUTIONS,
+}
+_AUTO_GAPS = {"svm": 4.0, "discriminant": 4.0}
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """The estimators' arguments, flattened. `single` is the base model without the ensemble."""
+
+    base: str = "logistic"
+    single: bool = False
+    C: float | None = 1.0
+    u: float = 1e-3
+    link: str = "logit"
+    solver: str = "newton"
+    cov_type: str | None = "auto"
+    kernel: str = "linear"
+    gamma: float | str = "scale"
+    n_components: int = 500
+    landmark_method: str = "uniform"
+    standardize: bool = True
+    weight_type: str = "frequency"
+    class_weight: str | Mapping[Any, float] | None = None
+    tol: float = 0.01
+    max_passes: int = 50
+    fusion: str = "learned"
+    distribution: str = "equal"
+    min_gap: float | str = "auto"
+    decision: Decision = "mode"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            check_choice(name, getattr(self, name), choices)
+        if self.C is None and self.base != "svm":
+            pass
+        elif self.is_likelihood:
+            check_number("C", self.C, "above 0, or inf for no penalty", lambda C: C > 1e-300)
+        else:
+            check_number("C", self.C, "above 0 and finite here", lambda C: 1e-300 < C < np.inf)
+        if not self.is_likelihood and self.cov_type not in ("auto", None):
+            raise ElorError("A kernel model has no standard errors. Leave out cov_type (--cov).")
+        check_number("u", self.u, "0 or more", lambda u: 0 <= u < np.inf)
+        check_number("n_components", self.n_components, "1 or more", lambda n: n >= 1, Integral)
+        if self.gamma != "scale":
+            check_number("gamma", self.gamma, "'scale' or above 0", lambda g: 0 < g < np.inf)
+        check_number("tol", self.tol, "above 0", lambda tol: 0 < tol < np.inf)
+        check_number("max_passes", self.max_passes, "1 or more", lambda n: n >= 1, Integral)
+        check_number(
+            "The seed", self.seed, "from 0 to 2**63 - 1", lambda n: 0 <= n < 2**63, Integral
+        )
+        if self.min_gap != "auto":
+            check_number("min_gap", self.min_gap, "'auto', 0 or more", lambda g: 0 <= g < np.inf)
+        if not isinstance(self.standardize, bool | np.bool_):
+            raise ElorError(f"standardize must be True or False, not {self.standardize!r}.")
+        if isinstance(self.class_weight, Mapping):
+            for weight in self.class_weight.values():
+                check_number("A class weight", weight, "above 0", lambda w: 0 < w < np.inf)
+        else:
+            check_choice("class_weight, unless a dict,", self.class_weight, (None, "balanced"))
+        object.__setattr__(self, "decision", as_decision(self.decision))
+
+    @property
+    def is_likelihood(self) -> bool:
+        """Whether this is a linear logistic model, which alone has standard errors."""
+        return self.base == "logistic" and self.kernel == "linear"
+
+    @property
+    def has_default_penalty(self) -> bool:
+        """Whether the data decide where a ridge is needed; see `shrinkage`."""
+        return self.is_likelihood and self.C is None
+
+    @property
+    def fewest_rows(self) -> int:
+        """What the sample must hold, so that every row can be a landmark."""
+        return self.n_components if self.kernel == "rbf" else 0
+
+    def compiles(self, n_features: int) -> bool:
+        """Whether this model has compiled kernels."""
+        plain = (self.base, self.link, self.kernel) == ("logistic", "logit", "linear")
+        return plain and n_features <= WIDEST_TILE
+
+    def relabelling(self, n_levels: int) -> Relabelling:
+        return Relabelling.single(n_levels) if self.single else Relabelling.ensemble(n_levels)
+
+    @property
+    def gap(self) -> float:
+        """The least distance between a member's two thresholds when probabilities are taken."""
+        gap = _AUTO_GAPS.get(self.base, 0.0) if self.min_gap == "auto" else float(self.min_gap)
+        return 0.0 if self.single else gap
+
+    def covariance_type(self, weighted: bool, grouped: bool) -> str | None:
+        """What `cov_type` means for data with or without weights and groups."""
+        if not self.is_likelihood:
+            return None
+        if self.cov_type == "cluster" and not grouped:
+            raise ElorError(
+                "Cluster-robust errors need each row's cluster: pass groups= to fit, or name the "
+                "column with --group."
+            )
+        chosen = self.cov_type
+        if chosen == "auto":
+            reweighted = self.class_weight or (weighted and self.weight_type == "sampling")
+            robust = "sandwich" if reweighted or not self.single else "classical"
+            chosen = "cluster" if grouped else robust
+        if chosen == "cluster" and self.solver == "incremental":
+            raise ElorError(
+                "Cluster-robust errors need a second look at the rows, which the incremental "
+                "solver never takes. Use the newton solver, or choose another cov_type (--cov)."
+            )
+        return chosen

@@ -1,1 +1,0 @@
-"""Internal: fit functions that return plain records."""
