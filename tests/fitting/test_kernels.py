@@ -83,7 +83,7 @@ def test_the_svm_agrees_with_exact_solvers_on_the_papers_data(oracle, C, gamma):
     assert np.mean(same) >= 0.98
 
 
-@pytest.mark.parametrize("grouping", [Relabelling.single(4), Relabelling.ensemble(4)])
+@pytest.mark.parametrize("relabelling", [Relabelling.single(4), Relabelling.ensemble(4)])
 def test_hinge_derivatives_match_finite_differences(relabelling):
     random, loss = np.random.default_rng(0), HingeLoss(relabelling, 0.25)
     rows = random.normal(size=(40, 3)), random.integers(0, 4, 40), random.random(40)

@@ -51,7 +51,7 @@ def case(relabelling, n, p, dtype, size=0.4):
     return loss, X, np.nan_to_num(X.astype(float) - 100), rest, params
 
 
-@pytest.mark.parametrize("grouping", GROUPINGS)
+@pytest.mark.parametrize("relabelling", GROUPINGS)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-6), (np.float64, 1e-13)])
 @pytest.mark.parametrize("size", [0.4, 30])
 def test_sums(relabelling, dtype, tolerance, size):
@@ -88,7 +88,7 @@ def test_a_wild_step_never_looks_good(wild):
     assert not found.value[0] < 1e30
 
 
-@pytest.mark.parametrize("grouping", GROUPINGS)
+@pytest.mark.parametrize("relabelling", GROUPINGS)
 @pytest.mark.parametrize("size", [0.4, 1e4])
 def test_evidence(relabelling, size):
     for n, p in SHAPES:

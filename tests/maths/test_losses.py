@@ -45,7 +45,7 @@ def problem(relabelling, name, n=40):
     return loss, (random.normal(size=(n, 3)), random.integers(0, 4, n), random.random(n)), params
 
 
-@pytest.mark.parametrize("grouping", [Relabelling.single(4), Relabelling.ensemble(4)])
+@pytest.mark.parametrize("relabelling", [Relabelling.single(4), Relabelling.ensemble(4)])
 @pytest.mark.parametrize("name", LINKS)
 def test_derivatives_match_finite_differences(name, relabelling):
     loss, rows, params = problem(relabelling, name)
