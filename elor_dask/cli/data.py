@@ -25,8 +25,8 @@ def input_bytes(data: Any, arrays: Mapping[str, str], model: str | None = None) 
     """The size of tables or of a store's features. Refuses a bad path before a cluster starts."""
     from elor_dask.store.dataset import array_names
     from elor_dask.store.reading import check_whole, header_of, open_array, open_group
+    from elor_dask.tables.model_input import table_bytes
     from elor_dask.workflows.datasets import is_table
-    from elor_dask.workflows.table_input import table_bytes
 
     if is_table(data):
         return table_bytes(data)

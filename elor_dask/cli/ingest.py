@@ -125,8 +125,8 @@ def ingest_command(
         raise click.UsageError("Name the column to predict with --target.")
 
     from elor_dask.report.ingest import print_ingest_summary
+    from elor_dask.tables.model_input import table_bytes
     from elor_dask.workflows.ingest import ingest
-    from elor_dask.workflows.table_input import table_bytes
 
     with connected(cluster, table_bytes(files)):
         summary = ingest(files, data, **table, **rest)

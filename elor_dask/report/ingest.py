@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from elor_dask.core.errors import printable
-from elor_dask.workflows.table_summary import IngestSummary
+from elor_dask.tables.ingestion.summary import IngestSummary
 
 _MOST_NOTES = 10
 

@@ -21,7 +21,7 @@ from elor_dask.report.wording import (
     span,
 )
 from elor_dask.store.model import Provenance, settings_to_json, strict_json
-from elor_dask.workflows.table_output import as_text
+from elor_dask.tables.output import as_text
 
 _MAIN = 4
 

@@ -7,7 +7,7 @@ import numpy as np
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.tables.encoding import BOOLEAN, REFERENCE, UNKNOWN, Column, Encoding
 from elor_dask.tables.matrix import set_slots, unseen_policy
-from elor_dask.tables.text import Header, fold
+from elor_dask.tables.parsing.text import Header, fold
 
 _CURE = (
     "Give the table file itself in place of the store: it is then read with the model's encoding."

@@ -11,7 +11,7 @@ from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.core.levels import UNLABELLED
 from elor_dask.execution.rows import Block, Layout, Rows
 from elor_dask.tables.encoding import Column, Encoding
-from elor_dask.tables.survey import NUMBER
+from elor_dask.tables.parsing.profile import NUMBER
 
 
 def with_missing(rows: Rows, policy: str) -> tuple[Rows, Encoding | None]:

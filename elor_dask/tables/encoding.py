@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from elor_dask.core.errors import ElorError, check_choice
-from elor_dask.tables.kinds import CATEGORY
-from elor_dask.tables.survey import DATE, NUMBER, Rules
+from elor_dask.tables.parsing.kinds import CATEGORY
+from elor_dask.tables.parsing.profile import DATE, NUMBER, Rules
+from elor_dask.tables.parsing.text import LabelIndex, fold
 from elor_dask.tables.target import Target
-from elor_dask.tables.text import LabelIndex, fold
 
 JSON_VERSION = 1
 MAX_FEATURES = 10_000

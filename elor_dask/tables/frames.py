@@ -12,15 +12,15 @@ from elor_dask.core.errors import ElorError, ElorWarning, listing, warn
 from elor_dask.execution.cluster import watched
 from elor_dask.execution.partitions import partitions
 from elor_dask.execution.passes import run_stage
-from elor_dask.tables.cells import Reading, prepare
+from elor_dask.tables.counts import Tallies, add_tallies, tally
 from elor_dask.tables.encoding import Encoding, EncodingOptions
-from elor_dask.tables.kinds import CATEGORY, Context, settle
 from elor_dask.tables.learning import Learner, check_feature_count, resolved
 from elor_dask.tables.matrix import encode
-from elor_dask.tables.numbers import BARE, ZEROS
-from elor_dask.tables.survey import NUMBER, Rules, Survey
-from elor_dask.tables.tallies import Tallies, add_tallies, tally
-from elor_dask.tables.text import Header
+from elor_dask.tables.parsing.cells import Reading, prepare
+from elor_dask.tables.parsing.kinds import CATEGORY, Context, settle
+from elor_dask.tables.parsing.numbers import BARE, ZEROS
+from elor_dask.tables.parsing.profile import NUMBER, Rules, Survey
+from elor_dask.tables.parsing.text import Header
 
 Surveyed = tuple[list[int], dict[str, Survey]]  # the length of each partition, and the columns
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from elor_dask.core.errors import ElorError, listing, warn
-from elor_dask.tables.cells import Reading
+from elor_dask.tables.counts import Tallies, Tally
 from elor_dask.tables.encoding import (
     BOOLEAN,
     DEFAULT_MAX_CATEGORIES,
@@ -14,11 +14,10 @@ from elor_dask.tables.encoding import (
     Encoding,
     EncodingOptions,
 )
-from elor_dask.tables.kinds import CATEGORY, Context, stray_cell
-from elor_dask.tables.options import as_texts
-from elor_dask.tables.survey import MAX_DISTINCT, NUMBER, OPEN_END, WORD, Survey
-from elor_dask.tables.tallies import Tallies, Tally
-from elor_dask.tables.text import (
+from elor_dask.tables.parsing.cells import Reading
+from elor_dask.tables.parsing.kinds import CATEGORY, Context, stray_cell
+from elor_dask.tables.parsing.profile import MAX_DISTINCT, NUMBER, OPEN_END, WORD, Survey
+from elor_dask.tables.parsing.text import (
     BLANKS,
     Header,
     LabelIndex,
@@ -28,6 +27,7 @@ from elor_dask.tables.text import (
     plain_number,
     sort_key,
 )
+from elor_dask.tables.readers.options import as_texts
 
 EMPTY, ID_LIKE = "it has no values", "it looks like an id or free text"
 _FEW_LABELS, _FEW_NUMBERS = 10, 20

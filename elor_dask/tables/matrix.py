@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, listing
-from elor_dask.tables.cells import Reading, labels_and_codes
 from elor_dask.tables.encoding import BOOLEAN, POOL, UNKNOWN, Column, Encoding
-from elor_dask.tables.kinds import Place
-from elor_dask.tables.text import BLANKS, fold
+from elor_dask.tables.parsing.cells import Reading, labels_and_codes
+from elor_dask.tables.parsing.kinds import Place
+from elor_dask.tables.parsing.text import BLANKS, fold
 
 _EXAMPLES = 5
 _STRIP_CELLS = 2**16

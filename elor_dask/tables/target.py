@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.levels import MAX_LEVELS, UNLABELLED, as_levels
-from elor_dask.tables.cells import Reading, labels_and_codes
-from elor_dask.tables.kinds import CATEGORY, Place
-from elor_dask.tables.survey import NUMBER, Rules
-from elor_dask.tables.text import LabelIndex, fold, label_of, plain_number, tidy
+from elor_dask.tables.parsing.cells import Reading, labels_and_codes
+from elor_dask.tables.parsing.kinds import CATEGORY, Place
+from elor_dask.tables.parsing.profile import NUMBER, Rules
+from elor_dask.tables.parsing.text import LabelIndex, fold, label_of, plain_number, tidy
 
 _STRAY = -2
 

@@ -12,21 +12,21 @@ from elor_dask.core.errors import ElorError, check_choice, listing, warn
 from elor_dask.core.hashing import Holdout
 from elor_dask.store.reading import Location, check_apart
 from elor_dask.store.writing import check_target, staged
-from elor_dask.tables.cells import Reading
 from elor_dask.tables.encoding import DEFAULT_MAX_CATEGORIES, Encoding, EncodingOptions
-from elor_dask.tables.files import Paths, as_paths
-from elor_dask.tables.kinds import CATEGORY, likely_kind, named_like_id, settle
+from elor_dask.tables.ingestion.counting import Census, Counts
+from elor_dask.tables.ingestion.roles import Roles
+from elor_dask.tables.ingestion.scale import Scale
+from elor_dask.tables.ingestion.scratch import Spool, spool_table
+from elor_dask.tables.ingestion.summary import IngestSummary, summarise
+from elor_dask.tables.ingestion.writing import Writer, scratch_folder
 from elor_dask.tables.learning import Learner, resolved
-from elor_dask.tables.options import ReadingOptions, as_texts
-from elor_dask.tables.spool import Spool, spool_table
-from elor_dask.tables.survey import ABSENT, NUMBER, TOTAL, Rules
-from elor_dask.tables.table import Table
+from elor_dask.tables.parsing.cells import Reading
+from elor_dask.tables.parsing.kinds import CATEGORY, likely_kind, named_like_id, settle
+from elor_dask.tables.parsing.profile import ABSENT, NUMBER, TOTAL, Rules
+from elor_dask.tables.readers.files import Paths, as_paths
+from elor_dask.tables.readers.options import ReadingOptions, as_texts
+from elor_dask.tables.readers.table import Table
 from elor_dask.tables.target import Target
-from elor_dask.workflows.table_census import Census, Counts
-from elor_dask.workflows.table_roles import Roles
-from elor_dask.workflows.table_scale import Scale
-from elor_dask.workflows.table_store import Writer, scratch_folder
-from elor_dask.workflows.table_summary import IngestSummary, summarise
 
 _LONG_COUNTER = 20
 

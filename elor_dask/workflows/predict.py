@@ -26,6 +26,7 @@ from elor_dask.store.reading import Location, check_apart
 from elor_dask.store.schema import Kind
 from elor_dask.store.writing import Draft
 from elor_dask.tables.encoding import Encoding
+from elor_dask.tables.output import check_table_output, is_table_output, write_table
 from elor_dask.workflows.datasets import (
     array_options,
     arrays_of,
@@ -35,7 +36,6 @@ from elor_dask.workflows.datasets import (
     refuse_array_options,
 )
 from elor_dask.workflows.runs import running
-from elor_dask.workflows.table_output import check_table_output, is_table_output, write_table
 
 
 def predict(

@@ -27,7 +27,7 @@ from elor_dask.store.reading import (
 from elor_dask.store.schema import SCHEMAS, Kind
 from elor_dask.store.workspace import Identity, Workspace, changed, workspace
 from elor_dask.store.writing import Draft, check_target, drafted, publish
-from elor_dask.tables.files import as_paths, find_files
+from elor_dask.tables.readers.files import as_paths, find_files
 from elor_dask.workflows.datasets import is_table
 
 _DATA = "the data"

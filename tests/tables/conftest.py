@@ -2,7 +2,8 @@ import dask
 import pytest
 
 from elor_dask.execution import sources
-from elor_dask.tables import delimited, spool
+from elor_dask.tables.ingestion import scratch
+from elor_dask.tables.readers import delimited
 
 
 @pytest.fixture(autouse=True)
@@ -15,5 +16,5 @@ def one_thread():
 def small_pieces(monkeypatch):
     """Sizes at which a small table has several pieces, batches and chunks, all out of step."""
     monkeypatch.setattr(delimited, "PIECE_BYTES", 1100)
-    monkeypatch.setattr(spool, "BATCH_CELLS", 130)
+    monkeypatch.setattr(scratch, "BATCH_CELLS", 130)
     monkeypatch.setattr(sources, "MAX_BLOCK_ROWS", 23)

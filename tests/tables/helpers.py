@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import zarr
 
+from elor_dask.tables.ingestion.summary import IngestSummary
 from elor_dask.workflows.ingest import ingest
-from elor_dask.workflows.table_summary import IngestSummary
 
 LEVELS = ["None", "low", "medium", "high"]
 RATING = {"target": "rating", "levels": LEVELS}

@@ -15,10 +15,10 @@ import pyreadstat
 import pytest
 
 from elor_dask.core.errors import ElorError, ElorWarning
-from elor_dask.tables import parquet
-from elor_dask.tables.files import find_files
+from elor_dask.tables.model_input import is_table
+from elor_dask.tables.readers import parquet
+from elor_dask.tables.readers.files import find_files
 from elor_dask.workflows.ingest import ingest
-from elor_dask.workflows.table_input import is_table
 from tests.tables.helpers import LEVELS, RATING, assert_is_survey, stored, survey, write
 
 FRAME = survey()
@@ -161,7 +161,7 @@ def labelled(request, tmp_path):
 
 
 def test_value_labels_and_declared_missing_values(labelled, monkeypatch):
-    monkeypatch.setattr("elor_dask.tables.spool.BATCH_CELLS", 9)
+    monkeypatch.setattr("elor_dask.tables.ingestion.scratch.BATCH_CELLS", 9)
     result = stored(labelled, target="y", na=["Don't know", "Not stated"])
     assert result.arrays["level"].tolist() == ["poor", "fair", "good"]
     assert result.labels == ["good", "poor", "fair", "poor", None, None]

@@ -10,8 +10,8 @@ import xarray
 
 from elor_dask.core.errors import ElorError, ElorWarning
 from elor_dask.core.hashing import Holdout
-from elor_dask.tables import delimited
 from elor_dask.tables.encoding import Encoding
+from elor_dask.tables.readers import delimited
 from elor_dask.workflows.ingest import ingest
 from tests.tables.helpers import RATING, assert_is_survey, one_column, stored, survey, write
 

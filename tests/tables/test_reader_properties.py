@@ -10,13 +10,14 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from elor_dask.core.errors import ElorError
-from elor_dask.tables import delimited, spool
-from elor_dask.tables.bins import equal_frequency_cuts
-from elor_dask.tables.dates import Dates
-from elor_dask.tables.numbers import Numbers
-from elor_dask.tables.options import ReadingOptions
-from elor_dask.tables.survey import Rules
-from elor_dask.tables.table import Table
+from elor_dask.tables.ingestion import scratch
+from elor_dask.tables.ingestion.bins import equal_frequency_cuts
+from elor_dask.tables.parsing.dates import Dates
+from elor_dask.tables.parsing.numbers import Numbers
+from elor_dask.tables.parsing.profile import Rules
+from elor_dask.tables.readers import delimited
+from elor_dask.tables.readers.options import ReadingOptions
+from elor_dask.tables.readers.table import Table
 from tests.tables.helpers import as_text, write
 
 seeded = settings(
@@ -34,7 +35,7 @@ tables = st.lists(st.tuples(cell, cell, cell.map("x{}".format)), min_size=1, max
 def read(path, **options):
     """The rows, and the place that messages would give for each."""
     table = Table(path, ReadingOptions.of(**options), NAMES)
-    found = spool.spool_table(table, dict.fromkeys(NAMES, Rules(as_text=True)), f"{path}.spool")
+    found = scratch.spool_table(table, dict.fromkeys(NAMES, Rules(as_text=True)), f"{path}.spool")
     rows = [row for part in found.parts for row in pa.table(part.read(NAMES)).to_pylist()]
     return [list(row.values()) for row in rows], list(map(found.place, range(len(rows))))
 
@@ -52,7 +53,7 @@ def test_cells_and_lines_survive(
     tmp_path, monkeypatch, rows, separator, quoting, line_end, encoding, sizes
 ):
     monkeypatch.setattr(delimited, "PIECE_BYTES", sizes[0])
-    monkeypatch.setattr(spool, "BATCH_CELLS", sizes[1])
+    monkeypatch.setattr(scratch, "BATCH_CELLS", sizes[1])
     texts = [as_text([row], delimiter=separator, quoting=quoting) for row in [NAMES, *rows]]
     path = write(tmp_path, "".join(texts).replace("\n", line_end).encode(encoding))
     found, places = read(path, quote='"')

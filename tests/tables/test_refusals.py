@@ -5,7 +5,7 @@ import pytest
 
 from elor_dask.core.errors import ElorError, ElorWarning
 from elor_dask.tables.encoding import MAX_FEATURES
-from elor_dask.tables.lines import MAX_LINE_BYTES
+from elor_dask.tables.readers.lines import MAX_LINE_BYTES
 from tests.tables.helpers import as_text, one_column, stored, write
 
 HEAD = "Title\n\na,b,y\n" + '1,"two\nlines",0\n\n' + "2,u,1\n3,v,0\n" * 150  # 306 lines

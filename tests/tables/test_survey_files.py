@@ -199,7 +199,7 @@ WRITERS = {
 
 @pytest.mark.parametrize("name", ["t.xpt", "t.sas7bdat", "t.por"])
 def test_sas_and_portable_files(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("elor_dask.tables.spool.BATCH_CELLS", 21)
+    monkeypatch.setattr("elor_dask.tables.ingestion.scratch.BATCH_CELLS", 21)
     frame = pd.DataFrame({"AGE": [np.nan, *AGES[1:]], "AREA": list("NS") * 15, "Y": RATINGS})
     WRITERS[name](frame, tmp_path / name)
     result = stored(tmp_path / name, target="y")

@@ -17,7 +17,7 @@ from elor_dask import OrdinalLogistic, evaluate, fit, ingest, load, predict
 from elor_dask.cli.fit import fit_command
 from elor_dask.cli.ingest import ingest_command
 from elor_dask.core.errors import ElorError, ElorWarning
-from elor_dask.workflows.table_input import as_dataset
+from elor_dask.tables.model_input import as_dataset
 from tests.tables.helpers import LEVELS, RATING, design, stored, survey, write
 
 PROBA = [f"proba_{level}" for level in LEVELS]

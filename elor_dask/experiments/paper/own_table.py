@@ -10,8 +10,8 @@ from elor_dask.core.errors import ElorError
 from elor_dask.execution.progress import current_listener
 from elor_dask.experiments.paper.sets import Split, checked_split, deal
 from elor_dask.store.dataset import open_dataset
+from elor_dask.tables.model_input import table_bytes
 from elor_dask.workflows.ingest import ingest
-from elor_dask.workflows.table_input import table_bytes
 
 _PAPER_SPLITS = 30
 _MOST_CELLS = 2_000_000  # every split is held in memory

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from elor_dask.core.errors import ElorError
-from elor_dask.tables.survey import Rules
+from elor_dask.tables.parsing.profile import Rules
 
 BATCH_CELLS = 2_000_000
 # Why a row was not read.

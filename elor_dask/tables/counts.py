@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from elor_dask.tables.cells import Reading, labels_and_codes
-from elor_dask.tables.kinds import CATEGORY
-from elor_dask.tables.survey import MAX_DISTINCT
+from elor_dask.tables.parsing.cells import Reading, labels_and_codes
+from elor_dask.tables.parsing.kinds import CATEGORY
+from elor_dask.tables.parsing.profile import MAX_DISTINCT
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from elor_dask.core.hashing import Holdout
 from elor_dask.execution.passes import reduce_tasks
-from elor_dask.tables.bins import equal_frequency_cuts
-from elor_dask.tables.cells import Reading
-from elor_dask.tables.kinds import CATEGORY
-from elor_dask.tables.spool import Part, Spool
-from elor_dask.tables.survey import NUMBER
-from elor_dask.tables.tallies import Tallies, absent_cells, add_tallies, tally
-from elor_dask.workflows.table_store import checked_weights
+from elor_dask.tables.counts import Tallies, absent_cells, add_tallies, tally
+from elor_dask.tables.ingestion.bins import equal_frequency_cuts
+from elor_dask.tables.ingestion.scratch import Part, Spool
+from elor_dask.tables.ingestion.writing import checked_weights
+from elor_dask.tables.parsing.cells import Reading
+from elor_dask.tables.parsing.kinds import CATEGORY
+from elor_dask.tables.parsing.profile import NUMBER
 
 _ENOUGH_LABELS = 1000
 

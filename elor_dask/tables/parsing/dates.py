@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from elor_dask.tables.numbers import matches
+from elor_dask.tables.parsing.numbers import matches
 
 DAY_FIRST, MONTH_FIRST = "day first", "month first"
 UNCLEAR_DATE, SHORT_YEAR = "day or month first", "two-digit year"

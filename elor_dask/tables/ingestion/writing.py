@@ -19,12 +19,12 @@ from elor_dask.core.levels import UNLABELLED
 from elor_dask.execution.passes import reduce_tasks
 from elor_dask.store.dataset import create_dataset
 from elor_dask.store.writing import Draft, remove, write_rows
-from elor_dask.tables.cells import Reading, labels_and_codes
 from elor_dask.tables.encoding import Encoding
-from elor_dask.tables.kinds import Place
+from elor_dask.tables.ingestion.scratch import Part, Spool
 from elor_dask.tables.matrix import Gaps, encode
-from elor_dask.tables.spool import Part, Spool
-from elor_dask.tables.text import label_of
+from elor_dask.tables.parsing.cells import Reading, labels_and_codes
+from elor_dask.tables.parsing.kinds import Place
+from elor_dask.tables.parsing.text import label_of
 
 NO_LABEL, NO_WEIGHT, INCOMPLETE = "no label", "weight 0", "a missing value"
 _PARTS_PER_TASK = 4

@@ -9,17 +9,18 @@ import numpy as np
 import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, listing
-from elor_dask.tables.files import TableFile, open_raw
-from elor_dask.tables.header import (
+from elor_dask.tables.parsing.numbers import LIKE_THOUSANDS
+from elor_dask.tables.parsing.text import fold, label_of
+from elor_dask.tables.readers.files import TableFile, open_raw
+from elor_dask.tables.readers.header import (
     SEARCHED_ROWS,
     check_nothing_lost,
     column_names,
     find_header,
     span,
 )
-from elor_dask.tables.numbers import LIKE_THOUSANDS
-from elor_dask.tables.options import ReadingOptions
-from elor_dask.tables.source import (
+from elor_dask.tables.readers.options import ReadingOptions
+from elor_dask.tables.readers.source import (
     EMPTY,
     LISTED,
     Batch,
@@ -29,7 +30,6 @@ from elor_dask.tables.source import (
     Source,
     optional_reader,
 )
-from elor_dask.tables.text import fold, label_of
 
 
 class SpreadsheetSource(Source):

@@ -12,13 +12,15 @@ from elor_dask.core.levels import (
     check_inferred_levels,
     infer_levels,
 )
-from elor_dask.tables.cells import Reading, is_text, prepare
-from elor_dask.tables.kinds import CATEGORY, likely_kind
+from elor_dask.tables.ingestion.counting import Census, Counts, distinct_labels
+from elor_dask.tables.ingestion.scratch import Spool
 from elor_dask.tables.learning import spellings
-from elor_dask.tables.source import Log, Piece
-from elor_dask.tables.spool import Spool
-from elor_dask.tables.survey import DATE, NUMBER, Rules, Survey
-from elor_dask.tables.table import Table
+from elor_dask.tables.parsing.cells import Reading, is_text, prepare
+from elor_dask.tables.parsing.kinds import CATEGORY, likely_kind
+from elor_dask.tables.parsing.profile import DATE, NUMBER, Rules, Survey
+from elor_dask.tables.parsing.text import fold, plain_number
+from elor_dask.tables.readers.source import Log, Piece
+from elor_dask.tables.readers.table import Table
 from elor_dask.tables.target import (
     interval_labels,
     number_levels,
@@ -26,8 +28,6 @@ from elor_dask.tables.target import (
     stated_levels,
     target_rules,
 )
-from elor_dask.tables.text import fold, plain_number
-from elor_dask.workflows.table_census import Census, Counts, distinct_labels
 
 _QUICK_BYTES = 8 * 2**20
 _PEEK_CELLS = 100_000

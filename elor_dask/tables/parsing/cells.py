@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from elor_dask.core.errors import ElorError
-from elor_dask.tables.dates import Dates
-from elor_dask.tables.numbers import (
+from elor_dask.tables.parsing.dates import Dates
+from elor_dask.tables.parsing.numbers import (
     BARE,
     COMMA,
     LEADING_ZEROS,
@@ -27,7 +27,7 @@ from elor_dask.tables.numbers import (
     matches,
     text_bytes,
 )
-from elor_dask.tables.survey import (
+from elor_dask.tables.parsing.profile import (
     ABSENT,
     BLANK,
     DATE,
@@ -40,7 +40,7 @@ from elor_dask.tables.survey import (
     Rules,
     Survey,
 )
-from elor_dask.tables.text import BLANKS, MISSING, fold, plain_number
+from elor_dask.tables.parsing.text import BLANKS, MISSING, fold, plain_number
 
 _INSTANT = pa.timestamp("us")
 _MICROSECONDS_PER_DAY = 86_400_000_000

@@ -21,7 +21,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.store.reading import absolute, as_path, is_local, locate
-from elor_dask.tables.source import EmptyFile
+from elor_dask.tables.readers.source import EmptyFile
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 

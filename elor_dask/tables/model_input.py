@@ -15,17 +15,17 @@ from elor_dask.store.reading import Location, absolute
 from elor_dask.store.writing import staged
 from elor_dask.tables.alignment import alignment
 from elor_dask.tables.encoding import Encoding
-from elor_dask.tables.files import Paths, as_paths, file_size, find_files, names_tables
-from elor_dask.tables.kinds import CATEGORY, settle
+from elor_dask.tables.ingestion.scratch import spool_table
+from elor_dask.tables.ingestion.writing import Writer, scratch_folder
 from elor_dask.tables.matrix import Gaps
-from elor_dask.tables.options import ReadingOptions
-from elor_dask.tables.source import EMPTY
-from elor_dask.tables.spool import spool_table
-from elor_dask.tables.survey import NUMBER, Rules
-from elor_dask.tables.table import Table
+from elor_dask.tables.parsing.kinds import CATEGORY, settle
+from elor_dask.tables.parsing.profile import NUMBER, Rules
+from elor_dask.tables.parsing.text import fold
+from elor_dask.tables.readers.files import Paths, as_paths, file_size, find_files, names_tables
+from elor_dask.tables.readers.options import ReadingOptions
+from elor_dask.tables.readers.source import EMPTY
+from elor_dask.tables.readers.table import Table
 from elor_dask.tables.target import Target
-from elor_dask.tables.text import fold
-from elor_dask.workflows.table_store import Writer, scratch_folder
 
 
 def is_table(data: Paths) -> bool:

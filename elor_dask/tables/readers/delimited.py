@@ -14,18 +14,18 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from elor_dask.core.errors import ElorError
-from elor_dask.tables.files import TableFile, open_raw, open_unpacked
-from elor_dask.tables.header import (
+from elor_dask.tables.readers.files import TableFile, open_raw, open_unpacked
+from elor_dask.tables.readers.header import (
     SEARCHED_ROWS,
     check_nothing_lost,
     column_names,
     find_header,
     span,
 )
-from elor_dask.tables.lines import can_split, count_lines, evident_encoding, line_blocks
-from elor_dask.tables.options import ReadingOptions
-from elor_dask.tables.records import Dialect, Records
-from elor_dask.tables.source import (
+from elor_dask.tables.readers.lines import can_split, count_lines, evident_encoding, line_blocks
+from elor_dask.tables.readers.options import ReadingOptions
+from elor_dask.tables.readers.records import Dialect, Records
+from elor_dask.tables.readers.source import (
     EMPTY,
     LISTED,
     RAGGED,

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elor_dask.core.errors import ElorError
-from elor_dask.tables.lines import MAX_LINE_BYTES, offsets_of, too_long
+from elor_dask.tables.readers.lines import MAX_LINE_BYTES, offsets_of, too_long
 
 _FEED, _RETURN = 10, 13
 _NO_QUOTES = "or pass --quote none if quotes are ordinary characters in this file"

@@ -18,12 +18,12 @@ import pyarrow as pa
 from elor_dask.core.errors import ElorError, warn
 from elor_dask.execution.passes import run_tasks
 from elor_dask.store.reading import locate
-from elor_dask.tables.cells import prepare
-from elor_dask.tables.lines import WINDOWS, check_one_encoding
-from elor_dask.tables.records import OpenQuote
-from elor_dask.tables.source import BATCH_CELLS, RAGGED, Log, Piece
-from elor_dask.tables.survey import Rules, Survey
-from elor_dask.tables.table import Member, Table
+from elor_dask.tables.parsing.cells import prepare
+from elor_dask.tables.parsing.profile import Rules, Survey
+from elor_dask.tables.readers.lines import WINDOWS, check_one_encoding
+from elor_dask.tables.readers.records import OpenQuote
+from elor_dask.tables.readers.source import BATCH_CELLS, RAGGED, Log, Piece
+from elor_dask.tables.readers.table import Member, Table
 
 
 @dataclass(frozen=True)

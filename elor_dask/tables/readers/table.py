@@ -9,17 +9,17 @@ import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.execution.passes import run_stage
-from elor_dask.tables.delimited import DelimitedSource
-from elor_dask.tables.files import Paths, TableFile, find_files, identify
-from elor_dask.tables.header import is_unnamed
-from elor_dask.tables.kinds import Context, Place
-from elor_dask.tables.labelled import LabelledSource
-from elor_dask.tables.options import ReadingOptions
-from elor_dask.tables.parquet import ParquetSource
-from elor_dask.tables.source import Batch, EmptyFile, Log, Piece, Request, Source
-from elor_dask.tables.spreadsheets import SpreadsheetSource
-from elor_dask.tables.survey import Rules
-from elor_dask.tables.text import Header, fold, numbered
+from elor_dask.tables.parsing.kinds import Context, Place
+from elor_dask.tables.parsing.profile import Rules
+from elor_dask.tables.parsing.text import Header, fold, numbered
+from elor_dask.tables.readers.delimited import DelimitedSource
+from elor_dask.tables.readers.files import Paths, TableFile, find_files, identify
+from elor_dask.tables.readers.header import is_unnamed
+from elor_dask.tables.readers.labelled import LabelledSource
+from elor_dask.tables.readers.options import ReadingOptions
+from elor_dask.tables.readers.parquet import ParquetSource
+from elor_dask.tables.readers.source import Batch, EmptyFile, Log, Piece, Request, Source
+from elor_dask.tables.readers.spreadsheets import SpreadsheetSource
 
 _LAYOUT_OPTIONS = ("separator", "encoding", "quote", "ragged", "sheet")
 

@@ -4,9 +4,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from elor_dask.core.errors import ElorError
-from elor_dask.tables.options import ReadingOptions
-from elor_dask.tables.subheaders import Row, describes_columns, qualtrics_rows, surveymonkey_names
-from elor_dask.tables.text import fold, plain_number, tidy
+from elor_dask.tables.parsing.text import fold, plain_number, tidy
+from elor_dask.tables.readers.options import ReadingOptions
+from elor_dask.tables.readers.subheaders import (
+    Row,
+    describes_columns,
+    qualtrics_rows,
+    surveymonkey_names,
+)
 
 SEARCHED_ROWS = 200
 UNNAMED = "(column {})"

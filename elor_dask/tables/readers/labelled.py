@@ -10,11 +10,19 @@ import pandas as pd
 import pyarrow as pa
 
 from elor_dask.core.errors import ElorError
-from elor_dask.tables.files import TableFile, open_raw
-from elor_dask.tables.header import column_names
-from elor_dask.tables.source import BATCH_CELLS, Batch, Log, Piece, Request, Source, optional_reader
-from elor_dask.tables.survey import Rules
-from elor_dask.tables.text import fold, label_of
+from elor_dask.tables.parsing.profile import Rules
+from elor_dask.tables.parsing.text import fold, label_of
+from elor_dask.tables.readers.files import TableFile, open_raw
+from elor_dask.tables.readers.header import column_names
+from elor_dask.tables.readers.source import (
+    BATCH_CELLS,
+    Batch,
+    Log,
+    Piece,
+    Request,
+    Source,
+    optional_reader,
+)
 
 _ICONV_NAMES = {"utf-8-sig": "utf-8", "mac-roman": "macintosh"}
 

@@ -5,11 +5,25 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from elor_dask.core.errors import ElorError, listing, warn
-from elor_dask.tables.cells import Reading
-from elor_dask.tables.dates import DAY_FIRST, MONTH_FIRST, SHORT_YEAR, UNCLEAR_DATE, UNKNOWN_ZONE
-from elor_dask.tables.numbers import BARE, COMMA, POINT, UNCLEAR_COMMA, UNCLEAR_POINT, UNITS, ZEROS
-from elor_dask.tables.survey import DATE, INFINITE, NUMBER, OPEN_END, WORD, Survey
-from elor_dask.tables.text import label_of
+from elor_dask.tables.parsing.cells import Reading
+from elor_dask.tables.parsing.dates import (
+    DAY_FIRST,
+    MONTH_FIRST,
+    SHORT_YEAR,
+    UNCLEAR_DATE,
+    UNKNOWN_ZONE,
+)
+from elor_dask.tables.parsing.numbers import (
+    BARE,
+    COMMA,
+    POINT,
+    UNCLEAR_COMMA,
+    UNCLEAR_POINT,
+    UNITS,
+    ZEROS,
+)
+from elor_dask.tables.parsing.profile import DATE, INFINITE, NUMBER, OPEN_END, WORD, Survey
+from elor_dask.tables.parsing.text import label_of
 
 CATEGORY = "category"
 Place = Callable[[int], str]

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from elor_dask.core.errors import ElorError
-from elor_dask.tables.header import is_unnamed
 from elor_dask.tables.learning import check_feature_count
-from elor_dask.tables.options import as_texts
-from elor_dask.tables.table import Table
+from elor_dask.tables.readers.header import is_unnamed
+from elor_dask.tables.readers.options import as_texts
+from elor_dask.tables.readers.table import Table
 
 
 @dataclass(frozen=True)

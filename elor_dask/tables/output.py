@@ -23,14 +23,14 @@ from elor_dask.store.reading import (
     open_group,
     read_whole,
 )
-from elor_dask.tables.cells import as_strings, is_string
-from elor_dask.tables.files import Paths, find_files, format_by_name
-from elor_dask.tables.numbers import Numbers, matches
-from elor_dask.tables.options import ReadingOptions, as_texts
-from elor_dask.tables.source import BATCH_CELLS, Log, Piece
-from elor_dask.tables.survey import Rules
-from elor_dask.tables.table import Table
-from elor_dask.tables.text import label_of, tidy
+from elor_dask.tables.parsing.cells import as_strings, is_string
+from elor_dask.tables.parsing.numbers import Numbers, matches
+from elor_dask.tables.parsing.profile import Rules
+from elor_dask.tables.parsing.text import label_of, tidy
+from elor_dask.tables.readers.files import Paths, find_files, format_by_name
+from elor_dask.tables.readers.options import ReadingOptions, as_texts
+from elor_dask.tables.readers.source import BATCH_CELLS, Log, Piece
+from elor_dask.tables.readers.table import Table
 
 PREDICTED, PROBA = "predicted", "proba_"
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}

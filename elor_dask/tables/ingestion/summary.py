@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from elor_dask.core.errors import listing, warn
-from elor_dask.tables.cells import Reading
 from elor_dask.tables.encoding import BOOLEAN, POOL, Column
-from elor_dask.tables.header import is_unnamed
-from elor_dask.tables.kinds import CATEGORY
-from elor_dask.tables.spool import Spool
-from elor_dask.tables.survey import ABSENT, DATE
-from elor_dask.tables.table import Table
-from elor_dask.workflows.table_roles import Roles
-from elor_dask.workflows.table_store import Writer, Written
+from elor_dask.tables.ingestion.roles import Roles
+from elor_dask.tables.ingestion.scratch import Spool
+from elor_dask.tables.ingestion.writing import Writer, Written
+from elor_dask.tables.parsing.cells import Reading
+from elor_dask.tables.parsing.kinds import CATEGORY
+from elor_dask.tables.parsing.profile import ABSENT, DATE
+from elor_dask.tables.readers.header import is_unnamed
+from elor_dask.tables.readers.table import Table
 
 
 @dataclass(frozen=True)

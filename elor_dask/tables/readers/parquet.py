@@ -10,9 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from elor_dask.tables.files import TableFile, open_unpacked
-from elor_dask.tables.header import column_names
-from elor_dask.tables.source import BATCH_CELLS, Batch, EmptyFile, Log, Piece, Request, Source
+from elor_dask.tables.readers.files import TableFile, open_unpacked
+from elor_dask.tables.readers.header import column_names
+from elor_dask.tables.readers.source import (
+    BATCH_CELLS,
+    Batch,
+    EmptyFile,
+    Log,
+    Piece,
+    Request,
+    Source,
+)
 
 PIECE_CELLS = 4 * BATCH_CELLS
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import zip_longest
 
-from elor_dask.tables.text import BLANKS, MISSING, fold, tidy
+from elor_dask.tables.parsing.text import BLANKS, MISSING, fold, tidy
 
 Row = Sequence[str]
 
