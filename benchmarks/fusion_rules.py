@@ -17,22 +17,22 @@ from elor_dask.experiments.paper.cell import prepare
 from elor_dask.experiments.paper.methods import FAMILIES
 from elor_dask.experiments.paper.protocol import N_FOLDS, PRESETS
 from elor_dask.experiments.paper.request import read_sets
-from elor_dask.experiments.paper.sets import deal
+from elor_dask.experiments.paper.splits import stratified_folds
 
 PROTOCOL = PRESETS["reduced"].protocol
 
 
 def least_errors(family, split, gaps):
     """By method and min_gap. The gap changes no member, so a second trial starts at its optimum."""
-    X, ranks, points = split.X, split.ranks, family.points(PROTOCOL)
-    folds = deal(ranks, N_FOLDS, PROTOCOL.seed, split.number)
-    errors = np.zeros((len(family.tuned), len(gaps), len(points)))
+    X, ranks, candidates = split.X, split.ranks, family.candidates(PROTOCOL)
+    folds = stratified_folds(ranks, N_FOLDS, PROTOCOL.seed, split.number)
+    errors = np.zeros((len(family.tuned), len(gaps), len(candidates)))
     for held in folds == np.arange(N_FOLDS)[:, None]:
-        learner, present = prepare(family, X[~held], ranks[~held], X[held], PROTOCOL)
-        for index, point in enumerate(points):
+        fitter, present = prepare(family, X[~held], ranks[~held], X[held], PROTOCOL)
+        for index, candidate in enumerate(candidates):
             for column, gap in enumerate(gaps):
-                learner.model = replace(learner.model, min_gap=gap)
-                found = present[[answer.ranks for answer in learner.trial(point)]]
+                fitter.model = replace(fitter.model, min_gap=gap)
+                found = present[[prediction.ranks for prediction in fitter.trial(candidate)]]
                 errors[:, column, index] += np.abs(found - ranks[held]).sum(axis=1)
     index = pd.MultiIndex.from_product([family.tuned, gaps], names=["method", "min_gap"])
     return pd.Series(errors.min(axis=2).ravel(), index)

@@ -17,11 +17,11 @@ from sklearn.svm import SVC
 
 from elor_dask import ELOR, OrdinalDiscriminant, OrdinalLogistic, OrdinalSVM, metrics
 from elor_dask.experiments.paper.cell import prepare, run_cell
-from elor_dask.experiments.paper.machines import frank_hall, ordinal_weights, platt
 from elor_dask.experiments.paper.methods import FAMILIES, FAMILY_OF, METHODS
 from elor_dask.experiments.paper.protocol import PRESETS, Protocol
 from elor_dask.experiments.paper.published import PAPER_RANKS
-from elor_dask.experiments.paper.sets import Split, deal
+from elor_dask.experiments.paper.splits import Split, stratified_folds
+from elor_dask.experiments.paper.svm_comparators import frank_hall, ordinal_weights, platt
 from tests.helpers import ordinal_data
 
 X, RANKS = ordinal_data(n=200)
@@ -31,14 +31,14 @@ SVM = {"gamma": 0.1, "C": 10.0}
 KDA = {"gamma": 0.1, "u": 0.01}
 
 
-def learner(family, protocol=PRESETS["full"].protocol):
+def fitter(family, protocol=PRESETS["full"].protocol):
     return prepare(FAMILIES[family], SPLIT.X, SPLIT.ranks, SPLIT.X_test, protocol)[0]
 
 
-def answer(method, point, protocol=PRESETS["full"].protocol):
+def prediction(method, candidate, protocol=PRESETS["full"].protocol):
     family = FAMILIES[FAMILY_OF[method]]
-    answers = learner(FAMILY_OF[method], protocol).final(point, method == family.learned)
-    return answers[family.methods.index(method)]
+    predictions = fitter(FAMILY_OF[method], protocol).final(candidate, method == family.learned)
+    return predictions[family.methods.index(method)]
 
 
 def test_every_method_of_the_paper_is_offered():
@@ -46,15 +46,15 @@ def test_every_method_of_the_paper_is_offered():
     assert {*PAPER_RANKS["Table II"], *PAPER_RANKS["Table III"]} < set(METHODS)
 
 
-def ensembles(names, base, point):
+def ensembles(names, base, candidate):
     rules = ("product", "mean", "simple", "learned")
     return [
-        (name, point, ELOR(base, rule)) for name, rule in zip(names, rules, strict=True) if name
+        (name, candidate, ELOR(base, rule)) for name, rule in zip(names, rules, strict=True) if name
     ]
 
 
 @pytest.mark.parametrize(
-    ("method", "point", "estimator"),
+    ("method", "candidate", "estimator"),
     [
         *ensembles(("EPS", "EAS", "SS", "ELS"), OrdinalSVM(kernel="rbf", **SVM), SVM),
         *ensembles(
@@ -68,9 +68,9 @@ def ensembles(names, base, point):
         ("POM", {}, OrdinalLogistic(np.inf, decision="median")),
     ],
 )
-def test_our_methods_are_the_public_estimators(method, point, estimator):
+def test_our_methods_are_the_public_estimators(method, candidate, estimator):
     model = make_pipeline(StandardScaler(), estimator).fit(SPLIT.X, SPLIT.ranks)
-    found = answer(method, point)
+    found = prediction(method, candidate)
     assert found.proba == pytest.approx(model.predict_proba(SPLIT.X_test), abs=1e-5)
     assert found.ranks.tolist() == model.predict(SPLIT.X_test).tolist()
 
@@ -80,19 +80,21 @@ GRID = Protocol(gamma=(0.1, 1.0), svm_C=(1.0, 10.0), u=(0.1, 0.01), discriminant
 
 @pytest.mark.parametrize("family", ["discriminant", "discriminant ensemble"])
 def test_shared_discriminant_fits_are_exact(family):
-    shared = learner(family)
-    for point in FAMILIES[family].points(GRID):
-        for tried, fitted in zip(shared.trial(point), shared.final(point, False), strict=True):
+    shared = fitter(family)
+    for candidate in FAMILIES[family].candidates(GRID):
+        for tried, fitted in zip(
+            shared.trial(candidate), shared.final(candidate, False), strict=True
+        ):
             assert tried.proba == pytest.approx(fitted.proba, abs=1e-6)
 
 
 @pytest.mark.parametrize("family", ["svm", "svm ensemble"])
 def test_svm_trials_forget_their_start_and_are_near_the_exact_fit(family):
-    shared, agreement = learner(family), []
-    for point in FAMILIES[family].points(GRID):
-        tried = shared.trial(point)[0]
-        assert tried.proba == pytest.approx(learner(family).trial(point)[0].proba, abs=0.005)
-        agreement.append(tried.ranks == shared.final(point, False)[0].ranks)
+    shared, agreement = fitter(family), []
+    for candidate in FAMILIES[family].candidates(GRID):
+        tried = shared.trial(candidate)[0]
+        assert tried.proba == pytest.approx(fitter(family).trial(candidate)[0].proba, abs=0.005)
+        agreement.append(tried.ranks == shared.final(candidate, False)[0].ranks)
     assert np.mean(agreement) > 0.95
 
 
@@ -101,13 +103,13 @@ def test_svm_trials_forget_their_start_and_are_near_the_exact_fit(family):
 )
 def test_uncapped_machines_have_the_exact_kernel(method, peer):
     expected = make_pipeline(StandardScaler(), peer).fit(SPLIT.X, SPLIT.ranks).predict(SPLIT.X_test)
-    assert answer(method, SVM).ranks.tolist() == expected.tolist()
+    assert prediction(method, SVM).ranks.tolist() == expected.tolist()
 
 
 @pytest.fixture
 def converged(monkeypatch):
     """libsvm stops early by default, and where depends on the rounding of its kernel."""
-    monkeypatch.setattr("elor_dask.experiments.paper.machines.SVC", partial(SVC, tol=1e-8))
+    monkeypatch.setattr("elor_dask.experiments.paper.svm_comparators.SVC", partial(SVC, tol=1e-8))
 
 
 def literal_proba(positive, weights=None):
@@ -124,21 +126,21 @@ def test_svmpa_is_the_product_of_its_machines_spread_probabilities(converged):
         own = literal_proba(SPLIT.ranks == k)[:, None]
         product *= np.where(np.arange(4) == k, own, (1 - own) / 3)
     expected = product / product.sum(axis=1, keepdims=True)
-    assert answer("SVMPA", SVM).proba == pytest.approx(expected, abs=1e-3)
+    assert prediction("SVMPA", SVM).proba == pytest.approx(expected, abs=1e-3)
 
 
 def test_occw_is_a_weighted_machine_for_each_cut(converged):
     above = [literal_proba(SPLIT.ranks > k, ordinal_weights(SPLIT.ranks, k)) for k in range(3)]
     expected = frank_hall(np.column_stack(above)).proba
-    assert answer("OCCW", SVM).proba == pytest.approx(expected, abs=1e-3)
+    assert prediction("OCCW", SVM).proba == pytest.approx(expected, abs=1e-3)
 
 
 def test_the_cap_on_landmarks_binds_our_models_and_the_comparators():
-    machines = learner("one versus one", Protocol(landmarks=7))
-    machines.trial(SVM)
-    assert np.linalg.matrix_rank(machines.gram) == 7
+    svms = fitter("one versus one", Protocol(landmarks=7))
+    svms.trial(SVM)
+    assert np.linalg.matrix_rank(svms.gram) == 7
     capped = OrdinalSVM(kernel="rbf", n_components=7, **SVM).fit(SPLIT.X, SPLIT.ranks)
-    found = answer("SVOI", SVM, Protocol(landmarks=7)).proba
+    found = prediction("SVOI", SVM, Protocol(landmarks=7)).proba
     assert found == pytest.approx(capped.predict_proba(SPLIT.X_test), abs=1e-4)
 
 
@@ -182,7 +184,7 @@ def test_a_cell_is_scikit_learns_nested_search_and_the_usual_measures():
         make_pipeline(StandardScaler(), SVC()),
         [{"svc__gamma": [gamma], "svc__C": protocol.svm_C} for gamma in protocol.gamma],
         scoring="neg_mean_absolute_error",
-        cv=PredefinedSplit(deal(SPLIT.ranks, 5, 0, 0)),
+        cv=PredefinedSplit(stratified_folds(SPLIT.ranks, 5, 0, 0)),
     ).fit(SPLIT.X, SPLIT.ranks)
     assert {f"svc__{name}": value for name, value in found["chosen"].items()} == search.best_params_
     true, predicted = SPLIT.test_ranks, search.predict(SPLIT.X_test)

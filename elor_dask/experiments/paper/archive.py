@@ -18,7 +18,7 @@ import numpy as np
 from elor_dask.core.errors import ElorError
 from elor_dask.core.levels import infer_levels
 from elor_dask.experiments.paper.published import PAPER_SETS
-from elor_dask.experiments.paper.sets import Split, checked_split
+from elor_dask.experiments.paper.splits import Split, checked_split
 
 SPLITS_SUFFIX = ".splits.json"
 _PART = re.compile(r"(?:train|test)_(.+)\.(\d+)")

@@ -38,10 +38,10 @@ def _work(cell: Cell, protocol: Protocol) -> float:
 
 
 def _fits(cell: Cell, protocol: Protocol) -> int:
-    n_points = len(FAMILIES[cell.family].points(protocol))
-    if cell.family == "gradient boosting":  # one fit serves all its points
+    n_candidates = len(FAMILIES[cell.family].candidates(protocol))
+    if cell.family == "gradient boosting":  # one fit serves all its candidates
         return max(protocol.rounds) * cell.split.n_levels
-    return (N_FOLDS * n_points + _FINAL_FITS) * cell.split.n_levels
+    return (N_FOLDS * n_candidates + _FINAL_FITS) * cell.split.n_levels
 
 
 def estimate(cells: Sequence[Cell], protocol: Protocol) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from elor_dask.core.fusion import Fusion, softmax, spread
 from elor_dask.execution.rows import Layout, Rows, default_feature_names
 from elor_dask.execution.sources import rows_from_arrays
-from elor_dask.experiments.paper.learner import Answer, Learner, Lesson, Point
+from elor_dask.experiments.paper.fitter import Candidate, Fitter, Fold, Prediction
 from elor_dask.fitting.first_pass import Survey, training_survey
 from elor_dask.fitting.posing import pose
 from elor_dask.fitting.problem import Problem
@@ -26,14 +26,14 @@ _DOUBTS = {
 }
 
 
-def _rows(lesson: Lesson) -> Rows:
-    layout = Layout(default_feature_names(lesson.X.shape[1]))
-    return rows_from_arrays(lesson.X, layout, y=lesson.ranks)
+def _rows(fold: Fold) -> Rows:
+    layout = Layout(default_feature_names(fold.X.shape[1]))
+    return rows_from_arrays(fold.X, layout, y=fold.ranks)
 
 
-def _settings(lesson: Lesson, model: Settings, point: Point) -> Settings:
-    protocol = lesson.protocol
-    landmarks = protocol.landmarks or len(lesson.X)
+def _settings(fold: Fold, model: Settings, point: Candidate) -> Settings:
+    protocol = fold.protocol
+    landmarks = protocol.landmarks or len(fold.X)
     return replace(model, n_components=landmarks, seed=protocol.seed, **point)
 
 
@@ -41,76 +41,76 @@ def _settings(lesson: Lesson, model: Settings, point: Point) -> Settings:
 class Width:
     """The kernel at one gamma, with its landmarks, which all points at that gamma share."""
 
-    lesson: Lesson
+    fold: Fold
     survey: Survey
     problem: Problem
 
     @classmethod
-    def of(cls, lesson: Lesson, model: Settings, gamma: float) -> "Width":
-        settings, rows = _settings(lesson, model, {"gamma": gamma}), _rows(lesson)
-        levels = np.arange(lesson.n_levels)
+    def of(cls, fold: Fold, model: Settings, gamma: float) -> "Width":
+        settings, rows = _settings(fold, model, {"gamma": gamma}), _rows(fold)
+        levels = np.arange(fold.n_levels)
         survey, _ = training_survey(rows, levels, settings)
-        return cls(lesson, survey, pose(settings, rows.layout, levels, survey))
+        return cls(fold, survey, pose(settings, rows.layout, levels, survey))
 
     @cached_property
     def new_columns(self) -> np.ndarray:
-        return self.problem.expand(self.lesson.X_new)
+        return self.problem.expand(self.fold.X_new)
 
-    def at(self, point: Point) -> Problem:
+    def at(self, point: Candidate) -> Problem:
         return replace(self.problem, settings=replace(self.problem.settings, **point))
 
 
-class Members(Learner):
+class Members(Fitter):
     """A base model alone, which decides by its thresholds, or an ensemble under some `rules`."""
 
-    def __init__(self, model: Settings, rules: tuple[str, ...], lesson: Lesson) -> None:
-        super().__init__(lesson)
+    def __init__(self, model: Settings, rules: tuple[str, ...], fold: Fold) -> None:
+        super().__init__(fold)
         self.model, self.decision = model, "median" if model.single else "mode"
-        gamma = spread(model.distribution, np.bincount(lesson.ranks).astype(float))
+        gamma = spread(model.distribution, np.bincount(fold.ranks).astype(float))
         self.fusions = [Fusion.from_paper(rule, gamma) for rule in rules]
 
     def check_memory(self) -> None:
-        lesson = self.lesson
-        check_memory(_rows(lesson), _settings(lesson, self.model, {}), lesson.n_levels, None)
+        fold = self.fold
+        check_memory(_rows(fold), _settings(fold, self.model, {}), fold.n_levels, None)
 
-    def trial(self, point: Point) -> list[Answer]:
+    def trial(self, point: Candidate) -> list[Prediction]:
         return self.final(point, learned=False)
 
-    def final(self, point: Point, learned: bool) -> list[Answer]:
-        lesson, fusion = self.lesson, "learned" if learned else "product"
-        settings = _settings(lesson, self.model, point | {"fusion": fusion})
-        model = fit_members(_rows(lesson), np.arange(lesson.n_levels), settings, None)[0]
+    def final(self, point: Candidate, learned: bool) -> list[Prediction]:
+        fold, fusion = self.fold, "learned" if learned else "product"
+        settings = _settings(fold, self.model, point | {"fusion": fusion})
+        model = fit_members(_rows(fold), np.arange(fold.n_levels), settings, None)[0]
         kinds = {note.kind for note in model.record.notes}
         if settings.C != np.inf:  # a penalty gives separated levels an optimum too
             kinds.discard("separated")
         self.notes = [doubt for kind, doubt in _DOUBTS.items() if kind in kinds]
         models = [replace(model, fusion=fusion, single=None) for fusion in self.fusions]
         models += [model] * (learned or self.model.single)
-        return [Answer.of(each.level_proba(lesson.X_new), self.decision) for each in models]
+        return [Prediction.of(each.level_proba(fold.X_new), self.decision) for each in models]
 
 
 class _KernelMembers(Members):
-    def __init__(self, model: Settings, rules: tuple[str, ...], lesson: Lesson) -> None:
-        super().__init__(model, rules, lesson)
+    def __init__(self, model: Settings, rules: tuple[str, ...], fold: Fold) -> None:
+        super().__init__(model, rules, fold)
         self._width: Width | None = None
         self._known: dict[float | None, np.ndarray] = {}  # parameters, at this width
 
-    def trial(self, point: Point) -> list[Answer]:
+    def trial(self, point: Candidate) -> list[Prediction]:
         if self._width is None or self._width.problem.settings.gamma != point["gamma"]:
-            self._width, self._known = Width.of(self.lesson, self.model, point["gamma"]), {}
+            self._width, self._known = Width.of(self.fold, self.model, point["gamma"]), {}
         width, p = self._width, self._width.problem.features.width
         params = width.problem.on_columns(self._params(width, point))
         scores = params[:, :p] @ width.new_columns.T
-        evidence = evidence_from(self.model, self.lesson.n_levels, scores, params[:, p:])
+        evidence = evidence_from(self.model, self.fold.n_levels, scores, params[:, p:])
         fused = [fuse(evidence) for fuse in self.fusions] or [softmax(evidence)]
-        return [Answer.of(proba.T, self.decision) for proba in fused]
+        return [Prediction.of(proba.T, self.decision) for proba in fused]
 
     @abstractmethod
-    def _params(self, width: Width, point: Point) -> np.ndarray: ...
+    def _params(self, width: Width, point: Candidate) -> np.ndarray: ...
 
 
 class SVMMembers(_KernelMembers):
-    def _params(self, width: Width, point: Point) -> np.ndarray:
+    def _params(self, width: Width, point: Candidate) -> np.ndarray:
         """Each C starts from the optimum of the one before."""
         problem = replace(width.at(point), smoothing=TRIAL_SMOOTHING)
         self._known[None] = problem.solve(width.survey.sample, start=self._known.get(None)).params
@@ -118,7 +118,7 @@ class SVMMembers(_KernelMembers):
 
 
 class DiscriminantMembers(_KernelMembers):
-    def _params(self, width: Width, point: Point) -> np.ndarray:
+    def _params(self, width: Width, point: Candidate) -> np.ndarray:
         """C only scales the members that have a direction, so one fit serves every C."""
         if point["u"] not in self._known:
             problem = width.at(point | {"C": None if self.model.single else 1.0})

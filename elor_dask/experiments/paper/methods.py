@@ -7,8 +7,8 @@ from itertools import product
 
 import numpy as np
 
-from elor_dask.experiments.paper import comparators, machines
-from elor_dask.experiments.paper.learner import Learner, Lesson, Point
+from elor_dask.experiments.paper import comparators, svm_comparators
+from elor_dask.experiments.paper.fitter import Candidate, Fitter, Fold
 from elor_dask.experiments.paper.members import DiscriminantMembers, Members, SVMMembers
 from elor_dask.experiments.paper.protocol import Protocol
 from elor_dask.model.settings import Settings
@@ -16,13 +16,14 @@ from elor_dask.model.settings import Settings
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """`grids` maps a setting to the field of Protocol that has its values, slowest first.
+    """Each `tuned` method chooses its own candidate. The `learned` fusion takes the first one's.
 
-    Each of the `tuned` methods chooses its own point. The `learned` fusion takes the first one's.
+    `grids` maps each hyperparameter to the field of Protocol that has its values. The last one
+    varies fastest.
     """
 
     tuned: tuple[str, ...]
-    learner: Callable[[Lesson], Learner]
+    fitter: Callable[[Fold], Fitter]
     grids: Mapping[str, str]
     learned: str | None = None
 
@@ -30,7 +31,7 @@ class Family:
     def methods(self) -> tuple[str, ...]:
         return (*self.tuned, self.learned) if self.learned else self.tuned
 
-    def points(self, protocol: Protocol) -> list[Point]:
+    def candidates(self, protocol: Protocol) -> list[Candidate]:
         values = product(*(getattr(protocol, field) for field in self.grids.values()))
         return [dict(zip(self.grids, chosen, strict=True)) for chosen in values]
 
@@ -47,8 +48,8 @@ FAMILIES = {
         ("EPS", "EAS", "SS"), partial(SVMMembers, _svm(), _RULES), _SVM_GRIDS, "ELS"
     ),
     "svm": Family(("SVOI",), partial(SVMMembers, _svm(single=True), ()), _SVM_GRIDS),
-    "one versus all": Family(("SVMA", "SVMPA"), machines.OneVersusAll, _SVM_GRIDS),
-    "weighted cuts": Family(("OCCW",), machines.WeightedCuts, _SVM_GRIDS),
+    "one versus all": Family(("SVMA", "SVMPA"), svm_comparators.OneVersusAllSVM, _SVM_GRIDS),
+    "weighted cuts": Family(("OCCW",), svm_comparators.WeightedCuts, _SVM_GRIDS),
     "discriminant ensemble": Family(
         ("EPK", "EAK", "SK"),
         partial(DiscriminantMembers, _discriminant(), _RULES),
@@ -56,7 +57,7 @@ FAMILIES = {
         "ELK",
     ),
     "gradient boosting": Family(("GB",), comparators.GradientBoosting, {"rounds": "rounds"}),
-    "one versus one": Family(("SVM1",), machines.OneVersusOne, _SVM_GRIDS),
+    "one versus one": Family(("SVM1",), svm_comparators.OneVersusOneSVM, _SVM_GRIDS),
     "discriminant": Family(
         ("KDO",), partial(DiscriminantMembers, _discriminant(single=True), ()), _DISCRIMINANT_GRIDS
     ),

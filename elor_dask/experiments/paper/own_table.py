@@ -8,7 +8,7 @@ from dask.utils import format_bytes
 
 from elor_dask.core.errors import ElorError
 from elor_dask.execution.progress import current_listener
-from elor_dask.experiments.paper.sets import Split, checked_split, deal
+from elor_dask.experiments.paper.splits import Split, checked_split, stratified_folds
 from elor_dask.store.dataset import open_dataset
 from elor_dask.tables.model_input import table_bytes
 from elor_dask.workflows.ingest import ingest
@@ -50,4 +50,6 @@ def read_table(path: str, options: dict[str, Any], seed: int, most: int | None) 
 
 def _test_rows(ranks: np.ndarray, seed: int, number: int) -> np.ndarray:
     """A quarter of each level, but never a level's only row."""
-    return (deal(ranks, 4, seed, number, 1) == number % 4) & (np.bincount(ranks)[ranks] > 1)
+    return (stratified_folds(ranks, 4, seed, number, 1) == number % 4) & (
+        np.bincount(ranks)[ranks] > 1
+    )

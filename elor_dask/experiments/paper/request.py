@@ -14,7 +14,7 @@ from elor_dask.experiments.paper.methods import METHODS
 from elor_dask.experiments.paper.own_table import read_table
 from elor_dask.experiments.paper.protocol import PRESETS
 from elor_dask.experiments.paper.published import PAPER_SETS
-from elor_dask.experiments.paper.sets import Split
+from elor_dask.experiments.paper.splits import Split
 from elor_dask.experiments.records import RunFolder
 
 _ALIASES = {"adaboost": "adab", "adab.": "adab"}

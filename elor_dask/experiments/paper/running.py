@@ -20,7 +20,7 @@ from elor_dask.execution.waiting import POLL_SECONDS, Watch
 from elor_dask.experiments.paper.cell import prepare, run_cell
 from elor_dask.experiments.paper.methods import FAMILIES, FAMILY_OF
 from elor_dask.experiments.paper.protocol import Protocol
-from elor_dask.experiments.paper.sets import Split
+from elor_dask.experiments.paper.splits import Split
 from elor_dask.experiments.records import Record, RunFolder
 
 _STAGE = "cells"

@@ -43,9 +43,9 @@ def checked_split(
     return Split(number, n_levels, X[~test], ranks[~test], X[test], ranks[test])
 
 
-def deal(ranks: np.ndarray, n_hands: int, *seed: int) -> np.ndarray:
-    """Each row's hand, from 0. Levels are dealt in turn, so each hand has its share of each."""
+def stratified_folds(ranks: np.ndarray, n_folds: int, *seed: int) -> np.ndarray:
+    """Each row's fold. Unlike `StratifiedKFold`, this accepts levels with fewer rows than folds."""
     shuffled = np.random.default_rng(seed).permutation(len(ranks))
-    hands = np.empty(len(ranks), int)
-    hands[shuffled[np.argsort(ranks[shuffled], kind="stable")]] = np.arange(len(ranks)) % n_hands
-    return hands
+    folds = np.empty(len(ranks), int)
+    folds[shuffled[np.argsort(ranks[shuffled], kind="stable")]] = np.arange(len(ranks)) % n_folds
+    return folds

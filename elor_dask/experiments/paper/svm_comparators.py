@@ -12,7 +12,7 @@ from sklearn.svm import SVC
 from elor_dask.core.errors import ElorError
 from elor_dask.core.fusion import softmax
 from elor_dask.execution.cluster import describe_memory, memory_per_task
-from elor_dask.experiments.paper.learner import Answer, Learner, Lesson, Point
+from elor_dask.experiments.paper.fitter import Candidate, Fitter, Fold, Prediction
 from elor_dask.experiments.paper.members import Width
 from elor_dask.model.settings import Settings
 
@@ -43,11 +43,11 @@ def platt(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
     return params
 
 
-def frank_hall(above: np.ndarray) -> Answer:
+def frank_hall(above: np.ndarray) -> Prediction:
     """From (rows, cuts) probabilities of lying above each cut, which need not fall in order."""
     ends = np.ones((len(above), 1))
     proba = np.maximum(-np.diff(np.hstack([ends, above, 0 * ends]), axis=1), 0)
-    return Answer.of(proba / proba.sum(axis=1, keepdims=True))
+    return Prediction.of(proba / proba.sum(axis=1, keepdims=True))
 
 
 def ordinal_weights(ranks: np.ndarray, cut: int) -> np.ndarray:
@@ -57,13 +57,13 @@ def ordinal_weights(ranks: np.ndarray, cut: int) -> np.ndarray:
     return distance / np.where(above, distance[above].mean(), distance[~above].mean())
 
 
-class _Machines(Learner):
-    def __init__(self, lesson: Lesson) -> None:
-        super().__init__(lesson)
+class _KernelSVMs(Fitter):
+    def __init__(self, fold: Fold) -> None:
+        super().__init__(fold)
         self._gamma: float | None = None
 
     def check_memory(self) -> None:
-        n_rows = len(self.lesson.X)
+        n_rows = len(self.fold.X)
         if (needed := _GRAMS * 8 * n_rows**2) > memory_per_task():
             raise ElorError(
                 f"SVM1, SVMA, SVMPA and OCCW need about {format_bytes(needed)} for {n_rows:,} "
@@ -71,21 +71,21 @@ class _Machines(Learner):
                 "the workers more memory (--memory-limit)."
             )
 
-    def _machine(self, point: Point) -> SVC:
+    def _machine(self, candidate: Candidate) -> SVC:
         """An unfitted machine, with `gram` and `new_gram` made ready for it."""
-        if point["gamma"] != self._gamma:
-            width = Width.of(self.lesson, Settings("svm", kernel="rbf"), point["gamma"])
+        if candidate["gamma"] != self._gamma:
+            width = Width.of(self.fold, Settings("svm", kernel="rbf"), candidate["gamma"])
             basis = width.problem.basis
-            features = width.problem.expand(self.lesson.X) @ basis
+            features = width.problem.expand(self.fold.X) @ basis
             self.gram, self.new_gram = features @ features.T, width.new_columns @ basis @ features.T
-            self._gamma = point["gamma"]
-        return SVC(C=point["C"], kernel="precomputed")
+            self._gamma = candidate["gamma"]
+        return SVC(C=candidate["C"], kernel="precomputed")
 
     def _binary(
-        self, point: Point, positive: np.ndarray, weights: np.ndarray | None = None
+        self, candidate: Candidate, positive: np.ndarray, weights: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The new rows' scores, and their log-odds."""
-        machine = self._machine(point).fit(self.gram, positive, weights)
+        machine = self._machine(candidate).fit(self.gram, positive, weights)
         coef = np.zeros(len(positive))
         coef[machine.support_] = machine.dual_coef_[0]
         known, new = (gram @ coef + machine.intercept_ for gram in (self.gram, self.new_gram))
@@ -93,25 +93,25 @@ class _Machines(Learner):
         return new, slope * new + intercept
 
 
-class OneVersusOne(_Machines):
-    def trial(self, point: Point) -> list[Answer]:
-        machine = self._machine(point).fit(self.gram, self.lesson.ranks)
-        return [Answer(machine.predict(self.new_gram))]
+class OneVersusOneSVM(_KernelSVMs):
+    def trial(self, candidate: Candidate) -> list[Prediction]:
+        machine = self._machine(candidate).fit(self.gram, self.fold.ranks)
+        return [Prediction(machine.predict(self.new_gram))]
 
 
-class OneVersusAll(_Machines):
-    def trial(self, point: Point) -> list[Answer]:
+class OneVersusAllSVM(_KernelSVMs):
+    def trial(self, candidate: Candidate) -> list[Prediction]:
         """By the largest score, and by the product rule, which here is a softmax of log-odds."""
-        found = [self._binary(point, self.lesson.ranks == k) for k in range(self.lesson.n_levels)]
+        found = [self._binary(candidate, self.fold.ranks == k) for k in range(self.fold.n_levels)]
         scores, log_odds = np.stack(found, axis=1)
-        return [Answer(scores.argmax(axis=0)), Answer.of(softmax(log_odds).T)]
+        return [Prediction(scores.argmax(axis=0)), Prediction.of(softmax(log_odds).T)]
 
 
-class WeightedCuts(_Machines):
-    def trial(self, point: Point) -> list[Answer]:
-        ranks = self.lesson.ranks
+class WeightedCuts(_KernelSVMs):
+    def trial(self, candidate: Candidate) -> list[Prediction]:
+        ranks = self.fold.ranks
         log_odds = [
-            self._binary(point, ranks > cut, ordinal_weights(ranks, cut))[1]
-            for cut in range(self.lesson.n_levels - 1)
+            self._binary(candidate, ranks > cut, ordinal_weights(ranks, cut))[1]
+            for cut in range(self.fold.n_levels - 1)
         ]
         return [frank_hall(expit(np.column_stack(log_odds)))]
