@@ -5,14 +5,15 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import PeakMemory
 from elor_dask import ElorError
-from elor_dask.execution.progress import Listener, listening
+from elor_dask.execution.jobs import Job
+from elor_dask.execution.progress import Listener
 
 CORES = 2
 
@@ -99,7 +100,9 @@ def _run(method, problem, client, result):
     if method.array:
         getattr(problem, method.array)
     setting = nullcontext(problem) if method.array else _on_workers(problem, client, result)
-    with threadpool_limits(CORES), setting as given, listening(stages := Stages()):
+    with threadpool_limits(CORES), setting as given:
+        stages = Stages()
+        given = given if method.array else replace(given, job=Job(stages))
         began = time.perf_counter()
         fit = method.run(given)
         seconds = time.perf_counter() - began

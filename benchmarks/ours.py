@@ -35,11 +35,15 @@ def store_to_store():
     latest = {}
 
     def fit(problem):
-        latest["model"] = elor_dask.fit(problem.store, problem.store.with_name("model.zarr"))
+        latest["model"] = elor_dask.fit(
+            problem.store, problem.store.with_name("model.zarr"), _job=problem.job
+        )
         return _described(latest["model"])
 
     def predict(problem):
-        elor_dask.predict(latest["model"], problem.store, problem.store.with_name("proba.zarr"))
+        elor_dask.predict(
+            latest["model"], problem.store, problem.store.with_name("proba.zarr"), _job=problem.job
+        )
         return Fit()
 
     return Method("ELOR", fit), Method("predict", predict)
@@ -47,7 +51,11 @@ def store_to_store():
 
 def _without_errors(problem):
     estimator = ELOR(OrdinalLogistic(cov_type=None))
-    return _described(elor_dask.fit(problem.store, problem.store.with_name("bare.zarr"), estimator))
+    return _described(
+        elor_dask.fit(
+            problem.store, problem.store.with_name("bare.zarr"), estimator, _job=problem.job
+        )
+    )
 
 
 READ = Method("read", _read)

@@ -13,6 +13,7 @@ import zarr
 
 import elor_dask
 from elor_dask.core.synthetic import Generator
+from elor_dask.execution.jobs import DEFAULT_JOB, Job
 
 _HELD_OUT_ROWS = 50_000
 _UNUSED_BLOCK = 2**40
@@ -24,6 +25,7 @@ class Problem:
     rows: int
     features: int
     levels: int
+    job: Job = DEFAULT_JOB  # hears the stages of a run from the store
 
     @classmethod
     def kept_in(cls, folder, rows, features, levels):

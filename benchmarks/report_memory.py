@@ -4,12 +4,14 @@ python -m benchmarks.report_memory --rows 40000000
 """
 
 from collections import Counter
+from functools import partial
 
 import click
 
 import elor_dask
 from benchmarks.harness import PeakMemory, cluster, scratch, timed
-from elor_dask.execution.progress import Listener, listening
+from elor_dask.execution.jobs import Job
+from elor_dask.execution.progress import Listener
 
 
 class Stages(Listener):
@@ -32,14 +34,14 @@ def main(rows, features, levels, memory_limit):
         with cluster(memory_limit):
             elor_dask.synth(data, rows=rows, features=features, levels=levels)
         jobs = {
-            "fit": lambda: elor_dask.fit(data, model),
-            "report": lambda: elor_dask.write_report(model, folder / "report.html", data),
+            "fit": partial(elor_dask.fit, data, model),
+            "report": partial(elor_dask.write_report, model, folder / "report.html", data),
         }
         for name, job in jobs.items():
             stages = Stages()
             # New workers for each job, so that neither inherits the other's memory.
-            with cluster(memory_limit) as client, PeakMemory(client) as memory, listening(stages):
-                seconds = timed(job)[0]
+            with cluster(memory_limit) as client, PeakMemory(client) as memory:
+                seconds = timed(partial(job, _job=Job(stages)))[0]
             print(f"{name:7} {seconds:7.1f} s, {stages.counts['X']} passes over X, {memory}")
 
 

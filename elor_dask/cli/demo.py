@@ -15,7 +15,6 @@ def demo_command(folder: str, overwrite: bool, cluster: ClusterChoice) -> None:
     The data are the 336,776 flights that left New York in 2013, and the target is their arrival
     delay in five levels. Without the `examples` extra, synthetic data stand in.
     """
-    from elor_dask.execution.progress import step
     from elor_dask.report.document import check_report_target, write_report
     from elor_dask.report.parameters import print_main_coefficients
     from elor_dask.report.text import describe_fit, describe_rows, print_measures
@@ -24,10 +23,10 @@ def demo_command(folder: str, overwrite: bool, cluster: ClusterChoice) -> None:
 
     demo = Demo(folder, overwrite)
     check_report_target(demo.report, overwrite)
-    with connected(cluster):
-        results = demo.run()
-        with step("Writing the report"):
-            write_report(demo.model, demo.report, demo.data, overwrite=overwrite)
+    with connected(cluster) as job:
+        results = demo.run(job)
+        with job.listener.step("Writing the report"):
+            write_report(demo.model, demo.report, demo.data, overwrite=overwrite, _job=job)
     model, provenance = read_model(demo.model)
     click.echo(f"\n{describe_fit(model)}\n{describe_rows(results['ELOR'])}")
     print_measures(results)

@@ -74,7 +74,7 @@ def paper_command(
     elor experiment paper mine --data survey.csv --target rating --splits 10
     """
     from elor_dask.cli.terminal import ProgressDisplay, say
-    from elor_dask.execution.progress import listening
+    from elor_dask.execution.jobs import Job
     from elor_dask.experiments.paper.cost import describe_cap, describe_plan, duration, estimate
     from elor_dask.experiments.paper.request import (
         check_same_preset,
@@ -93,8 +93,8 @@ def paper_command(
     earlier = run_to_resume(
         out, KIND, settings, resume=resume, overwrite=overwrite or (dry_run and not resume)
     )
-    with listening(ProgressDisplay(quiet_seconds=2)):
-        cells = plan(read_sets(data, sets, splits or PRESETS[preset].splits, seed, table), methods)
+    job = Job(ProgressDisplay(quiet_seconds=2))
+    cells = plan(read_sets(data, sets, splits or PRESETS[preset].splits, seed, table, job), methods)
     resume = earlier is not None and (not overwrite or reusable(earlier, cells))
     done = stored(earlier, cells) if earlier and resume else {}
     missing = [cell for cell in cells if cell not in done]
@@ -102,10 +102,12 @@ def paper_command(
     if dry_run:
         return
     brief = estimate(missing, protocol) < _BRIEF_SECONDS
-    with connected(cluster if missing else ClusterChoice(), 0 if brief else None):
+    with connected(cluster if missing else ClusterChoice(), 0 if brief else None) as job:
         check_memory(missing, protocol)
-        with started(out, KIND, settings, resume=resume, overwrite=overwrite) as folder:
-            run_cells(folder, missing, protocol)
+        with started(
+            out, KIND, settings, resume=resume, overwrite=overwrite, listener=job.listener
+        ) as folder:
+            run_cells(folder, missing, protocol, job)
             results = stored(folder, cells)
             files = summarise(folder, results, methods, control)
     spent = duration(sum(result["cpu_seconds"] for result in results.values()))

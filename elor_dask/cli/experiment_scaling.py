@@ -1,7 +1,6 @@
 """`elor experiment scaling`."""
 
 import re
-from contextvars import Context
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -127,8 +126,7 @@ def scaling_command(
         if dry_run:
             scaling.preview(resume=resume, overwrite=overwrite)
             return
-        # In a new context nobody listens, so the hundreds of passes draw no progress bars.
-        failed = Context().run(scaling.run, resume=resume, overwrite=overwrite)
+        failed = scaling.run(resume=resume, overwrite=overwrite)
     _print_results(out)
     if failed:
         raise ElorError(f"{len(failed):,} of the fits were skipped, for the reasons given above.")

@@ -49,6 +49,6 @@ def fit_command(
 
     check_target(model, "model", options["overwrite"] or options["resume"])
     data = one_or_several(files)
-    with connected(cluster, input_bytes(data, arrays)):
-        fitted = fit(data, model, **options, **arrays, **table)
+    with connected(cluster, input_bytes(data, arrays)) as job:
+        fitted = fit(data, model, _job=job, **options, **arrays, **table)
     click.echo(f"{describe_fit(fitted._model)}\nWrote {model}.")

@@ -128,6 +128,6 @@ def ingest_command(
     from elor_dask.tables.model_input import table_bytes
     from elor_dask.workflows.ingest import ingest
 
-    with connected(cluster, table_bytes(files)):
-        summary = ingest(files, data, **table, **rest)
+    with connected(cluster, table_bytes(files)) as job:
+        summary = ingest(files, data, _job=job, **table, **rest)
     print_ingest_summary(summary, kept=True)

@@ -15,6 +15,8 @@ from elor_dask.execution.faults import Stalled
 if TYPE_CHECKING:
     from distributed import Client
 
+    from elor_dask.execution.jobs import Job
+
 # Below this many bytes of input, starting worker processes takes longer than the work.
 _SMALL_INPUT = 200 * 2**20
 _QUIET_SECONDS = 2  # with no cluster, shorter stages are not worth a line
@@ -114,13 +116,13 @@ def _say_how_to_go_on(error: BaseException, resumable: bool) -> None:
 
 
 @contextmanager
-def connected(cluster: ClusterChoice, input_bytes: int | None = None) -> Iterator[None]:
+def connected(cluster: ClusterChoice, input_bytes: int | None = None) -> Iterator["Job"]:
     """Work on the chosen cluster, with progress on stderr. Small inputs need no cluster."""
     import dask
 
     from elor_dask.cli.terminal import ProgressDisplay
     from elor_dask.execution.cluster import local_cluster, remote_cluster
-    from elor_dask.execution.progress import listening
+    from elor_dask.execution.jobs import Job
     from elor_dask.execution.signals import terminated_like_ctrl_c
     from elor_dask.execution.waiting import WAIT_SECONDS, WAIT_SETTING
 
@@ -130,7 +132,6 @@ def connected(cluster: ClusterChoice, input_bytes: int | None = None) -> Iterato
     with ExitStack() as stack:
         stack.enter_context(terminated_like_ctrl_c())
         stack.enter_context(dask.config.set({WAIT_SETTING: wait}))
-        stack.enter_context(listening(ProgressDisplay(0 if on_cluster else _QUIET_SECONDS)))
         if on_cluster:
             stack.enter_context(_dask_logs_silenced())
             chosen = (
@@ -139,13 +140,13 @@ def connected(cluster: ClusterChoice, input_bytes: int | None = None) -> Iterato
                 else local_cluster(cluster.workers, cluster.memory_limit, cluster.dashboard)
             )
             _announce(stack.enter_context(chosen))
-        yield
+        yield Job(ProgressDisplay(0 if on_cluster else _QUIET_SECONDS))
 
 
 def _announce(client: "Client") -> None:
     from elor_dask.cli.terminal import say
     from elor_dask.execution.dashboard import PAGE
-    from elor_dask.execution.jobs import prepare
+    from elor_dask.execution.reporter import prepare
     from elor_dask.execution.waiting import ask_scheduler
 
     prepare(client)

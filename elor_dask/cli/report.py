@@ -49,6 +49,6 @@ def report_command(
     check_model(model)
     check_report_target(out, overwrite)
     data = one_or_several(files) or None
-    with connected(cluster, input_bytes(data, arrays, model) if data else 0):
-        write_report(model, out, data, overwrite=overwrite, **arrays, **reading)
+    with connected(cluster, input_bytes(data, arrays, model) if data else 0) as job:
+        write_report(model, out, data, overwrite=overwrite, _job=job, **arrays, **reading)
     click.echo(f"Wrote {out}.")

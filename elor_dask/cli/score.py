@@ -49,8 +49,10 @@ def predict_command(
 
     check_model(model)
     data = one_or_several(files)
-    with connected(cluster, input_bytes(data, arrays, model)):
-        counts = predict(model, data, out, keep=keep or (), **options, **arrays, **reading)
+    with connected(cluster, input_bytes(data, arrays, model)) as job:
+        counts = predict(
+            model, data, out, keep=keep or (), _job=job, **options, **arrays, **reading
+        )
     print_counts(counts)
     click.echo(f"Wrote {out}: {sum(counts.values()):,} rows.")
 
@@ -83,8 +85,8 @@ def evaluate_command(
 
     check_model(model)
     data = one_or_several(files)
-    with connected(cluster, input_bytes(data, arrays, model)):
-        result = evaluate(model, data, rows=rows, **arrays, **reading)
+    with connected(cluster, input_bytes(data, arrays, model)) as job:
+        result = evaluate(model, data, rows=rows, _job=job, **arrays, **reading)
     click.echo(describe_rows(result), err=as_json)
     if as_json:
         click.echo(json.dumps(strict_json(result), indent=2))

@@ -21,6 +21,6 @@ def synth_command(data: str, cluster: ClusterChoice, **options: Any) -> None:
     from elor_dask.workflows.synth import synth
 
     rows, features = options["rows"], options["features"]
-    with connected(cluster, 4 * rows * features):
-        synth(data, **options)
+    with connected(cluster, 4 * rows * features) as job:
+        synth(data, _job=job, **options)
     click.echo(f"Wrote {data}: {rows:,} rows, {features:,} features, {options['levels']} levels.")

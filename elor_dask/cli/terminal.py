@@ -1,6 +1,8 @@
 """Progress and messages, on stderr."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from threading import Timer
 from typing import Any
 
@@ -8,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from elor_dask.core.errors import printable
-from elor_dask.execution.progress import Listener, current_step
+from elor_dask.execution.progress import Listener
 
 _LONG_SECONDS = 10
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False)
@@ -28,9 +30,17 @@ class ProgressDisplay(Listener):
     def __init__(self, quiet_seconds: float = 0.0) -> None:
         self._quiet_seconds = quiet_seconds
         self._said: set[str] = set()
+        self._step: str | None = None
+
+    @contextmanager
+    def step(self, title: str) -> Iterator[None]:
+        self._step, began = title, time.perf_counter()
+        yield
+        self._step = None
+        say(f"{title}: {time.perf_counter() - began:.1f} s")
 
     def started(self, stage: str, n_tasks: int, n_rows: int | None) -> None:
-        step = current_step.get()
+        step = self._step
         self._stage = stage = f"{step}, {stage}" if step else stage
         minor = step is not None or stage in self._said
         self._least_seconds = max(self._quiet_seconds, _LONG_SECONDS * minor)

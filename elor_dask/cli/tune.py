@@ -83,7 +83,7 @@ def tune_command(
     Search(settings, grid, options["scoring"], options["folds"])  # refuse before a cluster starts
     check_target(model, "model", options["overwrite"] or options["resume"])
     data = one_or_several(files)
-    with connected(cluster, input_bytes(data, arrays)):
-        fitted = tune(data, model, grid=grid, **options, **arrays, **table)
+    with connected(cluster, input_bytes(data, arrays)) as job:
+        fitted = tune(data, model, grid=grid, _job=job, **options, **arrays, **table)
     print_candidates(fitted._provenance.candidates, _SHOWN)
     click.echo(f"\n{describe_fit(fitted._model)}\nWrote {model}.")

@@ -20,7 +20,6 @@ from elor_dask.estimators.measuring import measure
 from elor_dask.estimators.pairing import check_pairing
 from elor_dask.estimators.scoring import encoded, map_rows
 from elor_dask.execution.compiling import worth_compiling
-from elor_dask.execution.jobs import job
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.external import ExternalModel
 from elor_dask.fitting.stream import Stream
@@ -85,7 +84,8 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
     def _fit_rows(
         self, rows: Rows, settings: Settings, levels: Any, provenance: Provenance
     ) -> Self:
-        with job("fit"):
+        with rows.job.named("fit") as job:
+            rows = rows.with_job(job)
             levels, cov_type = prepare(rows, settings, levels)
             model, stream = self._fit_members(rows, levels, settings, cov_type)
         for reason in (NO_LABEL, MISSING_FEATURE):

@@ -1,99 +1,97 @@
-"""A job is a run of stages that belong together. On a cluster it has a span and a story."""
+"""The options of a run, which are passed down to every stage of it."""
 
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
-from uuid import uuid4
+from typing import Any, Protocol, TypeVar
 
-from distributed import Client, span
+from elor_dask.execution.cluster import active_client
+from elor_dask.execution.needs import Writable, needs_of
+from elor_dask.execution.passes import Stage
+from elor_dask.execution.progress import Listener
+from elor_dask.execution.reporter import Reporter
 
-from elor_dask.execution import dashboard
-from elor_dask.execution.cluster import a_worker
-from elor_dask.execution.needs import Need
-from elor_dask.execution.preflight import Preflight
-from elor_dask.execution.progress import Listener, listening
-from elor_dask.execution.waiting import ask_scheduler, attempt, connection
-from elor_dask.solvers.newton import Step
-
-_REPORT_SECONDS = 0.5
-_SEND_SECONDS = 2
+T = TypeVar("T")
 
 
-def prepare(client: Client) -> Preflight:
-    """Check the scheduler, and give its dashboard our page."""
-    preflight = Preflight(client)
-    ask_scheduler(client, partial(client.run_on_scheduler, dashboard.install))
-    return preflight
+class Checkpoints(Protocol):
+    def cached(self, name: str, inputs: Any, compute: Callable[[], T]) -> T:
+        """The result that an earlier run saved for the same inputs, or else a new one."""
 
 
-class Job(Listener):
-    """Tells the dashboard what it hears, but only once a stage of its own runs on a cluster."""
+@dataclass(frozen=True)
+class Job:
+    """Runs stages on the active Dask scheduler. The default reports nothing and saves nothing."""
 
-    def __init__(self, title: str, until_end: ExitStack) -> None:
-        self._title, self._id, self._until_end = title, uuid4().hex, until_end
-        self._client: Client | None = None
-        self._unsent: list[dict[str, Any]] = []
-        self._done, self._reported = 0, 0.0
+    listener: Listener = field(default_factory=Listener)
+    journal: Checkpoints | None = None  # only for stages whose tasks have no side effects
+    outputs: tuple[Writable, ...] = ()  # the folders that the tasks write to
+
+    def writing_to(self, folder: Writable) -> "Job":
+        return replace(self, outputs=(*self.outputs, folder))
 
     @contextmanager
-    def stage_on(self, client: Client, stage: str, needs: Sequence[Need]) -> Iterator[None]:
-        """Check the workers, and file the tasks submitted inside under the job and the stage."""
-        with connection(client):
-            if client is not self._client:
-                self._preflight, self._client = prepare(client), client
-                self._until_end.enter_context(a_worker(client))
-            self._preflight.check(needs)
-            with span(*dict.fromkeys([self._title, stage])):
-                yield
+    def named(self, title: str) -> Iterator["Job"]:
+        """Show the stages inside as one job on the dashboard. A job keeps its first name."""
+        with Reporter.around(self.listener, title) as reporter:
+            yield replace(self, listener=reporter)
 
-    def started(self, stage: str, n_tasks: int, n_rows: int | None) -> None:
-        self._done, self._reported = 0, time.monotonic()
-        self.report("started", stage=stage, n_tasks=n_tasks, n_rows=n_rows)
+    def run_tasks(self, name: str, calls: Sequence[Callable[[], T]]) -> list[T]:
+        """Run the calls in parallel, and return their results in order."""
+        return self.run_stage(name, operator.call, calls, None) if calls else []
 
-    def advanced(self) -> None:
-        self._done += 1
-        if time.monotonic() - self._reported > _REPORT_SECONDS:
-            self._reported = time.monotonic()
-            self.report("advanced", done=self._done)
+    def reduce_tasks(
+        self, name: str, calls: Sequence[Callable[[], T]], merge: Callable[[T, T], T]
+    ) -> T:
+        """Run the calls in parallel, and merge neighbouring results until one is left."""
+        return self.run_stage(name, operator.call, calls, merge)
 
-    def finished(self) -> None:
-        self.report("finished", done=self._done)
+    def run_stage(
+        self,
+        name: str,
+        function: Callable[[Any], Any],
+        inputs: Sequence[Any],
+        merge: Callable[[Any, Any], Any] | None,
+        *,
+        in_process: bool = False,
+        n_rows: int | None = None,
+        few_tasks: bool = False,
+    ) -> Any:
+        """Apply `function` to each input, which may be a Delayed, and merge the results in order.
 
-    def replayed(self, stage: str) -> None:
-        self.report("replayed", stage=stage)
+        `merge` must leave its arguments as they are, since a worker may need them again. With none,
+        the results come back as a list. `in_process` keeps inputs that are already in this
+        process's memory off the cluster. `n_rows` is how many rows the inputs hold, for the
+        progress reports. `few_tasks` suits work that is slight, or whose results are large. No
+        result depends on it.
+        """
+        if merge is None:
+            function, merge = partial(_in_list, function), operator.add
+        if in_process and len(inputs) == 1:
+            return function(inputs[0])
+        stage = Stage(name, function, inputs, merge, n_rows, writes=bool(self.outputs))
+        if in_process:
+            return stage.run_here(self.listener, "threads")
+        compute = partial(self._compute, stage, few_tasks)
+        if self.journal is None:
+            return compute()
+        return self.journal.cached(name, (function, inputs, merge), compute)
 
-    def stepped(self, member_names: Sequence[Any], step: Step) -> None:
-        names = [str(name) for name in member_names]
-        self.report("stepped", members=names, decrement=step.decrement.tolist())
-
-    def report(self, kind: str, **facts: Any) -> None:
-        event = {"job": self._id, "title": self._title, "kind": kind, "time": time.time()}
-        self._unsent.append(event | facts)
-        if self._client is not None and self._client.status == "running":
-            events = [event | {"client": self._client.id} for event in self._unsent]
-            self._unsent = []
-            # If the scheduler is lost or frozen, the next stage says so.
-            attempt(partial(self._client.log_event, dashboard.TOPIC, events), _SEND_SECONDS)
+    def _compute(self, stage: Stage, few_tasks: bool) -> Any:
+        if (client := active_client()) is None:
+            return stage.run_here(self.listener)
+        needs = (*needs_of(stage.inputs), *self.outputs)
+        with (
+            Reporter.around(self.listener, stage.name) as reporter,
+            reporter.stage_on(client, stage.name, needs),
+        ):
+            return stage.run_on(client, reporter, needs, few_tasks)
 
 
-_job: ContextVar[Job | None] = ContextVar("job", default=None)
+DEFAULT_JOB = Job()
 
 
-@contextmanager
-def job(title: str) -> Iterator[Job]:
-    """Make one job of the stages inside. Within another job, they are part of that."""
-    if (outer := _job.get()) is not None:
-        yield outer
-        return
-    with ExitStack() as stack:
-        this, outcome = Job(title, stack), "stopped"
-        stack.callback(_job.reset, _job.set(this))
-        stack.enter_context(listening(this))
-        try:
-            yield this
-            outcome = "finished"
-        finally:
-            this.report("ended", outcome=outcome)
+def _in_list(function: Callable[[Any], T], item: Any) -> list[T]:
+    return [function(item)]

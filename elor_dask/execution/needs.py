@@ -5,9 +5,7 @@ a wrong answer and no error. Each worker therefore checks, also one that joins m
 """
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any, Protocol
@@ -116,28 +114,11 @@ class Writable:
         return None
 
 
-_outputs: ContextVar[tuple[Writable, ...]] = ContextVar("outputs", default=())
-
-
-@contextmanager
-def writing_to(folder: str, witness: str) -> Iterator[None]:
-    """Say that the tasks of the stages inside write under this folder."""
-    token = _outputs.set((*_outputs.get(), Writable(folder, witness)))
-    try:
-        yield
-    finally:
-        _outputs.reset(token)
-
-
-def tasks_write() -> bool:
-    return bool(_outputs.get())
-
-
 def needs_of(inputs: Sequence[Any]) -> tuple[Need, ...]:
     """For a stage. An input that reads zarr arrays has them in its attribute `arrays`."""
     arrays = getattr(inputs[0], "arrays", None) if inputs else None
     stores = readable(arrays.values() if isinstance(arrays, dict) else ())
-    return Release(), *stores, *_outputs.get()
+    return Release(), *stores
 
 
 _met: set[Need] = set()

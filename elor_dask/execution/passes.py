@@ -1,12 +1,11 @@
 """Run a function on each block, on the active Dask scheduler, and merge the results in a tree."""
 
-import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any
 from uuid import uuid4
 
 import dask
@@ -15,15 +14,13 @@ from dask.delayed import Delayed
 from distributed import Client, Future
 
 from elor_dask.execution import tasks
-from elor_dask.execution.cluster import active_client, threads_of
-from elor_dask.execution.jobs import job
-from elor_dask.execution.needs import needs_of, tasks_write
-from elor_dask.execution.progress import current_listener
+from elor_dask.execution.cluster import threads_of
+from elor_dask.execution.needs import Need
+from elor_dask.execution.progress import Listener
 from elor_dask.execution.tasks import FAN_IN
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.execution.waiting import POLL_SECONDS, Watch, attempt
 
-T = TypeVar("T")
 # A task costs the scheduler milliseconds, so it takes several blocks where that still leaves
 # enough tasks that no thread waits long for the last.
 _TASKS_A_THREAD, _FEW_TASKS_A_THREAD = 16, 3
@@ -32,96 +29,73 @@ _MOST_BLOCKS_A_TASK = FAN_IN**2
 _HALT_SECONDS = 10
 
 
-class Memory(Protocol):
-    def recall(self, name: str, question: Any, compute: Callable[[], T]) -> T:
-        """The answer that an earlier run got to this very question, or else a new one."""
+@dataclass(frozen=True)
+class Stage:
+    """One function, applied to each of the inputs. See `Job.run_stage`."""
 
-
-_memory: ContextVar[Memory | None] = ContextVar("memory", default=None)
-
-
-@contextmanager
-def remembering(memory: Memory) -> Iterator[None]:
-    """Keep the results of the stages inside. Their tasks must have no other effect."""
-    token = _memory.set(memory)
-    try:
-        yield
-    finally:
-        _memory.reset(token)
-
-
-def run_tasks(name: str, calls: Sequence[Callable[[], T]]) -> list[T]:
-    """Run the calls in parallel, and return their results in order."""
-    return run_stage(name, operator.call, calls, None) if calls else []
-
-
-def reduce_tasks(name: str, calls: Sequence[Callable[[], T]], merge: Callable[[T, T], T]) -> T:
-    """Run the calls in parallel, and merge neighbouring results until one is left."""
-    return run_stage(name, operator.call, calls, merge)
-
-
-def run_stage(
-    name: str,
-    work: Callable[[Any], Any],
-    inputs: Sequence[Any],
-    merge: Callable[[Any, Any], Any] | None,
-    *,
-    in_process: bool = False,
-    n_rows: int | None = None,
-    few_tasks: bool = False,
-) -> Any:
-    """Apply `work` to each input, which may be a Delayed, and merge the results in a fixed order.
-
-    `merge` must leave its arguments as they are, since a worker may need them again. With none, the
-    results come back as a list. `in_process` keeps inputs that are already in this process's memory
-    off the cluster. `n_rows` is how many rows the inputs hold, for the progress reports.
-    `few_tasks` suits work that is slight, or whose results are large. No result depends on it.
-    """
-    if merge is None:
-        work, merge = partial(_in_list, work), operator.add
-    if in_process and len(inputs) == 1:
-        return work(inputs[0])
-    compute = partial(_compute, name, work, inputs, merge, in_process, n_rows, few_tasks)
-    if in_process or (memory := _memory.get()) is None or tasks_write():
-        return compute()
-    return memory.recall(name, (work, inputs, merge), compute)
-
-
-def _compute(
-    name: str,
-    function: Any,
-    inputs: Sequence[Any],
-    merge: Any,
-    in_process: bool,
-    n_rows: int | None,
-    few_tasks: bool,
-) -> Any:
-    client = None if in_process else active_client()
+    name: str
+    function: Callable[[Any], Any]
+    inputs: Sequence[Any]
+    merge: Callable[[Any, Any], Any]
+    n_rows: int | None
+    writes: bool  # whether its tasks write files
     # Keys are unique because Dask answers a key that it knows with the earlier result. The token
     # starts with a digit so that the dashboard leaves it out of the label.
-    label, token = name.replace(" ", "_"), f"0{uuid4().hex}"
-    work = tasks.Work(function, token, needs_of(inputs) if client else (), merge)
-    with ExitStack() as stack:
-        if client is not None:
-            stack.enter_context(stack.enter_context(job(name)).stage_on(client, name, work.needs))
-        size = _batch_size(client, inputs, few_tasks) if client else 1
-        batches = [inputs[first : first + size] for first in range(0, len(inputs), size)]
-        apply = dask.delayed(tasks.apply)
+    token: str = field(default_factory=lambda: f"0{uuid4().hex}")
+
+    def run_here(self, listener: Listener, scheduler: str | None = None) -> Any:
+        """On one of Dask's schedulers for a single machine."""
+        root, leaves = self._graph([[item] for item in self.inputs], ())
+        keys = {leaf.key for leaf in leaves}
+
+        def count(key: Any, *_: Any) -> None:
+            if key in keys:
+                listener.advanced()
+
+        # Passed in, because a callback entered as a context would be shared with other threads.
+        callbacks = [*Callback.active, Callback(posttask=count)._callback]
+        with self._running(listener, None), one_blas_thread():
+            return root.compute(scheduler=scheduler, callbacks=callbacks)
+
+    def run_on(
+        self, client: Client, listener: Listener, needs: Sequence[Need], few_tasks: bool
+    ) -> Any:
+        size = _batch_size(client, self.inputs, few_tasks)
+        batches = [self.inputs[first : first + size] for first in range(0, len(self.inputs), size)]
+        root, leaves = self._graph(batches, needs)
+        # A future for each leaf would pin its result in memory, so watch an empty task behind it.
+        ticks = [
+            dask.delayed(tasks.tick)(leaf, dask_key_name=(f"progress-{self.token}", index))
+            for index, leaf in enumerate(leaves)
+        ]
+        with self._running(listener, client):
+            result, *futures = client.compute([root, *ticks])
+            pending = dict(zip(futures, map(len, batches), strict=True))
+            return _wait_for(client, result, pending, listener)
+
+    def _graph(
+        self, batches: Sequence[Sequence[Any]], needs: Sequence[Need]
+    ) -> tuple[Delayed, list[Delayed]]:
+        """The root of the tree of merges, and its leaves, which are one task for each batch."""
+        label, apply = self.name.replace(" ", "_"), dask.delayed(tasks.apply)
+        work = tasks.Work(self.function, self.token, needs, self.merge)
         leaves = [
-            apply(work, *map(_opaque, batch), dask_key_name=(f"{label}-{token}", index))
+            apply(work, *map(_opaque, batch), dask_key_name=(f"{label}-{self.token}", index))
             for index, batch in enumerate(batches)
         ]
-        root = _tree(leaves, merge, f"{label}_merge-{token}")
-        current_listener().started(name, len(inputs), n_rows)
-        stack.callback(current_listener().finished)
+        return _tree(leaves, self.merge, f"{label}_merge-{self.token}"), leaves
+
+    @contextmanager
+    def _running(self, listener: Listener, client: Client | None) -> Iterator[None]:
+        listener.started(self.name, len(self.inputs), self.n_rows)
         try:
-            if client is None:
-                return _compute_here(root, leaves, "threads" if in_process else None)
-            return _compute_on(client, root, leaves, list(map(len, batches)), token)
+            yield
         except BaseException:
-            if tasks_write():
-                _halt(client, token)
+            if self.writes:
+                _halt(client, self.token)
             raise
+        finally:
+            listener.finished()
 
 
 def blocks_a_task(n_blocks: int, threads: int, few_tasks: bool = False) -> int:
@@ -151,38 +125,25 @@ def _tree(nodes: list[Delayed], merge: Callable[[Any, Any], Any], name: str) -> 
     return nodes[0]
 
 
-def _compute_here(root: Delayed, leaves: list[Delayed], scheduler: str | None) -> Any:
-    keys, listener = {leaf.key for leaf in leaves}, current_listener()
+def _wait_for(client: Client, result: Future, ticks: dict[Future, int], listener: Listener) -> Any:
+    """The result. `ticks` has the number of inputs that are done when each of them is."""
 
-    def count(key: Any, *_: Any) -> None:
-        if key in keys:
-            listener.advanced()
+    def advance(finished: list[Future]) -> None:
+        for tick in finished:
+            tick.release()  # or its leaf would be computed again if its worker died
+            for _ in range(ticks.pop(tick)):
+                listener.advanced()
 
-    # Passed in, because a callback entered as a context would be shared with other threads.
-    callbacks = [*Callback.active, Callback(posttask=count)._callback]
-    with one_blas_thread():
-        return root.compute(scheduler=scheduler, callbacks=callbacks)
-
-
-def _compute_on(
-    client: Client, root: Delayed, leaves: list[Delayed], sizes: list[int], token: str
-) -> Any:
-    # A future for each leaf would pin its result in memory, so watch an empty task behind it.
-    ticks = [
-        dask.delayed(tasks.tick)(leaf, dask_key_name=(f"progress-{token}", index))
-        for index, leaf in enumerate(leaves)
-    ]
-    result, *futures = client.compute([root, *ticks])
-    pending, watch = list(zip(futures, sizes, strict=True)), Watch(client)
+    watch = Watch(client)
     try:
         while not _is_done(result):
-            pending = _still_pending(pending)
+            advance([tick for tick in ticks if tick.status == "finished"])
             watch.look()
         answer = watch.until(result.result)
-        _advance(sum(size for _, size in pending))
+        advance(list(ticks))
         return answer
     finally:
-        for future in (result, *(tick for tick, _ in pending)):
+        for future in (result, *ticks):
             future.release()
 
 
@@ -190,22 +151,6 @@ def _is_done(future: Future) -> bool:
     with suppress(TimeoutError):
         future.exception(timeout=POLL_SECONDS)  # waits, and fetches no result
     return future.done()
-
-
-def _advance(n_inputs: int) -> None:
-    for _ in range(n_inputs):
-        current_listener().advanced()
-
-
-def _still_pending(ticks: list[tuple[Future, int]]) -> list[tuple[Future, int]]:
-    pending = []
-    for tick, size in ticks:
-        if tick.status == "finished":
-            tick.release()  # or its leaf would be computed again if its worker died
-            _advance(size)
-        else:
-            pending.append((tick, size))
-    return pending
 
 
 def _halt(client: Client | None, token: str) -> None:
@@ -225,7 +170,3 @@ def _halt(client: Client | None, token: str) -> None:
 
 def _opaque(item: Any) -> Any:
     return item if isinstance(item, Delayed) else tasks.Opaque(item)
-
-
-def _in_list(work: Callable[[Any], T], item: Any) -> list[T]:
-    return [work(item)]

@@ -13,7 +13,7 @@ from dask.delayed import Delayed
 from elor_dask.core.errors import ElorError
 from elor_dask.core.hashing import Holdout
 from elor_dask.execution.compiling import worth_compiling
-from elor_dask.execution.passes import run_stage
+from elor_dask.execution.jobs import DEFAULT_JOB, Job
 
 T = TypeVar("T")
 
@@ -58,6 +58,7 @@ class Rows:
     grouped: bool = False
     in_process: bool = False
     is_part: bool = False  # whether `n_rows` counts more than these blocks
+    job: Job = DEFAULT_JOB
 
     @property
     def n_features(self) -> int:
@@ -70,6 +71,9 @@ class Rows:
     def with_layout(self, **changes: Any) -> "Rows":
         return replace(self, layout=replace(self.layout, **changes))
 
+    def with_job(self, job: Job) -> "Rows":
+        return replace(self, job=job)
+
     def reduce(
         self,
         name: str,
@@ -77,11 +81,18 @@ class Rows:
         merge: Callable[[T, T], T],
         few_tasks: bool = False,
     ) -> T:
-        """One pass: summarise each block, and merge the summaries. See `run_stage`."""
+        """One pass: summarise each block, and merge the summaries. See `Job.run_stage`."""
         work = partial(_on_block, summarise, self.layout.convert)
         n_rows = None if self.is_part else self.n_rows
-        stage = partial(run_stage, in_process=self.in_process, n_rows=n_rows, few_tasks=few_tasks)
-        return stage(name, work, self.blocks, merge)
+        return self.job.run_stage(
+            name,
+            work,
+            self.blocks,
+            merge,
+            in_process=self.in_process,
+            n_rows=n_rows,
+            few_tasks=few_tasks,
+        )
 
     def subset(self, blocks: Sequence[int], n_rows: int | None = None) -> "Rows":
         """Some of the blocks. Row numbers, and `n_rows` unless given, stay the whole data set's."""
@@ -98,7 +109,7 @@ class Rows:
     ) -> T:
         """A pass that does not read X."""
         work = partial(_on_block, summarise, None)
-        return run_stage(
+        return self.job.run_stage(
             name, work, self.label_blocks, merge, in_process=self.in_process, few_tasks=True
         )
 

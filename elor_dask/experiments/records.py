@@ -15,6 +15,7 @@ from typing import Any
 
 from elor_dask._version import __version__
 from elor_dask.core.errors import ElorError, listing, warn
+from elor_dask.execution.progress import Listener
 from elor_dask.experiments import strict_json
 from elor_dask.store.digests import digest
 from elor_dask.store.lease import Lease, kept
@@ -187,12 +188,18 @@ def _brief(value: Any, longest: int = 90) -> str:
 
 @contextmanager
 def started(
-    path: Location, kind: str, settings: Mapping[str, Any], *, resume: bool, overwrite: bool
+    path: Location,
+    kind: str,
+    settings: Mapping[str, Any],
+    *,
+    resume: bool,
+    overwrite: bool,
+    listener: Listener | None = None,
 ) -> Iterator[RunFolder]:
     """Begin or resume a run. `settings` is all that a cell's result depends on, beside the cell."""
     run = RunFolder(absolute(path), kind, strict_json.as_read(settings))
     earlier_run(path, kind, resume=resume, overwrite=overwrite)  # before a lock is put there
-    lease = Lease(f"{run.url}/experiment", str(path))
+    lease = Lease(f"{run.url}/experiment", str(path), listener or Listener())
     with reaching(path):
         if is_local(path):
             os.makedirs(run.url, exist_ok=True)

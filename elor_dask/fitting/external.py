@@ -17,7 +17,6 @@ from elor_dask.core.hashing import Purpose, uniform
 from elor_dask.core.relabelling import Relabelling
 from elor_dask.core.sampling import Sample
 from elor_dask.execution.cluster import describe_memory, memory_per_task
-from elor_dask.execution.passes import run_stage
 from elor_dask.execution.rows import Block, Layout, Rows
 from elor_dask.fitting.diagnostics import empty_level_note
 from elor_dask.fitting.ensemble import FusionRows, learn_or_simple, paper_fusion
@@ -96,7 +95,9 @@ def fit_external(rows: Rows, levels: np.ndarray, settings: Settings, base: Any) 
         name: str, classifiers: list[Any], data: Any, streaming: bool = False
     ) -> list[Any]:
         tasks = rows.sharing(data, [(m, classifier) for m, classifier in enumerate(classifiers)])
-        return run_stage(name, partial(train, streaming), tasks, None, in_process=rows.in_process)
+        return rows.job.run_stage(
+            name, partial(train, streaming), tasks, None, in_process=rows.in_process
+        )
 
     if survey.is_whole:
         classifiers = fit_members("members", fresh, survey.sample)

@@ -18,8 +18,6 @@ from elor_dask.core.errors import ElorError, check_choice, check_number, listing
 from elor_dask.core.fusion import FUSIONS, Fusion, spread
 from elor_dask.core.measures import MeasureSums
 from elor_dask.core.sampling import Sample
-from elor_dask.execution.passes import run_stage
-from elor_dask.execution.progress import Listener, listening
 from elor_dask.execution.rows import Layout, Rows
 from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.fitting.first_pass import training_survey
@@ -125,7 +123,7 @@ class Search:
         ]
         tasks = [([replace(exact, **candidates[i]) for i in family], fold) for family, fold in jobs]
         name = f"{len(candidates)} candidates on {len(sample):,} rows"
-        results = run_stage(
+        results = rows.job.run_stage(
             name,
             partial(_judge, layout),
             rows.sharing((sample, folds), tasks),
@@ -157,8 +155,7 @@ def _judge(
         sample.X, layout, y=sample.ranks, weight=sample.weights * share, group=sample.group
     )
     settings = next((each for each in family if each.fusion == "learned"), family[0])
-    with listening(Listener()):
-        model = fit_members(rows, layout.coded_levels, settings, None)[0]
+    model = fit_members(rows, layout.coded_levels, settings, None)[0]
     gamma = spread(settings.distribution, model.level_weights[model.present])
     tallies = []
     for each in family:

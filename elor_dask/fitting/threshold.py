@@ -10,7 +10,6 @@ import numpy as np
 from elor_dask.core.linalg import redundant_columns
 from elor_dask.core.sampling import SamplePlan
 from elor_dask.core.sums import Order
-from elor_dask.execution.progress import current_listener
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting import diagnostics
 from elor_dask.fitting.assembly import active_names, assemble, history_of
@@ -95,7 +94,7 @@ def _fit(
 ) -> Fit:
     settings, levels, passes = problem.settings, problem.levels, count(passes_spent + 1)
     final = {None: Order.GRADIENT, "sandwich": Order.MEAT}.get(cov_type, Order.HESSIAN)
-    report = partial(current_listener().stepped, active_names(problem))
+    report = partial(rows.job.listener.stepped, active_names(problem))
     members = solve_members(problem, survey, plan, rows, passes, final, passes_spent, report)
     problem, solution, separated = members.problem, members.solution, members.separated
     notes += few_rows_note(problem, members.has_few_rows)

@@ -10,6 +10,7 @@ from jinja2 import Environment
 
 from elor_dask._version import __version__
 from elor_dask.core.errors import ElorError, listing, printable
+from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.report import sections
 from elor_dask.store.model import Provenance
 from elor_dask.store.moving import write_file
@@ -22,7 +23,13 @@ _MARK_WITHIN = 512
 
 
 def write_report(
-    model: Any, out: Location, data: Any = None, *, overwrite: bool = False, **reading_options: Any
+    model: Any,
+    out: Location,
+    data: Any = None,
+    *,
+    overwrite: bool = False,
+    _job: Job = DEFAULT_JOB,
+    **reading_options: Any,
 ) -> None:
     """Explain a model store or fitted estimator in the HTML file `out`, which opens offline.
 
@@ -36,7 +43,9 @@ def write_report(
     check_apart(out, model, data)
     if data is None and reading_options:
         raise ElorError(f"{listing(reading_options)} can apply only to data. Give --data too.")
-    findings = None if data is None else investigate(fitted, provenance, data, out, reading_options)
+    findings = (
+        None if data is None else investigate(_job, fitted, provenance, data, out, reading_options)
+    )
     is_path = isinstance(model, str | os.PathLike)
     name = os.path.basename(os.fspath(model).rstrip("/")) if is_path else type(model).__name__
     page = printable(_page(name, fitted, provenance, findings)).encode()

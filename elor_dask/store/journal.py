@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from elor_dask.core.errors import warn
-from elor_dask.execution.progress import current_listener
+from elor_dask.execution.progress import Listener
 from elor_dask.store.digests import digest
 from elor_dask.store.moving import write_file
 from elor_dask.store.reading import list_files, locate, reaching
@@ -19,11 +19,12 @@ T = TypeVar("T")
 
 
 class Journal:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, listener: Listener) -> None:
+        self._listener = listener
         self._folder, self._earlier = folder, set(list_files(folder))
 
-    def recall(self, name: str, question: Any, compute: Callable[[], T]) -> T:
-        file = f"{digest((name, question))}.npz"
+    def cached(self, name: str, inputs: Any, compute: Callable[[], T]) -> T:
+        file = f"{digest((name, inputs))}.npz"
         url = f"{self._folder}/{file}"
         if file in self._earlier:
             fs, inner = locate(url)
@@ -32,7 +33,7 @@ class Journal:
             except Exception:  # damage shows in many ways, and all have one cure
                 warn(f"The checkpoint of the stage {name!r} is damaged, so it is computed again.")
             else:
-                current_listener().replayed(name)
+                self._listener.replayed(name)
                 return answer
         answer = compute()
         try:

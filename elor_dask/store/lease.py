@@ -20,7 +20,7 @@ import psutil
 
 from elor_dask.core.errors import ElorError
 from elor_dask.execution.faults import Fault
-from elor_dask.execution.progress import current_listener
+from elor_dask.execution.progress import Listener
 from elor_dask.store.reading import is_local, locate
 
 RENEW_SECONDS = 3.0
@@ -31,7 +31,8 @@ _in_use: "WeakValueDictionary[str, Lease]" = WeakValueDictionary()
 
 
 class Lease:
-    def __init__(self, target: str, title: str) -> None:
+    def __init__(self, target: str, title: str, listener: Listener) -> None:
+        self._listener = listener
         self._fs, self._file = locate(f"{target}.elor-lock")
         self._local, self._title = is_local(target), title
         self._holder = {"id": uuid4().hex, **_this_process()}
@@ -116,7 +117,7 @@ class Lease:
                 self._fs.rm_file(self._file)
 
     def _is_renewed(self, seen: Any) -> bool:
-        current_listener().noted(
+        self._listener.noted(
             f"Waiting up to {LAPSE_SECONDS:g} s to see whether another run still writes "
             f"{self._title}."
         )

@@ -17,7 +17,7 @@ from uuid import uuid4
 
 from elor_dask.core.errors import ElorError, warn
 from elor_dask.execution.faults import Fault, is_bad_input, is_out_of_space
-from elor_dask.execution.progress import current_listener
+from elor_dask.execution.progress import Listener
 from elor_dask.store.lease import Lease, kept
 from elor_dask.store.moving import ARRIVING, remove, transfer, write_file
 from elor_dask.store.reading import (
@@ -89,7 +89,7 @@ def _restore(folder: str, target: str, lease: Lease) -> None:
 
 @contextmanager
 def workspace(
-    path: Location, identity: Identity | None = None, resume: bool = False
+    path: Location, listener: Listener, identity: Identity | None = None, resume: bool = False
 ) -> Iterator[Workspace]:
     """Hold the output's lease and yield a folder beside it, which is removed in the end.
 
@@ -98,13 +98,15 @@ def workspace(
     title, target = str(path), absolute(path)
     if "/" not in locate(target)[1]:
         raise ElorError(f"{title} is a whole bucket. Name a path in it, such as {target}/out.zarr.")
-    lease = Lease(target, title)
+    lease = Lease(target, title, listener)
     with _space_explained(title):
         _take(lease, target, title)
         with kept(lease):
             checkpoints = _tidy(target, lease)
             folder = _choose(checkpoints, identity, title) if resume and identity else None
-            if checkpoints and not folder:
+            if folder:
+                listener.noted(f"Resuming from {folder}.")
+            elif checkpoints:
                 warn(
                     f"A run that was writing {title} left a checkpoint, which --resume would "
                     "continue. This run starts afresh, and removes it when it has finished."
@@ -191,7 +193,6 @@ def _choose(checkpoints: dict[str, Identity], identity: Identity, title: str) ->
             f"Cannot resume {title}, because this has changed since its checkpoint: "
             f"{', '.join(changes[folder])}. Put that back, or start afresh without --resume."
         )
-    current_listener().noted(f"Resuming from {folder}.")
     return folder
 
 

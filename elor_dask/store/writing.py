@@ -1,7 +1,7 @@
 """Write a store aside, and put it in place only when it is whole."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,8 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from elor_dask._version import __version__
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.execution.faults import Fault
-from elor_dask.execution.needs import writing_to
+from elor_dask.execution.needs import Writable
+from elor_dask.execution.progress import Listener
 from elor_dask.store.moving import ARRIVING, remove
 from elor_dask.store.reading import (
     Location,
@@ -42,6 +43,7 @@ class Draft:
     kind: Kind
     url: str
     group: zarr.Group
+    folder: Writable  # for `Job.writing_to`, if workers are to fill it
     header: dict[str, Any] = field(default_factory=dict)
     resumed: bool = False
 
@@ -133,10 +135,12 @@ def _entries(path: Location) -> set[str] | None:
 
 
 @contextmanager
-def staged(path: Location, kind: Kind, overwrite: bool) -> Iterator[Draft]:
+def staged(
+    path: Location, kind: Kind, overwrite: bool, listener: Listener | None = None
+) -> Iterator[Draft]:
     """Yield a draft beside `path`. On success it takes that place; on failure it is removed."""
     check_target(path, kind, overwrite)
-    with workspace(path) as work:
+    with workspace(path, listener or Listener()) as work:
         check_target(path, kind, overwrite)  # a store that a killed run had moved aside is back
         with drafted(work, kind) as draft:
             yield draft
@@ -152,10 +156,8 @@ def drafted(work: Workspace, kind: Kind, resumed: bool = False) -> Iterator[Draf
     remove(f"{url}/zarr.json" if resumed else url)
     with reaching(work.title):
         group = zarr.create_group(url, zarr_format=3, attributes={ATTRIBUTE: mark})
-    draft = Draft(kind, url, group, resumed=resumed)
-    # The client writes a model, and workers write the other kinds.
-    with nullcontext() if kind == "model" else writing_to(work.folder, RECORD):
-        yield draft
+    draft = Draft(kind, url, group, Writable(work.folder, RECORD), resumed=resumed)
+    yield draft
     for name in list_files(url):
         if name.endswith(".partial"):  # zarr's temporary file, from a worker that was killed
             with suppress(FileNotFoundError):

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, ElorWarning, listing, warn
 from elor_dask.execution.cluster import watched
+from elor_dask.execution.jobs import DEFAULT_JOB
 from elor_dask.execution.partitions import partitions
-from elor_dask.execution.passes import run_stage
 from elor_dask.tables.counts import Tallies, add_tallies, tally
 from elor_dask.tables.encoding import Encoding, EncodingOptions
 from elor_dask.tables.learning import Learner, check_feature_count, resolved
@@ -37,7 +37,7 @@ def learn_encoding(frame: Any, options: EncodingOptions, training: Any = None) -
     in_process = isinstance(frame, pd.DataFrame)
     kinds = dict.fromkeys(options.categorical or (), CATEGORY)
     rules = {name: Rules(as_text=name in kinds) for name in positions}
-    lengths, surveys = run_stage(
+    lengths, surveys = DEFAULT_JOB.run_stage(
         "survey columns", partial(_survey, positions, rules), parts, _join, in_process=in_process
     )
     if not sum(lengths):
@@ -63,7 +63,9 @@ def learn_encoding(frame: Any, options: EncodingOptions, training: Any = None) -
     def count(names: Collection[str], complete_only: bool = True) -> Tallies:
         wanted = {name: positions[name] for name in names}
         work = partial(_tally, wanted, rules, {n: readings[n] for n in names}, complete_only)
-        return run_stage("count categories", work, pairs, add_tallies, in_process=in_process)
+        return DEFAULT_JOB.run_stage(
+            "count categories", work, pairs, add_tallies, in_process=in_process
+        )
 
     learner = Learner(options, surveys, readings, context)
     return learner.learn(count(readings, False), count, partial=training is not None)[0]

@@ -11,6 +11,7 @@ from uuid import uuid4
 import numpy as np
 
 from elor_dask.core.errors import ElorError, warn
+from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.store.reading import Location, absolute
 from elor_dask.store.writing import staged
 from elor_dask.tables.alignment import alignment
@@ -63,6 +64,7 @@ def as_dataset(
     need_target: bool,
     scratch_near: Location,
     target: str | None = None,
+    job: Job = DEFAULT_JOB,
     **reading: Any,
 ) -> Iterator[str]:
     """Yield a temporary dataset store with every row of the files, in a model's encoding.
@@ -76,7 +78,7 @@ def as_dataset(
     definition = _target(encoding, levels, target) if need_target else None
     expected = [*encoding.columns, *([definition.column] if definition else [])]
     wanted = [name for name in (definition.weight, definition.group) if name] if definition else []
-    table = Table(files, ReadingOptions.of(**reading), expected, wanted)
+    table = Table(files, ReadingOptions.of(**reading), expected, wanted, job)
     table.require(encoding.columns, ", which the model needs")
     rules, kinds = {column.name: column.rules for column in encoding.inputs}, encoding.kinds
     if definition:
@@ -103,7 +105,7 @@ def as_dataset(
             staged(path, "dataset", False) as draft,
             scratch_folder(f"{draft.url}/spool") as folder,
         ):
-            spool = spool_table(table, rules, folder)
+            spool = spool_table(table, rules, folder, job.writing_to(draft.folder))
             readings = settle(spool.surveys, kinds, table.context(spool.place))
             written = Writer(encoding, readings, False).write(draft, spool, np.float64)
         for message in encoding.unit_warnings({name: r.unit for name, r in readings.items()}):

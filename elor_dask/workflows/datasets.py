@@ -10,6 +10,7 @@ import numpy as np
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.estimators.base import OrdinalEstimator
+from elor_dask.execution.jobs import Job
 from elor_dask.execution.rows import Layout
 from elor_dask.model.model import Model
 from elor_dask.store.dataset import ARRAY_OPTIONS, Dataset, open_dataset
@@ -62,6 +63,7 @@ def arrays_of(provenance: Provenance) -> dict[str, str]:
 
 @contextmanager
 def dataset_for(
+    job: Job,
     model: Model,
     provenance: Provenance,
     data: Any,
@@ -88,6 +90,7 @@ def dataset_for(
             levels=model.levels,
             need_target=labelled,
             scratch_near=near if near and not is_web(near) else f"{tempfile.gettempdir()}/elor",
+            job=job,
             **reading,
         ) as path,
     ):

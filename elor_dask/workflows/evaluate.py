@@ -7,6 +7,7 @@ from typing import Any
 
 from elor_dask.core.errors import ElorError, check_choice
 from elor_dask.core.hashing import Holdout
+from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import label_digest
 from elor_dask.inference.assessment import tally_block
@@ -16,7 +17,12 @@ from elor_dask.workflows.datasets import dataset_for, model_from
 
 
 def evaluate(
-    model: Any, data: Any, *, rows: str | None = None, **reading_options: Any
+    model: Any,
+    data: Any,
+    *,
+    rows: str | None = None,
+    _job: Job = DEFAULT_JOB,
+    **reading_options: Any,
 ) -> dict[str, Any]:
     """All nine measures of a model store or fitted estimator, on a dataset store or a table.
 
@@ -30,9 +36,11 @@ def evaluate(
     fitted, provenance = model_from(model)
     near = model if isinstance(model, str | PathLike) else None
     with dataset_for(
-        fitted, provenance, data, labelled=True, near=near, reading=reading_options
+        _job, fitted, provenance, data, labelled=True, near=near, reading=reading_options
     ) as dataset:
-        chosen, which, is_training = choose_split(dataset.rows(), fitted, provenance, rows)
+        chosen, which, is_training = choose_split(
+            dataset.rows().with_job(_job), fitted, provenance, rows
+        )
         score = partial(tally_block, fitted.compiled_if(chosen.worth_compiling), chosen.layout)
         tally = chosen.reduce("evaluate", score, operator.add)
     if not tally.n_rows:

@@ -1,10 +1,8 @@
 """Fit a model on a dataset, and write it to a store."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
-from uuid import uuid4
 
 from sklearn.base import clone
 
@@ -13,13 +11,13 @@ from elor_dask.core.hashing import Holdout
 from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator
 from elor_dask.estimators.elor import ELOR
 from elor_dask.estimators.loading import load
-from elor_dask.execution.progress import current_listener
+from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import find_levels, label_digest
 from elor_dask.model.settings import Settings
 from elor_dask.store.dataset import Dataset, open_dataset
 from elor_dask.store.model import Provenance, check_storable, write_model
-from elor_dask.store.reading import Location, absolute
+from elor_dask.store.reading import Location
 from elor_dask.store.writing import remove
 from elor_dask.tables.arrays import with_missing
 from elor_dask.tables.parsing.text import plain_number
@@ -44,6 +42,7 @@ def fit(
     seed: int | None = None,
     overwrite: bool = False,
     resume: bool = False,
+    _job: Job = DEFAULT_JOB,
     **table_options: Any,
 ) -> Any:
     """Fit a copy of `estimator` on a dataset store or a table, save it as `model` and return it.
@@ -62,15 +61,20 @@ def fit(
     settings = fit_settings(estimator, holdout, seed, table_options)
     arrays = [array_options(table_options), {}]
     with running(
-        "fit", data, model, "model", settings, overwrite=overwrite, resume=resume, arrays=arrays
+        _job,
+        "fit",
+        data,
+        model,
+        "model",
+        settings,
+        overwrite=overwrite,
+        resume=resume,
+        arrays=arrays,
     ) as run:
         if run.finished:
             return load(model)
-        with (
-            run.draft() as draft,
-            training_data(data, model, estimator, holdout, seed, table_options, run) as training,
-        ):
-            estimator._fit_rows(*training)
+        with run.draft() as draft:
+            estimator._fit_rows(*training_data(run, estimator, holdout, seed, table_options))
             write_model(draft, estimator._model, estimator._provenance)
     return estimator
 
@@ -93,19 +97,16 @@ def prepared(estimator: Any, seed: int | None) -> OrdinalEstimator:
     return estimator if seed is None else estimator.set_params(random_state=seed)
 
 
-@contextmanager
 def training_data(
-    data: Any,
-    near: Location,
+    run: Run,
     estimator: OrdinalEstimator,
     holdout: float | None,
     seed: int | None,
     table_options: dict[str, Any],
-    run: Run | None = None,
-) -> Iterator[tuple[Rows, Settings, Any, Provenance]]:
+) -> tuple[Rows, Settings, Any, Provenance]:
     """The training rows, with the settings, levels and origin of a model fitted on them.
 
-    With a `run`, an ingested table and every pass over the rows are part of its checkpoint.
+    An ingested table and every pass over the rows are part of the run's checkpoint.
     """
     settings, arguments = estimator._settings(), estimator._arguments()
     if holdout is not None:
@@ -115,32 +116,31 @@ def training_data(
     options |= {"holdout": holdout or 0.0, "seed": settings.seed}
     if "weight" in table_options:
         options["weight_type"] = settings.weight_type
-    with (
-        _opened(data, near, options, table_options, run) as dataset,
-        run.journal() if run else nullcontext(),
-    ):
-        holdout, split_seed = _held_out(dataset, holdout, seed, settings.seed)
-        if "sampling" in (dataset.header.get("weight_type"), table_options.get("weight_type")):
-            settings = replace(settings, weight_type="sampling")
-        rows = dataset.rows().with_layout(
-            split=Holdout.training(holdout, split_seed) if holdout else None
-        )
-        settings.covariance_type(rows.weighted, rows.grouped)
-        encoding = dataset.encoding
-        if not dataset.header:
-            arguments = arguments | _store_arguments(dataset, table_options)
-        elif rows.layout.drop_missing and not encoding:
-            arguments = arguments | {"missing": "drop"}
-        levels = find_levels(rows, arguments["levels"])
-        training = {"holdout": holdout, "seed": split_seed, "labels": label_digest(rows, levels)}
-        if not dataset.header:
-            training["arrays"] = dataset.names | array_options(table_options)
-            policy = arguments.get("missing") or "impute"
-            asked = dataset.marks_missing or "missing" in table_options or policy != "impute"
-            if asked and dataset.arrays["X"].dtype.kind == "f":
-                rows, found = with_missing(rows, policy)
-                encoding = found.to_json() if found else None
-        yield rows, settings, levels, Provenance(dataset.named, encoding, arguments, training)
+    dataset = _opened(run, options, table_options)
+    holdout, split_seed = _held_out(dataset, holdout, seed, settings.seed)
+    if "sampling" in (dataset.header.get("weight_type"), table_options.get("weight_type")):
+        settings = replace(settings, weight_type="sampling")
+    rows = (
+        dataset.rows()
+        .with_job(run.checkpointed())
+        .with_layout(split=Holdout.training(holdout, split_seed) if holdout else None)
+    )
+    settings.covariance_type(rows.weighted, rows.grouped)
+    encoding = dataset.encoding
+    if not dataset.header:
+        arguments = arguments | _store_arguments(dataset, table_options)
+    elif rows.layout.drop_missing and not encoding:
+        arguments = arguments | {"missing": "drop"}
+    levels = find_levels(rows, arguments["levels"])
+    training = {"holdout": holdout, "seed": split_seed, "labels": label_digest(rows, levels)}
+    if not dataset.header:
+        training["arrays"] = dataset.names | array_options(table_options)
+        policy = arguments.get("missing") or "impute"
+        asked = dataset.marks_missing or "missing" in table_options or policy != "impute"
+        if asked and dataset.arrays["X"].dtype.kind == "f":
+            rows, found = with_missing(rows, policy)
+            encoding = found.to_json() if found else None
+    return rows, settings, levels, Provenance(dataset.named, encoding, arguments, training)
 
 
 def _store_arguments(dataset: Dataset, options: dict[str, Any]) -> dict[str, Any]:
@@ -162,14 +162,8 @@ def _store_arguments(dataset: Dataset, options: dict[str, Any]) -> dict[str, Any
     return given
 
 
-@contextmanager
-def _opened(
-    data: Any,
-    near: Location,
-    defaults: dict[str, Any],
-    table_options: dict[str, Any],
-    run: Run | None,
-) -> Iterator[Dataset]:
+def _opened(run: Run, defaults: dict[str, Any], table_options: dict[str, Any]) -> Dataset:
+    data = run.data
     if not is_table(data):
         given = array_options(table_options)
         dataset = open_dataset(data, given)
@@ -183,29 +177,17 @@ def _opened(
                     f"The array {name!r} in {data} is taken as the rows' {name}s. Confirm that "
                     f"with --{name} {name}, or use none with --{name} ''."
                 )
-        yield dataset
-        return
+        return dataset
     refuse_array_options(table_options)
     if "target" not in table_options:
         raise ElorError("A table needs the name of its target column: --target COLUMN (target=).")
     if "cuts" in table_options or "bins" in table_options:
         defaults.pop("levels", None)
-    if run:
-        yield _ingested(data, f"{run.work.folder}/data", defaults | table_options)
-        return
-    scratch = f"{absolute(near)}.data-{uuid4().hex[:8]}"
-    try:
-        yield _ingested(data, scratch, defaults | table_options)
-    finally:
-        remove(scratch)
-
-
-def _ingested(data: Any, path: str, options: dict[str, Any]) -> Dataset:
-    """The table as a store at `path`, where an earlier try may have put it already."""
-    with suppress(ElorError):
+    path = f"{run.work.folder}/data"
+    with suppress(ElorError):  # an earlier try may have ingested the table already
         return open_dataset(path)
     remove(path)
-    current_listener().ingested(ingest(data, path, **options))
+    run.job.listener.ingested(ingest(data, path, _job=run.job, **defaults | table_options))
     return open_dataset(path)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from elor_dask.core.errors import ElorError, check_choice, listing, warn
 from elor_dask.core.hashing import Holdout
+from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.store.reading import Location, check_apart
 from elor_dask.store.writing import check_target, staged
 from elor_dask.tables.encoding import DEFAULT_MAX_CATEGORIES, Encoding, EncodingOptions
@@ -53,6 +54,7 @@ def ingest(
     holdout: float = 0.0,
     seed: int = 0,
     overwrite: bool = False,
+    _job: Job = DEFAULT_JOB,
     **reading: Any,
 ) -> IngestSummary:
     """Encode tables as a dataset store, on the active Dask scheduler.
@@ -92,16 +94,17 @@ def ingest(
     check_apart(data, *files)
     named = [target, weight, group, *as_texts(features), *as_texts(drop), *as_texts(categorical)]
     expected = [str(name) for name in named if name is not None]
-    table = Table(files, reading_options, expected, as_texts(reference))
+    table = Table(files, reading_options, expected, as_texts(reference), _job)
     options = resolved(options, table.header)
     roles = Roles.of(table, target, weight, group, features, as_texts(drop))
     scale.refuse_early(table, roles.target)
 
     with (
-        staged(data, "dataset", overwrite) as draft,
+        staged(data, "dataset", overwrite, _job.listener) as draft,
         scratch_folder(f"{draft.url}/spool") as folder,
     ):
-        spool, readings = _read(table, roles, scale, options, folder)
+        job = _job.writing_to(draft.folder)
+        spool, readings = _read(table, roles, scale, options, folder, job)
         split = Holdout.training(holdout, int(seed))
         census = Census(readings, roles.target, roles.weight, weight_type, split)
         counts = census.count(spool, roles.features)
@@ -139,7 +142,7 @@ def _check_settings(weight: str | None, weight_type: str, holdout: Any, seed: An
 
 
 def _read(
-    table: Table, roles: Roles, scale: Scale, options: EncodingOptions, folder: str
+    table: Table, roles: Roles, scale: Scale, options: EncodingOptions, folder: str, job: Job
 ) -> tuple[Spool, dict[str, Reading]]:
     kinds = {name: CATEGORY for name in as_texts(options.categorical) if name in roles.features}
     kinds |= dict.fromkeys([*roles.unnamed, *([roles.group] if roles.group else [])], CATEGORY)
@@ -148,7 +151,7 @@ def _read(
     if roles.weight:
         kinds[roles.weight], rules[roles.weight] = NUMBER, Rules(as_number=True)
     rules = {name: table.rules(name, own) for name, own in rules.items()}
-    spool = spool_table(table, rules, folder)
+    spool = spool_table(table, rules, folder, job)
     kinds[roles.target] = scale.kind(roles.target, spool.surveys[roles.target])
     # Codes such as 007 lose their spelling in a batch where they all look like numbers.
     misread = {
@@ -157,7 +160,7 @@ def _read(
         if survey.converted and (kinds.get(name) or likely_kind(survey)) == CATEGORY
     }
     if misread:
-        spool = spool_table(table, rules | misread, folder)
+        spool = spool_table(table, rules | misread, folder, job)
     for name in roles.unnamed:
         if spool.surveys[name].counts[ABSENT] < spool.n_rows:
             warn(f"{table.title}: left out {name}, which has no name. To use it, give it a header.")

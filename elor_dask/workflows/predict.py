@@ -10,8 +10,7 @@ import numpy as np
 import zarr
 
 from elor_dask.core.errors import ElorError
-from elor_dask.execution.passes import run_tasks
-from elor_dask.execution.progress import current_listener
+from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.execution.sources import block_height
 from elor_dask.model.model import Model
 from elor_dask.store.dataset import Dataset
@@ -47,6 +46,7 @@ def predict(
     keep: Sequence[str] = (),
     overwrite: bool = False,
     resume: bool = False,
+    _job: Job = DEFAULT_JOB,
     **reading_options: Any,
 ) -> dict[Any, int]:
     """Write each row's probabilities and predicted level, and return how often each was predicted.
@@ -87,17 +87,30 @@ def predict(
     settings |= {f"the table option {name}": value for name, value in reading_options.items()}
     kind: Kind | None = None if to_table else "predictions"
     with running(
-        "predict", data, out, kind, settings, overwrite=overwrite, resume=resume, arrays=arrays
+        _job,
+        "predict",
+        data,
+        out,
+        kind,
+        settings,
+        overwrite=overwrite,
+        resume=resume,
+        arrays=arrays,
     ) as run:
         header, near = run.finished, f"{run.work.folder}/table"
         if header is None:
-            with (
-                run.draft() as draft,
-                dataset_for(
-                    fitted, provenance, data, labelled=False, near=near, reading=reading_options
-                ) as dataset,
-            ):
-                draft.header["counts"] = _score(fitted, dataset, draft, members).tolist()
+            with run.draft() as draft:
+                job = run.job.writing_to(draft.folder)
+                with dataset_for(
+                    job,
+                    fitted,
+                    provenance,
+                    data,
+                    labelled=False,
+                    near=near,
+                    reading=reading_options,
+                ) as dataset:
+                    draft.header["counts"] = _score(job, fitted, dataset, draft, members).tolist()
             header = draft.header
         if to_table:
             write_table(
@@ -112,13 +125,13 @@ def predict(
     return dict(zip(fitted.levels.tolist(), header["counts"], strict=True))
 
 
-def _score(model: Model, dataset: Dataset, draft: Draft, members: bool) -> np.ndarray:
+def _score(job: Job, model: Model, dataset: Dataset, draft: Draft, members: bool) -> np.ndarray:
     """Fill the chunks that the draft lacks, and count each level in all of them."""
     chunk, step = prediction_chunks(block_height(dataset.arrays["X"]), len(model.levels), members)
-    rows = dataset.rows(labelled=False, step=step)
+    rows = dataset.rows(labelled=False, step=step).with_job(job)
     model = model.compiled_if(rows.worth_compiling)
     arrays = create_predictions(draft, model.levels, rows.n_rows, chunk, members)
-    done = _done_before(draft, arrays) if draft.resumed else {}
+    done = _done_before(job, draft, arrays) if draft.resumed else {}
     counts = sum(done.values(), np.zeros(len(model.levels), np.int64))
     left = set(range(arrays["proba"].nchunks)) - done.keys()
     if blocks := sorted({index * chunk // step for index in left}):
@@ -128,10 +141,10 @@ def _score(model: Model, dataset: Dataset, draft: Draft, members: bool) -> np.nd
     return counts
 
 
-def _done_before(draft: Draft, arrays: dict[str, zarr.Array]) -> dict[int, np.ndarray]:
+def _done_before(job: Job, draft: Draft, arrays: dict[str, zarr.Array]) -> dict[int, np.ndarray]:
     """Each finished chunk's counts. They are read back, since a power cut can truncate a file."""
     stored = stored_chunks(draft, arrays)
-    found = run_tasks("check finished chunks", [partial(recount, arrays, i) for i in stored])
+    found = job.run_tasks("check finished chunks", [partial(recount, arrays, i) for i in stored])
     done = {i: counts for i, counts in zip(stored, found, strict=True) if counts is not None}
-    current_listener().noted(f"{len(done):,} of {arrays['proba'].nchunks:,} chunks were finished.")
+    job.listener.noted(f"{len(done):,} of {arrays['proba'].nchunks:,} chunks were finished.")
     return done

@@ -11,6 +11,7 @@ import pandas as pd
 
 from elor_dask.core.errors import ElorError
 from elor_dask.estimators.interpretation import as_in_training
+from elor_dask.execution.jobs import Job
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.inference.brant import parallel_slopes
 from elor_dask.inference.effects import Effects
@@ -51,13 +52,17 @@ class Findings:
 
 
 def investigate(
-    model: Any, provenance: Provenance, data: Any, near: Location, reading: dict[str, Any]
+    job: Job, model: Any, provenance: Provenance, data: Any, near: Location, reading: dict[str, Any]
 ) -> Findings:
     with (
-        dataset_for(model, provenance, data, labelled=True, near=near, reading=reading) as dataset,
+        dataset_for(
+            job, model, provenance, data, labelled=True, near=near, reading=reading
+        ) as dataset,
         one_blas_thread(),
     ):
-        rows, which, is_training = choose_split(dataset.rows(), model, provenance, None)
+        rows, which, is_training = choose_split(
+            dataset.rows().with_job(job), model, provenance, None
+        )
         performance = assess(model, rows)
         if rows.layout.split is not None:
             rows = rows.with_layout(split=replace(rows.layout.split, outside=True))

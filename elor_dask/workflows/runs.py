@@ -1,17 +1,15 @@
 """A run from data to an output, which can be stopped and resumed."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 from elor_dask._version import __version__
 from elor_dask.core.errors import ElorError
 from elor_dask.execution.decoding import dimensions_of
 from elor_dask.execution.faults import Fault
-from elor_dask.execution.jobs import job
-from elor_dask.execution.passes import remembering
-from elor_dask.execution.progress import current_listener
+from elor_dask.execution.jobs import Job
 from elor_dask.store.dataset import array_names
 from elor_dask.store.digests import digest, files_digest
 from elor_dask.store.journal import Journal
@@ -37,6 +35,7 @@ _DATA = "the data"
 class Run:
     """`finished` is the output's header, if this very run had already written it."""
 
+    job: Job
     work: Workspace
     kind: Kind | None
     data: Any
@@ -45,9 +44,9 @@ class Run:
     overwrite: bool
     finished: dict[str, Any] | None
 
-    def journal(self) -> AbstractContextManager[None]:
-        """Checkpoint each stage inside, and replay those that were done before."""
-        return remembering(Journal(f"{self.work.folder}/stages"))
+    def checkpointed(self) -> Job:
+        """The job, saving the result of each stage and replaying those that were saved before."""
+        return replace(self.job, journal=Journal(f"{self.work.folder}/stages", self.job.listener))
 
     @contextmanager
     def draft(self) -> Iterator[Draft]:
@@ -68,6 +67,7 @@ class Run:
 
 @contextmanager
 def running(
+    job: Job,
     verb: str,
     data: Any,
     out: Location,
@@ -88,16 +88,16 @@ def running(
         check_target(out, kind, overwrite or resume)
     identity = {_DATA: _data_digest(data, *arrays), "the release of elor-dask": __version__}
     identity |= {name: digest(value) for name, value in settings.items()}
-    with job(f"{verb} {absolute(out).rpartition('/')[2]}"):
+    with job.named(f"{verb} {absolute(out).rpartition('/')[2]}") as job:
         finished = _finished(out, kind, identity, overwrite) if resume and kind else None
         if finished:
-            current_listener().noted(f"{out} is already finished.")
+            job.listener.noted(f"{out} is already finished.")
         elif kind:
             check_target(out, kind, overwrite)
-        with workspace(out, identity, resume) as work:
+        with workspace(out, job.listener, identity, resume) as work:
             if resume and not (finished or work.resumed):
-                current_listener().noted(f"{out} has no checkpoint, so this run starts afresh.")
-            yield Run(work, kind, data, arrays, identity, overwrite, finished)
+                job.listener.noted(f"{out} has no checkpoint, so this run starts afresh.")
+            yield Run(job, work, kind, data, arrays, identity, overwrite, finished)
 
 
 def _finished(

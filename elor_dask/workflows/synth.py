@@ -9,7 +9,7 @@ import zarr
 from elor_dask.core.errors import check_number
 from elor_dask.core.levels import MAX_LEVELS
 from elor_dask.core.synthetic import Generator
-from elor_dask.execution.passes import run_tasks
+from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.execution.rows import default_feature_names
 from elor_dask.store.dataset import create_dataset
 from elor_dask.store.reading import Location
@@ -25,6 +25,7 @@ def synth(
     nonlinear: bool = False,
     seed: int = 0,
     overwrite: bool = False,
+    _job: Job = DEFAULT_JOB,
 ) -> None:
     """Write correlated float32 features and equally frequent levels, 1 to `levels`, to a store.
 
@@ -34,7 +35,7 @@ def synth(
     check_number("features", features, "1 or more", lambda n: n >= 1, Integral)
     check_number("levels", levels, f"2 to {MAX_LEVELS}", lambda n: 2 <= n <= MAX_LEVELS, Integral)
     check_number("seed", seed, "0 or more", lambda n: n >= 0, Integral)
-    with staged(data, "dataset", overwrite) as draft:
+    with staged(data, "dataset", overwrite, _job.listener) as draft:
         arrays = create_dataset(
             draft,
             n_rows=rows,
@@ -43,7 +44,8 @@ def synth(
             dtype=np.float32,
         )
         write = partial(_write_chunk, Generator.of(features, levels, seed, nonlinear), arrays)
-        run_tasks("synth", [partial(write, index) for index in range(arrays["X"].nchunks)])
+        calls = [partial(write, index) for index in range(arrays["X"].nchunks)]
+        _job.writing_to(draft.folder).run_tasks("synth", calls)
 
 
 def _write_chunk(generator: Generator, arrays: dict[str, zarr.Array], index: int) -> None:

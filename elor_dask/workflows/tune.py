@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from elor_dask.estimators.loading import load
+from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.fitting.search import Search
 from elor_dask.store.model import write_model
 from elor_dask.store.reading import Location
@@ -25,6 +26,7 @@ def tune(
     seed: int | None = None,
     overwrite: bool = False,
     resume: bool = False,
+    _job: Job = DEFAULT_JOB,
     **table_options: Any,
 ) -> Any:
     """As `fit`, but first choose C, gamma, u and the fusion by cross-validated "rps" or "mae".
@@ -39,14 +41,12 @@ def tune(
     asked |= {"grid": grid, "scoring": scoring, "folds": folds}
     arrays = [array_options(table_options), {}]
     with running(
-        "tune", data, model, "model", asked, overwrite=overwrite, resume=resume, arrays=arrays
+        _job, "tune", data, model, "model", asked, overwrite=overwrite, resume=resume, arrays=arrays
     ) as run:
         if run.finished:
             return load(model)
-        with (
-            run.draft() as draft,
-            training_data(data, model, estimator, holdout, seed, table_options, run) as training,
-        ):
+        with run.draft() as draft:
+            training = training_data(run, estimator, holdout, seed, table_options)
             rows, settings, levels, provenance = training
             best, table = replace(search, settings=settings).run(rows, levels)
             own = estimator.get_params(deep=False)

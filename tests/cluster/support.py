@@ -20,7 +20,7 @@ import zarr
 from dask.utils import key_split
 from distributed import WorkerPlugin
 
-from elor_dask.execution.progress import Listener, listening
+from elor_dask.execution.progress import Listener
 from elor_dask.execution.sources import block_rows
 
 ROOT = Path(__file__).parents[2]
@@ -146,6 +146,7 @@ class Elor:
 
 
 def _run(words, before, env, folder):
+    from elor_dask.cli import terminal
     from elor_dask.cli.main import main
 
     os.setsid()
@@ -154,8 +155,23 @@ def _run(words, before, env, folder):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.update(env)
     dask.config.refresh()
-    with listening(before() if before else Listener()):
-        main(words, prog_name="elor")
+    spy = before() if before else Listener()
+
+    class Display(terminal.ProgressDisplay):
+        def started(self, *facts):
+            spy.started(*facts)
+            super().started(*facts)
+
+        def advanced(self):
+            spy.advanced()
+            super().advanced()
+
+        def finished(self):
+            spy.finished()
+            super().finished()
+
+    terminal.ProgressDisplay = Display
+    main(words, prog_name="elor")
 
 
 class At(Listener):

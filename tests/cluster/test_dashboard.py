@@ -7,7 +7,7 @@ import pytest
 import zarr
 
 from elor_dask import ELOR, OrdinalLogistic, fit
-from elor_dask.execution.progress import listening
+from elor_dask.execution.jobs import Job
 from tests.cluster.support import PATIENCE, At, program, slow, wait_until
 from tests.helpers import chunked, ordinal_data
 
@@ -47,8 +47,13 @@ def test_the_page_follows_a_fit_in_a_browser(client, job, tmp_path):
         assert released.wait(PATIENCE)
 
     def run():
-        with client.as_current(), listening(At("pass 3", hold)):
-            return fit(job.data, tmp_path / "<b>.zarr", ELOR(fusion="product"))
+        with client.as_current():
+            return fit(
+                job.data,
+                tmp_path / "<b>.zarr",
+                ELOR(fusion="product"),
+                _job=Job(At("pass 3", hold)),
+            )
 
     expect.set_options(timeout=PATIENCE * 1000)
     with ThreadPoolExecutor(1) as pool, playwright.sync_playwright() as driver:

@@ -18,8 +18,8 @@ from distributed import Client, LocalCluster
 
 from elor_dask import ELOR, ElorError, ElorWarning, OrdinalLogistic, evaluate, fit, predict
 from elor_dask.execution import waiting
-from elor_dask.execution.passes import run_tasks
-from elor_dask.execution.progress import Listener, listening
+from elor_dask.execution.jobs import Job
+from elor_dask.execution.progress import Listener
 from tests.cluster.support import (
     PATIENCE,
     QUICK,
@@ -196,7 +196,7 @@ def hold_the_gil(seconds):
 @slow
 def test_a_worker_that_is_silent_because_it_is_busy_is_left_alone(cluster, haste):
     with dask.config.set(scheduler=cluster.client), warnings.catch_warnings(action="error"):
-        assert run_tasks("busy", [partial(hold_the_gil, 16)]) == [0]
+        assert Job().run_tasks("busy", [partial(hold_the_gil, 16)]) == [0]
     assert cluster.client.run(os.getpid) == cluster.workers
 
 
@@ -229,11 +229,15 @@ def test_with_the_defaults_a_worker_frozen_beforehand_is_left_out(job, tmp_path)
 def test_a_host_that_freezes_midway_is_left_out(job, tmp_path, haste):
     with started("--nanny", "--nanny") as cluster, dask.config.set(scheduler=cluster.client):
         address, pid = min(cluster.workers.items())
-        with (
-            listening(At("pass 2", partial(os.killpg, os.getpgid(pid), signal.SIGSTOP))),
-            pytest.warns(ElorWarning, match=f"Worker {address} has sent no heartbeat"),
-        ):
-            fit(job.data, tmp_path / "model.zarr", ELOR(fusion="product"), holdout=0.2)
+        freezing = Job(At("pass 2", partial(os.killpg, os.getpgid(pid), signal.SIGSTOP)))
+        with pytest.warns(ElorWarning, match=f"Worker {address} has sent no heartbeat"):
+            fit(
+                job.data,
+                tmp_path / "model.zarr",
+                ELOR(fusion="product"),
+                holdout=0.2,
+                _job=freezing,
+            )
     assert_same_store(tmp_path / "model.zarr", job.model)
 
 

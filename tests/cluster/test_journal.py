@@ -10,7 +10,8 @@ import pytest
 
 from elor_dask import ElorWarning
 from elor_dask.core.sums import Order
-from elor_dask.execution.passes import remembering, run_stage
+from elor_dask.execution.jobs import Job
+from elor_dask.execution.progress import Listener
 from elor_dask.execution.rows import Layout
 from elor_dask.store.digests import digest
 from elor_dask.store.journal import Journal
@@ -57,8 +58,8 @@ def test_a_digest_follows_values_and_not_their_layout_in_memory():
 
 def test_a_pass_at_parameters_one_bit_away_is_not_replayed(tmp_path):
     def products(parameter):
-        with remembering(Journal(str(tmp_path))):
-            return run_stage("pass 2", partial(np.multiply, np.array([parameter])), [1, 2], None)
+        job = Job(journal=Journal(str(tmp_path), Listener()))
+        return job.run_stage("pass 2", partial(np.multiply, np.array([parameter])), [1, 2], None)
 
     nearby = np.nextafter(1, 2)
     assert products(1.0) == [1, 2]
@@ -68,5 +69,6 @@ def test_a_pass_at_parameters_one_bit_away_is_not_replayed(tmp_path):
 
 
 def test_a_result_that_cannot_be_saved_is_still_returned(tmp_path):
-    with remembering(Journal(str(tmp_path))), pytest.warns(ElorWarning, match="no checkpoint"):
-        assert run_stage("ranges", range, [1, 2], None) == [range(1), range(2)]
+    job = Job(journal=Journal(str(tmp_path), Listener()))
+    with pytest.warns(ElorWarning, match="no checkpoint"):
+        assert job.run_stage("ranges", range, [1, 2], None) == [range(1), range(2)]

@@ -13,7 +13,7 @@ import zarr
 from distributed import Client
 
 from elor_dask import ELOR, ElorError, OrdinalLogistic, fit, predict
-from elor_dask.execution.progress import listening
+from elor_dask.execution.jobs import Job
 from tests.cluster.support import (
     CLUSTER,
     PATIENCE,
@@ -97,8 +97,8 @@ def test_workers_that_die_or_join_midway_change_nothing(programs, job, tmp_path)
             workers["c"] = stack.enter_context(programs.worker("c"))
 
         client.run(kill_worker_in, "pass_2", workers=[workers["a"].address])
-        with listening(At("pass 3", add_a_worker)):
-            fit(job.data, model, ELOR(fusion="product"), holdout=0.2)
+        growing = Job(At("pass 3", add_a_worker))
+        fit(job.data, model, ELOR(fusion="product"), holdout=0.2, _job=growing)
         assert workers["a"].wait(PATIENCE) == -signal.SIGKILL
         assert client.run(executed)[workers["c"].address] > 0
         assert_same_store(model, job.model)

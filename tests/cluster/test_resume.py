@@ -23,7 +23,8 @@ from elor_dask import (
     predict,
     tune,
 )
-from elor_dask.execution.progress import Listener, listening
+from elor_dask.execution.jobs import Job
+from elor_dask.execution.progress import Listener
 from elor_dask.store.digests import digest
 from tests.cluster.support import (
     QUICK,
@@ -58,8 +59,8 @@ def interrupt():
 
 
 def stop_at(stage, call, *arguments, **options):
-    with listening(At(stage, interrupt)), pytest.raises(KeyboardInterrupt):
-        call(*arguments, **options)
+    with pytest.raises(KeyboardInterrupt):
+        call(*arguments, _job=Job(At(stage, interrupt)), **options)
 
 
 def test_a_fit_killed_again_and_again_repeats_no_pass(job, tmp_path):
@@ -74,8 +75,14 @@ def test_a_fit_killed_again_and_again_repeats_no_pass(job, tmp_path):
     assert recalled(fourth) == ["labels", "pass 1", "pass 2"]
     assert not model.exists()
 
-    with listening(stages := Stages()):
-        fitted = fit(job.data, model, ELOR(fusion="product"), holdout=0.2, resume=True)
+    fitted = fit(
+        job.data,
+        model,
+        ELOR(fusion="product"),
+        holdout=0.2,
+        resume=True,
+        _job=Job(stages := Stages()),
+    )
     assert stages.computed == []
     assert fitted.n_passes_ == load(job.model).n_passes_
     assert_same_store(model, job.model)
@@ -142,8 +149,7 @@ def test_changed_settings_are_named_and_the_checkpoint_survives(foreign, tmp_pat
         fit(foreign, model, OrdinalLogistic(C=2, link="probit"), holdout=0.1, resume=True)
     with pytest.warns(ElorWarning, match="--resume would continue"):
         stop_at("pass 2", fit, foreign, model, OrdinalLogistic())  # --resume was forgotten
-    with listening(stages := Stages()):
-        fit(foreign, model, OrdinalLogistic(), resume=True)
+    fit(foreign, model, OrdinalLogistic(), resume=True, _job=Job(stages := Stages()))
     assert stages.recalled[-1] == "pass 2" and stages.computed[0] == "pass 3"
     assert names_in(tmp_path) == ["data.zarr", "model.zarr"]
 
@@ -162,8 +168,8 @@ def test_a_damaged_checkpoint_is_computed_again(foreign, tmp_path):
 
 def test_data_that_change_during_a_fit_give_no_model(foreign, tmp_path):
     lose_a_chunk = At("pass 2", (foreign / "X" / "3.0").unlink)
-    with listening(lose_a_chunk), pytest.raises(ElorError, match="changed while it was being read"):
-        fit(foreign, tmp_path / "model.zarr", OrdinalLogistic())
+    with pytest.raises(ElorError, match="changed while it was being read"):
+        fit(foreign, tmp_path / "model.zarr", OrdinalLogistic(), _job=Job(lose_a_chunk))
     assert names_in(tmp_path) == ["data.zarr"]
 
 
@@ -181,12 +187,10 @@ def test_data_that_change_during_a_fit_give_no_model(foreign, tmp_path):
 def test_every_stage_of_a_fit_can_be_replayed(foreign, tmp_path, estimator, recwarn):
     if estimator.get_params().get("cov_type") == "cluster":
         zarr.open_group(foreign).create_array("group", data=np.arange(8000) // 20)
-    with listening(undisturbed := Stages()):
-        fit(foreign, tmp_path / "expected.zarr", estimator)
+    fit(foreign, tmp_path / "expected.zarr", estimator, _job=Job(undisturbed := Stages()))
     *earlier, last = undisturbed.computed
     stop_at(last, fit, foreign, tmp_path / "model.zarr", estimator)
-    with listening(stages := Stages()):
-        fit(foreign, tmp_path / "model.zarr", estimator, resume=True)
+    fit(foreign, tmp_path / "model.zarr", estimator, resume=True, _job=Job(stages := Stages()))
     assert (stages.recalled, stages.computed) == (earlier, [last])
     assert_same_store(tmp_path / "model.zarr", tmp_path / "expected.zarr")
     assert not [warning for warning in recwarn if "checkpoint" in str(warning.message)]
@@ -194,14 +198,12 @@ def test_every_stage_of_a_fit_can_be_replayed(foreign, tmp_path, estimator, recw
 
 def test_a_search_resumes_only_with_its_grid(foreign, tmp_path):
     search = partial(tune, foreign, estimator=OrdinalLogistic(), grid={"C": [1e-3, 1]}, folds=2)
-    with listening(undisturbed := Stages()):
-        expected = search(tmp_path / "expected.zarr")
+    expected = search(tmp_path / "expected.zarr", _job=Job(undisturbed := Stages()))
     model = tmp_path / "model.zarr"
     stop_at(undisturbed.computed[-1], search, model)
     with pytest.raises(ElorError, match=r"checkpoint: grid\."):
         search(model, grid={"C": [1e-3, 2]}, resume=True)
-    with listening(stages := Stages()):
-        resumed = search(model, resume=True)
+    resumed = search(model, resume=True, _job=Job(stages := Stages()))
     assert stages.recalled and stages.recalled + stages.computed == undisturbed.computed
     assert stages.computed[0] == undisturbed.computed[-1]
     pd.testing.assert_frame_equal(resumed.candidates_, expected.candidates_)
@@ -251,8 +253,7 @@ def test_a_table_is_not_read_twice_and_an_edit_is_noticed(foreign, tmp_path):
     table.write_text(text)
     with pytest.raises(ElorError, match=r"checkpoint: the table option drop\."):
         fit_table(model, resume=True, drop=["b"])
-    with listening(stages := Stages()):
-        fit_table(model, resume=True)
+    fit_table(model, resume=True, _job=Job(stages := Stages()))
     assert stages.computed[0] == "pass 2"
     assert_same_store(model, tmp_path / "expected.zarr")
 
@@ -266,8 +267,7 @@ def test_a_prediction_resumes_only_with_its_model_and_options(small_job, tmp_pat
     fit(small_job.data, model, ELOR(fusion="mean"), overwrite=True)
     with pytest.raises(ElorError, match=r"checkpoint: the model\."):
         predict(model, small_job.data, out, resume=True)
-    with listening(stages := Stages()):
-        predict(small_job.model, small_job.data, out, resume=True)
+    predict(small_job.model, small_job.data, out, resume=True, _job=Job(stages := Stages()))
     assert "predict" not in stages.computed
     assert_same_store(out, small_job.predictions)
 
@@ -276,8 +276,7 @@ def test_a_prediction_to_a_table_resumes(small_job, tmp_path):
     out = tmp_path / "scores.csv"
     dying = partial(die_on_rename, "scores.csv", 1)
     Elor("predict", small_job.model, small_job.data, out, before=dying).is_killed()
-    with listening(stages := Stages()):
-        predict(small_job.model, small_job.data, out, resume=True)
+    predict(small_job.model, small_job.data, out, resume=True, _job=Job(stages := Stages()))
     assert "predict" not in stages.computed
     written = pd.read_csv(out).filter(like="proba_").to_numpy(np.float32)
     np.testing.assert_array_equal(written, zarr.open_array(small_job.predictions / "proba")[:])
@@ -293,7 +292,6 @@ def test_a_table_fit_shows_what_was_read_and_keeps_the_weight_type(tmp_path):
 
     summaries, listener = [], Listener()
     listener.ingested = summaries.append
-    with listening(listener):
-        estimator = OrdinalLogistic(weight_type="sampling")
-        fit(table, tmp_path / "b.zarr", estimator, target="y", weight="w")
+    estimator = OrdinalLogistic(weight_type="sampling")
+    fit(table, tmp_path / "b.zarr", estimator, target="y", weight="w", _job=Job(listener))
     assert "sampling" in repr(summaries)

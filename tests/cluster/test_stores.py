@@ -12,7 +12,7 @@ import pytest
 import zarr
 
 from elor_dask import ELOR, ElorError, ElorWarning, evaluate, fit, load, predict, synth
-from elor_dask.execution.progress import listening
+from elor_dask.execution.jobs import Job
 from elor_dask.store import lease
 from elor_dask.store.dataset import open_dataset
 from tests.cluster.support import (
@@ -185,8 +185,8 @@ def test_a_run_on_another_host_holds_the_output_while_it_renews(tmp_path, monkey
 def test_a_run_that_has_lost_its_lease_publishes_nothing(tmp_path):
     lock = tmp_path / "data.zarr.elor-lock"
     take_over = At("synth", partial(lock.write_text, json.dumps({"id": "another"})))
-    with listening(take_over), pytest.raises(ElorError, match="Another run has taken over"):
-        synth(tmp_path / "data.zarr", rows=10)
+    with pytest.raises(ElorError, match="Another run has taken over"):
+        synth(tmp_path / "data.zarr", rows=10, _job=Job(take_over))
     assert names_in(tmp_path) == [lock.name]
 
 

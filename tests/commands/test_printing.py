@@ -14,7 +14,6 @@ from elor_dask import ELOR, ElorError, ElorWarning, OrdinalLogistic, write_repor
 from elor_dask.cli import terminal
 from elor_dask.cli.streams import printable_streams
 from elor_dask.core.errors import printable, warn
-from elor_dask.execution.progress import listening, step
 from elor_dask.report.text import print_table
 from tests.helpers import elor, ordinal_data, refusal
 
@@ -103,15 +102,14 @@ def test_progress_lines_are_labelled_and_only_long_stages_repeat(capsys, monkeyp
         display.advanced()
         display.finished()
 
-    with listening(display):
-        for seconds in (1, 2, 30):
-            stage("pass 1", seconds)
-        with step("Fitting"):
-            stage("pass 2", 1)
-            stage("pass 3", 20)
+    for seconds in (1, 2, 30):
+        stage("pass 1", seconds)
+    with display.step("Fitting"):
+        stage("pass 2", 1)
+        stage("pass 3", 20)
     assert capsys.readouterr().err.splitlines() == [
-        "survey: 5,000 rows in 1.0 s",
-        "survey: 5,000 rows in 30.0 s",
+        "pass 1: 5,000 rows in 1.0 s",
+        "pass 1: 5,000 rows in 30.0 s",
         "Fitting, pass 3: 5,000 rows in 20.0 s",
         "Fitting: 21.0 s",
     ]

@@ -16,7 +16,7 @@ import elor_dask
 from elor_dask import ELOR, ElorError, OrdinalLogistic, load_experiment, metrics
 from elor_dask.core.hashing import Holdout
 from elor_dask.execution.cluster import local_cluster
-from elor_dask.execution.passes import run_tasks
+from elor_dask.execution.jobs import Job
 from elor_dask.execution.rows import Layout
 from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.experiments.records import open_run
@@ -144,7 +144,7 @@ def test_losing_the_only_allowed_worker_is_an_error_and_no_hang():
             restricted(client, 1) as chosen,
             PeakMemory(client, chosen) as memory,
         ):
-            run_tasks("die", [lambda: os._exit(1)])
+            Job().run_tasks("die", [lambda: os._exit(1)])
         assert memory.restarted == 1
 
 

@@ -16,8 +16,9 @@ import elor_dask
 from elor_dask import ELOR, ElorError, OrdinalLogistic
 from elor_dask.core.synthetic import Generator
 from elor_dask.execution.compiling import worth_compiling
-from elor_dask.execution.passes import blocks_a_task, run_stage
-from elor_dask.execution.progress import Listener, listening
+from elor_dask.execution.jobs import Job
+from elor_dask.execution.passes import blocks_a_task
+from elor_dask.execution.progress import Listener
 from tests.helpers import assert_same_members, chunked, ordinal_data, plain_store
 
 
@@ -126,12 +127,13 @@ def test_tasks_of_several_blocks_keep_the_tree(client, n_inputs):
         def advanced(self):
             self.count += 1
 
-    def tree(**options):
+    def tree(listener=None, **options):
         nest = "({} {})".format
-        return run_stage("nest", operator.neg, range(n_inputs), nest, **options)
+        return Job(listener or Listener()).run_stage(
+            "nest", operator.neg, range(n_inputs), nest, **options
+        )
 
-    with listening(counter := Counter()):
-        batched = tree(few_tasks=True)
+    batched = tree(counter := Counter(), few_tasks=True)
     assert batched == tree() == tree(in_process=True)
     assert counter.count == n_inputs
 

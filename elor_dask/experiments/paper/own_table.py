@@ -7,7 +7,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from elor_dask.core.errors import ElorError
-from elor_dask.execution.progress import current_listener
+from elor_dask.execution.jobs import Job
 from elor_dask.experiments.paper.splits import Split, checked_split, stratified_folds
 from elor_dask.store.dataset import open_dataset
 from elor_dask.tables.model_input import table_bytes
@@ -22,7 +22,9 @@ _TOO_LARGE = (
 )
 
 
-def read_table(path: str, options: dict[str, Any], seed: int, most: int | None) -> list[Split]:
+def read_table(
+    job: Job, path: str, options: dict[str, Any], seed: int, most: int | None
+) -> list[Split]:
     if unusable := {"weight", "weight_type", "group"} & options.keys():
         raise ElorError(
             f"The paper's protocol has no use for --{min(unusable).replace('_', '-')}: it counts "
@@ -31,7 +33,7 @@ def read_table(path: str, options: dict[str, Any], seed: int, most: int | None) 
     if (size := table_bytes(path)) > _MOST_BYTES:
         raise ElorError(f"{path} has {format_bytes(size)}, and {_TOO_LARGE}")
     with tempfile.TemporaryDirectory(prefix="elor-") as scratch:
-        current_listener().ingested(ingest(path, f"{scratch}/data", **options))
+        job.listener.ingested(ingest(path, f"{scratch}/data", _job=job, **options))
         dataset = open_dataset(f"{scratch}/data")
         if dataset.shape[0] * dataset.shape[1] > _MOST_CELLS:
             raise ElorError(

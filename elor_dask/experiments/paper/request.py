@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from elor_dask.core.errors import ElorError, listing
-from elor_dask.execution.progress import current_listener
+from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.experiments.paper.archive import SPLITS_SUFFIX, Reader, find_sets, read_indexed
 from elor_dask.experiments.paper.methods import METHODS
 from elor_dask.experiments.paper.own_table import read_table
@@ -59,25 +59,30 @@ def _among(what: str, names: Sequence[str], known: Iterable[str]) -> list[str]:
 
 
 def read_sets(
-    data: str, names: Sequence[str] | None, most: int | None, seed: int, table: dict[str, Any]
+    data: str,
+    names: Sequence[str] | None,
+    most: int | None,
+    seed: int,
+    table: dict[str, Any],
+    job: Job = DEFAULT_JOB,
 ) -> dict[str, list[Split]]:
     """Up to `most` splits of each named set. Unnamed, the paper's own sets, if any are there."""
-    readers = _readers(data, seed, table)
+    readers = _readers(data, seed, table, job)
     papers = [name for name in PAPER_SETS if name in readers]
     others = [name for name in readers if name not in papers]
     if names is None and papers and others:
-        current_listener().noted(f"Not in the paper, so left out (--sets): {listing(others)}.")
+        job.listener.noted(f"Not in the paper, so left out (--sets): {listing(others)}.")
     if names is None and papers and Path(data).is_dir() and len(papers) < len(PAPER_SETS):
         missing = [name for name in PAPER_SETS if name not in papers]
-        current_listener().noted(f"Missing from the paper's sets: {listing(missing, 15)}.")
+        job.listener.noted(f"Missing from the paper's sets: {listing(missing, 15)}.")
     chosen = papers or others if names is None else _among("set", names, papers + others)
     return {name: readers[name](most) for name in chosen}
 
 
-def _readers(data: str, seed: int, table: dict[str, Any]) -> dict[str, Reader]:
+def _readers(data: str, seed: int, table: dict[str, Any], job: Job) -> dict[str, Reader]:
     path = Path(data)
     if "target" in table:
-        return {path.stem: partial(read_table, data, table, seed)}
+        return {path.stem: partial(read_table, job, data, table, seed)}
     if table:
         option = next(iter(table)).replace("_", "-")
         raise ElorError(f"--{option} is for a table of your own. Name its --target too.")

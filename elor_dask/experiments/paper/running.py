@@ -13,9 +13,9 @@ from distributed import Client, Future, wait
 from elor_dask.core.errors import ElorError
 from elor_dask.execution import tasks
 from elor_dask.execution.cluster import active_client, threads_of
-from elor_dask.execution.jobs import job
+from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.execution.needs import needs_of
-from elor_dask.execution.progress import current_listener
+from elor_dask.execution.reporter import Reporter
 from elor_dask.execution.waiting import POLL_SECONDS, Watch
 from elor_dask.experiments.paper.cell import prepare, run_cell
 from elor_dask.experiments.paper.methods import FAMILIES, FAMILY_OF
@@ -85,13 +85,17 @@ def check_memory(cells: Sequence[Cell], protocol: Protocol) -> None:
             raise ElorError(f"The set {cell.set_name!r} is too large. {error}") from error
 
 
-def run_cells(folder: RunFolder, cells: Sequence[Cell], protocol: Protocol) -> None:
+def run_cells(
+    folder: RunFolder, cells: Sequence[Cell], protocol: Protocol, job: Job = DEFAULT_JOB
+) -> None:
     """On the active cluster, or else one by one here. Workers need not reach the folder."""
     if not cells:
         return
     client = active_client()
-    with job("experiment paper"), closing(_results(client, cells, protocol)) as results:
-        listener = current_listener()
+    with (
+        Reporter.around(job.listener, "experiment paper") as listener,
+        closing(_results(client, cells, protocol, listener)) as results,
+    ):
         listener.started(_STAGE, len(cells), None)
         try:
             for cell, result in results:
@@ -101,17 +105,21 @@ def run_cells(folder: RunFolder, cells: Sequence[Cell], protocol: Protocol) -> N
             listener.finished()
 
 
-def _results(client: Client | None, cells: Sequence[Cell], protocol: Protocol) -> Results:
+def _results(
+    client: Client | None, cells: Sequence[Cell], protocol: Protocol, reporter: Reporter
+) -> Results:
     if client is None:
         return ((cell, run_cell(cell.family, cell.split, protocol)) for cell in cells)
-    return _on_cluster(client, cells, protocol)
+    return _on_cluster(client, cells, protocol, reporter)
 
 
-def _on_cluster(client: Client, cells: Sequence[Cell], protocol: Protocol) -> Results:
+def _on_cluster(
+    client: Client, cells: Sequence[Cell], protocol: Protocol, reporter: Reporter
+) -> Results:
     """Only a few cells are handed out at a time, which keeps them in order and memory small."""
     waiting, running, watch = enumerate(cells), dict[Future, Cell](), Watch(client)
     work = tasks.Work(operator.call, f"0{uuid4().hex}", needs_of(()))
-    with job(_STAGE) as this, this.stage_on(client, _STAGE, work.needs):
+    with reporter.stage_on(client, _STAGE, work.needs):
         while True:
             threads = threads_of(client)
             for index, cell in islice(waiting, max(max(threads, 1) - len(running), 0)):

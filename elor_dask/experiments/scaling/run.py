@@ -11,6 +11,7 @@ from distributed import Client
 from elor_dask._version import __version__
 from elor_dask.core.errors import ElorError, warn
 from elor_dask.execution.faults import Fault, is_bad_input
+from elor_dask.execution.progress import Listener
 from elor_dask.execution.waiting import workers_of
 from elor_dask.experiments.records import RunFolder, run_to_resume, started
 from elor_dask.experiments.scaling.data import Data
@@ -57,7 +58,9 @@ class Scaling:
     def run(self, *, resume: bool, overwrite: bool) -> list[Point]:
         """Returns the points that cannot be fitted, of which it has warned."""
         plan, known, work = self.preview(resume=resume, overwrite=overwrite)
-        with workspace(self._scratch_path()) as scratch:  # also clears up after a killed run
+        with workspace(
+            self._scratch_path(), Listener()
+        ) as scratch:  # also clears up after a killed run
             check_disk(scratch.folder, self._disk_bytes(work))
             with started(
                 self.out, KIND, self._settings(), resume=resume, overwrite=overwrite

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from elor_dask.execution.passes import reduce_tasks
+from elor_dask.execution.jobs import DEFAULT_JOB, Job
 
 Values = Callable[[], tuple[np.ndarray, np.ndarray]]  # values, and how many times each counts
 
@@ -18,7 +18,9 @@ _SIGN = np.uint64(1 << 63)
 _BITS = 16
 
 
-def equal_frequency_cuts(blocks: Sequence[Values], bins: int) -> tuple[float, ...]:
+def equal_frequency_cuts(
+    blocks: Sequence[Values], bins: int, job: Job = DEFAULT_JOB
+) -> tuple[float, ...]:
     """Edge j is the least value with j / bins of the rows at or below it.
 
     Edges that coincide, or that would leave the top bin empty, are left out.
@@ -27,7 +29,7 @@ def equal_frequency_cuts(blocks: Sequence[Values], bins: int) -> tuple[float, ..
     wanted = np.empty(0)  # times `bins`, so that whole counts stay exact; the last is the maximum
     for shift in range(64 - _BITS, -1, -_BITS):
         calls = [partial(_count, block, np.unique(prefixes), shift) for block in blocks]
-        counts = reduce_tasks("find bin edges", calls, _add).sort_index()
+        counts = job.reduce_tasks("find bin edges", calls, _add).sort_index()
         keys, weights = counts.index.to_numpy(np.uint64), counts.to_numpy() * bins
         if not wanted.size:
             wanted = np.r_[counts.sum() * np.arange(1, bins), np.inf]

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from elor_dask.core.hashing import Holdout
-from elor_dask.execution.passes import reduce_tasks
 from elor_dask.tables.counts import Tallies, absent_cells, add_tallies, tally
 from elor_dask.tables.ingestion.bins import equal_frequency_cuts
 from elor_dask.tables.ingestion.scratch import Part, Spool
@@ -65,11 +64,11 @@ class Census:
 
     def count(self, spool: Spool, features: Collection[str], complete_only: bool = False) -> Counts:
         calls = [partial(self._count_run, run, features, complete_only) for run in spool.runs()]
-        return reduce_tasks("count categories", calls, operator.add)
+        return spool.job.reduce_tasks("count categories", calls, operator.add)
 
     def cuts(self, spool: Spool, bins: int) -> tuple[float, ...]:
         return equal_frequency_cuts(
-            [partial(self._target_values, run) for run in spool.runs()], bins
+            [partial(self._target_values, run) for run in spool.runs()], bins, spool.job
         )
 
     def _read(

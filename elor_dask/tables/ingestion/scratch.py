@@ -16,7 +16,7 @@ from uuid import uuid4
 import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, warn
-from elor_dask.execution.passes import run_tasks
+from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.store.reading import locate
 from elor_dask.tables.parsing.cells import prepare
 from elor_dask.tables.parsing.profile import Rules, Survey
@@ -62,6 +62,7 @@ class Spool:
     parts: list[Part] = field(default_factory=list)
     surveys: dict[str, Survey] = field(default_factory=dict)
     skipped: Counter[str] = field(default_factory=Counter)
+    job: Job = DEFAULT_JOB  # runs the later passes
 
     @property
     def n_rows(self) -> int:
@@ -89,7 +90,9 @@ class Spool:
         return bisect_right(self.parts, row, key=lambda part: part.start) - 1
 
 
-def spool_table(table: Table, rules: Mapping[str, Rules], folder: str) -> Spool:
+def spool_table(
+    table: Table, rules: Mapping[str, Rules], folder: str, job: Job = DEFAULT_JOB
+) -> Spool:
     """Read the columns that have rules. `folder` must be one that every worker sees."""
     fs, inner = locate(folder)
     fs.makedirs(inner, exist_ok=True)
@@ -98,8 +101,8 @@ def spool_table(table: Table, rules: Mapping[str, Rules], folder: str) -> Spool:
         for member in table.members
         for piece in member.pieces
     ]
-    results = iter(run_tasks("read table", calls))
-    spool = Spool()
+    results = iter(job.run_tasks("read table", calls))
+    spool = Spool(job=job)
     for member in table.members:
         line = 1
         encodings: dict[str, int] = {}
@@ -109,7 +112,7 @@ def spool_table(table: Table, rules: Mapping[str, Rules], folder: str) -> Spool:
                 # The pieces before were sound, so this one does start at a record. Reading on from
                 # it finds either the true fault, or that only the cut at its end was wrong.
                 piece = Piece(piece.start, None, line)
-                (result,) = run_tasks(
+                (result,) = job.run_tasks(
                     "read on", [partial(_spool_piece, member, piece, rules, folder)]
                 )
             assert result is not None

@@ -16,7 +16,6 @@ import zarr
 from elor_dask.core.errors import ElorError
 from elor_dask.core.hashing import Holdout
 from elor_dask.core.levels import UNLABELLED
-from elor_dask.execution.passes import reduce_tasks
 from elor_dask.store.dataset import create_dataset
 from elor_dask.store.writing import Draft, remove, write_rows
 from elor_dask.tables.encoding import Encoding
@@ -101,7 +100,7 @@ class Writer:
         step = height * max(1, _PARTS_PER_TASK * max(p.n_rows for p in spool.parts) // height)
         spans = [(start, min(start + step, spool.n_rows)) for start in range(0, spool.n_rows, step)]
         calls = [partial(self._fill, arrays, spool.between(*span), *span) for span in spans]
-        return reduce_tasks("write dataset", calls, operator.add)
+        return spool.job.reduce_tasks("write dataset", calls, operator.add)
 
     def _fill(
         self, arrays: Mapping[str, zarr.Array], parts: list[Part], start: int, stop: int

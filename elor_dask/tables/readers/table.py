@@ -8,7 +8,7 @@ from functools import partial
 import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, listing, warn
-from elor_dask.execution.passes import run_stage
+from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.tables.parsing.kinds import Context, Place
 from elor_dask.tables.parsing.profile import Rules
 from elor_dask.tables.parsing.text import Header, fold, numbered
@@ -110,13 +110,14 @@ class Table:
         options: ReadingOptions,
         expected: Collection[str],
         wanted: Collection[str] = (),
+        job: Job = DEFAULT_JOB,
     ) -> None:
         found, passed_over = find_files(files)
         if passed_over:
             warn(f"Not read, as their names are not those of tables: {listing(passed_over, 4)}.")
         work = partial(_open, options, expected, wanted)
         opened = (
-            run_stage("read headers", work, found, None)
+            job.run_stage("read headers", work, found, None)
             if len(found) > 8
             else list(map(work, found))
         )
