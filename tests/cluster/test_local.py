@@ -53,7 +53,7 @@ def test_it_listens_on_loopback_and_ctrl_c_leaves_no_process(job, tmp_path):
         "pass 1",
     ]
     assert last.startswith("Stopped.") and "--resume" in last
-    assert "survey: from the checkpoint" in Elor(*command, "--resume").succeeds().stderr
+    assert "pass 1: from the checkpoint" in Elor(*command, "--resume").succeeds().stderr
     assert_same_store(model, job.model)
 
 

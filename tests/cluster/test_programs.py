@@ -115,7 +115,7 @@ def test_the_main_job_runs_on_them(programs, small_job, tmp_path, monkeypatch):
     data, model, out = (tmp_path / name for name in ("data.zarr", "model.zarr", "out.zarr"))
     with programs.worker("only", "--memory-limit", "1GB"):
         programs.elor("synth", data, "--rows", 2000, "--features", 2, "--levels", 3).succeeds()
-        assert "survey: " in programs.elor("fit", data, model, *QUICK).succeeds().stderr
+        assert "pass 1: " in programs.elor("fit", data, model, *QUICK).succeeds().stderr
         by_variable = programs.tls | {"DASK_SCHEDULER_ADDRESS": programs.address}
         assert "predict: " in Elor("predict", model, data, out, env=by_variable).succeeds().stderr
         assert_same_store(out, small_job.predictions)

@@ -161,7 +161,7 @@ def test_a_damaged_checkpoint_is_computed_again(foreign, tmp_path):
     content = bytearray(survey.read_bytes())
     content[len(content) // 2] ^= 1
     survey.write_bytes(content)
-    with pytest.warns(ElorWarning, match="'survey' is damaged"):
+    with pytest.warns(ElorWarning, match="'pass 1' is damaged"):
         fit(foreign, tmp_path / "model.zarr", OrdinalLogistic(), resume=True)
     assert_same_store(tmp_path / "model.zarr", tmp_path / "expected.zarr")
 

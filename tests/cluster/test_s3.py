@@ -80,7 +80,7 @@ def test_the_main_job_runs_and_resumes_on_s3(s3, job):
     s3.elor("synth", data, "--rows", ROWS, "--features", 2, "--levels", 3).succeeds()
     s3.elor("fit", data, model, *QUICK, before=partial(die_at, "pass 2")).is_killed()
     resumed = s3.elor("fit", data, model, *QUICK, "--resume", "--workers", 1).succeeds()
-    assert "survey: from the checkpoint" in resumed.stderr
+    assert "pass 1: from the checkpoint" in resumed.stderr
     s3.assert_same(model, job.model)
 
     s3.elor("predict", model, data, out, before=partial(die_after_tasks, "predict", 2)).is_killed()
