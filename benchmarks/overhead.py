@@ -18,9 +18,9 @@ from scipy.optimize import nnls
 
 import elor_dask
 from benchmarks.harness import cluster, scratch
+from elor_dask.execution.blocks import block_rows
 from elor_dask.execution.passes import blocks_a_task
 from elor_dask.execution.rows import Rows
-from elor_dask.execution.sources import block_rows
 from elor_dask.store.dataset import open_dataset
 from elor_dask.store.model import Provenance
 

@@ -15,6 +15,7 @@ from sklearn.utils import check_array
 from elor_dask.core.errors import ElorError, warn
 from elor_dask.core.levels import as_labels, stated_order
 from elor_dask.estimators.pairing import check_pairing
+from elor_dask.execution.blocks import Layout, check_matrix, default_feature_names, unmasked
 from elor_dask.execution.decoding import (
     Stored,
     decoded,
@@ -23,14 +24,8 @@ from elor_dask.execution.decoding import (
     marks_missing,
 )
 from elor_dask.execution.partitions import is_lazy_frame, partition_lengths, partitions
-from elor_dask.execution.rows import Layout, Rows, default_feature_names
-from elor_dask.execution.sources import (
-    as_dask,
-    check_matrix,
-    rows_from_arrays,
-    unmasked,
-    with_known_length,
-)
+from elor_dask.execution.rows import Rows
+from elor_dask.execution.sources import as_dask, rows_from_arrays, with_known_length
 from elor_dask.tables.arrays import with_missing
 from elor_dask.tables.encoding import Encoding, EncodingOptions
 from elor_dask.tables.frames import encode_frame, encode_partition, learn_encoding

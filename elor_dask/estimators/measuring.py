@@ -20,9 +20,10 @@ from elor_dask.core.levels import (
 from elor_dask.core.measures import FROM_CONFUSION, FROM_PROBABILITIES, confusion_matrix
 from elor_dask.estimators.inputs import as_array, as_vector, frame_values, native, order_of
 from elor_dask.estimators.pairing import check_pairing
+from elor_dask.execution.blocks import Block, Layout
 from elor_dask.execution.decoding import Stored
 from elor_dask.execution.partitions import is_lazy_frame
-from elor_dask.execution.rows import Block, Layout, Rows
+from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays, with_known_length
 from elor_dask.fitting.selection import checked_weights
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.estimators.inputs import as_matrix, encoded_frame, is_frame, native
+from elor_dask.execution.blocks import Layout, check_finite, unmasked
 from elor_dask.execution.decoding import Stored
-from elor_dask.execution.rows import Layout, check_finite
-from elor_dask.execution.sources import as_dask, block_height, check_workers_see, unmasked
+from elor_dask.execution.sources import as_dask, block_height, check_workers_see
 from elor_dask.store.model import Provenance
 from elor_dask.tables.arrays import conversion
 from elor_dask.tables.encoding import Encoding

@@ -12,6 +12,8 @@ import numpy as np
 import zarr
 
 from elor_dask.core.errors import ElorError, warn
+from elor_dask.execution.chunks import read_chunks
+from elor_dask.execution.faults import Fault
 
 _MARKERS = ("_FillValue", "missing_value")
 _PACKING = ("scale_factor", "add_offset", "_Unsigned")
@@ -88,6 +90,35 @@ def is_transposed(dimensions: Sequence[Any], rows: Sequence[Any]) -> bool | None
 def marks_missing(array: zarr.Array) -> bool:
     """Whether the array says that some value stands for a missing one."""
     return any(name in array.attrs for name in _MARKERS) or _fill_marker(array) not in (None, 0)
+
+
+def read_rows(array: Any, start: int, stop: int) -> np.ndarray:
+    """Rows of a zarr array, with an error that says where a damaged chunk is."""
+    view, array = array, undecoded(array)
+    if isinstance(view, Decoded) and not view.transposed:
+        return decode(read_rows(array, start, stop), view.coding)
+    try:
+        if isinstance(view, Decoded):
+            return decode(array[:, start:stop], view.coding).T
+        if (rows := read_chunks(array, start, stop)) is not None:
+            return rows
+        # Unlimited, zarr would decode ten chunks at once, each perhaps far taller than the block.
+        width = array.chunks[1] if array.ndim == 2 and array.chunks[0] > stop - start else None
+        if width is None or width >= array.shape[1]:
+            return np.asarray(array[start:stop])
+        columns = range(0, array.shape[1], width)
+        return np.hstack([array[start:stop, first : first + width] for first in columns])
+    except MemoryError:
+        raise
+    except Exception as error:  # object stores raise their own kinds
+        problem = (
+            f"Rows {start:,} to {stop - 1:,} of the array {array.basename!r} in {array.store} "
+            f"cannot be read ({error})."
+        )
+        if isinstance(error, ValueError | RuntimeError):
+            cure = "The store is damaged: restore it or write it again."
+            raise ElorError(f"{problem} {cure}") from error
+        raise Fault(f"{problem} Check that the store can be reached.") from error
 
 
 def _fill_marker(array: zarr.Array) -> Any:

@@ -10,35 +10,11 @@ import dask
 import numpy as np
 from dask.delayed import Delayed
 
-from elor_dask.core.errors import ElorError
-from elor_dask.core.hashing import Holdout
+from elor_dask.execution.blocks import Block, Layout
 from elor_dask.execution.compiling import worth_compiling
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Block:
-    """Consecutive rows, as they are stored. `start` is the first one's number in the data set."""
-
-    start: int
-    X: np.ndarray
-    y: np.ndarray | None = None
-    weight: np.ndarray | None = None
-    group: np.ndarray | None = None
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What a task needs to know about the rows, beside their values."""
-
-    feature_names: tuple[str, ...]
-    nullable: np.ndarray | None = None  # the features in which NaN means "missing"
-    drop_missing: bool = False  # train without the rows that have such a NaN
-    coded_levels: np.ndarray | None = None  # where given, y indexes these, and -1 is no label
-    split: Holdout | None = None  # the rows to use, where not all
-    convert: Callable[[np.ndarray], np.ndarray] | None = None  # applied to X as it is read
 
 
 @dataclass(frozen=True)
@@ -158,24 +134,3 @@ def _joined(*blocks: Block) -> Block:
 def _on_block(summarise: Callable[[Block], T], convert: Any, source: Any) -> T:
     block = source if isinstance(source, Block) else source()
     return summarise(block if convert is None else replace(block, X=convert(block.X)))
-
-
-def default_feature_names(n_features: int) -> tuple[str, ...]:
-    return tuple(f"x{index}" for index in range(n_features))
-
-
-def check_finite(X: np.ndarray, row_numbers: Any, layout: Layout) -> None:
-    """Refuse infinity, and NaN outside the nullable features, naming the first such cell."""
-    if np.isfinite([X.min(initial=0), X.max(initial=0)]).all():
-        return
-    bad = ~np.isfinite(X)
-    if layout.nullable is not None:
-        bad &= ~(np.isnan(X) & layout.nullable)
-    if bad.any():
-        row, column = np.unravel_index(bad.argmax(), bad.shape)
-        raise ElorError(
-            f"X contains {'NaN' if np.isnan(X[row, column]) else 'infinity'} in column "
-            f"{layout.feature_names[column]!r} at row {row_numbers[row]:,} (counting from 0). "
-            "Correct or remove that row. Missing values are imputed in tables, DataFrames and "
-            "xarray's data, and in a plain zarr group if it is fitted with --missing impute."
-        )

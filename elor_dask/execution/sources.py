@@ -14,25 +14,25 @@ from dask.highlevelgraph import MaterializedLayer
 from dask.utils import format_bytes
 
 from elor_dask.core.errors import ElorError
-from elor_dask.execution.chunks import read_chunks
+from elor_dask.execution.blocks import (
+    BLOCK_BYTES,
+    Block,
+    Layout,
+    block_rows,
+    check_matrix,
+    unmasked,
+)
 from elor_dask.execution.cluster import active_client, describe_memory, memory_per_task, watched
-from elor_dask.execution.decoding import Decoded, Stored, decode, undecoded
+from elor_dask.execution.decoding import Stored, read_rows
 from elor_dask.execution.faults import Fault
 from elor_dask.execution.needs import Need, first_lack, readable
 from elor_dask.execution.preflight import Preflight
-from elor_dask.execution.rows import Block, Layout, Rows
+from elor_dask.execution.rows import Rows
 
-BLOCK_BYTES = 32 * 2**20
-MAX_BLOCK_ROWS = 2**18  # keeps the per-row vectors of narrow data small
 # A chunk is held compressed, decoded and copied at once, and Dask pauses a worker at 80% of its
 # limit, of which Python and the libraries take a share.
 _COPIES_OF_A_BLOCK = 6
 _NAMES = {"y": "y", "weight": "sample_weight", "group": "groups"}
-
-
-def block_rows(n_features: int, itemsize: int) -> int:
-    """The number of rows that makes a block of a good size."""
-    return int(np.clip(BLOCK_BYTES // max(1, n_features * itemsize), 1, MAX_BLOCK_ROWS))
 
 
 def rows_from_arrays(
@@ -68,19 +68,6 @@ def with_known_length(array: Any) -> Any:
         check_workers_see(array)
         return watched(array.copy().compute_chunk_sizes)
     return array
-
-
-def check_matrix(X: Any) -> None:
-    if X.ndim != 2 or X.shape[1] == 0:
-        raise ElorError(
-            f"X must have rows and at least one column, but its shape is {X.shape}. "
-            "Reshape your data: a single feature is X.reshape(-1, 1)."
-        )
-    if X.dtype.kind not in "biuf":
-        raise ElorError(
-            f"X must hold real numbers, not {X.dtype}. Pass a DataFrame or a table file to have "
-            "other columns encoded."
-        )
 
 
 def _check_shapes(arrays: dict[str, Any]) -> None:
@@ -149,35 +136,6 @@ def block_height(X: Any) -> int:
     return max(1, min(step, X.shape[0]))
 
 
-def read_rows(array: Any, start: int, stop: int) -> np.ndarray:
-    """Rows of a zarr array, with an error that says where a damaged chunk is."""
-    view, array = array, undecoded(array)
-    if isinstance(view, Decoded) and not view.transposed:
-        return decode(read_rows(array, start, stop), view.coding)
-    try:
-        if isinstance(view, Decoded):
-            return decode(array[:, start:stop], view.coding).T
-        if (rows := read_chunks(array, start, stop)) is not None:
-            return rows
-        # Unlimited, zarr would decode ten chunks at once, each perhaps far taller than the block.
-        width = array.chunks[1] if array.ndim == 2 and array.chunks[0] > stop - start else None
-        if width is None or width >= array.shape[1]:
-            return np.asarray(array[start:stop])
-        columns = range(0, array.shape[1], width)
-        return np.hstack([array[start:stop, first : first + width] for first in columns])
-    except MemoryError:
-        raise
-    except Exception as error:  # object stores raise their own kinds
-        problem = (
-            f"Rows {start:,} to {stop - 1:,} of the array {array.basename!r} in {array.store} "
-            f"cannot be read ({error})."
-        )
-        if isinstance(error, ValueError | RuntimeError):
-            cure = "The store is damaged: restore it or write it again."
-            raise ElorError(f"{problem} {cure}") from error
-        raise Fault(f"{problem} Check that the store can be reached.") from error
-
-
 @dataclass(frozen=True)
 class _Slice:
     """Reads one block inside its task, so that a lost worker loses nothing."""
@@ -207,13 +165,6 @@ def _block(start: int, stop: int, dtype: np.dtype, names: tuple[str, ...], *valu
     arrays = {name: unmasked(value) for name, value in zip(names, values, strict=True)}
     X = arrays.pop("X", np.empty((stop - start, 0)))
     return Block(start, np.ascontiguousarray(X, dtype), **arrays)
-
-
-def unmasked(values: Any) -> np.ndarray:
-    if np.ma.is_masked(values):
-        missing: Any = np.nan if values.dtype.kind in "biuf" else None
-        return np.where(values.mask, missing, values.data)
-    return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
 
 
 def as_dask(array: Any, heights: Any) -> da.Array:

@@ -11,7 +11,8 @@ from elor_dask.core.features import pieces
 from elor_dask.core.linalg import solve
 from elor_dask.core.losses import CumulativeLoss
 from elor_dask.core.sampling import Sample
-from elor_dask.execution.rows import Block, Rows
+from elor_dask.execution.blocks import Block
+from elor_dask.execution.rows import Rows
 from elor_dask.fitting.first_pass import Survey
 from elor_dask.fitting.problem import Problem
 

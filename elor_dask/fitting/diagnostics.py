@@ -9,7 +9,8 @@ import numpy as np
 from elor_dask.core.errors import listing
 from elor_dask.core.features import Features, pieces
 from elor_dask.core.linalg import solve, unit_diagonal
-from elor_dask.execution.rows import Block, Layout, Rows
+from elor_dask.execution.blocks import Block, Layout
+from elor_dask.execution.rows import Rows
 from elor_dask.fitting.first_pass import Survey
 from elor_dask.fitting.selection import select_rows
 from elor_dask.model.record import Note

@@ -16,8 +16,9 @@ from elor_dask.core.features import Features
 from elor_dask.core.hashing import Purpose, uniform
 from elor_dask.core.relabelling import Relabelling
 from elor_dask.core.sampling import Sample
+from elor_dask.execution.blocks import Block, Layout
 from elor_dask.execution.cluster import describe_memory, memory_per_task
-from elor_dask.execution.rows import Block, Layout, Rows
+from elor_dask.execution.rows import Rows
 from elor_dask.fitting.diagnostics import empty_level_note
 from elor_dask.fitting.ensemble import FusionRows, learn_or_simple, paper_fusion
 from elor_dask.fitting.first_pass import Survey, training_survey

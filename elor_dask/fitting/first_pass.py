@@ -10,8 +10,9 @@ from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.features import Features
 from elor_dask.core.moments import Moments
 from elor_dask.core.sampling import Sample, SamplePlan, sample_size
+from elor_dask.execution.blocks import Block, Layout, check_finite
 from elor_dask.execution.compiling import worth_compiling
-from elor_dask.execution.rows import Block, Layout, Rows, check_finite
+from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import Selection, select_rows
 from elor_dask.model.settings import Settings
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from elor_dask.core.linalg import redundant_columns, unit_diagonal
-from elor_dask.execution.rows import Layout, Rows
+from elor_dask.execution.blocks import Layout
+from elor_dask.execution.rows import Rows
 from elor_dask.fitting import diagnostics
 from elor_dask.fitting.first_pass import Survey
 from elor_dask.fitting.landmarks import with_kernel

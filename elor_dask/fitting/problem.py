@@ -13,8 +13,9 @@ from elor_dask.core.links import LINKS
 from elor_dask.core.losses import CumulativeLoss
 from elor_dask.core.sampling import Sample
 from elor_dask.core.sums import Order, Sums
+from elor_dask.execution.blocks import Block, Layout
 from elor_dask.execution.compiling import worth_compiling
-from elor_dask.execution.rows import Block, Layout, Rows
+from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import Selection, select_rows
 from elor_dask.model.settings import Settings
 from elor_dask.solvers.discriminant import Scatter, discriminate

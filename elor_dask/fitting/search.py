@@ -18,7 +18,8 @@ from elor_dask.core.errors import ElorError, check_choice, check_number, listing
 from elor_dask.core.fusion import FUSIONS, Fusion, spread
 from elor_dask.core.measures import MeasureSums
 from elor_dask.core.sampling import Sample
-from elor_dask.execution.rows import Layout, Rows
+from elor_dask.execution.blocks import Layout
+from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.fitting.first_pass import training_survey
 from elor_dask.fitting.folds import fair_sample, folds_of

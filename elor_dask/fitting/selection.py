@@ -21,7 +21,8 @@ from elor_dask.core.levels import (
 )
 from elor_dask.core.sampling import Sample
 from elor_dask.core.selection import rows_that_count
-from elor_dask.execution.rows import Block, Layout, Rows
+from elor_dask.execution.blocks import Block, Layout
+from elor_dask.execution.rows import Rows
 from elor_dask.model.settings import Settings
 
 

@@ -16,7 +16,8 @@ from elor_dask.core.hashing import Purpose, uniform
 from elor_dask.core.linalg import solve
 from elor_dask.core.sampling import SamplePlan
 from elor_dask.core.sums import Order, add_known
-from elor_dask.execution.rows import Layout, Rows
+from elor_dask.execution.blocks import Layout
+from elor_dask.execution.rows import Rows
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.fitting import diagnostics
 from elor_dask.fitting.assembly import active_names, assemble

@@ -10,8 +10,9 @@ from dask.utils import format_bytes
 
 from elor_dask.core.decisions import as_decision
 from elor_dask.core.errors import ElorError
+from elor_dask.execution.blocks import Block, Layout
 from elor_dask.execution.cluster import describe_memory, memory_per_task
-from elor_dask.execution.rows import Block, Layout, Rows
+from elor_dask.execution.rows import Rows
 from elor_dask.execution.tasks import FAN_IN
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.fitting.covariance import check_clusters

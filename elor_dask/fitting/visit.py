@@ -8,7 +8,7 @@ from scipy import special
 
 from elor_dask.core.sampling import SamplePlan
 from elor_dask.core.sums import Order, add_known
-from elor_dask.execution.rows import Block, Layout
+from elor_dask.execution.blocks import Block, Layout
 from elor_dask.fitting.first_pass import Survey
 from elor_dask.fitting.problem import Problem
 from elor_dask.fitting.selection import select_rows

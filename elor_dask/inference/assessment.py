@@ -5,7 +5,7 @@ from functools import reduce
 
 from elor_dask.core.features import pieces
 from elor_dask.core.measures import MeasureSums
-from elor_dask.execution.rows import Block, Layout, check_finite
+from elor_dask.execution.blocks import Block, Layout, check_finite
 from elor_dask.fitting.selection import select_rows
 from elor_dask.model.model import Model
 

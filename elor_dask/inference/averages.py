@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elor_dask.core.features import Features, pieces
-from elor_dask.execution.rows import Block, Layout
+from elor_dask.execution.blocks import Block, Layout
 from elor_dask.fitting.selection import select_rows
 from elor_dask.inference.response import Response, respond
 from elor_dask.model.model import Predictor

@@ -9,7 +9,8 @@ import numpy as np
 from elor_dask.core.errors import ElorError
 from elor_dask.core.features import pieces
 from elor_dask.core.measures import MeasureSums
-from elor_dask.execution.rows import Block, Layout, Rows, check_finite
+from elor_dask.execution.blocks import Block, Layout, check_finite
+from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import select_rows
 from elor_dask.model.model import Predictor
 

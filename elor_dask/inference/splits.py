@@ -8,7 +8,7 @@ from elor_dask.core.links import LINKS
 from elor_dask.core.relabelling import Relabelling
 from elor_dask.core.sampling import Sample
 from elor_dask.core.sums import weighted_grams
-from elor_dask.execution.rows import Block
+from elor_dask.execution.blocks import Block
 from elor_dask.fitting.problem import Problem
 from elor_dask.model.settings import Settings
 

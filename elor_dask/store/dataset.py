@@ -11,6 +11,7 @@ import zarr
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.core.levels import as_levels
+from elor_dask.execution.blocks import Layout, block_rows, check_matrix, default_feature_names
 from elor_dask.execution.decoding import (
     Stored,
     decoded,
@@ -18,8 +19,8 @@ from elor_dask.execution.decoding import (
     is_transposed,
     marks_missing,
 )
-from elor_dask.execution.rows import Layout, Rows, default_feature_names
-from elor_dask.execution.sources import block_rows, check_matrix, rows_from_arrays
+from elor_dask.execution.rows import Rows
+from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.store.axes import dataset_header
 from elor_dask.store.reading import (
     Location,

@@ -6,8 +6,8 @@ import numpy as np
 import zarr
 
 from elor_dask.core.errors import ElorError
-from elor_dask.execution.rows import Block, Layout, check_finite
-from elor_dask.execution.sources import block_rows, read_rows
+from elor_dask.execution.blocks import Block, Layout, block_rows, check_finite
+from elor_dask.execution.decoding import read_rows
 from elor_dask.model.model import Model
 from elor_dask.store.reading import absent_chunks
 from elor_dask.store.writing import Draft, write_rows

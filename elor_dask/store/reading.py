@@ -13,9 +13,8 @@ from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from elor_dask.core.errors import ElorError
-from elor_dask.execution.decoding import decoded
+from elor_dask.execution.decoding import decoded, read_rows
 from elor_dask.execution.faults import Fault
-from elor_dask.execution.sources import read_rows
 from elor_dask.store.schema import ATTRIBUTE, NEWEST_FORMAT, Kind
 
 Location = str | os.PathLike[str]

@@ -9,7 +9,8 @@ import pandas as pd
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.core.levels import UNLABELLED
-from elor_dask.execution.rows import Block, Layout, Rows
+from elor_dask.execution.blocks import Block, Layout
+from elor_dask.execution.rows import Rows
 from elor_dask.tables.encoding import Column, Encoding
 from elor_dask.tables.parsing.profile import NUMBER
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from pyarrow import csv
 
 from elor_dask.core.errors import ElorError, listing
-from elor_dask.execution.sources import read_rows
+from elor_dask.execution.decoding import read_rows
 from elor_dask.store.reading import (
     Location,
     absolute,

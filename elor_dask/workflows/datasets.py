@@ -10,8 +10,8 @@ import numpy as np
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.estimators.base import OrdinalEstimator
+from elor_dask.execution.blocks import Layout
 from elor_dask.execution.jobs import Job
-from elor_dask.execution.rows import Layout
 from elor_dask.model.model import Model
 from elor_dask.store.dataset import ARRAY_OPTIONS, Dataset, open_dataset
 from elor_dask.store.model import Provenance, read_model

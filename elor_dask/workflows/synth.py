@@ -9,8 +9,8 @@ import zarr
 from elor_dask.core.errors import check_number
 from elor_dask.core.levels import MAX_LEVELS
 from elor_dask.core.synthetic import Generator
+from elor_dask.execution.blocks import default_feature_names
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
-from elor_dask.execution.rows import default_feature_names
 from elor_dask.store.dataset import create_dataset
 from elor_dask.store.reading import Location
 from elor_dask.store.writing import staged, write_rows

@@ -20,8 +20,8 @@ import zarr
 from dask.utils import key_split
 from distributed import WorkerPlugin
 
+from elor_dask.execution.blocks import block_rows
 from elor_dask.execution.progress import Listener
-from elor_dask.execution.sources import block_rows
 
 ROOT = Path(__file__).parents[2]
 CLUSTER = ROOT / "cluster"

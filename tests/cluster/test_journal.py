@@ -10,9 +10,9 @@ import pytest
 
 from elor_dask import ElorWarning
 from elor_dask.core.sums import Order
+from elor_dask.execution.blocks import Layout
 from elor_dask.execution.jobs import Job
 from elor_dask.execution.progress import Listener
-from elor_dask.execution.rows import Layout
 from elor_dask.store.digests import digest
 from elor_dask.store.journal import Journal
 from elor_dask.store.records import from_bytes, to_bytes

@@ -69,7 +69,7 @@ def test_evaluate_scores_the_held_out_rows_of_its_own_data(job, tmp_path):
 def test_workers_fill_every_row_of_any_store(
     tmp_path, client, zarr_format, monkeypatch, small_sample
 ):
-    monkeypatch.setattr("elor_dask.execution.sources.BLOCK_BYTES", 20_000)
+    monkeypatch.setattr("elor_dask.execution.blocks.BLOCK_BYTES", 20_000)
     X, y = ordinal_data(5003)
     names = ["none", "low", "mid", "high"]
     chunks = {"X": (611, 2), "y": (1000,)}

@@ -15,9 +15,9 @@ from sklearn.preprocessing import StandardScaler
 import elor_dask
 from elor_dask import ELOR, ElorError, OrdinalLogistic, load_experiment, metrics
 from elor_dask.core.hashing import Holdout
+from elor_dask.execution.blocks import Layout
 from elor_dask.execution.cluster import local_cluster
 from elor_dask.execution.jobs import Job
-from elor_dask.execution.rows import Layout
 from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.experiments.records import open_run
 from elor_dask.experiments.scaling.data import Data, open_store
@@ -123,7 +123,7 @@ def test_an_interrupt_keeps_the_finished_cells_and_no_data(client, tmp_path):
 
 @pytest.mark.parametrize("method", ["elor", "dask-ml"])
 def test_a_cell_for_one_worker_runs_on_one(client, tmp_path, monkeypatch, method):
-    monkeypatch.setattr("elor_dask.execution.sources.MAX_BLOCK_ROWS", 250)
+    monkeypatch.setattr("elor_dask.execution.blocks.MAX_BLOCK_ROWS", 250)
     X, y = ordinal_data(2000)
     data = Data.stored(open_store(plain_store(tmp_path / "data", {"X": (250, 3)}, X=X, y=y)))
     bench, workers = Bench(client), set(client.nthreads())

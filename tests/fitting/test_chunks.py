@@ -8,7 +8,7 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, Transpos
 
 from elor_dask import ElorError
 from elor_dask.execution.chunks import read_chunks
-from elor_dask.execution.sources import read_rows
+from elor_dask.execution.decoding import read_rows
 
 VALUES = np.random.default_rng(0).normal(size=(25, 3)) * 100
 DIRECT = {

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from elor_dask.core import sampling
-from elor_dask.execution import sources
+from elor_dask.execution import blocks
 
 HERE = Path(__file__).parent
 
@@ -27,6 +27,6 @@ def treat_as_large(monkeypatch):
 
     def shrink(sample_rows, block_rows):
         monkeypatch.setattr(sampling, "_MAX_ROWS", sample_rows)
-        monkeypatch.setattr(sources, "MAX_BLOCK_ROWS", block_rows)
+        monkeypatch.setattr(blocks, "MAX_BLOCK_ROWS", block_rows)
 
     return shrink

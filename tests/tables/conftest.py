@@ -1,7 +1,7 @@
 import dask
 import pytest
 
-from elor_dask.execution import sources
+from elor_dask.execution import blocks
 from elor_dask.tables.ingestion import scratch
 from elor_dask.tables.readers import delimited
 
@@ -17,4 +17,4 @@ def small_pieces(monkeypatch):
     """Sizes at which a small table has several pieces, batches and chunks, all out of step."""
     monkeypatch.setattr(delimited, "PIECE_BYTES", 1100)
     monkeypatch.setattr(scratch, "BATCH_CELLS", 130)
-    monkeypatch.setattr(sources, "MAX_BLOCK_ROWS", 23)
+    monkeypatch.setattr(blocks, "MAX_BLOCK_ROWS", 23)

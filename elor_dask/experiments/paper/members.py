@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from elor_dask.core.fusion import Fusion, softmax, spread
-from elor_dask.execution.rows import Layout, Rows, default_feature_names
+from elor_dask.execution.blocks import Layout, default_feature_names
+from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.experiments.paper.fitter import Candidate, Fitter, Fold, Prediction
 from elor_dask.fitting.first_pass import Survey, training_survey

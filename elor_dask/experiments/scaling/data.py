@@ -13,10 +13,11 @@ import zarr
 from elor_dask.core.errors import ElorError
 from elor_dask.core.hashing import Holdout
 from elor_dask.core.synthetic import Generator
+from elor_dask.execution.blocks import block_rows
 from elor_dask.execution.cluster import watched
 from elor_dask.execution.decoding import Decoded, Stored, undecoded
 from elor_dask.execution.rows import Rows
-from elor_dask.execution.sources import block_rows, rows_from_arrays
+from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.experiments.scaling.plan import Point
 from elor_dask.fitting.selection import find_levels
 from elor_dask.store.dataset import Dataset, open_dataset

@@ -13,8 +13,9 @@ from sklearn.linear_model import SGDClassifier
 from sklearn.preprocessing import StandardScaler
 
 from elor_dask.core.errors import ElorError
+from elor_dask.execution.blocks import Block, Layout
 from elor_dask.execution.cluster import watched
-from elor_dask.execution.rows import Block, Layout, Rows
+from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import select_rows
 
 # `Incremental` reads ahead without limit, so given all blocks at once it would fill the workers.

@@ -9,7 +9,7 @@ from itertools import groupby
 from dask.utils import format_bytes
 
 from elor_dask.core.errors import ElorError
-from elor_dask.execution.sources import block_rows
+from elor_dask.execution.blocks import block_rows
 from elor_dask.experiments.scaling.data import Shape
 from elor_dask.experiments.scaling.plan import Point
 from elor_dask.experiments.scaling.presets import PEER

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from elor_dask.core.errors import ElorError
-from elor_dask.execution.rows import Block, Layout, Rows, check_finite
+from elor_dask.execution.blocks import Block, Layout, check_finite
+from elor_dask.execution.rows import Rows
 from elor_dask.inference.assessment import tally_block
 
 

@@ -1,0 +1,82 @@
+"""A block of rows in memory, and the checks on one. Nothing here needs Dask."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from elor_dask.core.errors import ElorError
+from elor_dask.core.hashing import Holdout
+
+BLOCK_BYTES = 32 * 2**20
+MAX_BLOCK_ROWS = 2**18  # keeps the per-row vectors of narrow data small
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows, as they are stored. `start` is the first one's number in the data set."""
+
+    start: int
+    X: np.ndarray
+    y: np.ndarray | None = None
+    weight: np.ndarray | None = None
+    group: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a task needs to know about the rows, beside their values."""
+
+    feature_names: tuple[str, ...]
+    nullable: np.ndarray | None = None  # the features in which NaN means "missing"
+    drop_missing: bool = False  # train without the rows that have such a NaN
+    coded_levels: np.ndarray | None = None  # where given, y indexes these, and -1 is no label
+    split: Holdout | None = None  # the rows to use, where not all
+    convert: Callable[[np.ndarray], np.ndarray] | None = None  # applied to X as it is read
+
+
+def block_rows(n_features: int, itemsize: int) -> int:
+    """The number of rows that makes a block of a good size."""
+    return int(np.clip(BLOCK_BYTES // max(1, n_features * itemsize), 1, MAX_BLOCK_ROWS))
+
+
+def unmasked(values: Any) -> np.ndarray:
+    if np.ma.is_masked(values):
+        missing: Any = np.nan if values.dtype.kind in "biuf" else None
+        return np.where(values.mask, missing, values.data)
+    return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+
+
+def check_matrix(X: Any) -> None:
+    if X.ndim != 2 or X.shape[1] == 0:
+        raise ElorError(
+            f"X must have rows and at least one column, but its shape is {X.shape}. "
+            "Reshape your data: a single feature is X.reshape(-1, 1)."
+        )
+    if X.dtype.kind not in "biuf":
+        raise ElorError(
+            f"X must hold real numbers, not {X.dtype}. Pass a DataFrame or a table file to have "
+            "other columns encoded."
+        )
+
+
+def default_feature_names(n_features: int) -> tuple[str, ...]:
+    return tuple(f"x{index}" for index in range(n_features))
+
+
+def check_finite(X: np.ndarray, row_numbers: Any, layout: Layout) -> None:
+    """Refuse infinity, and NaN outside the nullable features, naming the first such cell."""
+    if np.isfinite([X.min(initial=0), X.max(initial=0)]).all():
+        return
+    bad = ~np.isfinite(X)
+    if layout.nullable is not None:
+        bad &= ~(np.isnan(X) & layout.nullable)
+    if bad.any():
+        row, column = np.unravel_index(bad.argmax(), bad.shape)
+        raise ElorError(
+            f"X contains {'NaN' if np.isnan(X[row, column]) else 'infinity'} in column "
+            f"{layout.feature_names[column]!r} at row {row_numbers[row]:,} (counting from 0). "
+            "Correct or remove that row. Missing values are imputed in tables, DataFrames and "
+            "xarray's data, and in a plain zarr group if it is fitted with --missing impute."
+        )
