@@ -14,6 +14,7 @@ from sklearn.utils import check_array
 
 from elor_dask.core.errors import ElorError, warn
 from elor_dask.core.levels import as_labels, stated_order
+from elor_dask.core.selection import rows_that_count
 from elor_dask.estimators.pairing import check_pairing
 from elor_dask.execution.blocks import Layout, check_matrix, default_feature_names, unmasked
 from elor_dask.execution.decoding import (
@@ -26,9 +27,10 @@ from elor_dask.execution.decoding import (
 from elor_dask.execution.partitions import is_lazy_frame, partition_lengths, partitions
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import as_dask, rows_from_arrays, with_known_length
-from elor_dask.tables.arrays import with_missing
 from elor_dask.tables.encoding import Encoding, EncodingOptions
-from elor_dask.tables.frames import encode_frame, encode_partition, learn_encoding
+from elor_dask.tables.frame_training import encode_partition, learn_and_encode
+from elor_dask.tables.frames import encode_frame, find_columns
+from elor_dask.tables.missing import with_missing
 
 
 def is_frame(X: Any) -> bool:
@@ -172,8 +174,8 @@ def training_rows(
         named = Encoding.of_numbers(matrix.names, options.missing) if matrix.names else None
         rows, found = with_missing(rows, options.missing) if matrix.marks_missing else (rows, None)
         return rows, found or named
-    encoding = learn_encoding(X, options or EncodingOptions(missing="error"), _counted(y, weight))
-    X = encoded_frame(X, encoding, counted=True)
+    options = options or EncodingOptions(missing="error")
+    X, encoding = learn_and_encode(X, options, _counted(y, weight))
     nullable = encoding.nullable if encoding.nullable.any() else None
     layout = Layout(tuple(encoding.feature_names), nullable, encoding.missing == "drop")
     return rows_from_arrays(X, layout, y=y, weight=weight, group=group), encoding
@@ -183,7 +185,7 @@ def encoded_frame(frame: Any, encoding: Encoding, counted: bool) -> Any:
     """The frame's features. Unless `counted`, a Dask frame is not read, and has unknown lengths."""
     if not is_lazy_frame(frame):
         return encode_frame(frame, encoding)
-    dtype = encode_frame(frame, encoding).dtype  # also names any missing column now
+    _, dtype = find_columns(frame, encoding)  # also names any missing column now
     lengths = partition_lengths(frame) if counted else [np.nan] * frame.npartitions
     encode = partial(encode_partition, encoding=encoding)
     return _stacked(frame, encode, lengths, (len(encoding.feature_names),), dtype)
@@ -203,4 +205,4 @@ def _counted(y: Any, weight: Any) -> Any:
 
 
 def _counts(y: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
-    return ~pd.isna(y) & (True if weight is None else weight != 0)
+    return rows_that_count(pd.isna(y), weight)[0]

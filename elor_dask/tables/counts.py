@@ -7,66 +7,68 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from elor_dask.tables.parsing.cells import Reading, labels_and_codes
+from elor_dask.tables.parsing.cells import ColumnFormat, labels_and_codes
 from elor_dask.tables.parsing.kinds import CATEGORY
 from elor_dask.tables.parsing.profile import MAX_DISTINCT
 
 
 @dataclass(frozen=True)
-class Tally:
+class ColumnCounts:
     """One column over some training rows. `labels` is None past MAX_DISTINCT of them."""
 
     present: float = 0.0
     absent: int = 0
     labels: Counter[str] | None = field(default_factory=Counter)
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: "ColumnCounts") -> "ColumnCounts":
         labels = None
         if self.labels is not None and other.labels is not None:
             labels = self.labels.copy()
             labels.update(other.labels)
-        return Tally(
+        return ColumnCounts(
             self.present + other.present,
             self.absent + other.absent,
             labels if labels is not None and len(labels) <= MAX_DISTINCT else None,
         )
 
 
-Tallies = dict[str, Tally]
+CountsByColumn = dict[str, ColumnCounts]
 
 
-def add_tallies(one: Tallies, other: Tallies) -> Tallies:
+def add_counts(one: CountsByColumn, other: CountsByColumn) -> CountsByColumn:
     return {name: one[name] + other[name] for name in one}
 
 
-def absent_cells(cells: pa.Array, reading: Reading) -> np.ndarray:
-    if reading.kind == CATEGORY:
+def absent_cells(cells: pa.Array, form: ColumnFormat) -> np.ndarray:
+    if form.kind == CATEGORY:
         return cells.is_null().to_numpy(zero_copy_only=False)
-    return np.isnan(reading.values(cells))
+    return np.isnan(form.values(cells))
 
 
-def tally(
+def count_columns(
     columns: Mapping[str, pa.Array],
-    readings: Mapping[str, Reading],
+    formats: Mapping[str, ColumnFormat],
     copies: np.ndarray,
     complete_only: bool = False,
-) -> Tallies:
+) -> CountsByColumn:
     """`copies` is how many times each row counts: its frequency weight, or 0 outside training."""
-    absent = {name: absent_cells(columns[name], reading) for name, reading in readings.items()}
+    absent = {name: absent_cells(columns[name], form) for name, form in formats.items()}
     counted = copies > 0
     if complete_only:
         copies = copies * ~np.logical_or.reduce(list(absent.values()))
-    tallies = {}
-    for name, reading in readings.items():
+    column_counts = {}
+    for name, form in formats.items():
         found: Counter[str] | None = Counter()
-        if reading.kind == CATEGORY:
+        if form.kind == CATEGORY:
             labels, codes = labels_and_codes(columns[name])
             sums = np.bincount(codes, copies, len(labels) + 1)[:-1]
             used = np.flatnonzero(sums)
             found = _counter(labels.take(used), sums[used]) if len(used) <= MAX_DISTINCT else None
         present = float(copies.sum(where=~absent[name]))
-        tallies[name] = Tally(present, int(np.count_nonzero(absent[name] & counted)), found)
-    return tallies
+        column_counts[name] = ColumnCounts(
+            present, int(np.count_nonzero(absent[name] & counted)), found
+        )
+    return column_counts
 
 
 def _counter(labels: pa.Array, counts: np.ndarray) -> Counter[str]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from elor_dask.core.errors import ElorError, check_choice
 from elor_dask.tables.parsing.kinds import CATEGORY
-from elor_dask.tables.parsing.profile import DATE, NUMBER, Rules
+from elor_dask.tables.parsing.profile import DATE, NUMBER, ParseRules
 from elor_dask.tables.parsing.text import LabelIndex, fold
 from elor_dask.tables.target import Target
 
@@ -99,11 +99,11 @@ class Column:
         return self.width - 1 if self.flagged else UNKNOWN
 
     @cached_property
-    def rules(self) -> Rules:
+    def rules(self) -> ParseRules:
         """A label that the model knows is never taken for a spelling of "missing"."""
         known = frozenset(map(fold, [*self.categories, *self.pooled]))
         na = frozenset(map(fold, self.na))
-        return Rules(na, known, known, as_text=not self.continuous, as_number=self.continuous)
+        return ParseRules(na, known, known, as_text=not self.continuous, as_number=self.continuous)
 
     def to_json(self) -> dict[str, Any]:
         record = {

@@ -1,11 +1,12 @@
 """Make an encoding from the counts of what the training rows hold."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from elor_dask.core.errors import ElorError, listing, warn
-from elor_dask.tables.counts import Tallies, Tally
+from elor_dask.tables.counts import ColumnCounts, CountsByColumn
 from elor_dask.tables.encoding import (
     BOOLEAN,
     DEFAULT_MAX_CATEGORIES,
@@ -14,9 +15,9 @@ from elor_dask.tables.encoding import (
     Encoding,
     EncodingOptions,
 )
-from elor_dask.tables.parsing.cells import Reading
+from elor_dask.tables.parsing.cells import ColumnFormat
 from elor_dask.tables.parsing.kinds import CATEGORY, Context, stray_cell
-from elor_dask.tables.parsing.profile import MAX_DISTINCT, NUMBER, OPEN_END, WORD, Survey
+from elor_dask.tables.parsing.profile import MAX_DISTINCT, NUMBER, OPEN_END, WORD, Profile
 from elor_dask.tables.parsing.text import (
     BLANKS,
     Header,
@@ -30,6 +31,9 @@ from elor_dask.tables.parsing.text import (
 from elor_dask.tables.readers.options import as_texts
 
 EMPTY, ID_LIKE = "it has no values", "it looks like an id or free text"
+WITH_UNITS = "its numbers are written with a unit"
+# A number and one word. Without a space between them the word must be short, or ids would match.
+_MEASUREMENT = re.compile(r"[-+]?\d[\d.,]*(\s[^\d\s]+\d?|[^\d\s.,]{1,4})")
 _FEW_LABELS, _FEW_NUMBERS = 10, 20
 
 
@@ -45,42 +49,51 @@ def spellings(labels: Mapping[str, float], match_case: bool) -> dict[str, Counte
 
 
 @dataclass(frozen=True)
-class Learner:
+class EncodingLearner:
     """Everything about a table's feature columns that is known before its rows are counted."""
 
     options: EncodingOptions
-    surveys: Mapping[str, Survey]
-    readings: Mapping[str, Reading]
+    profiles: Mapping[str, Profile]
+    formats: Mapping[str, ColumnFormat]
     context: Context
     na: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def learn(
-        self, tallies: Tallies, count_complete: Callable[[list[str]], Tallies], partial: bool
+        self,
+        column_counts: CountsByColumn,
+        count_complete: Callable[[list[str]], CountsByColumn],
+        partial: bool,
     ) -> tuple[Encoding, dict[str, str]]:
         """The encoding, and why any column is not in it.
 
-        `count_complete` tallies the given columns again, over the rows that have them all.
+        `count_complete` column_counts the given columns again, over the rows that have them all.
         `partial` says that there are other rows, which may hold what the training rows do not.
         """
-        left_out = self._left_out(tallies)
-        kept = [name for name in self.readings if name not in left_out]
+        left_out = self._left_out(column_counts)
+        kept = [name for name in self.formats if name not in left_out]
         # A category that occurs only in dropped rows would get a dummy that is always 0.
-        if self.options.missing == "drop" and any(tallies[name].absent for name in kept):
-            tallies, partial = count_complete(kept), True
-        columns = tuple(self._column(name, tallies[name], partial) for name in kept)
+        if self.options.missing == "drop" and any(column_counts[name].absent for name in kept):
+            column_counts, partial = count_complete(kept), True
+        columns = tuple(self._column(name, column_counts[name], partial) for name in kept)
         encoding = Encoding(columns, self.options.missing)
         _check_width(encoding, left_out)
         return encoding, left_out
 
-    def _left_out(self, tallies: Tallies) -> dict[str, str]:
+    def _left_out(self, column_counts: CountsByColumn) -> dict[str, str]:
         """The columns that cannot be features, and why. Each is named in a warning."""
         reasons = {}
-        for name, reading in self.readings.items():
-            counts = tallies[name]
+        for name, form in self.formats.items():
+            counts = column_counts[name]
             if not counts.present:
                 reasons[name] = EMPTY
-            elif reading.kind == CATEGORY and self._id_like(name, counts):
+            elif form.kind == CATEGORY and self._id_like(name, counts):
                 reasons[name] = ID_LIKE
+                if example := self._measurement(name, counts):
+                    reasons[name] = WITH_UNITS
+                    warn(
+                        f"Left out column {name!r}, whose numbers are written with a unit, as in "
+                        f"{example!r}. To use it, remove the unit from its cells."
+                    )
         if empty := [name for name, reason in reasons.items() if reason == EMPTY]:
             warn(f"Left out column(s) {listing(empty)}, with no values in the training rows.")
         if ids := [name for name, reason in reasons.items() if reason == ID_LIKE]:
@@ -90,9 +103,15 @@ class Learner:
             )
         return reasons
 
-    def _id_like(self, name: str, counts: Tally) -> bool:
-        survey = self.surveys[name]
-        asked = survey.declared or name in as_texts(self.options.categorical)
+    def _measurement(self, name: str, counts: ColumnCounts) -> str | None:
+        """A cell such as "77.9 kg", if most of the column's cells are like it."""
+        cells = list(counts.labels or [self.profiles[name].first.get(WORD, (0, ""))[1]])
+        found = list(filter(_MEASUREMENT.fullmatch, cells))
+        return found[0] if len(found) > len(cells) / 2 else None
+
+    def _id_like(self, name: str, counts: ColumnCounts) -> bool:
+        profile = self.profiles[name]
+        asked = profile.declared or name in as_texts(self.options.categorical)
         asked |= name in (self.options.reference or {})
         if counts.labels is None and asked:
             raise ElorError(
@@ -100,20 +119,20 @@ class Learner:
                 "categorical column. Group them first, or leave it out."
             )
         # Numbers that are labels only on account of an open end, such as 90+, must be few.
-        open_ended = 0 < survey.counts[OPEN_END] == survey.counts[WORD] <= survey.counts[NUMBER]
+        open_ended = 0 < profile.counts[OPEN_END] == profile.counts[WORD] <= profile.counts[NUMBER]
         if (
             open_ended
             and not asked
             and (counts.labels is None or len(counts.labels) > _FEW_NUMBERS)
         ):
-            raise stray_cell(name, survey, NUMBER, WORD, self.context, free=True)
+            raise stray_cell(name, profile, NUMBER, WORD, self.context, free=True)
         if counts.labels is None or asked:
             return not asked
         distinct = {fold(label) for label in counts.labels}
         numbers = sum(plain_number(label.replace(",", "")) is not None for label in distinct)
         # Amounts that most people declined to give are still amounts.
-        if numbers > _FEW_NUMBERS and len(distinct) - numbers <= 3 and WORD in survey.first:
-            raise stray_cell(name, survey, NUMBER, WORD, self.context, free=True)
+        if numbers > _FEW_NUMBERS and len(distinct) - numbers <= 3 and WORD in profile.first:
+            raise stray_cell(name, profile, NUMBER, WORD, self.context, free=True)
         if len(distinct) >= _FEW_LABELS and len(distinct) > counts.present / 2:
             return True
         # An id that repeats, such as a customer's, would leave nearly every row in the pool.
@@ -122,27 +141,27 @@ class Learner:
         )
         return sum(count for _, count in commonest) < counts.present / 10
 
-    def _column(self, name: str, counts: Tally, partial: bool) -> Column:
+    def _column(self, name: str, counts: ColumnCounts, partial: bool) -> Column:
         if not counts.present:
             raise ElorError(
                 "Every training row lacks some value, so dropping such rows leaves none. Impute "
                 "the missing values, or leave out the columns that have the most."
             )
-        kind, na = self.readings[name].kind, tuple(self.na.get(name, ()))
+        kind, na = self.formats[name].kind, tuple(self.na.get(name, ()))
         flagged = counts.absent > 0 and self.options.missing == "impute"
         holes = counts.absent > 0 and not (flagged and kind == CATEGORY)
         column = Column(
-            name, kind, partial or holes, flagged, na, unit=self.readings[name].unit or ""
+            name, kind, partial or holes, flagged, na, unit=self.formats[name].unit or ""
         )
         return self._categories(column, counts) if kind == CATEGORY else column
 
-    def _categories(self, column: Column, counts: Tally) -> Column:
-        name, survey = column.name, self.surveys[column.name]
+    def _categories(self, column: Column, counts: ColumnCounts) -> Column:
+        name, profile = column.name, self.profiles[column.name]
         wanted = (self.options.reference or {}).get(name)
         labels = counts.labels or Counter()
         # Declared categories that differ only in case are meant to differ.
         match_case = self.options.match_case or (
-            survey.declared and len(spellings(labels, True)) > len(spellings(labels, False))
+            profile.declared and len(spellings(labels, True)) > len(spellings(labels, False))
         )
         groups = spellings(labels, match_case)
         keys = set(map(fold, groups))
@@ -162,7 +181,7 @@ class Learner:
                 + (f", and likewise {len(merged) - 1:,} more" if len(merged) > 1 else "")
                 + f". If they differ, {cure}."
             )
-        declared = {label_of(label): rank for rank, label in enumerate(survey.order or ())}
+        declared = {label_of(label): rank for rank, label in enumerate(profile.order or ())}
         ordered = sorted(groups, key=lambda label: (declared.get(label, 0), sort_key(label)))
         if wanted is not None:
             position = LabelIndex(ordered, match_case).find(str(wanted))

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.tables.encoding import BOOLEAN, POOL, UNKNOWN, Column, Encoding
-from elor_dask.tables.parsing.cells import Reading, labels_and_codes
+from elor_dask.tables.parsing.cells import ColumnFormat, labels_and_codes
 from elor_dask.tables.parsing.kinds import Place
 from elor_dask.tables.parsing.text import BLANKS, fold
 
@@ -52,7 +52,7 @@ def unseen_policy(column: Column) -> str:
 
 def encode(
     columns: Mapping[str, pa.Array],
-    readings: Mapping[str, Reading],
+    formats: Mapping[str, ColumnFormat],
     encoding: Encoding,
     out: np.ndarray,
     place: Place,
@@ -76,7 +76,7 @@ def encode(
     for column, span in zip(encoding.inputs, encoding.spans, strict=True):
         cells, features = columns[column.name], out[:, span]
         if column.continuous:
-            numbers[span.start] = readings[column.name].values(cells)
+            numbers[span.start] = formats[column.name].values(cells)
             absent = np.isnan(numbers[span.start])
             if column.flagged:
                 features[absent, 1] = 1

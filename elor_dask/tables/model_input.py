@@ -16,11 +16,11 @@ from elor_dask.store.reading import Location, absolute
 from elor_dask.store.writing import staged
 from elor_dask.tables.alignment import alignment
 from elor_dask.tables.encoding import Encoding
-from elor_dask.tables.ingestion.scratch import spool_table
-from elor_dask.tables.ingestion.writing import Writer, scratch_folder
+from elor_dask.tables.ingestion.scratch import parse_table
+from elor_dask.tables.ingestion.writing import DatasetWriter, scratch_folder
 from elor_dask.tables.matrix import Gaps
-from elor_dask.tables.parsing.kinds import CATEGORY, settle
-from elor_dask.tables.parsing.profile import NUMBER, Rules
+from elor_dask.tables.parsing.kinds import CATEGORY, choose_formats
+from elor_dask.tables.parsing.profile import NUMBER, ParseRules
 from elor_dask.tables.parsing.text import fold
 from elor_dask.tables.readers.files import Paths, as_paths, file_size, find_files, names_tables
 from elor_dask.tables.readers.options import ReadingOptions
@@ -91,10 +91,10 @@ def as_dataset(
         rules[definition.column], kinds[definition.column] = definition.rules, definition.kind
         if weight := definition.weight:
             na = frozenset(map(fold, definition.weight_na))
-            rules[weight], kinds[weight] = Rules(na, as_number=True), NUMBER
+            rules[weight], kinds[weight] = ParseRules(na, as_number=True), NUMBER
         if (group := definition.group) and group not in rules:
             na = frozenset(map(fold, definition.group_na))
-            rules[group], kinds[group] = Rules(na, as_text=True), CATEGORY
+            rules[group], kinds[group] = ParseRules(na, as_text=True), CATEGORY
     table.require(rules)
     rules = {name: table.rules(name, own) for name, own in rules.items()}
     nullable = tuple(replace(column, nullable=True) for column in encoding.inputs)
@@ -105,10 +105,10 @@ def as_dataset(
             staged(path, "dataset", False) as draft,
             scratch_folder(f"{draft.url}/spool") as folder,
         ):
-            spool = spool_table(table, rules, folder, job.writing_to(draft.folder))
-            readings = settle(spool.surveys, kinds, table.context(spool.place))
-            written = Writer(encoding, readings, False).write(draft, spool, np.float64)
-        for message in encoding.unit_warnings({name: r.unit for name, r in readings.items()}):
+            parsed = parse_table(table, rules, folder, job.writing_to(draft.folder))
+            formats = choose_formats(parsed.profiles, kinds, table.context(parsed.place))
+            written = DatasetWriter(encoding, formats, False).write(draft, parsed, np.float64)
+        for message in encoding.unit_warnings({name: r.unit for name, r in formats.items()}):
             warn(message)
         _warn_of(written.gaps, encoding)
         if definition and written.ungrouped:
@@ -116,8 +116,8 @@ def as_dataset(
                 f"Column {definition.group!r} is missing in {written.ungrouped:,} row(s). Each "
                 "counts as a cluster of its own."
             )
-        if spool.skipped[EMPTY] and not need_target:
-            warn(f"{table.title} has {spool.skipped[EMPTY]:,} empty line(s), which get no answer.")
+        if parsed.skipped[EMPTY] and not need_target:
+            warn(f"{table.title} has {parsed.skipped[EMPTY]:,} empty line(s), which get no answer.")
         yield path
 
 

@@ -25,7 +25,7 @@ from elor_dask.store.reading import (
 )
 from elor_dask.tables.parsing.cells import as_strings, is_string
 from elor_dask.tables.parsing.numbers import Numbers, matches
-from elor_dask.tables.parsing.profile import Rules
+from elor_dask.tables.parsing.profile import ParseRules
 from elor_dask.tables.parsing.text import label_of, tidy
 from elor_dask.tables.readers.files import Paths, find_files, format_by_name
 from elor_dask.tables.readers.options import ReadingOptions, as_texts
@@ -179,7 +179,7 @@ def _beside(table: Table, keep: Sequence[str], answers: Iterator[pa.Table]) -> I
 
 def _kept_batches(table: Table, keep: Sequence[str]) -> Iterator[pa.Table]:
     """A column keeps its type if every file declares the same one, and is text otherwise."""
-    rules = dict.fromkeys(keep, Rules())
+    rules = dict.fromkeys(keep, ParseRules())
     declared = {name: {member.declared_type(name) for member in table.members} for name in keep}
     # A column that is all missing in one file has no type there.
     declared = {name: found - {pa.null()} or found for name, found in declared.items()}

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.levels import MAX_LEVELS, UNLABELLED, as_levels
-from elor_dask.tables.parsing.cells import Reading, labels_and_codes
+from elor_dask.tables.parsing.cells import ColumnFormat, labels_and_codes
 from elor_dask.tables.parsing.kinds import CATEGORY, Place
-from elor_dask.tables.parsing.profile import NUMBER, Rules
+from elor_dask.tables.parsing.profile import NUMBER, ParseRules
 from elor_dask.tables.parsing.text import LabelIndex, fold, label_of, plain_number, tidy
 
 _STRAY = -2
@@ -38,12 +38,12 @@ class Target:
         return CATEGORY if labels else NUMBER
 
     @property
-    def rules(self) -> Rules:
+    def rules(self) -> ParseRules:
         return replace(target_rules(self.kind, self.levels), na=frozenset(map(fold, self.na)))
 
-    def ranks(self, cells: pa.Array, reading: Reading, place: Place) -> np.ndarray:
+    def ranks(self, cells: pa.Array, form: ColumnFormat, place: Place) -> np.ndarray:
         if self.kind == NUMBER:
-            values = reading.values(cells)
+            values = form.values(cells)
             if self.cuts is not None:
                 ranks = np.searchsorted(self.cuts, values, side="left")
             else:
@@ -94,10 +94,10 @@ class Target:
         )
 
 
-def target_rules(kind: str | None, levels: Sequence[Any]) -> Rules:
+def target_rules(kind: str | None, levels: Sequence[Any]) -> ParseRules:
     """A level is never missing. Nor is "None" among numbers: it may well be the lowest level."""
     labels = frozenset(map(fold, levels if kind == CATEGORY else ()))
-    return Rules(
+    return ParseRules(
         not_na=labels | {"none", "nil"},
         labels=labels,
         as_text=kind == CATEGORY,

@@ -19,7 +19,7 @@ from elor_dask.store.dataset import Dataset, open_dataset
 from elor_dask.store.model import Provenance, check_storable, write_model
 from elor_dask.store.reading import Location
 from elor_dask.store.writing import remove
-from elor_dask.tables.arrays import with_missing
+from elor_dask.tables.missing import with_missing
 from elor_dask.tables.parsing.text import plain_number
 from elor_dask.workflows.datasets import (
     array_options,

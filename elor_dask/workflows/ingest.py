@@ -14,16 +14,16 @@ from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.store.reading import Location, check_apart
 from elor_dask.store.writing import check_target, staged
 from elor_dask.tables.encoding import DEFAULT_MAX_CATEGORIES, Encoding, EncodingOptions
-from elor_dask.tables.ingestion.counting import Census, Counts
+from elor_dask.tables.ingestion.counting import RowCounter, TableCounts
 from elor_dask.tables.ingestion.roles import Roles
-from elor_dask.tables.ingestion.scale import Scale
-from elor_dask.tables.ingestion.scratch import Spool, spool_table
+from elor_dask.tables.ingestion.scale import LevelOptions
+from elor_dask.tables.ingestion.scratch import ParsedTable, parse_table
 from elor_dask.tables.ingestion.summary import IngestSummary, summarise
-from elor_dask.tables.ingestion.writing import Writer, scratch_folder
-from elor_dask.tables.learning import Learner, resolved
-from elor_dask.tables.parsing.cells import Reading
-from elor_dask.tables.parsing.kinds import CATEGORY, likely_kind, named_like_id, settle
-from elor_dask.tables.parsing.profile import ABSENT, NUMBER, TOTAL, Rules
+from elor_dask.tables.ingestion.writing import DatasetWriter, scratch_folder
+from elor_dask.tables.learning import EncodingLearner, resolved
+from elor_dask.tables.parsing.cells import ColumnFormat
+from elor_dask.tables.parsing.kinds import CATEGORY, choose_formats, likely_kind, named_like_id
+from elor_dask.tables.parsing.profile import ABSENT, NUMBER, TOTAL, ParseRules
 from elor_dask.tables.readers.files import Paths, as_paths
 from elor_dask.tables.readers.options import ReadingOptions, as_texts
 from elor_dask.tables.readers.table import Table
@@ -85,7 +85,7 @@ def ingest(
         separator, encoding, quote, decimal, date_order, header_line, skip_lines, ragged, sheet and
         not_na, for files that are ambiguous or broken.
     """
-    scale = Scale.of(levels, cuts, bins)
+    scale = LevelOptions.of(levels, cuts, bins)
     options = EncodingOptions(missing, max_categories, reference, as_texts(categorical), match_case)
     _check_settings(weight, weight_type, holdout, seed)
     reading_options = ReadingOptions.of(na=na, **reading)
@@ -103,16 +103,15 @@ def ingest(
         staged(data, "dataset", overwrite, _job.listener) as draft,
         scratch_folder(f"{draft.url}/spool") as folder,
     ):
-        job = _job.writing_to(draft.folder)
-        spool, readings = _read(table, roles, scale, options, folder, job)
+        parsed, formats = _read(table, roles, scale, options, folder, _job.writing_to(draft.folder))
         split = Holdout.training(holdout, int(seed))
-        census = Census(readings, roles.target, roles.weight, weight_type, split)
-        counts = census.count(spool, roles.features)
-        _check_rows(counts, spool, roles)
+        counter = RowCounter(formats, roles.target, roles.weight, weight_type, split)
+        counts = counter.count(parsed, roles.features)
+        _check_rows(counts, parsed, roles)
         target_na = table.na(roles.target)
         definition = Target(
             roles.target,
-            *scale.resolve(census, spool, counts, target_na),
+            *scale.resolve(counter, parsed, counts, target_na),
             target_na,
             roles.weight,
             weight_type if roles.weight else None,
@@ -120,15 +119,15 @@ def ingest(
             roles.group,
             table.na(roles.group) if roles.group else (),
         )
-        encoding, left_out = _learn(table, spool, census, counts, options)
+        encoding, left_out = _learn(table, parsed, counter, counts, options)
         encoding = replace(encoding, target=definition)
         used = {*encoding.columns, roles.target, roles.weight, roles.group}
-        needed = {name: reading for name, reading in readings.items() if name in used}
-        writer = Writer(encoding, needed, True, float(holdout), int(seed))
-        written = writer.write(draft, spool, np.float64 if counts.need_float64 else np.float32)
+        needed = {name: form for name, form in formats.items() if name in used}
+        writer = DatasetWriter(encoding, needed, True, float(holdout), int(seed))
+        written = writer.write(draft, parsed, np.float64 if counts.need_float64 else np.float32)
     for message in written.gaps.unseen_warnings(encoding):
         warn(message)
-    return summarise(os.fspath(data), table, spool, roles, writer, written, left_out)
+    return summarise(os.fspath(data), table, parsed, roles, writer, written, left_out)
 
 
 def _check_settings(weight: str | None, weight_type: str, holdout: Any, seed: Any) -> None:
@@ -142,44 +141,44 @@ def _check_settings(weight: str | None, weight_type: str, holdout: Any, seed: An
 
 
 def _read(
-    table: Table, roles: Roles, scale: Scale, options: EncodingOptions, folder: str, job: Job
-) -> tuple[Spool, dict[str, Reading]]:
+    table: Table, roles: Roles, scale: LevelOptions, options: EncodingOptions, folder: str, job: Job
+) -> tuple[ParsedTable, dict[str, ColumnFormat]]:
     kinds = {name: CATEGORY for name in as_texts(options.categorical) if name in roles.features}
     kinds |= dict.fromkeys([*roles.unnamed, *([roles.group] if roles.group else [])], CATEGORY)
-    rules = {name: Rules(as_text=name in kinds) for name in [*roles.features, *kinds]}
+    rules = {name: ParseRules(as_text=name in kinds) for name in [*roles.features, *kinds]}
     rules[roles.target] = scale.rules
     if roles.weight:
-        kinds[roles.weight], rules[roles.weight] = NUMBER, Rules(as_number=True)
+        kinds[roles.weight], rules[roles.weight] = NUMBER, ParseRules(as_number=True)
     rules = {name: table.rules(name, own) for name, own in rules.items()}
-    spool = spool_table(table, rules, folder, job)
-    kinds[roles.target] = scale.kind(roles.target, spool.surveys[roles.target])
+    parsed = parse_table(table, rules, folder, job)
+    kinds[roles.target] = scale.kind(roles.target, parsed.profiles[roles.target])
     # Codes such as 007 lose their spelling in a batch where they all look like numbers.
     misread = {
         name: replace(rules[name], as_text=True)
-        for name, survey in spool.surveys.items()
-        if survey.converted and (kinds.get(name) or likely_kind(survey)) == CATEGORY
+        for name, profile in parsed.profiles.items()
+        if profile.converted and (kinds.get(name) or likely_kind(profile)) == CATEGORY
     }
     if misread:
-        spool = spool_table(table, rules | misread, folder, job)
+        parsed = parse_table(table, rules | misread, folder, job)
     for name in roles.unnamed:
-        if spool.surveys[name].counts[ABSENT] < spool.n_rows:
+        if parsed.profiles[name].counts[ABSENT] < parsed.n_rows:
             warn(f"{table.title}: left out {name}, which has no name. To use it, give it a header.")
-    context = table.context(spool.place)
-    readings = settle(spool.surveys, kinds, context)
-    for name, survey in spool.surveys.items():
-        if TOTAL in survey.first and survey.first[TOTAL][0] == spool.n_rows - 1:
+    context = table.context(parsed.place)
+    formats = choose_formats(parsed.profiles, kinds, context)
+    for name, profile in parsed.profiles.items():
+        if TOTAL in profile.first and profile.first[TOTAL][0] == parsed.n_rows - 1:
             warn(
-                f"{context.at(name, survey, TOTAL)} is in the last row, which was read as data. If "
-                "it is a row of totals, leave it out with --skip-lines."
+                f"{context.at(name, profile, TOTAL)} is in the last row, which was read as data. "
+                "If it is a row of totals, leave it out with --skip-lines."
             )
             break
-    return spool, readings
+    return parsed, formats
 
 
-def _check_rows(counts: Counts, spool: Spool, roles: Roles) -> None:
+def _check_rows(counts: TableCounts, parsed: ParsedTable, roles: Roles) -> None:
     if not counts.labelled:
         raise ElorError(
-            f"The target {roles.target!r} is missing in all {spool.n_rows:,} rows. Check that it "
+            f"The target {roles.target!r} is missing in all {parsed.n_rows:,} rows. Check that it "
             "is the right column, and any --na."
         )
     if not counts.training:
@@ -194,7 +193,7 @@ def _check_rows(counts: Counts, spool: Spool, roles: Roles) -> None:
             "wrong."
         )
     counters = [name for name in counts.counters if not named_like_id(name)]  # Ids have a warning.
-    if counters and spool.n_rows >= _LONG_COUNTER:
+    if counters and parsed.n_rows >= _LONG_COUNTER:
         warn(
             f"Column(s) {listing(sorted(counters))} just count the rows, and are used as "
             "features. Leave them out with --drop unless the order of the rows matters."
@@ -202,13 +201,17 @@ def _check_rows(counts: Counts, spool: Spool, roles: Roles) -> None:
 
 
 def _learn(
-    table: Table, spool: Spool, census: Census, counts: Counts, options: EncodingOptions
+    table: Table,
+    parsed: ParsedTable,
+    counter: RowCounter,
+    counts: TableCounts,
+    options: EncodingOptions,
 ) -> tuple[Encoding, dict[str, str]]:
-    readings = {name: census.readings[name] for name in counts.features}
-    na = {name: table.na(name) for name in readings}
-    learner = Learner(options, spool.surveys, readings, table.context(spool.place), na)
+    formats = {name: counter.formats[name] for name in counts.features}
+    na = {name: table.na(name) for name in formats}
+    learner = EncodingLearner(options, parsed.profiles, formats, table.context(parsed.place), na)
     return learner.learn(
         counts.features,
-        lambda kept: census.count(spool, kept, complete_only=True).features,
-        partial=counts.training < spool.n_rows,
+        lambda kept: counter.count(parsed, kept, complete_only=True).features,
+        partial=counts.training < parsed.n_rows,
     )

@@ -1,5 +1,9 @@
 """pandas and Dask frames are encoded as files are."""
 
+import json
+import subprocess
+import sys
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -7,13 +11,20 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from elor_dask import OrdinalLogistic
 from elor_dask.core.errors import ElorError, ElorWarning
+from elor_dask.estimators.inputs import encoded_frame
 from elor_dask.tables.encoding import EncodingOptions
-from elor_dask.tables.frames import encode_frame, learn_encoding
+from elor_dask.tables.frame_training import learn_and_encode
+from elor_dask.tables.frames import encode_frame
 from tests.tables.helpers import RATING, design, stored, survey, write
 
 FRAME = survey().drop(columns="rating")
 DEFAULTS = EncodingOptions()
+
+
+def learn_encoding(frame, options, training=None):
+    return learn_and_encode(frame, options, training)[1]
 
 
 def encoded(frame, options=DEFAULTS, training=None):
@@ -55,7 +66,7 @@ def test_a_filtered_dask_frame_with_an_empty_partition():
         assert learn_encoding(lazy, DEFAULTS, training) == expected
     encoding = learn_encoding(lazy, DEFAULTS)
     with dask.config.set(scheduler=lambda *args, **kwargs: pytest.fail("computed too soon")):
-        X = encode_frame(lazy, encoding)
+        X = encoded_frame(lazy, encoding, counted=False)
     assert X.numblocks == (3, 1)
     np.testing.assert_array_equal(X.compute(), design(frame))
 
@@ -63,7 +74,7 @@ def test_a_filtered_dask_frame_with_an_empty_partition():
 def test_a_warning_on_a_worker_reaches_the_user(client):
     frame = pd.DataFrame({"c": list("abab")})
     encoding = learn_encoding(dd.from_pandas(frame, npartitions=2), DEFAULTS)
-    X = encode_frame(dd.from_pandas(frame.replace("a", "z"), npartitions=1), encoding)
+    X = encoded_frame(dd.from_pandas(frame.replace("a", "z"), npartitions=1), encoding, False)
     with pytest.warns(ElorWarning, match="not seen in training in 2 row"):
         np.testing.assert_array_equal(X.compute(), [[np.nan], [1], [np.nan], [1]])
 
@@ -108,6 +119,55 @@ def test_an_id_that_repeats_is_left_out_too():
     frame = pd.DataFrame({"x": 1, "customer": [f"C{i % 3000}" for i in range(9000)]})
     with pytest.warns(ElorWarning, match="'customer'.*like an id"):
         assert learn_encoding(frame, DEFAULTS).columns == ["x"]
+
+
+either_frame = pytest.mark.parametrize(
+    "convert", [pd.DataFrame, lambda frame: dd.from_pandas(frame, npartitions=2)], ids=["pd", "dd"]
+)
+
+
+@either_frame
+def test_an_id_among_plain_numbers_is_pointed_out(convert):
+    frame = pd.DataFrame({"x": [0.5, 1.5, 2.5, 0.1], "userId": [7, 3, 9, 7]})
+    with pytest.warns(ElorWarning, match="'userId' looks like an id"):
+        assert learn_encoding(convert(frame), DEFAULTS).columns == ["x", "userId"]
+
+
+@either_frame
+@pytest.mark.filterwarnings("error:.*not seen in training")
+@pytest.mark.parametrize("missing", ["impute", "drop", "error"])
+def test_a_fit_does_not_mind_what_its_unused_rows_hold(convert, missing):
+    used = survey()[["age", "region"]].assign(y=np.arange(60) % 3.0, w=1.0)
+    unused = pd.DataFrame({"age": [np.nan, 3], "region": "Mars", "y": [np.nan, 1], "w": [1, 0]})
+
+    def slopes(frame):
+        model = OrdinalLogistic(missing=missing)
+        return model.fit(frame[["age", "region"]], frame["y"], sample_weight=frame["w"]).coef_
+
+    both = pd.concat([used, unused], ignore_index=True)
+    np.testing.assert_allclose(slopes(convert(both)), slopes(used), atol=1e-8)
+
+
+@pytest.mark.parametrize("pattern", ["{} kg", "{}cm", "{} m2"])
+def test_numbers_with_a_unit_are_not_called_ids(pattern):
+    frame = FRAME.assign(size=[pattern.format(70 + i / 10) for i in range(60)])
+    with pytest.warns(ElorWarning, match=r"'size', whose numbers .* unit, as in '70\.0") as caught:
+        assert list(encoded(frame)) == list(design(FRAME))
+    assert len(caught) == 1
+
+
+def test_a_known_encoding_needs_no_dask():
+    record = learn_encoding(pd.DataFrame({"c": list("abab")}), DEFAULTS).to_json()
+    program = """
+import json, sys, pandas, elor_dask.tables.arrays
+from elor_dask.tables.encoding import Encoding
+from elor_dask.tables.frames import encode_frame
+X = encode_frame(pandas.DataFrame({"c": ["b", "a"]}), Encoding.from_json(json.loads(sys.argv[1])))
+heavy = {"dask", "distributed", "numba", "matplotlib", "elor_dask.execution"}
+print(X.tolist(), sorted(heavy & set(sys.modules)))
+"""
+    output = subprocess.check_output([sys.executable, "-c", program, json.dumps(record)], text=True)
+    assert output.strip() == "[[1.0], [0.0]] []"
 
 
 def test_plain_numbers_are_not_copied():

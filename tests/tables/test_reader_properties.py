@@ -14,7 +14,7 @@ from elor_dask.tables.ingestion import scratch
 from elor_dask.tables.ingestion.bins import equal_frequency_cuts
 from elor_dask.tables.parsing.dates import Dates
 from elor_dask.tables.parsing.numbers import Numbers
-from elor_dask.tables.parsing.profile import Rules
+from elor_dask.tables.parsing.profile import ParseRules
 from elor_dask.tables.readers import delimited
 from elor_dask.tables.readers.options import ReadingOptions
 from elor_dask.tables.readers.table import Table
@@ -35,7 +35,9 @@ tables = st.lists(st.tuples(cell, cell, cell.map("x{}".format)), min_size=1, max
 def read(path, **options):
     """The rows, and the place that messages would give for each."""
     table = Table(path, ReadingOptions.of(**options), NAMES)
-    found = scratch.spool_table(table, dict.fromkeys(NAMES, Rules(as_text=True)), f"{path}.spool")
+    found = scratch.parse_table(
+        table, dict.fromkeys(NAMES, ParseRules(as_text=True)), f"{path}.scratch"
+    )
     rows = [row for part in found.parts for row in pa.table(part.read(NAMES)).to_pylist()]
     return [list(row.values()) for row in rows], list(map(found.place, range(len(rows))))
 

@@ -12,12 +12,12 @@ from elor_dask.core.levels import (
     check_inferred_levels,
     infer_levels,
 )
-from elor_dask.tables.ingestion.counting import Census, Counts, distinct_labels
-from elor_dask.tables.ingestion.scratch import Spool
+from elor_dask.tables.ingestion.counting import RowCounter, TableCounts, distinct_labels
+from elor_dask.tables.ingestion.scratch import ParsedTable
 from elor_dask.tables.learning import spellings
-from elor_dask.tables.parsing.cells import Reading, is_text, prepare
+from elor_dask.tables.parsing.cells import ColumnFormat, is_text, prepare
 from elor_dask.tables.parsing.kinds import CATEGORY, likely_kind
-from elor_dask.tables.parsing.profile import DATE, NUMBER, Rules, Survey
+from elor_dask.tables.parsing.profile import DATE, NUMBER, ParseRules, Profile
 from elor_dask.tables.parsing.text import fold, plain_number
 from elor_dask.tables.readers.source import Log, Piece
 from elor_dask.tables.readers.table import Table
@@ -34,7 +34,7 @@ _PEEK_CELLS = 100_000
 
 
 @dataclass(frozen=True)
-class Scale:
+class LevelOptions:
     """What the user said about the target. With cuts or bins, `levels` name the intervals."""
 
     levels: tuple[Any, ...] | None
@@ -42,7 +42,9 @@ class Scale:
     bins: int | None
 
     @classmethod
-    def of(cls, levels: Iterable[Any] | None, cuts: Iterable[Any] | None, bins: Any) -> "Scale":
+    def of(
+        cls, levels: Iterable[Any] | None, cuts: Iterable[Any] | None, bins: Any
+    ) -> "LevelOptions":
         if cuts is not None and bins is not None:
             raise ElorError("--cuts and --bins both cut the target into levels. Give one of them.")
         if bins is not None and not (isinstance(bins, Integral) and 2 <= int(bins) <= MAX_LEVELS):
@@ -69,11 +71,11 @@ class Scale:
         return CATEGORY if isinstance(self.levels[0], str | bool) else NUMBER
 
     @property
-    def rules(self) -> Rules:
+    def rules(self) -> ParseRules:
         return target_rules(self.stated_kind, self.levels or ())
 
-    def kind(self, name: str, survey: Survey) -> str:
-        kind = self.stated_kind or likely_kind(survey)
+    def kind(self, name: str, profile: Profile) -> str:
+        kind = self.stated_kind or likely_kind(profile)
         if kind == DATE:
             raise ElorError(
                 f"The target {name!r} holds dates. Check that it is the right column, or if each "
@@ -88,32 +90,32 @@ class Scale:
             return
         rules = table.rules(name, self.rules)
         for batch in member.batches(Piece(), {name: rules}, Log(), _PEEK_CELLS):
-            cells, survey = prepare(name, batch.columns[name], rules)
-            labels = distinct_labels(cells, Reading(CATEGORY if is_text(cells) else NUMBER))
-            if not survey.ordered and len(set(map(fold, labels))) > MAX_INFERRED_LEVELS:
+            cells, profile = prepare(name, batch.columns[name], rules)
+            labels = distinct_labels(cells, ColumnFormat(CATEGORY if is_text(cells) else NUMBER))
+            if not profile.ordered and len(set(map(fold, labels))) > MAX_INFERRED_LEVELS:
                 check_inferred_levels(sorted(labels), len(cells))
             return
 
     def resolve(
-        self, census: Census, spool: Spool, counts: Counts, na: Collection[str]
+        self, counter: RowCounter, parsed: ParsedTable, counts: TableCounts, na: Collection[str]
     ) -> tuple[tuple[Any, ...], tuple[float, ...] | None]:
         """The levels, and the cuts if there are any."""
-        cuts = self._bin_edges(census, spool) if self.bins else self.cuts
+        cuts = self._bin_edges(counter, parsed) if self.bins else self.cuts
         if cuts:
             return self.levels or interval_labels(cuts), cuts
         if self.levels:
             return self.levels, None
-        survey = spool.surveys[census.target]
-        if survey.ordered and survey.order:
+        profile = parsed.profiles[counter.target]
+        if profile.ordered and profile.order:
             absent = {"", *map(fold, na)}
-            return stated_levels(x for x in survey.order if fold(x) not in absent), None
+            return stated_levels(x for x in profile.order if fold(x) not in absent), None
         return _inferred(counts), None
 
-    def _bin_edges(self, census: Census, spool: Spool) -> tuple[float, ...]:
-        cuts = census.cuts(spool, self.bins or 0)
+    def _bin_edges(self, counter: RowCounter, parsed: ParsedTable) -> tuple[float, ...]:
+        cuts = counter.cuts(parsed, self.bins or 0)
         if len(cuts) + 1 != self.bins:
             fault = (
-                f"So many values of {census.target!r} are equal that --bins {self.bins} gives "
+                f"So many values of {counter.target!r} are equal that --bins {self.bins} gives "
                 f"{len(cuts) + 1} level(s)"
             )
             if not cuts or self.levels:
@@ -122,7 +124,7 @@ class Scale:
         return cuts
 
 
-def _inferred(counts: Counts) -> tuple[Any, ...]:
+def _inferred(counts: TableCounts) -> tuple[Any, ...]:
     texts = sorted(spellings({str(label): 1 for label in counts.labels}, match_case=False))
     numbers = [number for text in texts if (number := plain_number(text)) is not None]
     if len(numbers) == len(texts):

@@ -19,7 +19,7 @@ from elor_dask.core.errors import ElorError, warn
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.store.reading import locate
 from elor_dask.tables.parsing.cells import prepare
-from elor_dask.tables.parsing.profile import Rules, Survey
+from elor_dask.tables.parsing.profile import ParseRules, Profile
 from elor_dask.tables.readers.lines import WINDOWS, check_one_encoding
 from elor_dask.tables.readers.records import OpenQuote
 from elor_dask.tables.readers.source import BATCH_CELLS, RAGGED, Log, Piece
@@ -27,7 +27,7 @@ from elor_dask.tables.readers.table import Member, Table
 
 
 @dataclass(frozen=True)
-class Part:
+class ScratchFile:
     """One batch of prepared columns. Its file holds them by position, and then the line numbers."""
 
     url: str
@@ -58,9 +58,9 @@ class Part:
 
 
 @dataclass
-class Spool:
-    parts: list[Part] = field(default_factory=list)
-    surveys: dict[str, Survey] = field(default_factory=dict)
+class ParsedTable:
+    parts: list[ScratchFile] = field(default_factory=list)
+    profiles: dict[str, Profile] = field(default_factory=dict)
     skipped: Counter[str] = field(default_factory=Counter)
     job: Job = DEFAULT_JOB  # runs the later passes
 
@@ -68,20 +68,22 @@ class Spool:
     def n_rows(self) -> int:
         return self.parts[-1].start + self.parts[-1].n_rows if self.parts else 0
 
-    def add(self, parts: list[Part], surveys: Mapping[str, Survey], line_offset: int = 0) -> None:
+    def add(
+        self, parts: list[ScratchFile], profiles: Mapping[str, Profile], line_offset: int = 0
+    ) -> None:
         start = self.n_rows
         self.parts += [replace(p, start=start + p.start, line_offset=line_offset) for p in parts]
-        for name, survey in surveys.items():
-            self.surveys.setdefault(name, Survey()).add(survey, start)
+        for name, profile in profiles.items():
+            self.profiles.setdefault(name, Profile()).add(profile, start)
 
     def place(self, row: int) -> str:
         part = self.parts[self._holding(row)]
         return part.place(row - part.start)
 
-    def between(self, start: int, stop: int) -> list[Part]:
+    def between(self, start: int, stop: int) -> list[ScratchFile]:
         return self.parts[self._holding(start) : self._holding(stop - 1) + 1]
 
-    def runs(self, length: int = 4) -> Iterator[list[Part]]:
+    def runs(self, length: int = 4) -> Iterator[list[ScratchFile]]:
         """Neighbouring parts, enough of them to be worth a task."""
         parts = iter(self.parts)
         return iter(lambda: list(islice(parts, length)), [])
@@ -90,36 +92,36 @@ class Spool:
         return bisect_right(self.parts, row, key=lambda part: part.start) - 1
 
 
-def spool_table(
-    table: Table, rules: Mapping[str, Rules], folder: str, job: Job = DEFAULT_JOB
-) -> Spool:
+def parse_table(
+    table: Table, rules: Mapping[str, ParseRules], folder: str, job: Job = DEFAULT_JOB
+) -> ParsedTable:
     """Read the columns that have rules. `folder` must be one that every worker sees."""
     fs, inner = locate(folder)
     fs.makedirs(inner, exist_ok=True)
     calls = [
-        partial(_spool_piece, replace(member, pieces=[]), piece, rules, folder)
+        partial(_parse_piece, replace(member, pieces=[]), piece, rules, folder)
         for member in table.members
         for piece in member.pieces
     ]
     results = iter(job.run_tasks("read table", calls))
-    spool = Spool(job=job)
+    parsed = ParsedTable(job=job)
     for member in table.members:
         line = 1
         encodings: dict[str, int] = {}
         for piece, result in [(piece, next(results)) for piece in member.pieces]:
             doubted = result is None
             if result is None:
-                # The pieces before were sound, so this one does start at a record. Reading on from
-                # it finds either the true fault, or that only the cut at its end was wrong.
+                # The earlier pieces were sound, so this one does start at a record. Reading on
+                # from it finds either the true fault, or that only the cut at its end was wrong.
                 piece = Piece(piece.start, None, line)
                 (result,) = job.run_tasks(
-                    "read on", [partial(_spool_piece, member, piece, rules, folder)]
+                    "read on", [partial(_parse_piece, member, piece, rules, folder)]
                 )
             assert result is not None
             found, log = result
             offset = line if piece.first_line is None else 0
-            spool.add(found.parts, found.surveys, offset)
-            spool.skipped.update(log.skipped)
+            parsed.add(found.parts, found.profiles, offset)
+            parsed.skipped.update(log.skipped)
             encodings = {name: at + offset for name, at in log.encodings.items()} | encodings
             line += log.lines
             if doubted:
@@ -130,30 +132,30 @@ def spool_table(
                 f"{member.source.title} is not UTF-8 (line {encodings[WINDOWS]}), and was read as "
                 f"{WINDOWS}. If its accents look wrong, pass --encoding."
             )
-    if spool.skipped[RAGGED]:
-        warn(f"Skipped {spool.skipped[RAGGED]:,} row(s) {RAGGED}.")
-    if not spool.n_rows:
+    if parsed.skipped[RAGGED]:
+        warn(f"Skipped {parsed.skipped[RAGGED]:,} row(s) {RAGGED}.")
+    if not parsed.n_rows:
         raise ElorError(f"{table.title} has a header but no rows. Export it again.")
-    return spool
+    return parsed
 
 
-def _spool_piece(
-    member: Member, piece: Piece, rules: Mapping[str, Rules], folder: str
-) -> tuple[Spool, Log] | None:
+def _parse_piece(
+    member: Member, piece: Piece, rules: Mapping[str, ParseRules], folder: str
+) -> tuple[ParsedTable, Log] | None:
     """None stands for a fault in a piece whose ends or line numbers were guessed."""
-    spool, log, names = Spool(), Log(), tuple(rules)
+    parsed, log, names = ParsedTable(), Log(), tuple(rules)
     where = f"{member.source.title}, {member.source.unit}"
     try:
         for batch in member.batches(piece, rules, log, BATCH_CELLS):
-            arrays, surveys = [], {}
+            arrays, profiles = [], {}
             for name in names:
-                array, surveys[name] = prepare(name, batch.columns.pop(name), rules[name])
+                array, profiles[name] = prepare(name, batch.columns.pop(name), rules[name])
                 arrays.append(array)
-            part = Part(f"{folder}/{uuid4().hex}.arrow", names, len(batch.lines), where)
+            part = ScratchFile(f"{folder}/{uuid4().hex}.arrow", names, len(batch.lines), where)
             part.write([*arrays, pa.array(batch.lines)])
-            spool.add([part], surveys)
+            parsed.add([part], profiles)
     except ElorError as error:
         if piece.first_line is None or (isinstance(error, OpenQuote) and piece.stop is not None):
             return None
         raise
-    return spool, log
+    return parsed, log

@@ -7,9 +7,9 @@ from typing import Any
 from elor_dask.core.errors import listing, warn
 from elor_dask.tables.encoding import BOOLEAN, POOL, Column
 from elor_dask.tables.ingestion.roles import Roles
-from elor_dask.tables.ingestion.scratch import Spool
-from elor_dask.tables.ingestion.writing import Writer, Written
-from elor_dask.tables.parsing.cells import Reading
+from elor_dask.tables.ingestion.scratch import ParsedTable
+from elor_dask.tables.ingestion.writing import DatasetWriter, Written
+from elor_dask.tables.parsing.cells import ColumnFormat
 from elor_dask.tables.parsing.kinds import CATEGORY
 from elor_dask.tables.parsing.profile import ABSENT, DATE
 from elor_dask.tables.readers.header import is_unnamed
@@ -51,9 +51,9 @@ class IngestSummary:
 def summarise(
     data: str,
     table: Table,
-    spool: Spool,
+    parsed: ParsedTable,
     roles: Roles,
-    writer: Writer,
+    writer: DatasetWriter,
     written: Written,
     left_out: Mapping[str, str],
 ) -> IngestSummary:
@@ -66,9 +66,9 @@ def summarise(
         if not is_unnamed(name)
     }
     for name in roles.unnamed:
-        if spool.surveys[name].counts[ABSENT] < spool.n_rows:
+        if parsed.profiles[name].counts[ABSENT] < parsed.n_rows:
             columns[name] = ColumnSummary(name, "left out", "it has no name")
-    unlabelled = spool.n_rows - sum(level_counts.values())
+    unlabelled = parsed.n_rows - sum(level_counts.values())
     how = f"{len(target.levels)} levels" + (
         f", cut at {listing(target.cuts)}" if target.cuts else ""
     )
@@ -78,17 +78,17 @@ def summarise(
     if roles.group:
         columns[roles.group] = ColumnSummary(roles.group, "group", "clusters, for standard errors")
     for column in encoding.inputs:
-        reading, n_missing = writer.readings[column.name], written.gaps.missing[column.name]
-        columns[column.name] = _describe(column, reading, n_missing, encoding.missing)
+        form, n_missing = writer.formats[column.name], written.gaps.missing[column.name]
+        columns[column.name] = _describe(column, form, n_missing, encoding.missing)
     if empty := [level for level, count in level_counts.items() if not count]:
         warn(f"No row has the level(s) {listing(empty)}.")
     return IngestSummary(
         data=data,
         files=tuple(member.source.title for member in table.members),
-        n_rows=spool.n_rows,
+        n_rows=parsed.n_rows,
         n_features=encoding.n_features,
         n_held_out=written.held_out,
-        skipped=dict(+spool.skipped),
+        skipped=dict(+parsed.skipped),
         left_out=dict(+written.unused),
         level_counts=level_counts,
         cuts=target.cuts,
@@ -97,7 +97,7 @@ def summarise(
     )
 
 
-def _describe(column: Column, reading: Reading, n_missing: int, policy: str) -> ColumnSummary:
+def _describe(column: Column, form: ColumnFormat, n_missing: int, policy: str) -> ColumnSummary:
     steps = []
     if column.kind == DATE:
         steps.append("days since 1970-01-01")
@@ -111,7 +111,7 @@ def _describe(column: Column, reading: Reading, n_missing: int, policy: str) -> 
         )
         if column.pooled:
             steps.append(f"the {len(column.pooled):,} rarest pooled as {POOL}")
-    elif reading.decimal == ",":
+    elif form.decimal == ",":
         steps.append("decimal comma")
     if column.flagged:
         steps.append(

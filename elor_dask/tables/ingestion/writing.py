@@ -1,4 +1,4 @@
-"""Write a spooled table as a dataset store. Each task fills whole chunks."""
+"""Write a parsed table as a dataset store. Each task fills whole chunks."""
 
 import operator
 from collections import Counter
@@ -19,9 +19,9 @@ from elor_dask.core.levels import UNLABELLED
 from elor_dask.store.dataset import create_dataset
 from elor_dask.store.writing import Draft, remove, write_rows
 from elor_dask.tables.encoding import Encoding
-from elor_dask.tables.ingestion.scratch import Part, Spool
+from elor_dask.tables.ingestion.scratch import ParsedTable, ScratchFile
 from elor_dask.tables.matrix import Gaps, encode
-from elor_dask.tables.parsing.cells import Reading, labels_and_codes
+from elor_dask.tables.parsing.cells import ColumnFormat, labels_and_codes
 from elor_dask.tables.parsing.kinds import Place
 from elor_dask.tables.parsing.text import label_of
 
@@ -70,20 +70,20 @@ def checked_weights(
 
 
 @dataclass(frozen=True)
-class Writer:
+class DatasetWriter:
     """`learned_here` says that the encoding comes from this table, not from a model."""
 
     encoding: Encoding
-    readings: Mapping[str, Reading]
+    formats: Mapping[str, ColumnFormat]
     learned_here: bool
     holdout: float = 0.0
     seed: int = 0
 
-    def write(self, draft: Draft, spool: Spool, dtype: Any) -> Written:
+    def write(self, draft: Draft, parsed: ParsedTable, dtype: Any) -> Written:
         encoding, target = self.encoding, self.encoding.target
         arrays = create_dataset(
             draft,
-            n_rows=spool.n_rows,
+            n_rows=parsed.n_rows,
             feature_names=encoding.feature_names,
             levels=target.levels if target else None,
             dtype=dtype,
@@ -97,17 +97,19 @@ class Writer:
         )
         # A part at a task's edge is read twice, so give each task several.
         height = arrays["X"].chunks[0]
-        step = height * max(1, _PARTS_PER_TASK * max(p.n_rows for p in spool.parts) // height)
-        spans = [(start, min(start + step, spool.n_rows)) for start in range(0, spool.n_rows, step)]
-        calls = [partial(self._fill, arrays, spool.between(*span), *span) for span in spans]
-        return spool.job.reduce_tasks("write dataset", calls, operator.add)
+        step = height * max(1, _PARTS_PER_TASK * max(p.n_rows for p in parsed.parts) // height)
+        spans = [
+            (start, min(start + step, parsed.n_rows)) for start in range(0, parsed.n_rows, step)
+        ]
+        calls = [partial(self._fill, arrays, parsed.between(*span), *span) for span in spans]
+        return parsed.job.reduce_tasks("write dataset", calls, operator.add)
 
     def _fill(
-        self, arrays: Mapping[str, zarr.Array], parts: list[Part], start: int, stop: int
+        self, arrays: Mapping[str, zarr.Array], parts: list[ScratchFile], start: int, stop: int
     ) -> Written:
         height, results, chunk = arrays["X"].chunks[0], [], {}
         for part in parts:
-            columns = part.read(self.readings)
+            columns = part.read(self.formats)
             row, end = max(start, part.start), min(stop, part.start + part.n_rows)
             while row < end:
                 first = row - row % height
@@ -130,19 +132,23 @@ class Writer:
         return reduce(operator.add, results)
 
     def _encode(
-        self, cells: Mapping[str, pa.Array], out: Mapping[str, np.ndarray], part: Part, start: int
+        self,
+        cells: Mapping[str, pa.Array],
+        out: Mapping[str, np.ndarray],
+        part: ScratchFile,
+        start: int,
     ) -> Written:
         def place(row: int) -> str:
             return part.place(start - part.start + row)
 
         target, X = self.encoding.target, out["X"]
         if target is None:
-            return Written(encode(cells, self.readings, self.encoding, X, place))
-        out["y"][:] = target.ranks(cells[target.column], self.readings[target.column], place)
+            return Written(encode(cells, self.formats, self.encoding, X, place))
+        out["y"][:] = target.ranks(cells[target.column], self.formats[target.column], place)
         used = labelled = out["y"] != UNLABELLED
         unused = Counter({NO_LABEL: int(np.count_nonzero(~labelled))})
         if target.weight:
-            weights = self.readings[target.weight].values(cells[target.weight])
+            weights = self.formats[target.weight].values(cells[target.weight])
             out["weight"][:] = checked_weights(target.weight, weights, labelled, place)
             used = labelled & (out["weight"] > 0)
             unused[NO_WEIGHT] = int(np.count_nonzero(labelled & ~used))
@@ -157,7 +163,7 @@ class Writer:
                 )
         held_out = used & Holdout.held_out(self.holdout, self.seed).mask(rows)
         own = held_out if self.learned_here else None
-        gaps = encode(cells, self.readings, self.encoding, X, place, used, own)
+        gaps = encode(cells, self.formats, self.encoding, X, place, used, own)
         if self.encoding.missing == "drop":
             unused[INCOMPLETE] = int(np.count_nonzero(used & ~held_out & np.isnan(X).any(axis=1)))
         ranks = Counter(dict(enumerate(np.bincount(out["y"][labelled]).tolist())))

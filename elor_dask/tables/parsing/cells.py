@@ -37,8 +37,8 @@ from elor_dask.tables.parsing.profile import (
     OPEN_END,
     TOTAL,
     WORD,
-    Rules,
-    Survey,
+    ParseRules,
+    Profile,
 )
 from elor_dask.tables.parsing.text import BLANKS, MISSING, fold, plain_number
 
@@ -51,15 +51,15 @@ _TOTALS = frozenset({"total", "totals", "total:", "grand total", "sum"})
 _PROBE = 128
 
 
-def prepare(name: str, cells: pa.Array, rules: Rules) -> tuple[pa.Array, Survey]:
-    survey = Survey()
+def prepare(name: str, cells: pa.Array, rules: ParseRules) -> tuple[pa.Array, Profile]:
+    profile = Profile()
     if cells.null_count == len(cells) and not pa.types.is_dictionary(cells.type):
         prepared = pa.nulls(len(cells))
     else:
-        prepared = _prepare(name, cells, rules, survey)
-    survey.counts[ABSENT] = prepared.null_count
-    survey.converted = prepared.null_count < len(prepared) and not is_text(prepared)
-    return prepared, survey
+        prepared = _prepare(name, cells, rules, profile)
+    profile.counts[ABSENT] = prepared.null_count
+    profile.converted = prepared.null_count < len(prepared) and not is_text(prepared)
+    return prepared, profile
 
 
 def is_string(kind: pa.DataType) -> bool:
@@ -70,34 +70,34 @@ def is_text(prepared: pa.Array) -> bool:
     return bool(pa.types.is_dictionary(prepared.type))
 
 
-def _prepare(name: str, cells: pa.Array, rules: Rules, survey: Survey) -> pa.Array:
+def _prepare(name: str, cells: pa.Array, rules: ParseRules, profile: Profile) -> pa.Array:
     kind, types = cells.type, pa.types
     if types.is_dictionary(kind):
-        survey.declared, survey.ordered = True, kind.ordered
+        profile.declared, profile.ordered = True, kind.ordered
         labels = as_strings(name, cells.dictionary)
         if 0 < len(labels) <= MAX_DISTINCT:
-            survey.order = tuple(label for label in labels.to_pylist() if label is not None)
-        return _text(cells.indices, labels, rules, survey, frozenset({""}))
+            profile.order = tuple(label for label in labels.to_pylist() if label is not None)
+        return _text(cells.indices, labels, rules, profile, frozenset({""}))
     if types.is_duration(kind):
         micro = cells.cast(pa.duration("us"), safe=False).cast(pa.int64())
         cells = pc.divide(micro.cast(pa.float64(), safe=False), 1e6)
         kind = cells.type
     if not rules.as_text:
         if types.is_decimal(kind) or (types.is_float32(kind) and rules.as_shown):
-            return _numbers(cells.cast(pa.string()).cast(pa.float64()), rules, survey)
+            return _numbers(cells.cast(pa.string()).cast(pa.float64()), rules, profile)
         if types.is_integer(kind) or types.is_floating(kind):
-            return _numbers(cells.cast(pa.float64(), safe=False), rules, survey)
+            return _numbers(cells.cast(pa.float64(), safe=False), rules, profile)
         if types.is_timestamp(kind) or types.is_date(kind):
-            return _dates(cells.cast(_INSTANT, safe=False), rules, survey)
+            return _dates(cells.cast(_INSTANT, safe=False), rules, profile)
     if is_string(kind):
         cells = cells.cast(pa.string())
-        if not rules.as_text and (plain := _plain(cells, rules, survey)) is not None:
+        if not rules.as_text and (plain := _plain(cells, rules, profile)) is not None:
             return plain
     try:
         coded = cells.dictionary_encode()
     except pa.ArrowNotImplementedError:
         raise _unusable(name, kind) from None
-    return _text(coded.indices, as_strings(name, coded.dictionary), rules, survey, MISSING)
+    return _text(coded.indices, as_strings(name, coded.dictionary), rules, profile, MISSING)
 
 
 def _unusable(name: str, kind: pa.DataType) -> ElorError:
@@ -122,37 +122,37 @@ def as_strings(name: str, values: pa.Array) -> pa.Array:
         raise _unusable(name, values.type) from None
 
 
-def _numbers(cells: pa.Array, rules: Rules, survey: Survey) -> pa.Array:
+def _numbers(cells: pa.Array, rules: ParseRules, profile: Profile) -> pa.Array:
     values = cells.to_numpy(zero_copy_only=False)
     absent = np.isnan(values)
     if codes := _missing_codes(rules):
         absent |= np.isin(values, codes)
-    survey.counts[NUMBER] = len(values) - int(absent.sum())
-    survey.note(NUMBER, ~absent, cells)
-    survey.note(INFINITE, np.isinf(values) & ~absent, cells)
+    profile.counts[NUMBER] = len(values) - int(absent.sum())
+    profile.note(NUMBER, ~absent, cells)
+    profile.note(INFINITE, np.isinf(values) & ~absent, cells)
     return pa.array(values, mask=absent) if absent.any() else cells
 
 
-def _missing_codes(rules: Rules) -> list[float]:
+def _missing_codes(rules: ParseRules) -> list[float]:
     """The numbers that mean "missing": -99.9 stands for -99.90, and for its nearest float32."""
     codes = [x for text in rules.na if (x := plain_number(text)) is not None]
     codes += [float(np.float32(x)) for x in codes if x % 1]
     return codes + [float(text) for text in rules.na & {"inf", "-inf"}]
 
 
-def _dates(cells: pa.Array, rules: Rules, survey: Survey) -> pa.Array:
+def _dates(cells: pa.Array, rules: ParseRules, profile: Profile) -> pa.Array:
     if rules.na:
         codes = Dates.read(pa.array(list(rules.na)), "dmy").instants["dmy"]
         instants = cells.cast(pa.int64()).to_numpy(zero_copy_only=False)
         cells = pc.if_else(np.isin(instants, codes), None, cells)
-    survey.counts[DATE] = len(cells) - cells.null_count
-    if survey.counts[DATE]:
+    profile.counts[DATE] = len(cells) - cells.null_count
+    if profile.counts[DATE]:
         row = pc.index(cells.is_valid(), True).as_py()
-        survey.first[DATE] = row, cells[row : row + 1].cast(pa.string())[0].as_py()[:10]
+        profile.first[DATE] = row, cells[row : row + 1].cast(pa.string())[0].as_py()[:10]
     return cells
 
 
-def _plain(cells: pa.Array, rules: Rules, survey: Survey) -> pa.Array | None:
+def _plain(cells: pa.Array, rules: ParseRules, profile: Profile) -> pa.Array | None:
     """The quick way, for a batch that is all numbers as programs write them, or all ISO dates."""
     usual = [text for text in _USUAL_MISSING if text.lower() not in rules.not_na]
     start = pc.index(cells.is_valid(), True).as_py() if cells.null_count else 0
@@ -172,7 +172,7 @@ def _plain(cells: pa.Array, rules: Rules, survey: Survey) -> pa.Array | None:
     except pa.ArrowInvalid:
         return None
     if not numeric:
-        return _dates(values, rules, survey)
+        return _dates(values, rules, profile)
     if rules.decimal != "." and (data == ord(".")).any():
         # Only the full reading can weigh a point that might mark thousands.
         codes = _missing_codes(rules)
@@ -183,18 +183,18 @@ def _plain(cells: pa.Array, rules: Rules, survey: Survey) -> pa.Array | None:
         )
         if rules.decimal == "," or (proof := next(proofs, None)) is None:
             return None
-        survey.first[POINT] = proof
+        profile.first[POINT] = proof
     if padded := [pair for pair in enumerate(probe, start) if re.match(LEADING_ZEROS, pair[1])]:
-        survey.first[ZEROS] = padded[0]
-    prepared = _numbers(values, rules, survey)
-    if NUMBER in survey.first:
-        row = survey.first[NUMBER][0]
-        survey.first[BARE] = survey.first[NUMBER] = row, cells[row].as_py()
+        profile.first[ZEROS] = padded[0]
+    prepared = _numbers(values, rules, profile)
+    if NUMBER in profile.first:
+        row = profile.first[NUMBER][0]
+        profile.first[BARE] = profile.first[NUMBER] = row, cells[row].as_py()
     return prepared
 
 
 def _text(
-    indices: pa.Array, labels: pa.Array, rules: Rules, survey: Survey, usual: frozenset[str]
+    indices: pa.Array, labels: pa.Array, rules: ParseRules, profile: Profile, usual: frozenset[str]
 ) -> pa.Array:
     """Judge each distinct text once."""
     labels = pc.utf8_trim_whitespace(pc.fill_null(labels, ""))
@@ -219,35 +219,35 @@ def _text(
     def note(tag: str, distinct: np.ndarray, counted: bool = False) -> None:
         if (distinct := distinct & ~absent).any():
             rows = np.append(distinct, False)[codes_of_rows]
-            survey.note(tag, rows, cells)
+            profile.note(tag, rows, cells)
             if counted:
-                survey.counts[tag] = int(rows.sum())
+                profile.counts[tag] = int(rows.sum())
 
     other = np.ones(len(labels), bool)
     if numbers is not None and not rules.as_text:
         note(NUMBER, numbers.mask, counted=True)
-        for tag, distinct in numbers.evidence().items():
+        for tag, distinct in numbers.signs().items():
             note(tag, distinct)
         other = ~numbers.mask
         if (other & ~absent).any():
             dates = Dates.read(plain, rules.date_order)
             note(DATE, dates.mask & other, counted=True)
-            for tag, distinct in dates.evidence().items():
+            for tag, distinct in dates.signs().items():
                 note(tag, distinct)
             other &= ~dates.mask
     blank = _among(lower, BLANKS - rules.not_na)
     note(BLANK, other & blank, counted=True)
     note(WORD, other & ~blank, counted=True)
-    if survey.counts[WORD]:
+    if profile.counts[WORD]:
         note(TOTAL, _among(lower, _TOTALS))
         if numbers is not None and not rules.as_text:
             note(OPEN_END, matches(lower, _OPEN_END), counted=True)
-    if numbers is None or not survey.counts[NUMBER]:
+    if numbers is None or not profile.counts[NUMBER]:
         return cells
-    mark = rules.decimal or _own_mark(survey)
+    mark = rules.decimal or _own_mark(profile)
     values = numbers.values(mark or ".")
     note(INFINITE, np.isinf(values))
-    if mark is None or survey.declared or survey.counts[NUMBER] < present.sum():
+    if mark is None or profile.declared or profile.counts[NUMBER] < present.sum():
         return cells
     return pa.array(np.append(values, np.nan)[codes_of_rows], mask=~present)
 
@@ -256,17 +256,17 @@ def _among(texts: pa.Array, spellings: frozenset[str]) -> np.ndarray:
     return pc.is_in(texts, pa.array(list(spellings), pa.string())).to_numpy(zero_copy_only=False)
 
 
-def _own_mark(survey: Survey) -> str | None:
+def _own_mark(profile: Profile) -> str | None:
     """The decimal mark, if this batch alone leaves no doubt."""
-    point, comma = POINT in survey.first, COMMA in survey.first
+    point, comma = POINT in profile.first, COMMA in profile.first
     if point != comma:
         return "." if point else ","
-    unclear = point or UNCLEAR_POINT in survey.first or UNCLEAR_COMMA in survey.first
+    unclear = point or UNCLEAR_POINT in profile.first or UNCLEAR_COMMA in profile.first
     return None if unclear else "."
 
 
 @dataclass(frozen=True)
-class Reading:
+class ColumnFormat:
     """What a column turned out to be, once all of it was seen."""
 
     kind: str

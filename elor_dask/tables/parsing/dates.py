@@ -73,7 +73,7 @@ class Dates:
     def mask(self) -> np.ndarray:
         return np.logical_or.reduce([~np.isnan(instants) for instants in self.instants.values()])
 
-    def evidence(self) -> dict[str, np.ndarray]:
+    def signs(self) -> dict[str, np.ndarray]:
         found = {SHORT_YEAR: self.short_year & self.mask, UNKNOWN_ZONE: self.unknown_zone}
         if len(self.instants) == 2:
             dmy, mdy = ~np.isnan(self.instants["dmy"]), ~np.isnan(self.instants["mdy"])

@@ -1,11 +1,11 @@
-"""Decide what each column is from its survey, or say why that cannot be decided."""
+"""Decide what each column is from its profile, or say why that cannot be decided."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from elor_dask.core.errors import ElorError, listing, warn
-from elor_dask.tables.parsing.cells import Reading
+from elor_dask.tables.parsing.cells import ColumnFormat
 from elor_dask.tables.parsing.dates import (
     DAY_FIRST,
     MONTH_FIRST,
@@ -22,7 +22,7 @@ from elor_dask.tables.parsing.numbers import (
     UNITS,
     ZEROS,
 )
-from elor_dask.tables.parsing.profile import DATE, INFINITE, NUMBER, OPEN_END, WORD, Survey
+from elor_dask.tables.parsing.profile import DATE, INFINITE, NUMBER, OPEN_END, WORD, Profile
 from elor_dask.tables.parsing.text import label_of
 
 CATEGORY = "category"
@@ -50,8 +50,8 @@ class Context:
     def to_categories(self) -> str:
         return "convert it with astype('category')" if self.in_frame else "name it in --categorical"
 
-    def at(self, name: str, survey: Survey, tag: str) -> str:
-        row, text = survey.first[tag]
+    def at(self, name: str, profile: Profile, tag: str) -> str:
+        row, text = profile.first[tag]
         return f"{self.place(row)}, column {name!r}: {text[:60]!r}"
 
     def refusal(self, fault: str, for_file: str, for_frame: str) -> ElorError:
@@ -61,53 +61,55 @@ class Context:
         )
 
 
-def likely_kind(survey: Survey) -> str:
+def likely_kind(profile: Profile) -> str:
     """Numbers or dates if at least half of the cells are, so that one word is an error.
 
     The open end of a count, as in 0, 1, 2, 3+, is no slip: it makes the numbers labels.
     """
-    counts = survey.counts
+    counts = profile.counts
     if counts[OPEN_END] and counts[OPEN_END] == counts[WORD] and not counts[DATE]:
         return CATEGORY
     kind = NUMBER if counts[NUMBER] >= counts[DATE] else DATE
     words = counts[WORD] + min(counts[NUMBER], counts[DATE])
-    return CATEGORY if survey.declared or counts[kind] < max(words, 1) else kind
+    return CATEGORY if profile.declared or counts[kind] < max(words, 1) else kind
 
 
-def settle(
-    surveys: Mapping[str, Survey], kinds: Mapping[str, str], context: Context
-) -> dict[str, Reading]:
+def choose_formats(
+    profiles: Mapping[str, Profile], kinds: Mapping[str, str], context: Context
+) -> dict[str, ColumnFormat]:
     """How to read each column. `kinds` has those whose kind is not in question."""
-    chosen = {name: kinds.get(name) or likely_kind(survey) for name, survey in surveys.items()}
-    seen = {tag for n, survey in surveys.items() if chosen[n] != CATEGORY for tag in survey.first}
-    readings = {}
-    for name, survey in surveys.items():
+    chosen = {name: kinds.get(name) or likely_kind(profile) for name, profile in profiles.items()}
+    seen = {
+        tag for n, profile in profiles.items() if chosen[n] != CATEGORY for tag in profile.first
+    }
+    formats = {}
+    for name, profile in profiles.items():
         kind = chosen[name]
         if kind == CATEGORY:
-            readings[name] = Reading(kind)
+            formats[name] = ColumnFormat(kind)
             continue
-        if strays := [tag for tag in {NUMBER, DATE, WORD} - {kind} if tag in survey.first]:
-            first = min(strays, key=lambda tag: survey.first[tag])
-            raise stray_cell(name, survey, kind, first, context, free=name not in kinds)
+        if strays := [tag for tag in {NUMBER, DATE, WORD} - {kind} if tag in profile.first]:
+            first = min(strays, key=lambda tag: profile.first[tag])
+            raise stray_cell(name, profile, kind, first, context, free=name not in kinds)
         if kind == DATE:
-            readings[name] = Reading(kind, date_order=_date_order(name, survey, seen, context))
+            formats[name] = ColumnFormat(kind, date_order=_date_order(name, profile, seen, context))
         else:
-            _check_values(name, survey, context)
-            if ZEROS in survey.first and name not in kinds:
+            _check_values(name, profile, context)
+            if ZEROS in profile.first and name not in kinds:
                 warn(
-                    f"{context.at(name, survey, ZEROS)} was read as a number, though it has a "
+                    f"{context.at(name, profile, ZEROS)} was read as a number, though it has a "
                     f"leading zero. If the column holds codes, {context.to_categories}."
                 )
-            bare = "" if survey.counts[NUMBER] else None
-            unit = next((unit for unit in UNITS if unit in survey.first), bare)
-            readings[name] = Reading(kind, _decimal(name, survey, seen, context), unit=unit)
+            bare = "" if profile.counts[NUMBER] else None
+            unit = next((unit for unit in UNITS if unit in profile.first), bare)
+            formats[name] = ColumnFormat(kind, _decimal(name, profile, seen, context), unit=unit)
     examples = {
-        name: surveys[name].first[NUMBER][1]
-        for name, reading in readings.items()
-        if reading.kind == NUMBER and name not in kinds and NUMBER in surveys[name].first
+        name: profiles[name].first[NUMBER][1]
+        for name, form in formats.items()
+        if form.kind == NUMBER and name not in kinds and NUMBER in profiles[name].first
     }
     warn_of_ids(examples, context)
-    return readings
+    return formats
 
 
 def named_like_id(name: str) -> bool:
@@ -126,15 +128,15 @@ def warn_of_ids(examples: Mapping[str, object], context: Context) -> None:
 
 
 def stray_cell(
-    name: str, survey: Survey, kind: str, tag: str, context: Context, free: bool
+    name: str, profile: Profile, kind: str, tag: str, context: Context, free: bool
 ) -> ElorError:
     """`free` says that the column could be something other than `kind`."""
-    text = survey.first[tag][1][:60]
-    fault = f"{context.at(name, survey, tag)} is not a {kind}"
+    text = profile.first[tag][1][:60]
+    fault = f"{context.at(name, profile, tag)} is not a {kind}"
     for_file = f"Correct it, or if it means 'missing', pass --na {text!r}."
     for_frame = "Correct it, or replace it with NaN."
     if free:
-        fault += f", though {survey.counts[kind]:,} other cells of the column are"
+        fault += f", though {profile.counts[kind]:,} other cells of the column are"
         for_file += f" If the column holds labels, pass --categorical {name!r}, or else --drop it."
         for_frame += " If the column holds labels, convert it with astype('category')."
     if not context.in_frame:
@@ -142,53 +144,53 @@ def stray_cell(
     return context.refusal(fault, for_file, for_frame)
 
 
-def _check_values(name: str, survey: Survey, context: Context) -> None:
-    if INFINITE in survey.first:
+def _check_values(name: str, profile: Profile, context: Context) -> None:
+    if INFINITE in profile.first:
         raise context.refusal(
-            f"{context.at(name, survey, INFINITE)} is infinity",
+            f"{context.at(name, profile, INFINITE)} is infinity",
             "Correct it, or count it as missing with --na inf --na -inf.",
             "Replace it with a finite number or NaN.",
         )
-    units = [unit for unit in UNITS if unit in survey.first]
+    units = [unit for unit in UNITS if unit in profile.first]
     # A bare 0 among dollars is harmless, but a bare 12 among percentages could be 0.12 or 12.
-    if units == ["%"] and BARE in survey.first:
+    if units == ["%"] and BARE in profile.first:
         units.append(BARE)
     if len(units) > 1:
-        raise _clash(name, survey, units[0], units[1], "unit", context)
+        raise _clash(name, profile, units[0], units[1], "unit", context)
 
 
 def _clash(
-    name: str, survey: Survey, one: str, other: str, what: str, context: Context
+    name: str, profile: Profile, one: str, other: str, what: str, context: Context
 ) -> ElorError:
-    one, other = sorted((one, other), key=lambda tag: survey.first[tag])
-    row, text = survey.first[one]
+    one, other = sorted((one, other), key=lambda tag: profile.first[tag])
+    row, text = profile.first[one]
     return context.refusal(
-        f"{context.at(name, survey, other)} has another {what} than {text!r} "
+        f"{context.at(name, profile, other)} has another {what} than {text!r} "
         f"({context.place(row)})",
         "Write the whole column in one way, or if it holds labels, name it in --categorical.",
         "Write the whole column in one way.",
     )
 
 
-def _decimal(name: str, survey: Survey, in_table: set[str], context: Context) -> str:
+def _decimal(name: str, profile: Profile, in_table: set[str], context: Context) -> str:
     if context.decimal:
         return context.decimal
-    seen = survey.first
+    seen = profile.first
     if context.in_frame:
         # Partitions are encoded one by one, so none may lean on what another shows.
         if commas := [tag for tag in (COMMA, UNCLEAR_COMMA) if tag in seen]:
             raise context.refusal(
-                f"{context.at(name, survey, commas[0])} is a number written as text with a comma",
+                f"{context.at(name, profile, commas[0])} is a number written as text with a comma",
                 "",
                 "Convert the column to numbers first, or to labels with astype('category').",
             )
         return "."
     if POINT in seen and COMMA in seen:
-        raise _clash(name, survey, POINT, COMMA, "decimal mark", context)
+        raise _clash(name, profile, POINT, COMMA, "decimal mark", context)
     if COMMA in seen and (POINT in in_table or "," in context.separators):
         doubt = "other columns have a decimal point" if POINT in in_table else "commas end cells"
         warn(
-            f"{context.at(name, survey, COMMA)} was read with a decimal comma, though {doubt}. If "
+            f"{context.at(name, profile, COMMA)} was read with a decimal comma, though {doubt}. If "
             "it is a list of choices, name the column in --categorical."
         )
     if POINT in seen or COMMA in seen:
@@ -201,46 +203,46 @@ def _decimal(name: str, survey: Survey, in_table: set[str], context: Context) ->
     if unclear == [UNCLEAR_POINT] and COMMA not in in_table and ";" not in context.separators:
         if set(context.separators) != {","}:
             warn(
-                f"{context.at(name, survey, UNCLEAR_POINT)} was read with a decimal point. If the "
+                f"{context.at(name, profile, UNCLEAR_POINT)} was read with a decimal point. If the "
                 "point marks thousands, pass --decimal ,"
             )
         return "."
     raise ElorError(
-        f"{context.at(name, survey, unclear[0])} could have a decimal mark or a thousands mark, "
+        f"{context.at(name, profile, unclear[0])} could have a decimal mark or a thousands mark, "
         "and the rest of the table does not say which. Pass --decimal . or --decimal ,"
     )
 
 
-def _date_order(name: str, survey: Survey, in_table: set[str], context: Context) -> str:
-    seen, orders = survey.first, {DAY_FIRST: "dmy", MONTH_FIRST: "mdy"}
+def _date_order(name: str, profile: Profile, in_table: set[str], context: Context) -> str:
+    seen, orders = profile.first, {DAY_FIRST: "dmy", MONTH_FIRST: "mdy"}
     if SHORT_YEAR in seen:
         warn(
-            f"{context.at(name, survey, SHORT_YEAR)} has a two-digit year. Such years are taken to "
-            "lie between 1969 and 2068; write them in full if they do not."
+            f"{context.at(name, profile, SHORT_YEAR)} has a two-digit year. Such years are taken "
+            "to lie between 1969 and 2068; write them in full if they do not."
         )
     if UNKNOWN_ZONE in seen:
         warn(
-            f"{context.at(name, survey, UNKNOWN_ZONE)} names a time zone whose offset is not "
+            f"{context.at(name, profile, UNKNOWN_ZONE)} names a time zone whose offset is not "
             "known, so the time is taken as UTC. If the hours matter, write the offset, as +05:30."
         )
     if context.date_order:
         return context.date_order
     if context.in_frame and (local := [tag for tag in (*orders, UNCLEAR_DATE) if tag in seen]):
         raise context.refusal(
-            f"{context.at(name, survey, local[0])} is a date written as text",
+            f"{context.at(name, profile, local[0])} is a date written as text",
             "",
             "Convert the column with pandas.to_datetime, stating the format.",
         )
     own = [tag for tag in orders if tag in seen]
     if len(own) > 1:
-        raise _clash(name, survey, DAY_FIRST, MONTH_FIRST, "order of day and month", context)
+        raise _clash(name, profile, DAY_FIRST, MONTH_FIRST, "order of day and month", context)
     shown = own or [tag for tag in orders if tag in in_table]
     if len(shown) == 1:
         return orders[shown[0]]
     if UNCLEAR_DATE not in seen:
         return "dmy"
     raise ElorError(
-        f"{context.at(name, survey, UNCLEAR_DATE)} could have the day or the month first, and the "
-        "rest of the table does not say which. Pass --date-order, one of "
+        f"{context.at(name, profile, UNCLEAR_DATE)} could have the day or the month first, and "
+        "the rest of the table does not say which. Pass --date-order, one of "
         f"{listing(orders.values())}."
     )

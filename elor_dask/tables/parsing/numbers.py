@@ -89,7 +89,7 @@ class Numbers:
     def mask(self) -> np.ndarray:
         return np.logical_or.reduce(list(self.valid.values()))
 
-    def evidence(self) -> dict[str, np.ndarray]:
+    def signs(self) -> dict[str, np.ndarray]:
         mask = self.mask
         found = {unit: has & mask for unit, has in self.units.items()}
         found[BARE] = mask & ~np.logical_or.reduce([np.zeros_like(mask), *self.units.values()])

@@ -12,7 +12,7 @@ OPEN_END, TOTAL = "a word like 3+", "a word like Total"
 
 
 @dataclass(frozen=True)
-class Rules:
+class ParseRules:
     """How to read one column. Spellings are folded."""
 
     na: frozenset[str] = frozenset()
@@ -26,7 +26,7 @@ class Rules:
 
 
 @dataclass
-class Survey:
+class Profile:
     """What a column holds: cells of each kind, and the first row and text of each thing seen."""
 
     counts: Counter[str] = field(default_factory=Counter)
@@ -36,7 +36,7 @@ class Survey:
     order: tuple[str, ...] | None = None  # of declared categories; empty if batches disagree
     ordered: bool = False
 
-    def add(self, later: "Survey", offset: int) -> None:
+    def add(self, later: "Profile", offset: int) -> None:
         self.counts.update(later.counts)
         for tag, (row, text) in later.first.items():
             self.first.setdefault(tag, (row + offset, text))

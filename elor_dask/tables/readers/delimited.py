@@ -96,13 +96,13 @@ class DelimitedSource(Source):
         stated = re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE | re.ASCII)
         separators = self.options.separator or (stated[1] if stated else _SEPARATORS)
         first = self.options.header_line or 1
-        readings = []
+        formats = []
         for separator in separators:
             rows, ends = self._rows(head[first - 1 :], separator)
             lines = [first + end for end in (0, *ends)]
             found = find_header(rows, lines, expected, self.options)
-            readings.append((found, separator, rows, lines))
-        found, separator, rows, lines = max(readings, key=lambda reading: reading[0].score)
+            formats.append((found, separator, rows, lines))
+        found, separator, rows, lines = max(formats, key=lambda reading: reading[0].score)
         if not rows:
             raise ElorError(f"{self.title}, line {first}: this is not a row of column names.")
         self.separator = separator

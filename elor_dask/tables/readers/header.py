@@ -59,7 +59,7 @@ def span(unit: str, first: int, last: int) -> str:
 
 
 def _best_row(rows: Sequence[Row], expected: Collection[str]) -> tuple[Score, int]:
-    """The row with the most of the expected names, and a score to compare other readings by.
+    """The row with the most of the expected names, and a score to compare other formats by.
 
     Titles, export details and rows of group names have fewer of them, or fewer words. Where no row
     has any, the first full-looking row is taken, so that the error can list the columns.

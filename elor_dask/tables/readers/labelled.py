@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from elor_dask.core.errors import ElorError
-from elor_dask.tables.parsing.profile import Rules
+from elor_dask.tables.parsing.profile import ParseRules
 from elor_dask.tables.parsing.text import fold, label_of
 from elor_dask.tables.readers.files import TableFile, open_raw
 from elor_dask.tables.readers.header import column_names
@@ -92,7 +92,7 @@ class LabelledSource(Source):
             yield Batch(columns, np.arange(row, row + len(frame)))
             row += len(frame)
 
-    def _column(self, values: pd.Series, rules: Rules) -> pa.Array:
+    def _column(self, values: pd.Series, rules: ParseRules) -> pa.Array:
         field = str(values.name)
         labels, na = self.labels.get(field, {}), rules.na
         missing = [code for code, label in labels.items() if {fold(code), fold(label)} & na]
@@ -107,7 +107,7 @@ class LabelledSource(Source):
         return pa.array(pd.Categorical(values.map(shown), categories=order, ordered=True))
 
 
-def _distinct_labels(labels: dict[Any, str], rules: Rules) -> dict[Any, str]:
+def _distinct_labels(labels: dict[Any, str], rules: ParseRules) -> dict[Any, str]:
     """A text for each code. Scales often label their middle points alike, or leave them blank.
 
     Codes stay merged only under a label that the model or --levels names.

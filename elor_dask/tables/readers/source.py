@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from elor_dask.core.errors import ElorError
-from elor_dask.tables.parsing.profile import Rules
+from elor_dask.tables.parsing.profile import ParseRules
 
 BATCH_CELLS = 2_000_000
 # Why a row was not read.
@@ -40,7 +40,7 @@ class Request:
     """The columns to read. Their rules choose between a value's code and its label."""
 
     positions: Mapping[str, int]
-    rules: Mapping[str, Rules]
+    rules: Mapping[str, ParseRules]
 
 
 @dataclass(frozen=True)

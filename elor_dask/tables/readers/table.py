@@ -10,7 +10,7 @@ import pyarrow as pa
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.tables.parsing.kinds import Context, Place
-from elor_dask.tables.parsing.profile import Rules
+from elor_dask.tables.parsing.profile import ParseRules
 from elor_dask.tables.parsing.text import Header, fold, numbered
 from elor_dask.tables.readers.delimited import DelimitedSource
 from elor_dask.tables.readers.files import Paths, TableFile, find_files, identify
@@ -50,7 +50,7 @@ class Member:
         return pa.int64() if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value) else pa.string()
 
     def batches(
-        self, piece: Piece, rules: Mapping[str, Rules], log: Log, cells: int
+        self, piece: Piece, rules: Mapping[str, ParseRules], log: Log, cells: int
     ) -> Iterator[Batch]:
         positions, width = self.header.positions(rules), len(self.source.names)
         request = Request({name: i for name, i in positions.items() if i < width}, rules)
@@ -177,7 +177,7 @@ class Table:
         """The user's spellings of "missing" for a column."""
         return tuple(text for scope, text in self._na if scope in (None, self.header.matches(name)))
 
-    def rules(self, name: str, rules: Rules) -> Rules:
+    def rules(self, name: str, rules: ParseRules) -> ParseRules:
         """A column's own rules, with the options for the whole table."""
         return replace(
             rules,
