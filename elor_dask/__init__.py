@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from elor_dask.estimators.elor import ELOR
     from elor_dask.estimators.loading import load
     from elor_dask.estimators.threshold import OrdinalDiscriminant, OrdinalLogistic, OrdinalSVM
-    from elor_dask.experiments.loading import load_experiment
+    from elor_dask.experiments.records import load_experiment
     from elor_dask.experiments.scaling.charts import plot_scaling
     from elor_dask.report.document import write_report
     from elor_dask.workflows.evaluate import evaluate
@@ -36,7 +36,7 @@ _HOMES = {
     "fit": "workflows.fit",
     "ingest": "workflows.ingest",
     "load": "estimators.loading",
-    "load_experiment": "experiments.loading",
+    "load_experiment": "experiments.records",
     "plot_scaling": "experiments.scaling.charts",
     "predict": "workflows.predict",
     "synth": "workflows.synth",

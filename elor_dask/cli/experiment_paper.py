@@ -9,7 +9,7 @@ from elor_dask.cli.ingest import table_options
 from elor_dask.cli.options import ClusterChoice, cluster_options, connected, experiment_options
 from elor_dask.experiments.paper.protocol import KIND, PRESETS
 
-_BRIEF_SECONDS = 15  # of work, for which starting a cluster does not pay
+_BRIEF_SECONDS = 15  # less work than this is not worth starting a cluster for
 
 
 def _names(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
@@ -37,15 +37,17 @@ _NAMES: dict[str, Any] = {"metavar": "A,B", "multiple": True, "callback": _names
 @click.option("--sets", **_NAMES, help="Only these data sets. [default: the paper's]")
 @click.option("--methods", **_NAMES, help="Only these, as in EPS,SVOI,POM. [default: all]")
 @click.option(
-    "--splits", type=click.IntRange(1, 1000), help="Of each set, at most. [default: the preset's]"
+    "--splits",
+    type=click.IntRange(1, 1000),
+    help="The most to use of each set. [default: the preset's]",
 )
-@click.option("--control", metavar="METHOD", help="Of Holm's test. [default: EPS]")
+@click.option("--control", metavar="METHOD", help="The baseline of Holm's test. [default: EPS]")
 @click.option(
     "--seed",
     type=click.IntRange(0, 2**32 - 1),
     default=0,
     metavar="N",
-    help="Of the folds, the methods, and your own table's splits. [default: 0]",
+    help="Seeds the folds, the methods, and your own table's splits. [default: 0]",
 )
 @experiment_options
 @cluster_options

@@ -70,9 +70,11 @@ def _sizes(context: click.Context, option: click.Parameter, given: tuple[str, ..
     "--methods",
     metavar="A,B",
     multiple=True,
-    help=f"Of {', '.join(METHODS)}. [default: the preset's]",
+    help=f"Any of {', '.join(METHODS)}. [default: the preset's]",
 )
-@click.option("--repeats", type=click.IntRange(1), default=1, help="Tables give their medians.")
+@click.option(
+    "--repeats", type=click.IntRange(1), default=1, help="Fits per point. Tables give medians."
+)
 @click.option(
     "--scratch",
     metavar="DIR",
@@ -102,14 +104,16 @@ def scaling_command(
     """
     from elor_dask.cli.terminal import say
     from elor_dask.execution.cluster import active_client
-    from elor_dask.experiments.records import earlier_run
-    from elor_dask.experiments.scaling.data import Data, open_store
-    from elor_dask.experiments.scaling.plan import Request
-    from elor_dask.experiments.scaling.run import Scaling
+    from elor_dask.experiments.records import earlier_run, load_experiment
+    from elor_dask.experiments.scaling.curves import curves_of, text_table
+    from elor_dask.experiments.scaling.data import SweepData, open_store
+    from elor_dask.experiments.scaling.plan import SweepRequest
+    from elor_dask.experiments.scaling.run import FILES, ScalingRun
+    from elor_dask.report.text import print_table
     from elor_dask.store.reading import check_apart
 
     chosen = [name.strip() for text in methods for name in text.split(",")]
-    request = Request(methods=chosen, **asked)
+    request = SweepRequest(methods=chosen, **asked)
     if data and scratch:
         raise click.UsageError("--scratch is for synthetic data. Omit it with --data.")
     if arrays and not data:
@@ -119,26 +123,14 @@ def scaling_command(
     earlier_run(out, KIND, resume=resume, overwrite=overwrite)  # refuse before a cluster starts
     dataset = None if data is None else open_store(data, arrays)
     with connected(cluster):
-        client, own = active_client(), Data.stored(dataset) if dataset else None
+        client, own = active_client(), SweepData.stored(dataset) if dataset else None
         assert client is not None
         request = replace(request, store=own.sizes if own else None)
-        scaling = Scaling(client, out, request, click.echo if dry_run else say, own, scratch)
-        if dry_run:
-            scaling.preview(resume=resume, overwrite=overwrite)
-            return
-        failed = scaling.run(resume=resume, overwrite=overwrite)
-    _print_results(out)
-    if failed:
-        raise ElorError(f"{len(failed):,} of the fits were skipped, for the reasons given above.")
-
-
-def _print_results(out: str) -> None:
-    from elor_dask.experiments.loading import load_experiment
-    from elor_dask.experiments.scaling.curves import curves_of
-    from elor_dask.experiments.scaling.outputs import FILES, text_table
-    from elor_dask.report.text import print_table
-
-    if not (cells := load_experiment(out)).empty:
+        scaling = ScalingRun(client, out, request, click.echo if dry_run else say, own, scratch)
+        failed = scaling.run(resume=resume, overwrite=overwrite, dry_run=dry_run)
+    if not dry_run and not (cells := load_experiment(out)).empty:
         for curves in curves_of(cells):
             print_table(*text_table(curves), curves.title)
         click.echo(f"\nWrote {', '.join(FILES)} in {out}.")
+    if failed:
+        raise ElorError(f"{len(failed):,} of the fits were skipped, for the reasons given above.")

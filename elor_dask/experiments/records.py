@@ -1,4 +1,4 @@
-"""The folder of an experiment: what it is, and each cell that has finished.
+"""The folder of an experiment. A cell is one unit of its work, which is stored when it finishes.
 
 RUN/
     experiment.json   the kind of experiment, its settings, and the tables and plots made of it
@@ -7,17 +7,20 @@ RUN/
 
 import json
 import os
+import pickle
+import pickletools
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from typing import Any
+
+import pandas as pd
 
 from elor_dask._version import __version__
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.execution.progress import Listener
-from elor_dask.experiments import strict_json
-from elor_dask.store.digests import digest
 from elor_dask.store.lease import Lease, kept
 from elor_dask.store.moving import write_file
 from elor_dask.store.reading import Location, absolute, is_local, list_files, locate, reaching
@@ -26,7 +29,7 @@ FORMAT_VERSION = 1
 _HEADER = "experiment.json"
 _CELL = re.compile(r"[0-9a-f]{32}\.json")
 _UNFINISHED_CELL = re.compile(_CELL.pattern + r"\.[0-9a-f]{32}\.partial")
-_LITTER = re.compile(
+_IGNORED = re.compile(
     r"experiment\.(elor-lock|json\.\w+\.partial)|\.DS_Store|Thumbs\.db|desktop\.ini"
 )
 
@@ -45,7 +48,7 @@ class RunFolder:
         return self._read(_name(cell)) is not None
 
     def put(self, cell: Mapping[str, Any], result: Mapping[str, Any]) -> None:
-        self._write(f"cells/{_name(cell)}", strict_json.dumps({"cell": cell, "result": result}))
+        self._write(f"cells/{_name(cell)}", _to_json({"cell": cell, "result": result}))
 
     def cells(self) -> list[tuple[Record, Record]]:
         """Each finished cell, with its result. Damaged ones are left out, with a warning."""
@@ -58,7 +61,7 @@ class RunFolder:
         return [item for item in found.values() if item is not None]
 
     def write(self, name: str, content: bytes) -> None:
-        """Save a table or a plot beside the cells. It is listed, so that it goes with them."""
+        """Save a table or a plot beside the cells. It is listed, so that --overwrite removes it."""
         header = _read_header(self.url)
         if name not in (outputs := header.get("outputs", [])):
             self._write_header(header | {"outputs": sorted([*outputs, name])})
@@ -70,7 +73,7 @@ class RunFolder:
     def _read(self, name: str) -> tuple[Record, Record] | None:
         fs, inner = locate(f"{self.url}/cells/{name}")
         with reaching(self.url), suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-            item = strict_json.loads(fs.cat_file(inner))
+            item = _from_json(fs.cat_file(inner))
             if _name(item["cell"]) == name and isinstance(item["result"], dict):
                 return item["cell"], item["result"]
         return None
@@ -82,24 +85,42 @@ class RunFolder:
             write_file(f"{self.url}/{name}", content)
 
     def _write_header(self, header: Record) -> None:
-        self._write(_HEADER, strict_json.dumps(header, indent=1))
+        self._write(_HEADER, _to_json(header, indent=1))
 
     def _remove(self, names: list[str]) -> None:
-        """Unlike tidying up, this must not fail quietly: old cells would pass for new ones."""
+        """A failure is raised, because old cells that stayed would be taken for new ones."""
         fs, inner = locate(self.url)
         for name in names:
             with reaching(self.url), suppress(FileNotFoundError):
                 fs.rm_file(f"{inner}/{name}")
 
     def _remove_results(self) -> None:
-        """Only files that a run wrote. The header stays, so a half-emptied run is still a run."""
+        """Remove only what a run wrote. The header stays, in case this is interrupted."""
         outputs = set(_read_header(self.url).get("outputs", [])) & list_files(self.url).keys()
         self._remove([*outputs, *(f"cells/{name}" for name in self._cell_files(_CELL))])
 
 
+def _to_json(value: Any, indent: int | None = None) -> bytes:
+    """Write strict JSON, in which numbers that are not finite are text, as they are in zarr."""
+    loose = json.dumps(value, default=lambda array: array.tolist())
+    return f"{json.dumps(json.loads(loose, parse_constant=str), indent=indent)}\n".encode()
+
+
+def _from_json(content: bytes) -> Any:
+    def restore(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: restore(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [restore(item) for item in value]
+        return float(value) if value in ("NaN", "Infinity", "-Infinity") else value
+
+    return restore(json.loads(content))
+
+
 def _name(cell: Mapping[str, Any]) -> str:
-    """Part of the format: a run that is resumed finds its cells by it."""
-    return f"{digest(json.dumps(strict_json.as_read(cell), sort_keys=True))}.json"
+    """The cell's file name. A resumed run finds its cells by it, so it must never change."""
+    text = json.dumps(_from_json(_to_json(cell)), sort_keys=True)
+    return f"{sha256(pickletools.optimize(pickle.dumps(text, 5))).hexdigest()[:32]}.json"
 
 
 def _read_header(path: Location) -> Record:
@@ -108,23 +129,21 @@ def _read_header(path: Location) -> Record:
         if not fs.isfile(inner):
             raise ElorError(f"{path} is not the folder of an experiment. Check the path.")
         content = fs.cat_file(inner)
-    header = {}
-    with suppress(ValueError, TypeError):
-        header = dict(strict_json.loads(content))
-    version = header.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise ElorError(
-            f"{path} has format version {version}, written by elor-dask "
-            f"{header.get('written_by')}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade elor-dask."
-        )
-    types = {"format_version": int, "kind": str, "settings": dict, "outputs": list}
-    if not all(isinstance(({"outputs": []} | header).get(key), types[key]) for key in types):
-        raise ElorError(
-            f"{path}/{_HEADER} is damaged, or elor did not write it. Restore it, or choose "
-            "another path."
-        )
-    return header
+    with suppress(json.JSONDecodeError, UnicodeError):
+        match header := _from_json(content):
+            case {"format_version": int(version)} if version > FORMAT_VERSION:
+                raise ElorError(
+                    f"{path} has format version {version}, written by elor-dask "
+                    f"{header.get('written_by')}, and this release reads up to {FORMAT_VERSION}. "
+                    "Upgrade elor-dask."
+                )
+            case {"format_version": int(), "kind": str(), "settings": dict()}:
+                if isinstance(header.get("outputs", []), list):
+                    return header
+    raise ElorError(
+        f"{path}/{_HEADER} is damaged, or elor did not write it. Restore it, or choose "
+        "another path."
+    )
 
 
 def open_run(path: Location) -> RunFolder:
@@ -132,14 +151,31 @@ def open_run(path: Location) -> RunFolder:
     return RunFolder(absolute(path), header["kind"], header["settings"])
 
 
+def load_experiment(path: Location) -> pd.DataFrame:
+    """One row for each finished cell of a run of `elor experiment`, which may still be going.
+
+    The columns say which cell it is, and then what it measured; nested names are joined by dots.
+    `attrs` has the run's `kind` and `settings`.
+    """
+    folder = open_run(path)
+    found = folder.cells()
+    cells, results = (pd.json_normalize([pair[side] for pair in found]) for side in (0, 1))
+    table = cells.merge(results, left_index=True, right_index=True, suffixes=("", "_result"))
+    # Files come in the order of their digests. Lists, and text among numbers, cannot be sorted.
+    keys = [name for name in cells if "mixed" not in pd.api.types.infer_dtype(cells[name])]
+    table = table.sort_values(keys, ignore_index=True)
+    table.attrs = {"kind": folder.kind, "settings": folder.settings}
+    return table
+
+
 def earlier_run(path: Location, kind: str, *, resume: bool, overwrite: bool) -> RunFolder | None:
-    """The run at `path`, if any. Refuses what may be neither resumed nor replaced."""
+    """Return the run at `path`, if any. Refuse a path that may not be resumed or replaced."""
     fs, inner = locate(absolute(path))
     with reaching(path):
         entries = fs.ls(inner, detail=False) if fs.exists(inner) else []
         is_file = fs.isfile(inner)
     names = {entry.rstrip("/").rpartition("/")[2] for entry in entries}
-    if not is_file and all(map(_LITTER.fullmatch, names)):
+    if not is_file and all(map(_IGNORED.fullmatch, names)):
         return None
     if is_file or _HEADER not in names:
         raise ElorError(
@@ -163,15 +199,15 @@ def earlier_run(path: Location, kind: str, *, resume: bool, overwrite: bool) -> 
 def run_to_resume(
     path: Location, kind: str, settings: Mapping[str, Any], *, resume: bool, overwrite: bool
 ) -> RunFolder | None:
-    """The run that `started` would continue, or its refusal. Nothing is written."""
+    """Return the run that `started` would continue, or raise its error. Nothing is written."""
     earlier = earlier_run(path, kind, resume=resume, overwrite=overwrite)
     if earlier is None or not resume:
         return None
-    then, now = earlier.settings, strict_json.as_read(settings)
+    then, now = (json.loads(_to_json(each)) for each in (earlier.settings, settings))
     changes = [
-        f"{name} (was {_brief(then.get(name))}, is {_brief(now.get(name))})"
+        f"{name} (was {json.dumps(then.get(name))}, is {json.dumps(now.get(name))})"
         for name in then | now
-        if strict_json.plain(then.get(name)) != strict_json.plain(now.get(name))
+        if then.get(name) != now.get(name)
     ]
     if changes and not overwrite and earlier._cell_files(_CELL):
         raise ElorError(
@@ -179,11 +215,6 @@ def run_to_resume(
             "choose another path, or start afresh with --overwrite."
         )
     return None if changes else earlier
-
-
-def _brief(value: Any, longest: int = 90) -> str:
-    text = json.dumps(value)
-    return text if len(text) <= longest else f"{text[:longest]}..."
 
 
 @contextmanager
@@ -196,8 +227,8 @@ def started(
     overwrite: bool,
     listener: Listener | None = None,
 ) -> Iterator[RunFolder]:
-    """Begin or resume a run. `settings` is all that a cell's result depends on, beside the cell."""
-    run = RunFolder(absolute(path), kind, strict_json.as_read(settings))
+    """Begin or resume a run. `settings` holds whatever affects the results of all its cells."""
+    run = RunFolder(absolute(path), kind, dict(settings))
     earlier_run(path, kind, resume=resume, overwrite=overwrite)  # before a lock is put there
     lease = Lease(f"{run.url}/experiment", str(path), listener or Listener())
     with reaching(path):

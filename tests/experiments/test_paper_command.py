@@ -242,7 +242,6 @@ def test_a_cluster_gives_the_same_cells(data, tmp_path, request):
         (["--sets", "three"], "no set 'three'. Choose from 'one', 'two'"),
         (["--methods", "POM", "--control", "EPS"], "Add it to --methods"),
         (["--bins", 3], "Name its --target"),
-        (["--data", "nowhere"], "no file or folder nowhere"),
     ],
 )
 def test_bad_requests_are_refused_before_anything_is_written(paper, out, arguments, message):
@@ -269,9 +268,10 @@ def test_damaged_sets_are_named(paper, data, name, content, message):
     assert message in refusal(*paper)
 
 
-def test_a_folder_without_sets_and_a_set_in_two_places_are_refused(paper, data, tmp_path):
+def test_a_missing_or_empty_folder_and_a_set_in_two_places_are_refused(paper, data, tmp_path):
     (tmp_path / "empty").mkdir()
-    assert "no train_NAME.0" in refusal(*paper, "--data", tmp_path / "empty")
+    assert "no file or folder nowhere" in refusal(*paper[:-1], "nowhere")
+    assert "no train_NAME.0" in refusal(*paper[:-1], tmp_path / "empty")
     write_indexed(data / "copy", "one", values())
     assert "'one' is both in" in refusal(*paper)
     for copy in "ab":

@@ -1,6 +1,7 @@
 """The rank statistics, against SciPy, statsmodels and the paper's own figures."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
@@ -29,9 +30,9 @@ def paper_ranks(title):
 )
 def test_the_papers_ranks_give_its_f_values(title, critical, values):
     tests = [friedman(ranks, 15) for ranks in paper_ranks(title)]
-    assert [test.f for test in tests] == pytest.approx(values, abs=0.1)
-    assert tests[0].critical == pytest.approx(critical, abs=0.005)
-    assert all(test.p < 0.05 for test in tests)
+    assert [test["f"] for test in tests] == pytest.approx(values, abs=0.1)
+    assert tests[0]["critical"] == pytest.approx(critical, abs=0.005)
+    assert all(test["p"] < 0.05 for test in tests)
 
 
 @pytest.mark.parametrize("title", PAPER_RANKS)
@@ -44,15 +45,15 @@ def test_friedman_is_scipys_chi_square_in_its_f_form():
     losses = np.random.default_rng(0).normal(size=(12, 5)) + np.arange(5) / 3
     chi2 = stats.friedmanchisquare(*losses.T).statistic
     found = friedman(rank_rows(losses).mean(axis=0), 12)
-    assert found.f == pytest.approx(11 * chi2 / (12 * 4 - chi2))
-    assert found.p == pytest.approx(stats.f.sf(found.f, 4, 44))
+    assert found["f"] == pytest.approx(11 * chi2 / (12 * 4 - chi2))
+    assert found["p"] == pytest.approx(stats.f.sf(found["f"], 4, 44))
 
 
 def test_friedman_at_full_agreement_and_at_none():
-    assert friedman(np.array([1.0, 2, 3]), 4).f == np.inf
-    assert friedman(np.array([1.0, 2, 3]), 4).p == pytest.approx(1 / 216)
-    assert friedman(np.array([1.0, 2]), 2).p == pytest.approx(0.5)
-    assert friedman(np.full(3, 2.0), 4).p == 1
+    assert friedman(np.array([1.0, 2, 3]), 4)["f"] == np.inf
+    assert friedman(np.array([1.0, 2, 3]), 4)["p"] == pytest.approx(1 / 216)
+    assert friedman(np.array([1.0, 2]), 2)["p"] == pytest.approx(0.5)
+    assert friedman(np.full(3, 2.0), 4)["p"] == 1
 
 
 def test_ties_survive_rounding_and_failures_come_last():
@@ -80,7 +81,8 @@ def test_cliques_are_the_longest_runs():
 def test_holm_agrees_with_statsmodels_and_with_the_papers_findings():
     differing = []
     for ranks in paper_ranks("Table III"):
-        z, p, adjusted = holm(ranks, 0, 15)
+        named = pd.Series(ranks, list(PAPER_RANKS["Table III"]))
+        z, p, adjusted = holm(named, "EPS", 15).to_numpy().T
         assert z == pytest.approx(ranks[1:] - ranks[0])  # with 9 methods on 15 sets, the error is 1
         assert adjusted == pytest.approx(multipletests(p, method="holm")[1])
         differing.append(

@@ -20,11 +20,11 @@ from elor_dask.execution.cluster import local_cluster
 from elor_dask.execution.jobs import Job
 from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.experiments.records import open_run
-from elor_dask.experiments.scaling.data import Data, open_store
-from elor_dask.experiments.scaling.measuring import Bench
+from elor_dask.experiments.scaling.data import SweepData, open_store
+from elor_dask.experiments.scaling.measuring import Benchmark
 from elor_dask.experiments.scaling.memory import PeakMemory
-from elor_dask.experiments.scaling.plan import Point, Request
-from elor_dask.experiments.scaling.run import Scaling
+from elor_dask.experiments.scaling.plan import Point, SweepRequest
+from elor_dask.experiments.scaling.run import ScalingRun
 from elor_dask.experiments.scaling.workers import restricted
 from tests.helpers import elor, ordinal_data, plain_store, refusal
 
@@ -113,8 +113,8 @@ def test_an_interrupt_keeps_the_finished_cells_and_no_data(client, tmp_path):
             assert list((tmp_path / "scratch").rglob("X"))
             raise KeyboardInterrupt
 
-    request = Request(sweeps={"rows": [1000, 2000]}, at={"features": 2}, methods=["single"])
-    run = Scaling(client, tmp_path / "run", request, interrupt, scratch=tmp_path / "scratch")
+    request = SweepRequest(sweeps={"rows": [1000, 2000]}, at={"features": 2}, methods=["single"])
+    run = ScalingRun(client, tmp_path / "run", request, interrupt, scratch=tmp_path / "scratch")
     with pytest.raises(KeyboardInterrupt):
         run.run(resume=False, overwrite=False)
     assert load_experiment(tmp_path / "run")["rows"].tolist() == [1000]
@@ -125,11 +125,11 @@ def test_an_interrupt_keeps_the_finished_cells_and_no_data(client, tmp_path):
 def test_a_cell_for_one_worker_runs_on_one(client, tmp_path, monkeypatch, method):
     monkeypatch.setattr("elor_dask.execution.blocks.MAX_BLOCK_ROWS", 250)
     X, y = ordinal_data(2000)
-    data = Data.stored(open_store(plain_store(tmp_path / "data", {"X": (250, 3)}, X=X, y=y)))
-    bench, workers = Bench(client), set(client.nthreads())
-    bench._warm_up(point := Point(2000, 3, 4, 0, 1, 0, method), data)
+    data = SweepData.stored(open_store(plain_store(tmp_path / "data", {"X": (250, 3)}, X=X, y=y)))
+    benchmark, workers = Benchmark(client), set(client.nthreads())
+    benchmark._warm_up(point := Point(2000, 3, 4, 0, 1, 0, method), data)
     with get_task_stream(client) as stream:
-        assert bench.measure(point, data)["blocks"] == 8
+        assert benchmark.measure(point, data)["blocks"] == 8
     timed = [task for task in stream.data if "evaluate" not in str(task["key"])]
     timed = [task for task in timed if "progress" not in str(task["key"])]
     assert len(timed) >= 3 * 8
@@ -185,9 +185,9 @@ def test_warming_up_loads_the_kernels_that_a_large_cell_will_use(tmp_path):
         }
 
     X, y = ordinal_data(40_000)
-    data = Data.stored(open_store(plain_store(tmp_path / "data", X=X, y=y)))
+    data = SweepData.stored(open_store(plain_store(tmp_path / "data", X=X, y=y)))
     with local_cluster(1, "1GB", "0") as client:
-        bench = Bench(client)
+        benchmark = Benchmark(client)
         for rows, expected in [(40_000, False), (10**7, True)]:
-            bench._warm_up(Point(rows, 3, 4, 0, 1, 0, "elor"), data)
+            benchmark._warm_up(Point(rows, 3, 4, 0, 1, 0, "elor"), data)
             assert list(client.run(loaded).values()) == [expected]

@@ -4,9 +4,8 @@ import pandas as pd
 import pytest
 
 from elor_dask import ElorError, plot_scaling
-from elor_dask.experiments.scaling.curves import COLUMNS, curves_of
-from elor_dask.experiments.scaling.outputs import text_table
-from elor_dask.experiments.scaling.plan import Request
+from elor_dask.experiments.scaling.curves import COLUMNS, curves_of, text_table
+from elor_dask.experiments.scaling.plan import SweepRequest
 from elor_dask.experiments.scaling.presets import METHODS, SWEEPS
 from elor_dask.experiments.scaling.schedule import batches
 from tests.helpers import plain_store, refusal
@@ -19,7 +18,7 @@ def sizes(plan, sweep):
 
 
 def test_the_default_has_every_sweep_and_method():
-    plan = Request().plan(6)
+    plan = SweepRequest().plan(6)
     assert {sweep for sweeps in plan.values() for sweep in sweeps} == set(SWEEPS)
     assert {point.method for point in plan} == set(METHODS)
     assert [workers for _, workers in sizes(plan, "workers")] == [1, 2, 4, 6]
@@ -28,7 +27,7 @@ def test_the_default_has_every_sweep_and_method():
 
 
 def test_on_a_store_the_presets_keep_within_it():
-    plan = Request(store=STORE).plan(4)
+    plan = SweepRequest(store=STORE).plan(4)
     assert sizes(plan, "rows") == [(10_000, 4), (20_000, 4), (40_000, 4), (80_000, 4)]
     assert sizes(plan, "weak") == [(20_000, 1), (40_000, 2), (80_000, 4)]
     assert {(point.features, point.levels) for point in plan} == {(7, 3)}
@@ -45,7 +44,7 @@ def test_on_a_store_the_presets_keep_within_it():
 )
 def test_sweeps_that_the_cluster_or_the_store_cannot_serve(asked, message):
     with pytest.raises(ElorError, match=message):
-        Request(**asked).plan(2)
+        SweepRequest(**asked).plan(2)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +76,7 @@ def test_bad_arguments_are_refused_before_any_work(tmp_path, monkeypatch, argume
 
 
 def test_the_peer_comes_after_all_cells_whose_memory_it_would_raise():
-    order = [point.method for batch in batches(Request().plan(2)) for point in batch.points]
+    order = [point.method for batch in batches(SweepRequest().plan(2)) for point in batch]
     assert set(order[order.index("dask-ml") :]) == {"dask-ml"}
 
 

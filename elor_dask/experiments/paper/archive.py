@@ -24,7 +24,7 @@ SPLITS_SUFFIX = ".splits.json"
 _PART = re.compile(r"(?:train|test)_(.+)\.(\d+)")
 _AUTHORS_FORM = "matlab"  # where a set has folders for several programs, the one to read
 
-Reader = Callable[[int | None], list[Split]]  # the first so many splits, or all
+Reader = Callable[[int | None], list[Split]]  # reads that many splits, or all for None
 
 
 def find_sets(folder: Path) -> dict[str, Reader]:
@@ -42,28 +42,28 @@ def find_sets(folder: Path) -> dict[str, Reader]:
             del parts[place, name]
     for (place, name), numbers in parts.items():
         reader = partial(_read_pairs, place, name, sorted(numbers))
-        namesakes = {other: sorted(parts[other, name]) for other, same in parts if same == name}
-        found.append((name + _bins(place, name, namesakes), place, reader))
+        versions = {other: sorted(parts[other, name]) for other, same in parts if same == name}
+        found.append((name + _levels_suffix(place, name, versions), place, reader))
     readers: dict[str, Reader] = {}
     for name, _, read in found:
         places = [place for other, place, _ in found if other == name]
-        readers[name] = read if len(places) == 1 else partial(_refuse_twins, name, places)
+        readers[name] = read if len(places) == 1 else partial(_refuse_duplicate, name, places)
     return readers
 
 
-def _bins(place: Path, name: str, namesakes: dict[Path, list[int]]) -> str:
-    """The suffix of a regression set, whose name is the same in 5 levels and in 10."""
-    if f"{name}5" not in PAPER_SETS and len(namesakes) == 1:
+def _levels_suffix(place: Path, name: str, versions: dict[Path, list[int]]) -> str:
+    """Return "5" or "10" for a binned regression set, whose two versions share a file name."""
+    if f"{name}5" not in PAPER_SETS and len(versions) == 1:
         return ""
     counts = {}
-    for other, numbers in namesakes.items():
-        with suppress(ElorError):  # damage is told when that set is read
+    for other, numbers in versions.items():
+        with suppress(ElorError):  # a damaged set is reported only if it is asked for
             counts[other] = _read_pairs(other, name, numbers, 1)[0].n_levels
     binned = f"{name}5" in PAPER_SETS or len(set(counts.values())) > 1
     return str(counts.get(place, "")) if binned else ""
 
 
-def _refuse_twins(name: str, places: list[Path], most: int | None) -> list[Split]:
+def _refuse_duplicate(name: str, places: list[Path], most: int | None) -> list[Split]:
     raise ElorError(
         f"The set {name!r} is both in {places[0]} and in {places[1]}. Give --data a folder that "
         "holds only one of them."

@@ -17,12 +17,12 @@ from elor_dask.experiments.paper.protocol import N_FOLDS, Protocol
 from elor_dask.experiments.paper.published import PAPER_MEASURES
 from elor_dask.experiments.paper.splits import Split, stratified_folds
 
-# What a method can get wrong. Running out of memory is the machine's fault, and stops the run.
+# These count as a method's failure, and are recorded. Others, like MemoryError, stop the run.
 _FAILURES = (ValueError, ArithmeticError, RuntimeError)
 
 
 def run_cell(family_name: str, split: Split, protocol: Protocol) -> dict[str, Any]:
-    """For each method its measures or its "error", and any trials that failed."""
+    """Return each method's measures or its "error", and a count of the trials that failed."""
     family, began = FAMILIES[family_name], time.thread_time()
     with threadpool_limits(1):
         candidates = family.candidates(protocol)
@@ -47,7 +47,7 @@ def run_cell(family_name: str, split: Split, protocol: Protocol) -> dict[str, An
 def prepare(
     family: Family, X: np.ndarray, ranks: np.ndarray, X_new: np.ndarray, protocol: Protocol
 ) -> tuple[Fitter, np.ndarray]:
-    """The fitter, and the ranks on the whole scale of the levels that it knows."""
+    """Return the fitter, and the levels present in training, which its predicted ranks index."""
     present, compact = np.unique(ranks, return_inverse=True)
     columns = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler()).fit(X)
     fold = Fold(columns.transform(X), compact, columns.transform(X_new), protocol)
@@ -87,7 +87,7 @@ def _score_chosen(
     results: dict[str, Any] = {}
     fits: dict[int, list[Prediction]] = {}
     notes: dict[int, list[str]] = {}
-    # The learned fusion goes first. Its fit serves the other rules too, but its failure is its own.
+    # The learned fusion goes first, so that the other rules can reuse its fit if it succeeds.
     for method in sorted(chosen, key=lambda method: method != family.learned):
         index = chosen[method]
         try:

@@ -40,7 +40,7 @@ class AdaBoost(Fitter):
         return [Prediction(model.fit(fold.X, fold.ranks).predict(fold.X_new))]
 
 
-class ExtremeMachine(Fitter):
+class ExtremeLearningMachine(Fitter):
     def trial(self, candidate: Candidate) -> list[Prediction]:
         """Least squares from random sigmoid units to ordered codes, decoded by exponential loss."""
         fold, units = self.fold, candidate["hidden_units"]

@@ -39,13 +39,13 @@ def _work(cell: Cell, protocol: Protocol) -> float:
 
 def _fits(cell: Cell, protocol: Protocol) -> int:
     n_candidates = len(FAMILIES[cell.family].candidates(protocol))
-    if cell.family == "gradient boosting":  # one fit serves all its candidates
+    if cell.family == "gradient boosting":  # one fit of the most rounds serves every candidate
         return max(protocol.rounds) * cell.split.n_levels
     return (N_FOLDS * n_candidates + _FINAL_FITS) * cell.split.n_levels
 
 
 def estimate(cells: Sequence[Cell], protocol: Protocol) -> float:
-    """CPU seconds."""
+    """Estimate the cells' CPU time, in seconds."""
     total = 0.0
     for cell in cells:
         fixed, rate = _RATES[cell.family]
@@ -77,7 +77,7 @@ def describe_plan(
 
 
 def describe_cap(cells: Sequence[Cell], protocol: Protocol) -> str:
-    """Whether the kernels are exact. Empty if no method has one."""
+    """Say whether the kernels were exact or had fewer landmarks than rows."""
     rows = {
         cell.set_name: len(cell.split.X) for cell in cells if "gamma" in FAMILIES[cell.family].grids
     }

@@ -1,4 +1,4 @@
-"""Every method, in families whose members share their fits."""
+"""Every method, in families that share their fits."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ _DISCRIMINANT_GRIDS = {"gamma": "gamma", "u": "u"}
 _svm = partial(Settings, "svm", kernel="rbf")
 _discriminant = partial(Settings, "discriminant", C=None, link="probit", kernel="rbf")
 
-# The dearest come first, so that no worker is left alone with one at the end.
+# The slowest families come first, so that a run does not end with one worker busy on one.
 FAMILIES = {
     "svm ensemble": Family(
         ("EPS", "EAS", "SS"), partial(SVMMembers, _svm(), _RULES), _SVM_GRIDS, "ELS"
@@ -66,7 +66,7 @@ FAMILIES = {
     ),
     "tree cuts": Family(("OCC",), comparators.TreeCuts, {"leaf_rows": "leaf_rows"}),
     "extreme machine": Family(
-        ("ELMOR",), comparators.ExtremeMachine, {"hidden_units": "hidden_units"}
+        ("ELMOR",), comparators.ExtremeLearningMachine, {"hidden_units": "hidden_units"}
     ),
     "proportional odds": Family(
         ("POM",), partial(Members, Settings(single=True, C=np.inf), ()), {}

@@ -15,7 +15,7 @@ from elor_dask.workflows.ingest import ingest
 
 _PAPER_SPLITS = 30
 _MOST_CELLS = 2_000_000  # every split is held in memory
-_MOST_BYTES = 200 * 2**20  # refused unread
+_MOST_BYTES = 200 * 2**20  # a larger file is refused before it is read
 _TOO_LARGE = (
     f"the paper's protocol is for small data, of up to {_MOST_CELLS:,} cells. Take a sample of "
     "the rows, or use `elor tune`."
@@ -51,7 +51,7 @@ def read_table(
 
 
 def _test_rows(ranks: np.ndarray, seed: int, number: int) -> np.ndarray:
-    """A quarter of each level, but never a level's only row."""
+    """Mark a quarter of each level, but never a level's only row."""
     return (stratified_folds(ranks, 4, seed, number, 1) == number % 4) & (
         np.bincount(ranks)[ranks] > 1
     )

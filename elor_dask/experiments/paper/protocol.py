@@ -12,10 +12,10 @@ _DECADES = (1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0, 1000.0)
 
 @dataclass(frozen=True)
 class Protocol:
-    """All that a result depends on, beside its rows. The defaults are the paper's.
+    """All that a result depends on, apart from its rows. The defaults are the paper's.
 
-    Each grid runs from the smoothest model to the roughest, because a tie goes to the first.
-    landmarks: the cap for every kernel method; None makes each training row one.
+    Each grid runs from the most regularised model to the least, because a tie goes to the first.
+    `landmarks` caps every kernel method. With None, each training row is a landmark.
     """
 
     gamma: tuple[float, ...] = _DECADES

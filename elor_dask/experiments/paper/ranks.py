@@ -1,12 +1,11 @@
 """Compare several methods over several data sets by their ranks, as the paper does."""
 
-from dataclasses import dataclass
-
 import numpy as np
+import pandas as pd
 from scipy import special, stats
 
 ALPHA = 0.05
-_DIGITS = 10  # means of the same scores in another order must tie
+_DIGITS = 10  # rounding lets means tie when the same scores were summed in another order
 
 
 def rank_rows(losses: np.ndarray) -> np.ndarray:
@@ -14,26 +13,20 @@ def rank_rows(losses: np.ndarray) -> np.ndarray:
     return stats.rankdata(np.where(np.isnan(losses), np.inf, losses.round(_DIGITS)), axis=1)
 
 
-@dataclass(frozen=True)
-class Friedman:
-    f: float
-    critical: float
-    p: float
-
-
-def friedman(mean_ranks: np.ndarray, n_sets: int) -> Friedman:
-    """The test's F form. As in the paper, there is no correction for ties."""
+def friedman(mean_ranks: np.ndarray, n_sets: int) -> dict[str, float]:
+    """Friedman's test in its F form. Unlike SciPy's, the paper's has no correction for ties."""
     k = len(mean_ranks)
     chi2 = 12 * n_sets / (k * (k + 1)) * np.square(mean_ranks - (k + 1) / 2).sum()
     disagreement = n_sets * (k - 1) - chi2
     f = (n_sets - 1) * chi2 / disagreement if disagreement > 1e-9 else np.inf
     null = stats.f(k - 1, (k - 1) * (n_sets - 1))
-    full_agreement = float(np.exp((1 - n_sets) * special.gammaln(k + 1)))  # nothing is rarer
-    return Friedman(float(f), float(null.isf(ALPHA)), max(float(null.sf(f)), full_agreement))
+    # No outcome is rarer than the same ranking on every set, so its probability bounds p.
+    smallest_p = np.exp((1 - n_sets) * special.gammaln(k + 1))
+    return {"f": f, "critical": null.isf(ALPHA), "p": max(null.sf(f), smallest_p)}
 
 
 def _standard_error(n_methods: int, n_sets: int) -> float:
-    """Of the difference of two mean ranks, if the methods are alike."""
+    """The standard error of the difference of two mean ranks, if all methods are equally good."""
     return (n_methods * (n_methods + 1) / (6 * n_sets)) ** 0.5
 
 
@@ -53,11 +46,9 @@ def cliques(sorted_ranks: np.ndarray, difference: float) -> list[tuple[int, int]
     ]
 
 
-def holm(mean_ranks: np.ndarray, control: int, n_sets: int) -> tuple[np.ndarray, ...]:
-    """For each method but the control: z, which is positive if worse, p, and Holm's adjusted p."""
-    gaps = np.delete(mean_ranks, control) - mean_ranks[control]
-    z = gaps / _standard_error(len(mean_ranks), n_sets)
-    p = 2 * stats.norm.sf(np.abs(z))
-    order, adjusted = np.argsort(p), np.empty(len(p))
-    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
-    return z, p, np.minimum(adjusted, 1)
+def holm(mean_ranks: pd.Series, control: str, n_sets: int) -> pd.DataFrame:
+    """Test each other method against the control. z is positive for a method that is worse."""
+    z = (mean_ranks.drop(control) - mean_ranks[control]) / _standard_error(len(mean_ranks), n_sets)
+    p = pd.Series(2 * stats.norm.sf(z.abs()), z.index)
+    adjusted = (p.sort_values() * np.arange(len(p), 0, -1)).cummax().clip(upper=1)
+    return pd.DataFrame({"z": z, "p": p, "adjusted_p": adjusted}, z.index)

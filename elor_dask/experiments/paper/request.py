@@ -1,11 +1,12 @@
 """From what the user names to the sets and the methods of a run."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
@@ -21,7 +22,7 @@ _ALIASES = {"adaboost": "adab", "adab.": "adab"}
 
 
 def choose_methods(names: Sequence[str] | None) -> list[str]:
-    """In the order of the tables, whatever their letter case. None is all."""
+    """Match the names, ignoring case, and return them in the tables' order. None means all."""
     if names is None:
         return list(METHODS)
     return _among("method", [_ALIASES.get(name.lower(), name) for name in names], METHODS)
@@ -36,11 +37,11 @@ def choose_control(name: str | None, methods: Sequence[str]) -> str:
 
 
 def check_same_preset(earlier: RunFolder, preset: str) -> None:
-    """No option sets a grid, so a run with other grids is told by its preset."""
+    """Refuse other grids by naming the earlier preset, since that is what the user can set."""
     for name, other in PRESETS.items():
-        grids = json.loads(json.dumps(asdict(other.protocol)))
+        grids = asdict(other.protocol)
         del grids["seed"]
-        same = all(earlier.settings.get(key) == value for key, value in grids.items())
+        same = all(np.array_equal(earlier.settings.get(key, ()), grids[key]) for key in grids)
         if same and name != preset and earlier.cells():
             raise ElorError(
                 f"Cannot resume {earlier.url}, because it was made with --preset {name}. Give "
@@ -66,7 +67,7 @@ def read_sets(
     table: dict[str, Any],
     job: Job = DEFAULT_JOB,
 ) -> dict[str, list[Split]]:
-    """Up to `most` splits of each named set. Unnamed, the paper's own sets, if any are there."""
+    """Read up to `most` splits of each set. The default is the paper's sets, or else all."""
     readers = _readers(data, seed, table, job)
     papers = [name for name in PAPER_SETS if name in readers]
     others = [name for name in readers if name not in papers]

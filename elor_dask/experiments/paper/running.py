@@ -1,8 +1,8 @@
 """Run the cells that a folder lacks, and store each as it ends."""
 
 import operator
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -28,6 +28,8 @@ _STAGE = "cells"
 
 @dataclass(frozen=True, eq=False)
 class Cell:
+    """One family of methods on one split of one data set."""
+
     set_name: str
     split: Split
     family: str
@@ -37,11 +39,8 @@ class Cell:
         return {"set": self.set_name, "split": self.split.number, "family": self.family}
 
 
-Results = Generator[tuple[Cell, Record], None, None]
-
-
 def plan(sets: Mapping[str, Sequence[Split]], methods: Sequence[str]) -> list[Cell]:
-    """Split by split, so that a run which is cut short is a whole run on fewer splits."""
+    """Order the cells by split, so that an interrupted run is complete for fewer splits."""
     wanted = {FAMILY_OF[method] for method in methods}
     cells = [
         Cell(name, split, family)
@@ -54,7 +53,7 @@ def plan(sets: Mapping[str, Sequence[Split]], methods: Sequence[str]) -> list[Ce
 
 
 def _changed_set(found: Sequence[tuple[Record, Record]], cells: Sequence[Cell]) -> str | None:
-    """A set whose stored cells came from other rows than it has now."""
+    """Return the name of a set whose rows have changed since its cells were stored, if any."""
     now = {(cell.set_name, cell.split.number): cell.split.digest for cell in cells}
     then = ((key["set"], key["split"], result["data"]) for key, result in found)
     return next((name for name, i, data in then if now.get((name, i), data) != data), None)
@@ -88,48 +87,46 @@ def check_memory(cells: Sequence[Cell], protocol: Protocol) -> None:
 def run_cells(
     folder: RunFolder, cells: Sequence[Cell], protocol: Protocol, job: Job = DEFAULT_JOB
 ) -> None:
-    """On the active cluster, or else one by one here. Workers need not reach the folder."""
+    """Run on the active cluster, or else one by one here. Only this process writes the folder."""
     if not cells:
         return
-    client = active_client()
-    with (
-        Reporter.around(job.listener, "experiment paper") as listener,
-        closing(_results(client, cells, protocol, listener)) as results,
-    ):
-        listener.started(_STAGE, len(cells), None)
+    with Reporter.around(job.listener, "experiment paper") as reporter:
+
+        def store(cell: Cell, result: Record) -> None:
+            folder.put(cell.key, result)
+            reporter.advanced()
+
+        reporter.started(_STAGE, len(cells), None)
         try:
-            for cell, result in results:
-                folder.put(cell.key, result)
-                listener.advanced()
+            if (client := active_client()) is None:
+                for cell in cells:
+                    store(cell, run_cell(cell.family, cell.split, protocol))
+            else:
+                with reporter.stage_on(client, _STAGE, needs_of(())):
+                    _submit(client, cells, protocol, store)
         finally:
-            listener.finished()
+            reporter.finished()
 
 
-def _results(
-    client: Client | None, cells: Sequence[Cell], protocol: Protocol, reporter: Reporter
-) -> Results:
-    if client is None:
-        return ((cell, run_cell(cell.family, cell.split, protocol)) for cell in cells)
-    return _on_cluster(client, cells, protocol, reporter)
+def _submit(
+    client: Client, cells: Sequence[Cell], protocol: Protocol, store: Callable[[Cell, Record], None]
+) -> None:
+    """Keep one cell running on each thread, and store each result as soon as it arrives.
 
-
-def _on_cluster(
-    client: Client, cells: Sequence[Cell], protocol: Protocol, reporter: Reporter
-) -> Results:
-    """Only a few cells are handed out at a time, which keeps them in order and memory small."""
+    An ordinary stage would send the rows of every cell at once, and return nothing until the end.
+    """
     waiting, running, watch = enumerate(cells), dict[Future, Cell](), Watch(client)
     work = tasks.Work(operator.call, f"0{uuid4().hex}", needs_of(()))
-    with reporter.stage_on(client, _STAGE, work.needs):
-        while True:
-            threads = threads_of(client)
-            for index, cell in islice(waiting, max(max(threads, 1) - len(running), 0)):
-                call = tasks.Opaque(partial(run_cell, cell.family, cell.split, protocol))
-                key = f"{cell.family.replace(' ', '_')}-{work.token}", index
-                running[client.submit(tasks.apply, work, call, key=key, priority=-index)] = cell
-            if not running:
-                return
-            with suppress(TimeoutError):
-                wait(list(running), POLL_SECONDS, return_when="FIRST_COMPLETED")
-            for future in [future for future in running if future.done()]:
-                yield running.pop(future), watch.until(future.result)
-            watch.look()
+    while True:
+        idle = max(threads_of(client), 1) - len(running)
+        for index, cell in islice(waiting, max(idle, 0)):
+            call = tasks.Opaque(partial(run_cell, cell.family, cell.split, protocol))
+            key = f"{cell.family.replace(' ', '_')}-{work.token}", index
+            running[client.submit(tasks.apply, work, call, key=key, priority=-index)] = cell
+        if not running:
+            return
+        with suppress(TimeoutError):
+            wait(list(running), POLL_SECONDS, return_when="FIRST_COMPLETED")
+        for future in [future for future in running if future.done()]:
+            store(running.pop(future), watch.until(future.result))
+        watch.look()

@@ -33,7 +33,7 @@ class Split:
 def checked_split(
     title: str, number: int, X: np.ndarray, ranks: np.ndarray, test: np.ndarray, n_levels: int
 ) -> Split:
-    """The rows that `test` marks, and the others to train on."""
+    """Make the split whose test rows `test` marks, unless it is too small."""
     if (~test).sum() < _FEWEST_ROWS or len(np.unique(ranks[~test])) < 2 or not test.any():
         raise ElorError(
             f"Split {number} of {title} has {(~test).sum()} training row(s) in "

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import pandas as pd
 
 from elor_dask.core.errors import listing, warn
@@ -29,13 +28,19 @@ _TESTS = {"ranks.csv": "rank_table", "friedman.csv": "friedman_table", "holm.csv
 _SPLITS = "splits.png"
 _FEWEST_SETS = 5
 _METHODS_ACROSS = 7
-_SHORT = {"accuracy": "acc", "kendall_tau_b": "tau_b", "weighted_kappa": "kappa"}
+_SHORT = {
+    "accuracy": "acc",
+    "kendall_tau_b": "tau_b",
+    "weighted_kappa": "kappa",
+    "paper_average": "paper",
+}
+_TEST_ROWS = {"F": ("f", ".2f"), "p": ("p", ".1g"), "CD": ("critical_difference", ".2f")}
 
 
 def summarise(
     folder: RunFolder, results: Mapping[Cell, Record], methods: Sequence[str], control: str
 ) -> list[str]:
-    """Returns the names of the files that it wrote."""
+    """Write and print the results, and return the names of the files."""
     scores = scores_table(results, methods)
     means = means_table(scores)
     compared, one_set = comparisons(means, methods, control), scores["set"].nunique() == 1
@@ -48,7 +53,7 @@ def summarise(
     if one_set and scores["mae"].notna().any():
         files[_SPLITS] = split_scores(scores)
     for name in {*_TESTS, *_DIAGRAMS.values(), _SPLITS} - files.keys():
-        remove(f"{folder.url}/{name}")  # of an earlier choice of sets or methods
+        remove(f"{folder.url}/{name}")  # left by a run with other sets or methods
     for name, content in files.items():
         folder.write(name, content)
 
@@ -65,58 +70,39 @@ def _csv(table: pd.DataFrame) -> bytes:
     return table.to_csv(float_format="%.6g", lineterminator="\n").encode()
 
 
-def _number(value: float, digits: int, missing: str = "") -> str:
-    return missing if np.isnan(value) else f"{value:.{digits}f}"
+def _formatted(table: pd.DataFrame, form: str, missing: str = "") -> pd.DataFrame:
+    return table.map(lambda value: missing if pd.isna(value) else format(value, form))
+
+
+def _print(table: pd.DataFrame, corner: str, title: str) -> None:
+    print_table([corner, *table.rename(columns=_SHORT)], table.itertuples(), title)
 
 
 def _print_one_set(means: pd.DataFrame) -> None:
-    ordered = means.droplevel("set").sort_values("mae", kind="stable")
-    columns = ["accuracy", "mae", "mae_sd", *MEASURES[2:]]
-    rows = (
-        [
-            str(method),
-            *(_number(row[c], 3, "failed" if row["failed_splits"] else "") for c in columns),
-        ]
-        for method, row in ordered.iterrows()
-    )
-    title = f"Mean test scores over {means['splits'].max()} split(s)"
-    print_table(["method", *(_SHORT.get(name, name) for name in columns)], rows, title)
+    means = means.droplevel("set").sort_values("mae", kind="stable")
+    table = _formatted(means[["accuracy", "mae", "mae_sd", *MEASURES[2:]]], ".3f")
+    table.loc[means["failed_splits"] > 0] = "failed"
+    _print(table, "method", f"Mean test scores over {means['splits'].max()} split(s)")
 
 
 def _print_errors(means: pd.DataFrame) -> None:
-    """A few methods at a time, so that the table fits a terminal."""
+    """Print a few methods at a time, so that the table fits a terminal."""
     table = means["mae"].unstack("method").loc[means.index.unique("set")]
-    splits, methods = means["splits"].groupby("set").max(), list(means.index.unique("method"))
+    splits, methods = means["splits"].groupby("set").max(), means.index.unique("method")
+    table = _formatted(table, ".3f", "failed").rename(lambda name: f"{name} ({splits[name]})")
     for first in range(0, len(methods), _METHODS_ACROSS):
         some = methods[first : first + _METHODS_ACROSS]
-        rows = (
-            [f"{name} ({splits[name]})", *(_number(value, 3, "failed") for value in row)]
-            for name, row in table[some].iterrows()
-        )
-        print_table(["set (splits)", *some], rows, "" if first else "Mean test MAE")
+        _print(table[some], "set (splits)", "" if first else "Mean test MAE")
 
 
 def _print_comparison(comparison: Comparison) -> None:
-    table, tests = comparison.rank_table, comparison.friedman_table
     holm, measures = comparison.holm_table, list(comparison.ranks)
-    differs = {} if holm is None else (holm["adjusted_p"] < ALPHA).to_dict()
-    last = [name for name in ("average", "paper_average") if name in table]
-
-    def cell(method: str, measure: str) -> str:
-        mark = "*" if differs.get((measure, method), False) else " "
-        return _number(table.loc[method, measure], 2) + mark
-
-    rows = [
-        [method, *(cell(method, m) for m in measures), *(f"{row[name]:.2f}" for name in last)]
-        for method, row in table.iterrows()
-    ]
-    for label, column, form in [
-        ("F", "f", ".2f"),
-        ("p", "p", ".1g"),
-        ("CD", "critical_difference", ".2f"),
-    ]:
-        rows.append([label, *(f"{tests.loc[m, column]:{form}} " for m in measures)])
-    header = [_SHORT.get(name, name.removesuffix("_average")) for name in measures + last]
+    table = _formatted(comparison.rank_table.filter([*measures, "average", "paper_average"]), ".2f")
+    for label, (column, form) in _TEST_ROWS.items():
+        table.loc[label] = _formatted(comparison.friedman_table, form)[column]
+    differing = set() if holm is None else set(holm.index[holm["adjusted_p"] < ALPHA])
+    for measure in measures:
+        table[measure] += ["*" if (measure, row) in differing else " " for row in table.index]
     title = (
         f"{comparison.title}: mean ranks over {len(comparison.sets)} sets, Friedman's F and "
         "Nemenyi's CD\n"
@@ -125,20 +111,17 @@ def _print_comparison(comparison: Comparison) -> None:
         title += "Holm's test needs one of these methods as its --control"
     else:
         title += f"* differs from {comparison.control} by Holm's test at {ALPHA:.0%}"
-    print_table(["method", *header], rows, title)
+    _print(table.fillna(""), "method", title)
 
 
 def _print_troubles(scores: pd.DataFrame) -> None:
     rows = []
     for (method, name), group in scores.groupby(["method", "set"], sort=False):
+        n_splits, n_trials = len(group), group["trials"].sum()
         for column, count, total in [
-            ("error", group["error"].count(), f"{len(group)} split(s) failed"),
-            ("note", group["note"].count(), f"{len(group)} split(s) in doubt"),
-            (
-                "first_failure",
-                group["failed_trials"].sum(),
-                f"{group['trials'].sum()} trials failed",
-            ),
+            ("error", group["error"].count(), f"{n_splits} split(s) failed"),
+            ("note", group["note"].count(), f"{n_splits} split(s) in doubt"),
+            ("first_failure", group["failed_trials"].sum(), f"{n_trials} trials failed"),
         ]:
             if count:
                 rows.append([method, name, f"{count} of {total}", group[column].dropna().iloc[0]])

@@ -1,7 +1,7 @@
-"""The comparators that are made of libsvm's binary machines.
+"""The comparators that are built from scikit-learn's binary SVMs.
 
-They get the very kernel that this package's models get, landmarks and all, so that a cap on the
-landmarks favours nobody.
+They get the same approximate kernel as this package's models, from the same landmarks, so that a
+cap on the landmarks favours neither.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ from elor_dask.experiments.paper.members import Width
 from elor_dask.model.settings import Settings
 
 _NEWTON_STEPS = 50
-_GRAMS = 3  # the last width's, this one's, and the new rows' with libsvm's cache
+_GRAMS = 3  # Gram matrices held at once: for the last gamma, this one, and the new rows and cache
 
 
 def platt(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
@@ -44,7 +44,7 @@ def platt(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
 
 
 def frank_hall(above: np.ndarray) -> Prediction:
-    """From (rows, cuts) probabilities of lying above each cut, which need not fall in order."""
+    """Frank and Hall's rule, on (rows, cuts) probabilities above each cut, sorted or not."""
     ends = np.ones((len(above), 1))
     proba = np.maximum(-np.diff(np.hstack([ends, above, 0 * ends]), axis=1), 0)
     return Prediction.of(proba / proba.sum(axis=1, keepdims=True))
@@ -71,8 +71,8 @@ class _KernelSVMs(Fitter):
                 "the workers more memory (--memory-limit)."
             )
 
-    def _machine(self, candidate: Candidate) -> SVC:
-        """An unfitted machine, with `gram` and `new_gram` made ready for it."""
+    def _svm(self, candidate: Candidate) -> SVC:
+        """Return an unfitted SVM, and compute `gram` and `new_gram` if gamma has changed."""
         if candidate["gamma"] != self._gamma:
             width = Width.of(self.fold, Settings("svm", kernel="rbf"), candidate["gamma"])
             basis = width.problem.basis
@@ -84,24 +84,24 @@ class _KernelSVMs(Fitter):
     def _binary(
         self, candidate: Candidate, positive: np.ndarray, weights: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The new rows' scores, and their log-odds."""
-        machine = self._machine(candidate).fit(self.gram, positive, weights)
+        """Fit a binary SVM, and return the new rows' scores and their calibrated log-odds."""
+        svm = self._svm(candidate).fit(self.gram, positive, weights)
         coef = np.zeros(len(positive))
-        coef[machine.support_] = machine.dual_coef_[0]
-        known, new = (gram @ coef + machine.intercept_ for gram in (self.gram, self.new_gram))
+        coef[svm.support_] = svm.dual_coef_[0]
+        known, new = (gram @ coef + svm.intercept_ for gram in (self.gram, self.new_gram))
         slope, intercept = platt(known, positive)
         return new, slope * new + intercept
 
 
 class OneVersusOneSVM(_KernelSVMs):
     def trial(self, candidate: Candidate) -> list[Prediction]:
-        machine = self._machine(candidate).fit(self.gram, self.fold.ranks)
-        return [Prediction(machine.predict(self.new_gram))]
+        svm = self._svm(candidate).fit(self.gram, self.fold.ranks)
+        return [Prediction(svm.predict(self.new_gram))]
 
 
 class OneVersusAllSVM(_KernelSVMs):
     def trial(self, candidate: Candidate) -> list[Prediction]:
-        """By the largest score, and by the product rule, which here is a softmax of log-odds."""
+        """SVMA takes the largest score. SVMPA's product rule is a softmax of the log-odds."""
         found = [self._binary(candidate, self.fold.ranks == k) for k in range(self.fold.n_levels)]
         scores, log_odds = np.stack(found, axis=1)
         return [Prediction(scores.argmax(axis=0)), Prediction.of(softmax(log_odds).T)]

@@ -1,10 +1,9 @@
 """From the cells' results to the tables of a run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 
 from elor_dask.core.measures import LOWER_IS_BETTER
@@ -26,7 +25,7 @@ def scores_table(results: Mapping[Cell, Record], methods: Sequence[str]) -> pd.D
         cell.key
         | {"method": method}
         | {name: found.get(name) for name in _NUMBERS}
-        # An association is undefined where one level is predicted throughout. That shows none.
+        # These are undefined if one level is predicted for every row, which counts as 0.
         | {name: found[name] or 0.0 for name in _ASSOCIATIONS if name in found}
         | {
             "chosen": " ".join(f"{k}={v:g}" for k, v in found.get("chosen", {}).items()),
@@ -42,7 +41,7 @@ def scores_table(results: Mapping[Cell, Record], methods: Sequence[str]) -> pd.D
 
 
 def means_table(scores: pd.DataFrame) -> pd.DataFrame:
-    """By set and method. One that failed on a split has no mean, as the rest would flatter it."""
+    """Means by set and method. A method that failed on a split gets none: it would be biased."""
     groups = scores.groupby(["set", "method"], sort=False)
     failed = groups["error"].count()
     spread = groups[list(MEASURES)].std().add_suffix("_sd")
@@ -65,7 +64,7 @@ class Comparison:
 
     @cached_property
     def ranks(self) -> pd.DataFrame:
-        """Methods by measures. RPS ranks those that give probabilities, and only among all."""
+        """Mean ranks, by method and measure. The paper's own tables have no column for RPS."""
         columns = {}
         for measure in MEASURES if self.title == ALL else PAPER_MEASURES:
             values = self.means[measure].unstack("method")[list(self.methods)]
@@ -77,14 +76,14 @@ class Comparison:
 
     @cached_property
     def paper_ranks(self) -> pd.DataFrame | None:
-        """The paper's own, where this is the same comparison."""
+        """The ranks that the paper reports, if it compares the same methods on the same sets."""
         if self.title not in PAPER_RANKS or set(self.sets) != set(PAPER_SETS):
             return None
         return pd.DataFrame.from_dict(PAPER_RANKS[self.title], "index", columns=PAPER_MEASURES)
 
     @cached_property
     def rank_table(self) -> pd.DataFrame:
-        """With the average over the paper's six measures, the best first."""
+        """The ranks and their average over the paper's six measures, with the best first."""
         table = self.ranks.assign(average=self.ranks[list(PAPER_MEASURES)].mean(axis=1))
         if (paper := self.paper_ranks) is not None:
             table = table.join(paper.assign(average=paper.mean(axis=1)).add_prefix("paper_"))
@@ -96,26 +95,24 @@ class Comparison:
         for measure, column in self.ranks.items():
             ranks = column.dropna().to_numpy()
             difference = critical_difference(len(ranks), n_sets)
-            rows[measure] = asdict(friedman(ranks, n_sets)) | {"critical_difference": difference}
+            rows[measure] = friedman(ranks, n_sets) | {"critical_difference": difference}
         return pd.DataFrame.from_dict(rows, "index").rename_axis(index="measure")
 
     @cached_property
     def holm_table(self) -> pd.DataFrame | None:
-        """None without the control. Taking the best method instead would make p too small."""
-        if (control := self.control) not in self.methods:
+        """None if the control is absent. Using the best method instead would make p too small."""
+        if self.control not in self.methods:
             return None
-        parts = {}
-        for measure, column in self.ranks.items():
-            if control in (ranks := column.dropna()).index:
-                found = holm(ranks.to_numpy(), ranks.index.get_loc(control), len(self.sets))
-                parts[measure] = pd.DataFrame(
-                    np.column_stack(found), ranks.index.drop(control), ["z", "p", "adjusted_p"]
-                )
-        return pd.concat(parts, names=["measure"]).assign(control=control)
+        parts = {
+            measure: holm(ranks.dropna(), self.control, len(self.sets))
+            for measure, ranks in self.ranks.items()
+            if pd.notna(ranks[self.control])
+        }
+        return pd.concat(parts, names=["measure"]).assign(control=self.control)
 
 
 def comparisons(means: pd.DataFrame, methods: Sequence[str], control: str) -> list[Comparison]:
-    """Each of the paper's tables whose methods are all there, and then all. One set has none."""
+    """One for each of the paper's tables whose methods were all run, and one of all methods."""
     if len(methods) < 2 or len(means.index.unique("set")) < 2:
         return []
     tables = {title: list(ranks) for title, ranks in PAPER_RANKS.items()} | {ALL: list(methods)}

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, NullLocator
 
 from elor_dask.core.errors import ElorError
-from elor_dask.experiments.loading import load_experiment
+from elor_dask.experiments.records import load_experiment
 from elor_dask.experiments.scaling.curves import COLUMNS, Curves, curves_of
 from elor_dask.experiments.scaling.presets import METHODS
 from elor_dask.report.drawing import GREY, plain
@@ -82,7 +82,7 @@ def _draw(ax: Axes, curves: Curves, column: str) -> None:
 
 
 def _draw_ideal(ax: Axes, curves: Curves, column: str) -> None:
-    """From the first method's first point: time in step with the rows, or with 1 / workers."""
+    """Draw ideal scaling through the first point: time proportional to rows / workers."""
     power = {
         ("rows", "fit_seconds"): 1,
         ("workers", "fit_seconds"): -1,

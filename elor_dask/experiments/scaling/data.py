@@ -1,9 +1,9 @@
-"""The rows that a cell is fitted and tested on: the first so many of one store."""
+"""The rows that a cell is fitted and tested on: the first rows of a store."""
 
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import uuid4
 
 import dask.array as da
@@ -30,45 +30,32 @@ _SEED = 0
 _HOLDOUT = 0.1
 _TEST_ROWS = 100_000
 _TEST_BLOCKS = 8  # of a user's store
-_FRESH_BLOCK = 2**32 - 1  # no store is long enough to have it
-
-
-class Shape(NamedTuple):
-    """What the cells that share a synthetic store have in common."""
-
-    features: int
-    levels: int
-    nonlinear: bool
-
-    @classmethod
-    def of(cls, point: Point) -> "Shape":
-        return cls(point.features, point.levels, point.landmarks > 0)
-
-    def store_bytes(self, n_rows: int) -> int:
-        """At most: random numbers hardly compress."""
-        return n_rows * (4 * self.features + 2)
+_FRESH_BLOCK = 2**32 - 1  # test rows are generated as this block, which no store reaches
 
 
 @dataclass(frozen=True)
-class Data:
-    """`fresh` rows are from the same source. Without them, a tenth of the rows is held out."""
+class SweepData:
+    """Synthetic data is tested on `fresh` rows, and a user's store on a held-out tenth."""
 
     dataset: Dataset
     levels: np.ndarray
     fresh: Rows | None = None
 
     @classmethod
-    def synthetic(cls, path: str, shape: Shape, n_rows: int) -> "Data":
-        synth(path, rows=n_rows, seed=_SEED, **shape._asdict())
+    def synthetic(cls, path: str, point: Point) -> "SweepData":
+        features, levels, nonlinear = point.features, point.levels, point.landmarks > 0
+        synth(
+            path, rows=point.rows, features=features, levels=levels, nonlinear=nonlinear, seed=_SEED
+        )
         _flush(path)
         dataset = open_dataset(path)
-        generator = Generator.of(shape.features, shape.levels, _SEED, shape.nonlinear)
-        X, y = generator.block(_FRESH_BLOCK, min(_TEST_ROWS, block_rows(shape.features, 4)))
+        generator = Generator.of(features, levels, _SEED, nonlinear)
+        X, y = generator.block(_FRESH_BLOCK, min(_TEST_ROWS, block_rows(features, 4)))
         fresh = rows_from_arrays(X, dataset.layout, y=y)
         return cls(dataset, find_levels(fresh, None), fresh)
 
     @classmethod
-    def stored(cls, dataset: Dataset) -> "Data":
+    def stored(cls, dataset: Dataset) -> "SweepData":
         return cls(dataset, find_levels(dataset.rows(), None))
 
     @property
@@ -83,7 +70,7 @@ class Data:
         }
         return {**self.sizes, "digest": files_digest(places)}
 
-    def head(self, n_rows: int) -> "Data":
+    def head(self, n_rows: int) -> "SweepData":
         arrays = {name: _head(array, n_rows) for name, array in self.dataset.arrays.items()}
         return replace(self, dataset=replace(self.dataset, arrays=arrays))
 
@@ -92,7 +79,7 @@ class Data:
         return self.dataset.rows(step=step).with_layout(split=split)
 
     def test(self) -> Rows:
-        """From all over the store. The hash keeps them out of a fit on any of its first rows."""
+        """Rows from all over the store. A row's number decides if it is held out, at any size."""
         if self.fresh:
             return self.fresh
         rows = self.dataset.rows().with_layout(split=Holdout.held_out(_HOLDOUT, self._seed))
@@ -100,7 +87,7 @@ class Data:
         return rows.subset(np.unique(spread).tolist())
 
     def read(self) -> None:
-        """The yardstick for all times."""
+        """Read X once. The other times are also given as multiples of this one's."""
         X = da.from_zarr(undecoded(self.dataset.arrays["X"]), name=f"read-{uuid4().hex}")
         watched(X.sum().compute)
 
@@ -113,26 +100,19 @@ def open_store(path: str, arrays: dict[str, str] | None = None) -> Dataset:
     if is_table(path):
         raise ElorError(f"--data takes a dataset store. Make one of {path} with `elor ingest`.")
     dataset = open_dataset(path, arrays)
-    if "y" not in dataset.arrays:
-        raise ElorError(f"{path} has no array 'y', and this command needs the labels.")
-    for name, array in dataset.arrays.items():  # cut to one length, a mismatch would not show
-        if array.shape[:1] != dataset.shape[:1]:
-            raise ElorError(
-                f"{name} in {path} must have one value for each of the {dataset.shape[0]:,} rows "
-                f"of X, but its shape is {array.shape}."
-            )
+    dataset.rows()  # refuses missing labels, and lengths that differ, before `head` hides that
     return dataset
 
 
 def _flush(path: str) -> None:
-    """Or the system would still be writing the store while the first cells are timed."""
+    """Wait for the disk, which would otherwise still be writing while cells are timed."""
     for name in list_files(path) if is_local(path) else ():
         with suppress(OSError), open(f"{path}/{name}", "rb") as file:
             os.fsync(file.fileno())
 
 
 def _head(array: Stored, n_rows: int, axis: int = 0) -> Any:
-    """A shorter view of the same chunks. Nothing is written."""
+    """Return a view of the first rows, over the same chunks. Nothing is written."""
     if isinstance(array, Decoded):
         return replace(array, stored=_head(array.stored, n_rows, int(array.transposed)))
     shape = tuple(min(n_rows, size) if i == axis else size for i, size in enumerate(array.shape))

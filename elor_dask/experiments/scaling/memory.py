@@ -1,7 +1,7 @@
 """The peak memory of the client and of the workers, on any cluster."""
 
 import time
-from threading import Event, Thread
+from threading import Thread
 from typing import Any, Self
 from uuid import uuid4
 
@@ -11,42 +11,32 @@ from distributed import Client
 from elor_dask.execution.waiting import ask_workers, attempt
 
 _INTERVAL_SECONDS = 0.02
-_PARTING_SECONDS = 2
-_LONGEST_SECONDS = 86_400  # a client that was killed never comes back to stop its meters
+_STOP_SECONDS = 2
+_LONGEST_SECONDS = 86_400  # a client that was killed never comes back to stop the sampling
+
+_peaks: dict[str, list[int]] = {}  # this process's peak so far, for each measurement under way
 
 
-class _Meter(Thread):
-    def __init__(self) -> None:
-        super().__init__(name="elor-memory", daemon=True)
-        self.stopped, self._process = Event(), psutil.Process()
-        self.peak = self._process.memory_info().rss
-
-    def run(self) -> None:
-        deadline = time.monotonic() + _LONGEST_SECONDS
-        while not self.stopped.wait(_INTERVAL_SECONDS) and time.monotonic() < deadline:
-            self.peak = max(self.peak, self._process.memory_info().rss)
-
-
-_meters: dict[str, _Meter] = {}
+def _sample(token: str) -> None:
+    process, deadline = psutil.Process(), time.monotonic() + _LONGEST_SECONDS
+    while (peak := _peaks.get(token)) and time.monotonic() < deadline:
+        peak[0] = max(peak[0], process.memory_info().rss)
+        time.sleep(_INTERVAL_SECONDS)
 
 
 def _start(token: str) -> None:
-    if token not in _meters:  # workers may share a process
-        _meters[token] = _Meter()
-        _meters[token].start()
+    _peaks[token] = [psutil.Process().memory_info().rss]
+    Thread(target=_sample, args=[token], name="elor-memory", daemon=True).start()
 
 
 def _stop(token: str) -> float:
-    if (meter := _meters.pop(token, None)) is None:
-        return 0.0
-    meter.stopped.set()
-    return meter.peak / 1e6
+    return _peaks.pop(token, [0])[0] / 1e6  # workers that share a process share one peak
 
 
 class PeakMemory:
     """Peak resident megabytes of this process and of the largest worker, sampled every 20 ms.
 
-    The figures are set on leaving. A worker that died takes its peak with it, and is counted in
+    The figures are set on leaving. A worker that died reports no peak, and is counted in
     `restarted`. `workers` are the addresses to watch, if not all.
     """
 
@@ -63,7 +53,7 @@ class PeakMemory:
     def __exit__(self, failure: Any, *_: Any) -> None:
         self.client = _stop(f"{self._token} client")
         if failure:  # the cluster may be what failed
-            attempt(self._stop_workers, _PARTING_SECONDS)
+            attempt(self._stop_workers, _STOP_SECONDS)
         else:
             self._stop_workers()
 

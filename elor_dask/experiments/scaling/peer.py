@@ -1,4 +1,4 @@
-"""The outside yardstick: dask-ml's `Incremental` around one logistic SGD model for each level."""
+"""The peer to compare with: dask-ml's `Incremental` around one-versus-all logistic SGD."""
 
 import warnings
 from functools import partial
@@ -24,8 +24,8 @@ _BLOCKS_AT_ONCE = 4
 _TARGET = np.dtype([("rank", np.intp), ("weight", np.float64)])
 
 
-class OneVersusAll(BaseEstimator):
-    """Standardises by the first block, and imputes its means. Has a `Model`'s ways to predict."""
+class OneVersusAllSGD(BaseEstimator):
+    """Predicts as a `Model` does. The first block's means and scales standardise and impute."""
 
     def __init__(self, levels: np.ndarray) -> None:
         self.levels = levels
@@ -36,7 +36,7 @@ class OneVersusAll(BaseEstimator):
         if not hasattr(self, "sgd_"):
             with warnings.catch_warnings(category=RuntimeWarning, action="ignore"):  # all missing
                 self.scaler_ = StandardScaler().fit(X)
-            # With scikit-learn's default steps, one visit gives clearly worse probabilities.
+            # With scikit-learn's default steps, one pass gives clearly worse probabilities.
             self.sgd_ = SGDClassifier(
                 "log_loss", learning_rate="constant", eta0=0.01, average=True, random_state=0
             )
@@ -60,9 +60,9 @@ class OneVersusAll(BaseEstimator):
         return scaled
 
 
-def fit_peer(rows: Rows, levels: np.ndarray) -> OneVersusAll:
-    """One visit to each block, in random order. Blocks are read in parallel and fitted in turn."""
-    incremental = Incremental(OneVersusAll(levels), scoring="accuracy", shuffle_blocks=False)
+def fit_peer(rows: Rows, levels: np.ndarray) -> OneVersusAllSGD:
+    """Make one pass, in random order. Blocks are read in parallel and fitted one at a time."""
+    incremental = Incremental(OneVersusAllSGD(levels), scoring="accuracy", shuffle_blocks=False)
     order = np.random.default_rng(0).permutation(len(rows.blocks))
     for first in range(0, len(order), _BLOCKS_AT_ONCE):
         arrays = _arrays(rows, levels, order[first : first + _BLOCKS_AT_ONCE])

@@ -8,13 +8,13 @@ from elor_dask.core.errors import ElorError, check_choice
 from elor_dask.core.levels import MAX_LEVELS
 from elor_dask.experiments.scaling.presets import METHODS, PEER, PRESETS, SIZES, SWEEPS, Sweep
 
-_LEAST = {"rows": 1000, "features": 1, "levels": 2, "landmarks": 1, "workers": 1}
-_OF_THE_STORE = ("features", "levels")
+_MINIMUM = {"rows": 1000, "features": 1, "levels": 2, "landmarks": 1, "workers": 1}
+_FIXED_BY_STORE = ("features", "levels")
 
 
 @dataclass(frozen=True, order=True)
 class Point:
-    """One measurement, which several sweeps may share. A linear model has 0 landmarks."""
+    """One fit to measure, which several sweeps may share. A linear model has 0 landmarks."""
 
     rows: int
     features: int
@@ -39,8 +39,8 @@ Plan = dict[Point, list[str]]  # each point, and the sweeps that it is part of
 
 
 @dataclass(frozen=True)
-class Request:
-    """What the user asked for. On creation it refuses all that needs no cluster to judge.
+class SweepRequest:
+    """What the user asked for. Whatever can be checked without a cluster is checked on creation.
 
     `sweeps` replace the preset's, `at` replaces its fixed sizes, and `store` has the rows, features
     and levels of the user's own data.
@@ -71,13 +71,13 @@ class Request:
             raise ElorError(f"{PEER} has no kernel, and so no landmarks. Add to --methods.")
 
     def _check(self, size: str, value: int) -> None:
-        if self.store and size in _OF_THE_STORE:
+        if self.store and size in _FIXED_BY_STORE:
             raise ElorError(
                 f"The {size} of a store cannot be changed. Leave out --data to vary them on "
                 "synthetic data."
             )
-        if value < _LEAST[size]:
-            raise ElorError(f"{size} must be {_LEAST[size]:,} or more, not {value:,}.")
+        if value < _MINIMUM[size]:
+            raise ElorError(f"{size} must be {_MINIMUM[size]:,} or more, not {value:,}.")
         if size == "levels" and value > MAX_LEVELS:
             raise ElorError(f"levels must be at most {MAX_LEVELS}, not {value:,}.")
         if self.store and size == "rows" and value > self.store["rows"]:
@@ -112,9 +112,11 @@ class Request:
             ]
         if self.store:
             n_rows = self.store["rows"]
-            parts = [n_rows // part for part in (8, 4, 2) if n_rows // part >= _LEAST["rows"]]
+            parts = [n_rows // part for part in (8, 4, 2) if n_rows // part >= _MINIMUM["rows"]]
             own["rows"] = replace(own["rows"], values=(*parts, n_rows))
-        return [sweep for name, sweep in own.items() if not (self.store and name in _OF_THE_STORE)]
+        return [
+            sweep for name, sweep in own.items() if not (self.store and name in _FIXED_BY_STORE)
+        ]
 
     def _points(self, sweep: Sweep, n_workers: int) -> Iterator[Point]:
         doubling = [2**power for power in range(n_workers.bit_length())]

@@ -1,4 +1,4 @@
-"""The sweeps that can be asked for, and the ready-made sets of them. Light enough for `--help`."""
+"""The sweeps and their presets. `--help` imports this module, so it imports nothing heavy."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ SWEEPS = {**{size: size for size in SIZES}, "weak": "workers"}
 
 @dataclass(frozen=True)
 class Sweep:
-    """`at` departs from the preset's base. No `values` means 1, 2, 4... up to all the workers."""
+    """`at` overrides the preset's fixed sizes. Empty `values` means 1, 2, 4... workers."""
 
     name: str
     values: tuple[int, ...] = ()
@@ -27,8 +27,8 @@ class Sweep:
 
 
 @dataclass(frozen=True)
-class Preset:
-    base: Mapping[str, int]
+class SweepPreset:
+    base: Mapping[str, int]  # the sizes that stay fixed
     sweeps: tuple[Sweep, ...]
 
 
@@ -36,11 +36,11 @@ _K, _M = 1000, 1_000_000
 _ELOR, _NEWTON = ("elor",), ("elor", "single")
 
 PRESETS = {
-    "quick": Preset(
+    "quick": SweepPreset(
         {"rows": 600 * _K, "features": 10, "levels": 5},
         (Sweep("rows", (300 * _K, 600 * _K)), Sweep("workers", methods=_ELOR)),
     ),
-    "laptop": Preset(
+    "laptop": SweepPreset(
         {"rows": _M, "features": 50, "levels": 5},
         (
             Sweep("rows", (_M, 2 * _M, 4 * _M)),
@@ -51,7 +51,7 @@ PRESETS = {
             Sweep("weak", methods=_NEWTON, at={"rows": 2 * _M}),
         ),
     ),
-    "large": Preset(
+    "large": SweepPreset(
         {"rows": 20 * _M, "features": 50, "levels": 5},
         (
             Sweep("rows", (4 * _M, 10 * _M, 20 * _M, 40 * _M), _ELOR),

@@ -11,11 +11,11 @@ from distributed import Client, Future
 from elor_dask.execution.faults import Fault
 from elor_dask.execution.waiting import ask_workers, workers_of
 
-_WATCH_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 
 
 def describe_workers(client: Client) -> list[str]:
-    """Each kind of worker that there is. Times from other kinds belong in another run."""
+    """Describe each kind of worker. A run is not resumed on other kinds, whose times differ."""
     processors = ask_workers(client, _processor)
     kinds = set()
     for address, facts in workers_of(client).items():
@@ -48,7 +48,7 @@ def restricted(client: Client, count: int) -> Iterator[list[str]]:
         yield chosen
         return
     done, lost = Event(), Event()
-    watcher = Thread(target=_watch, args=[client, set(chosen), done, lost], daemon=True)
+    watcher = Thread(target=_cancel_if_lost, args=[client, set(chosen), done, lost], daemon=True)
     watcher.start()
     try:
         with dask.annotate(workers=chosen, allow_other_workers=False):
@@ -62,12 +62,12 @@ def restricted(client: Client, count: int) -> Iterator[list[str]]:
         raise
     finally:
         done.set()
-        watcher.join(_WATCH_SECONDS)  # it may be waiting for a frozen scheduler
+        watcher.join(_POLL_SECONDS)  # it may be waiting for a frozen scheduler
 
 
-def _watch(client: Client, chosen: set[str], done: Event, lost: Event) -> None:
+def _cancel_if_lost(client: Client, chosen: set[str], done: Event, lost: Event) -> None:
     """A restarted worker has a new address, and tasks confined to the old one wait for ever."""
-    while not done.wait(_WATCH_SECONDS):
+    while not done.wait(_POLL_SECONDS):
         with suppress(Exception):  # if the scheduler is lost, the work itself says so
             if not chosen <= client.nthreads().keys() and not done.is_set():
                 lost.set()
