@@ -1,5 +1,6 @@
 """A data set as blocks of full-width rows, and passes over it."""
 
+from collections import UserList
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,6 +10,7 @@ from uuid import uuid4
 import dask
 import numpy as np
 from dask.delayed import Delayed
+from dask.tokenize import tokenize
 
 from elor_dask.execution.blocks import Block, Layout
 from elor_dask.execution.compiling import worth_compiling
@@ -97,12 +99,23 @@ class Rows:
         task = dask.delayed(read, name="read", pure=False)
         return dask.delayed(_joined, name="gather", pure=False)(*map(task, map(_node, self.blocks)))
 
-    def sharing(self, data: Any, tasks: Sequence[tuple[Any, ...]]) -> list[Any]:
+    def sharing(self, data: Any, tasks: Sequence[tuple[Any, ...]]) -> Sequence[Any]:
         """Inputs for `run_stage`: each tuple with `data` added, which travels only once."""
         if self.in_process:
             return [(*task, data) for task in tasks]
         shared, join = _node(data), dask.delayed(_appended, name="inputs", pure=False)
-        return [join(_node(task), shared) for task in tasks]
+        inputs = _LazyInputs(join(_node(task), shared) for task in tasks)
+        inputs.content = data, tasks
+        return inputs
+
+
+class _LazyInputs(UserList[Delayed]):
+    """The journal knows these by their content, since their keys are new in each run."""
+
+    content: Any
+
+    def __dask_tokenize__(self) -> str:
+        return tokenize(self.content)
 
 
 def _node(value: Any) -> Delayed:

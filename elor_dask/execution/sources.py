@@ -11,6 +11,7 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.highlevelgraph import MaterializedLayer
+from dask.tokenize import tokenize
 from dask.utils import format_bytes
 
 from elor_dask.core.errors import ElorError
@@ -152,6 +153,11 @@ class _Slice:
             for name, array in arrays.items()
         }
         return cls(mine, start, stop, dtype)
+
+    def __dask_tokenize__(self) -> Any:
+        """For the journal. A run checks its store's content itself, so the path is left out."""
+        arrays = {name: a.shape if isinstance(a, Stored) else a for name, a in self.arrays.items()}
+        return tokenize(arrays, self.start, self.stop, self.dtype)
 
     def __call__(self) -> Block:
         values = [

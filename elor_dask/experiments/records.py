@@ -6,11 +6,10 @@ RUN/
 """
 
 import json
-import os
 import pickle
 import pickletools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
@@ -21,9 +20,9 @@ import pandas as pd
 from elor_dask._version import __version__
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.execution.progress import Listener
-from elor_dask.store.lease import Lease, kept
+from elor_dask.store.locks import locked
 from elor_dask.store.moving import write_file
-from elor_dask.store.reading import Location, absolute, is_local, list_files, locate, reaching
+from elor_dask.store.reading import Location, absolute, list_files, locate, reaching
 
 FORMAT_VERSION = 1
 _HEADER = "experiment.json"
@@ -41,7 +40,7 @@ class RunFolder:
     url: str
     kind: str
     settings: Record
-    lease: Lease | None = field(default=None, compare=False)  # of the run that is writing it
+    check_lock: Callable[[], None] | None = field(default=None, compare=False)  # while writing
 
     def has(self, cell: Mapping[str, Any]) -> bool:
         """Whether the cell is stored and whole."""
@@ -80,8 +79,8 @@ class RunFolder:
 
     def _write(self, name: str, content: bytes) -> None:
         with reaching(self.url):
-            if self.lease:
-                self.lease.confirm()
+            if self.check_lock:
+                self.check_lock()
             write_file(f"{self.url}/{name}", content)
 
     def _write_header(self, header: Record) -> None:
@@ -230,13 +229,8 @@ def started(
     """Begin or resume a run. `settings` holds whatever affects the results of all its cells."""
     run = RunFolder(absolute(path), kind, dict(settings))
     earlier_run(path, kind, resume=resume, overwrite=overwrite)  # before a lock is put there
-    lease = Lease(f"{run.url}/experiment", str(path), listener or Listener())
-    with reaching(path):
-        if is_local(path):
-            os.makedirs(run.url, exist_ok=True)
-        lease.take()
-    with kept(lease):
-        run = replace(run, lease=lease)
+    with locked(f"{run.url}/experiment", str(path), listener or Listener()) as check_lock:
+        run = replace(run, check_lock=check_lock)
         if not run_to_resume(path, kind, settings, resume=resume, overwrite=overwrite):
             if earlier_run(path, kind, resume=resume, overwrite=overwrite):
                 run._remove_results()

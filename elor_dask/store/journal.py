@@ -1,46 +1,69 @@
-"""A fit's checkpoint: the result of each stage, filed under all that went into it.
+"""A fit's checkpoint: the result of each stage, filed under a hash of all that went into it.
 
 A fit is a function of its settings and of its stages' results, so a resumed fit simply starts again
-and finds the answers here. If it asks something else, as it may when another machine rounds
-differently, it finds no answer and computes one.
+and finds those results here. If a stage's inputs differ, as they may when another machine rounds
+differently, it finds no result and computes one.
 """
 
+import gzip
+import io
+import pickle
 from collections.abc import Callable
+from dataclasses import is_dataclass
+from enum import Enum
 from typing import Any, TypeVar
+
+from dask.tokenize import tokenize
 
 from elor_dask.core.errors import warn
 from elor_dask.execution.progress import Listener
-from elor_dask.store.digests import digest
 from elor_dask.store.moving import write_file
 from elor_dask.store.reading import list_files, locate, reaching
-from elor_dask.store.records import from_bytes, to_bytes
 
 T = TypeVar("T")
+_CONTAINERS = {
+    "collections.Counter",
+    "numpy.dtype",
+    "numpy.ndarray",
+    "numpy._core.multiarray._reconstruct",
+    "numpy._core.multiarray.scalar",
+}
 
 
 class Journal:
     def __init__(self, folder: str, listener: Listener) -> None:
-        self._listener = listener
-        self._folder, self._earlier = folder, set(list_files(folder))
+        self._folder, self._listener, self._earlier = folder, listener, set(list_files(folder))
 
     def cached(self, name: str, inputs: Any, compute: Callable[[], T]) -> T:
-        file = f"{digest((name, inputs))}.npz"
+        """The result that an earlier run saved for the same inputs, or else a new one."""
+        file = f"{tokenize(name, inputs)}.gz"
         url = f"{self._folder}/{file}"
         if file in self._earlier:
             fs, inner = locate(url)
             try:
-                answer = from_bytes(fs.cat_file(inner))
+                result = _RecordUnpickler(io.BytesIO(gzip.decompress(fs.cat_file(inner)))).load()
             except Exception:  # damage shows in many ways, and all have one cure
                 warn(f"The checkpoint of the stage {name!r} is damaged, so it is computed again.")
             else:
                 self._listener.replayed(name)
-                return answer
-        answer = compute()
-        try:
-            content = to_bytes(answer)
-        except TypeError as error:
-            warn(f"The stage {name!r} has no checkpoint, because {error}.")
-        else:
-            with reaching(self._folder):
-                write_file(url, content)
-        return answer
+                return result
+        result = compute()
+        with reaching(self._folder):  # gzip is there for its checksum, and compresses nothing
+            write_file(url, gzip.compress(pickle.dumps(result, protocol=4), compresslevel=0))
+        return result
+
+
+class _RecordUnpickler(pickle.Unpickler):
+    """Builds only arrays, containers and our own records, since others may write to the folder."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if f"{module}.{name}" in _CONTAINERS:
+            return super().find_class(module, name)
+        ours = module.startswith("elor_dask.") and "__" not in module and "." not in name
+        kind = super().find_class(module, name) if ours else None
+        is_record = isinstance(kind, type) and (
+            is_dataclass(kind) or issubclass(kind, tuple | Enum)
+        )
+        if is_record and kind.__module__ == module:
+            return kind
+        raise pickle.UnpicklingError(f"{module}.{name} is not part of a stage's result")

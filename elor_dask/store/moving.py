@@ -17,32 +17,32 @@ _MARK = "zarr.json"
 _BATCH = 256
 
 
-def transfer(source: str, target: str, confirm: Callable[[], None]) -> None:
-    """Give `target` the store at `source`. `confirm` raises if this run may no longer write."""
+def transfer(source: str, target: str, check_lock: Callable[[], None]) -> None:
+    """Give `target` the store at `source`. `check_lock` raises if this run may no longer write."""
     if is_local(source):
-        confirm()
+        check_lock()
         os.rename(locate(source)[1], locate(target)[1])
     else:
-        _copy(source, target, confirm)
+        _copy(source, target, check_lock)
 
 
-def _copy(source: str, target: str, confirm: Callable[[], None]) -> None:
+def _copy(source: str, target: str, check_lock: Callable[[], None]) -> None:
     """For object stores, which cannot rename. The target is marked unfinished until the end."""
     (fs, old), new = locate(source), locate(target)[1]
     mark = fs.cat_file(f"{old}/{_MARK}")
     unfinished = json.loads(mark)
     unfinished["attributes"][ATTRIBUTE] |= {"complete": False, ARRIVING: True}
-    confirm()
+    check_lock()
     fs.pipe_file(f"{new}/{_MARK}", json.dumps(unfinished).encode())
     names = sorted(list_files(source).keys() - {_MARK})
     for first in range(0, len(names), _BATCH):
-        confirm()
+        check_lock()
         batch = names[first : first + _BATCH]
         sources, targets = ([f"{folder}/{name}" for name in batch] for folder in (old, new))
         fs.copy(sources, targets, on_error="raise")
     if stale := list_files(target).keys() - {_MARK, *names}:
         _remove_files(fs, [f"{new}/{name}" for name in stale])
-    confirm()
+    check_lock()
     fs.pipe_file(f"{new}/{_MARK}", mark)
 
 

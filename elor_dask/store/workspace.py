@@ -10,15 +10,15 @@ OUT.partial-1a2b3c4d/
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from uuid import uuid4
 
 from elor_dask.core.errors import ElorError, warn
 from elor_dask.execution.faults import Fault, is_bad_input, is_out_of_space
 from elor_dask.execution.progress import Listener
-from elor_dask.store.lease import Lease, kept
+from elor_dask.store.locks import locked
 from elor_dask.store.moving import ARRIVING, remove, transfer, write_file
 from elor_dask.store.reading import (
     Location,
@@ -32,7 +32,7 @@ from elor_dask.store.reading import (
 )
 
 RECORD = "run.json"
-_FINISHED_WORK = re.compile(r"stages/.*\.npz|data/zarr\.json|store/proba/c/\d+/0")
+_FINISHED_WORK = re.compile(r"stages/.*\.gz|data/zarr\.json|store/proba/c/\d+/0")
 
 Identity = dict[str, str]  # a digest of each thing that a result depends on, by its name
 
@@ -42,7 +42,7 @@ class Workspace:
     title: str  # the output, as the user named it
     target: str
     folder: str
-    lease: Lease
+    check_lock: Callable[[], None]  # raises if another run has taken over the output
     resumed: bool = False
 
     @property
@@ -59,11 +59,11 @@ class Workspace:
         try:
             with reaching(self.title):
                 if not _is_vacant(self.target):
-                    transfer(self.target, aside, self.lease.confirm)
-                transfer(self.draft, self.target, self.lease.confirm)
+                    transfer(self.target, aside, self.check_lock)
+                transfer(self.draft, self.target, self.check_lock)
         except BaseException:
             with suppress(Exception):  # the next run tries again
-                _restore(self.folder, self.target, self.lease)
+                _restore(self.folder, self.target, self.check_lock)
             raise
 
 
@@ -81,61 +81,49 @@ def _holds_the_only_copy(folder: str, target: str) -> bool:
     return not _is_vacant(f"{folder}/replaced") and _is_vacant(target)
 
 
-def _restore(folder: str, target: str, lease: Lease) -> None:
+def _restore(folder: str, target: str, check_lock: Callable[[], None]) -> None:
     """Bring back an output that was moved aside, if nothing whole has taken its place."""
     if _holds_the_only_copy(folder, target):
-        transfer(f"{folder}/replaced", target, lease.confirm)
+        transfer(f"{folder}/replaced", target, check_lock)
 
 
 @contextmanager
 def workspace(
     path: Location, listener: Listener, identity: Identity | None = None, resume: bool = False
 ) -> Iterator[Workspace]:
-    """Hold the output's lease and yield a folder beside it, which is removed in the end.
+    """Hold the output's lock and yield a folder beside it, which is removed in the end.
 
     With an `identity`, work that a fault cuts short is kept, and `resume` takes it up.
     """
     title, target = str(path), absolute(path)
     if "/" not in locate(target)[1]:
         raise ElorError(f"{title} is a whole bucket. Name a path in it, such as {target}/out.zarr.")
-    lease = Lease(target, title, listener)
-    with _space_explained(title):
-        _take(lease, target, title)
-        with kept(lease):
-            checkpoints = _tidy(target, lease)
-            folder = _choose(checkpoints, identity, title) if resume and identity else None
-            if folder:
-                listener.noted(f"Resuming from {folder}.")
-            elif checkpoints:
-                warn(
-                    f"A run that was writing {title} left a checkpoint, which --resume would "
-                    "continue. This run starts afresh, and removes it when it has finished."
-                )
-            new = f"{target}.partial-{uuid4().hex[:8]}"
-            work = Workspace(title, target, folder or new, lease, resumed=bool(folder))
-            try:
-                with reaching(title):
-                    write_file(f"{work.folder}/{RECORD}", json.dumps(identity).encode())
-                yield work
-            except BaseException as error:
-                _after_failure(work, identity is not None, error)
-                raise
-            for finished in {work.folder, *checkpoints}:
-                _discard(finished)
-
-
-def _take(lease: Lease, target: str, title: str) -> None:
-    fs, inner = locate(target)
-    try:
-        with reaching(title):
-            if is_local(target):
-                fs.makedirs(fs._parent(inner), exist_ok=True)
-            lease.take()
-    except OSError as error:
-        if is_out_of_space(error):
+    with _space_explained(title), ExitStack() as stack:
+        try:
+            check_lock = stack.enter_context(locked(target, title, listener))
+        except OSError as error:
+            reason = error.strerror or error
+            raise ElorError(f"Cannot write to {title}: {reason}. Choose another place.") from error
+        checkpoints = _tidy(target, check_lock)
+        folder = _choose(checkpoints, identity, title) if resume and identity else None
+        if folder:
+            listener.noted(f"Resuming from {folder}.")
+        elif checkpoints:
+            warn(
+                f"A run that was writing {title} left a checkpoint, which --resume would "
+                "continue. This run starts afresh, and removes it when it has finished."
+            )
+        new = f"{target}.partial-{uuid4().hex[:8]}"
+        work = Workspace(title, target, folder or new, check_lock, resumed=bool(folder))
+        try:
+            with reaching(title):
+                write_file(f"{work.folder}/{RECORD}", json.dumps(identity).encode())
+            yield work
+        except BaseException as error:
+            _after_failure(work, identity is not None, error)
             raise
-        reason = error.strerror or error
-        raise ElorError(f"Cannot write to {title}: {reason}. Choose another place.") from error
+        for finished in {work.folder, *checkpoints}:
+            _discard(finished)
 
 
 @contextmanager
@@ -155,7 +143,7 @@ def _space_explained(title: str) -> Iterator[None]:
         raise fault from error
 
 
-def _tidy(target: str, lease: Lease) -> dict[str, Identity]:
+def _tidy(target: str, check_lock: Callable[[], None]) -> dict[str, Identity]:
     """Clear up after runs that were killed, and return the checkpoints among what they left."""
     fs, inner = locate(target)
     ours = re.compile(re.escape(inner) + r"(\.partial-[0-9a-f]{8})/?")
@@ -170,7 +158,7 @@ def _tidy(target: str, lease: Lease) -> dict[str, Identity]:
             identity = json.loads(fs.cat_file(f"{locate(folder)[1]}/{RECORD}"))
         except (OSError, ValueError):
             continue  # nothing shows that it is ours
-        _restore(folder, target, lease)
+        _restore(folder, target, check_lock)
         if identity and _progress(folder):
             checkpoints[folder] = identity
         else:

@@ -5,13 +5,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from dask.tokenize import tokenize
+
 from elor_dask._version import __version__
 from elor_dask.core.errors import ElorError
 from elor_dask.execution.decoding import dimensions_of
 from elor_dask.execution.faults import Fault
 from elor_dask.execution.jobs import Job
 from elor_dask.store.dataset import array_names
-from elor_dask.store.digests import digest, files_digest
+from elor_dask.store.digests import files_digest
 from elor_dask.store.journal import Journal
 from elor_dask.store.reading import (
     Location,
@@ -87,7 +89,7 @@ def running(
     if kind:
         check_target(out, kind, overwrite or resume)
     identity = {_DATA: _data_digest(data, *arrays), "the release of elor-dask": __version__}
-    identity |= {name: digest(value) for name, value in settings.items()}
+    identity |= {name: tokenize(value) for name, value in settings.items()}
     with job.named(f"{verb} {absolute(out).rpartition('/')[2]}") as job:
         finished = _finished(out, kind, identity, overwrite) if resume and kind else None
         if finished:
@@ -133,4 +135,4 @@ def _data_digest(data: Any, given: Mapping[str, str], usual: Mapping[str, str]) 
     coordinates = filter(None, dimensions_of(open_array(data, group, names["x"])))
     used = {*SCHEMAS["dataset"], *names.values(), *coordinates}
     places = {name: f"{absolute(data)}/{name}/" for name in used}
-    return digest((header, files_digest(places)))
+    return tokenize(header, files_digest(places))

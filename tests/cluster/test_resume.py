@@ -5,7 +5,6 @@ import re
 import shutil
 from functools import partial
 
-import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,7 +24,6 @@ from elor_dask import (
 )
 from elor_dask.execution.jobs import Job
 from elor_dask.execution.progress import Listener
-from elor_dask.store.digests import digest
 from tests.cluster.support import (
     QUICK,
     At,
@@ -211,15 +209,6 @@ def test_a_search_resumes_only_with_its_grid(foreign, tmp_path):
     assert search(model, resume=True).C == expected.C
 
 
-def test_lazy_inputs_are_known_by_their_content():
-    def asked(data, task):
-        shared = dask.delayed(partial(np.array, data), pure=False)()
-        return digest(dask.delayed(np.add, pure=False)(shared, task))
-
-    assert asked([1, 2], 0) == asked([1, 2], 0)
-    assert len({asked([1, 2], 0), asked([1, 3], 0), asked([1, 2], 1)}) == 3
-
-
 def test_an_input_inside_the_output_is_not_overwritten(small_job, tmp_path):
     model = shutil.copytree(small_job.model, tmp_path / "model.zarr")
     out = shutil.copytree(small_job.predictions, tmp_path / "out.zarr")
@@ -233,7 +222,7 @@ def test_an_input_inside_the_output_is_not_overwritten(small_job, tmp_path):
         partial(tune, data, model),
         partial(predict, inner_model, data, out),
     ):
-        with pytest.raises(ElorError, match="replacing it would delete"):
+        with pytest.raises(ElorError, match="is inside the output"):
             call(overwrite=True)
     assert contents(tmp_path) == before
 

@@ -8,6 +8,7 @@ import pytest
 import zarr
 
 from elor_dask.execution.progress import Listener
+from elor_dask.store import locks
 from tests.cluster.support import (
     BLOCK,
     QUICK,
@@ -29,6 +30,12 @@ from tests.cluster.support import (
 KEY, SECRET = "test-key", "test-secret"
 
 
+def with_brief_locks(before):
+    """A killed run's lock must lapse before the next run can start."""
+    locks.RENEW_SECONDS, locks.LAPSE_SECONDS = 0.2, 2
+    return before()
+
+
 class Bucket:
     def __init__(self, endpoint):
         s3fs = pytest.importorskip("s3fs")
@@ -43,8 +50,10 @@ class Bucket:
             "no_proxy": "127.0.0.1",
         }
 
-    def elor(self, *arguments, env=None, **options):
-        return Elor(*arguments, env=self.env | (env or {}), **options)
+    def elor(self, *arguments, env=None, before=Listener):
+        return Elor(
+            *arguments, env=self.env | (env or {}), before=partial(with_brief_locks, before)
+        )
 
     def assert_same(self, url, expected):
         assert_same_store(url, expected, storage_options=self.options)
@@ -135,7 +144,7 @@ def test_a_second_run_at_one_output_is_refused(s3, small_job, tmp_path):
     second = s3.elor(*command, "--overwrite").wait()
     gate.unlink()
     first.succeeds()
-    assert "Another run is writing" in second.refusal()
+    assert f"Another run is writing {command[2]} (process {first.pid} on" in second.refusal()
     s3.assert_same(command[2], small_job.model)
 
 

@@ -1,7 +1,7 @@
 """Damaged stores are never read as whole, and an output is replaced only by a whole one."""
 
-import json
 import os
+import re
 import shutil
 import subprocess
 from functools import partial
@@ -10,10 +10,11 @@ from threading import Event, Thread
 import numpy as np
 import pytest
 import zarr
+from filelock import SoftFileLease
 
 from elor_dask import ELOR, ElorError, ElorWarning, evaluate, fit, load, predict, synth
 from elor_dask.execution.jobs import Job
-from elor_dask.store import lease
+from elor_dask.store import locks
 from elor_dask.store.dataset import open_dataset
 from tests.cluster.support import (
     BLOCK,
@@ -162,9 +163,17 @@ def test_a_second_run_at_one_output_is_refused(small_job, tmp_path):
     assert names_in(tmp_path) == ["model.zarr"]
 
 
+def lock_of_another_host(path):
+    """As filelock writes one, for a process that this machine cannot look up."""
+    with SoftFileLease(own := path.with_name("own"), lease_duration=locks.LAPSE_SECONDS):
+        text = re.sub("host=.*", "host=node7", own.read_text())
+    path.write_text(re.sub("pid=.*", "pid=1", text))
+
+
 def test_a_run_on_another_host_holds_the_output_while_it_renews(tmp_path, monkeypatch):
+    monkeypatch.setattr(locks, "LAPSE_SECONDS", 1.5)
     lock, stopped = tmp_path / "data.zarr.elor-lock", Event()
-    lock.write_text(json.dumps({"id": "0", "machine": "other", "host": "node7", "pid": 1}))
+    lock_of_another_host(lock)
 
     def renew():
         while not stopped.wait(0.05):
@@ -177,14 +186,21 @@ def test_a_run_on_another_host_holds_the_output_while_it_renews(tmp_path, monkey
     finally:
         stopped.set()
         renewer.join()
-    monkeypatch.setattr(lease, "LAPSE_SECONDS", 0.3)
     synth(tmp_path / "data.zarr", rows=10)
     assert names_in(tmp_path) == ["data.zarr"]
 
 
-def test_a_run_that_has_lost_its_lease_publishes_nothing(tmp_path):
+@pytest.mark.parametrize("content", ["", '{"id": "0", "host": "node7", "pid": 1}'])
+def test_an_empty_lock_and_one_of_an_older_release_lapse(tmp_path, monkeypatch, content):
+    monkeypatch.setattr(locks, "LAPSE_SECONDS", 1.1)
+    (tmp_path / "data.zarr.elor-lock").write_text(content)
+    synth(tmp_path / "data.zarr", rows=10)
+    assert names_in(tmp_path) == ["data.zarr"]
+
+
+def test_a_run_that_has_lost_its_lock_publishes_nothing(tmp_path):
     lock = tmp_path / "data.zarr.elor-lock"
-    take_over = At("synth", partial(lock.write_text, json.dumps({"id": "another"})))
+    take_over = At("synth", lambda: (lock.unlink(), lock_of_another_host(lock)))
     with pytest.raises(ElorError, match="Another run has taken over"):
         synth(tmp_path / "data.zarr", rows=10, _job=Job(take_over))
     assert names_in(tmp_path) == [lock.name]
