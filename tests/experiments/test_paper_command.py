@@ -143,7 +143,7 @@ def test_a_users_table_ends_in_scores_and_a_plot(survey, out):
 def test_a_run_ends_in_ranks_of_its_own_scores(paper, out):
     shown = elor(*paper, "--methods", "POM,ELMOR,AdaBoost,KDO", "--splits", 2, "--control", "pom")
     assert "16 cells" in shown.stderr
-    assert "* differs from POM" in shown.stdout
+    assert "\n* differs from POM" in shown.stdout
     scores, ranks = (pd.read_csv(out / name) for name in ("scores.csv", "ranks.csv"))
     assert len(scores) == 16
     for measure, ascending in [("mae", True), ("accuracy", False), ("rps", True)]:

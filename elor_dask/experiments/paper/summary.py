@@ -103,15 +103,12 @@ def _print_comparison(comparison: Comparison) -> None:
     differing = set() if holm is None else set(holm.index[holm["adjusted_p"] < ALPHA])
     for measure in measures:
         table[measure] += ["*" if (measure, row) in differing else " " for row in table.index]
-    title = (
-        f"{comparison.title}: mean ranks over {len(comparison.sets)} sets, Friedman's F and "
-        "Nemenyi's CD\n"
-    )
+    title = f"{comparison.title}: mean ranks over {len(comparison.sets)} sets"
+    _print(table.fillna(""), "method", f"{title}, Friedman's F and Nemenyi's CD")
     if holm is None:
-        title += "Holm's test needs one of these methods as its --control"
+        print("Holm's test needs one of these methods as its --control")
     else:
-        title += f"* differs from {comparison.control} by Holm's test at {ALPHA:.0%}"
-    _print(table.fillna(""), "method", title)
+        print(f"* differs from {comparison.control} by Holm's test at {ALPHA:.0%}")
 
 
 def _print_troubles(scores: pd.DataFrame) -> None:

@@ -75,17 +75,11 @@ class Comparison:
         return pd.DataFrame(columns).reindex(list(self.methods)).rename_axis(index="method")
 
     @cached_property
-    def paper_ranks(self) -> pd.DataFrame | None:
-        """The ranks that the paper reports, if it compares the same methods on the same sets."""
-        if self.title not in PAPER_RANKS or set(self.sets) != set(PAPER_SETS):
-            return None
-        return pd.DataFrame.from_dict(PAPER_RANKS[self.title], "index", columns=PAPER_MEASURES)
-
-    @cached_property
     def rank_table(self) -> pd.DataFrame:
-        """The ranks and their average over the paper's six measures, with the best first."""
+        """The ranks and their average, beside the paper's if it made the same comparison."""
         table = self.ranks.assign(average=self.ranks[list(PAPER_MEASURES)].mean(axis=1))
-        if (paper := self.paper_ranks) is not None:
+        if self.title in PAPER_RANKS and set(self.sets) == set(PAPER_SETS):
+            paper = pd.DataFrame(PAPER_RANKS[self.title], PAPER_MEASURES).T
             table = table.join(paper.assign(average=paper.mean(axis=1)).add_prefix("paper_"))
         return table.sort_values("average", kind="stable")
 
