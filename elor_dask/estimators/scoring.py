@@ -12,7 +12,7 @@ from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.estimators.inputs import as_matrix, encoded_frame, is_frame, native
 from elor_dask.execution.blocks import Layout, check_finite, unmasked
 from elor_dask.execution.decoding import Stored
-from elor_dask.execution.sources import as_dask, block_height, check_workers_see
+from elor_dask.execution.sources import as_dask, block_height, whole_rows
 from elor_dask.store.model import Provenance
 from elor_dask.tables.arrays import conversion
 from elor_dask.tables.encoding import Encoding
@@ -70,8 +70,7 @@ def map_rows(function: Callable[[np.ndarray], np.ndarray], X: Any, layout: Layou
         return _checked(function, layout, X)
     if isinstance(X, Stored):
         X = as_dask(X, block_height(X))
-    check_workers_see(X)
-    X = X.rechunk({1: -1})
+    X = whole_rows(X)
     empty = function(np.empty((0, len(layout.feature_names))))
     return da.map_blocks(
         partial(_checked, function, layout),

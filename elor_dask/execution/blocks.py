@@ -42,10 +42,11 @@ def block_rows(n_features: int, itemsize: int) -> int:
 
 
 def unmasked(values: Any) -> np.ndarray:
+    """A plain dense array, with NaN or None for masked values."""
     if np.ma.is_masked(values):
         missing: Any = np.nan if values.dtype.kind in "biuf" else None
         return np.where(values.mask, missing, values.data)
-    return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+    return np.asarray(values.todense() if hasattr(values, "todense") else values)
 
 
 def check_matrix(X: Any) -> None:

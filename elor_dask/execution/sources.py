@@ -1,5 +1,6 @@
 """Cut NumPy, zarr and Dask arrays into blocks of rows that fit in a worker."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -94,18 +95,33 @@ def _largest_block() -> int:
 
 
 def _check_chunks(arrays: dict[str, Any]) -> None:
+    """Refuse a chunk that a task cannot hold. A sparse one counts at its dense size."""
     largest = _largest_block()
     for name, array in arrays.items():
         if isinstance(array, np.ndarray):
             continue
-        size = int(np.prod(_chunk_shape(array))) * array.dtype.itemsize
+        size = math.prod(_chunk_shape(array)) * array.dtype.itemsize
         if size > largest:
+            dense = " when it is dense" if _is_sparse(array) else ""
             raise ElorError(
-                f"One chunk of {name} takes {format_bytes(size)}, and working on it needs about "
-                f"{format_bytes(size * _COPIES_OF_A_BLOCK)}, but "
-                f"{describe_memory()}. Store {name} in chunks of about "
-                f"{format_bytes(BLOCK_BYTES)}, or give the workers more memory (--memory-limit)."
+                f"One chunk of {name} takes {format_bytes(size)}{dense}, and working on it needs "
+                f"about {format_bytes(size * _COPIES_OF_A_BLOCK)}, but {describe_memory()}. "
+                f"Store {name} in chunks of about {format_bytes(BLOCK_BYTES)}{dense}, or give the "
+                "workers more memory (--memory-limit)."
             )
+
+
+def _is_sparse(array: Any) -> bool:
+    return isinstance(array, da.Array) and hasattr(array._meta, "todense")
+
+
+def whole_rows(X: da.Array) -> da.Array:
+    """X in blocks that span all columns, for a function that will make each of them dense."""
+    check_workers_see(X)
+    X = X.rechunk({1: -1})
+    if _is_sparse(X):
+        _check_chunks({"X": X})
+    return X
 
 
 def _bounds(X: Any, step: int | None) -> list[int]:

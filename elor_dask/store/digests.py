@@ -1,4 +1,4 @@
-"""Digests that experiment folders keep, and which must therefore stay the same in every release."""
+"""A digest of input files. Scaling runs store one, so it is the same in every release."""
 
 import io
 import pickle
@@ -10,14 +10,6 @@ from elor_dask.store.reading import is_local, list_files, local_facts, locate
 
 _READ_WHOLE = 128 * 2**20
 _CONTENT_TAGS = ("ETag", "md5Hash", "crc32c")  # object stores derive these from the content
-
-
-def digest(value: Any) -> str:
-    """Of text, numbers, and lists and tuples of them. The pickle is only hashed, never stored."""
-    pickler = pickle.Pickler(content := io.BytesIO(), protocol=5)
-    pickler.fast = True  # equal values give equal bytes, whether or not they share objects
-    pickler.dump(value)
-    return sha256(content.getvalue()).hexdigest()[:32]
 
 
 def files_digest(places: Mapping[str, str]) -> str:
@@ -35,7 +27,10 @@ def files_digest(places: Mapping[str, str]) -> str:
             listed = list_files(folder).items()
             files |= {(title, name): (f"{folder}/{name}", facts) for name, facts in listed}
     small = sum(facts["size"] or 0 for _, facts in files.values()) <= _READ_WHOLE
-    return digest([(key, _state(*files[key], small)) for key in sorted(files)])
+    pickler = pickle.Pickler(content := io.BytesIO(), protocol=5)  # only hashed, and never stored
+    pickler.fast = True  # equal values give equal bytes, whether or not they share objects
+    pickler.dump([(key, _state(*files[key], small)) for key in sorted(files)])
+    return sha256(content.getvalue()).hexdigest()[:32]
 
 
 def _state(url: str, facts: dict[str, Any], small: bool) -> Any:
