@@ -1,1 +1,1 @@
-"""Internal: row sources, passes over them, memory plans and clusters."""
+"""Internal: blocks of rows, passes over them, and the clusters that run those."""

@@ -53,7 +53,7 @@ def read_chunks(array: zarr.Array, start: int, stop: int) -> np.ndarray | None:
 
 
 def _codecs(array: zarr.Array) -> list[str] | None:
-    """The names of what is applied to a chunk's bytes, if it holds whole rows as NumPy does."""
+    """The names of a chunk's codecs, or None unless it is local and holds whole rows in C order."""
     metadata = array.metadata
     if not (
         type(array.store) is LocalStore
@@ -88,7 +88,7 @@ def _read(path: os.PathLike[str], checksum: bool, decode: Callable[..., Any], ch
         content, stated = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:].tobytes()
         if google_crc32c.value(content).to_bytes(_CHECKSUM_BYTES, "little") != stated:
             return False
-    # A decoder is content with a chunk that is too short, so see that its end gets written.
+    # A decoder accepts a chunk that is too short, so check that it overwrites the last value.
     cells = chunk.reshape(-1).view(np.uint8)
     end = cells[-chunk.itemsize :]
     end[:] = _UNWRITTEN

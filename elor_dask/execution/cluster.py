@@ -24,12 +24,12 @@ from elor_dask.execution.signals import interrupts_held
 from elor_dask.execution.waiting import (
     POLL_SECONDS,
     SILENT_SECONDS,
-    Watch,
+    Watchdog,
     ask_workers,
     attempt,
-    begin,
     ends_within,
-    patience,
+    in_background,
+    wait_seconds,
     worker_title,
     workers_of,
 )
@@ -40,7 +40,7 @@ _DASHBOARD_PORT = 8787
 _CLOSE_SECONDS = 10
 _CONNECT_MARGIN_SECONDS = 2  # lets Dask's own timeout come first, since that gives a reason
 _ULIMIT = ", under its ulimit -v"
-_known_spaces: WeakKeyDictionary[Client, dict[str, int]] = WeakKeyDictionary()
+_known_ulimits: WeakKeyDictionary[Client, dict[str, int]] = WeakKeyDictionary()
 
 
 def active_client() -> Client | None:
@@ -55,17 +55,17 @@ def active_client() -> Client | None:
 
 def watched(call: Callable[[], T]) -> T:
     """The result of a call that computes on Dask, with the bounds on waiting that a stage has."""
-    return Watch(client).until(call) if (client := active_client()) else call()
+    return Watchdog(client).until(call) if (client := active_client()) else call()
 
 
 @contextmanager
-def a_worker(client: Client) -> Iterator[None]:
+def holding_a_worker(client: Client) -> Iterator[None]:
     """Wait for a worker. An adaptive cluster starts one for a task, and keeps it for the result."""
     with ExitStack() as stack:
-        watch = Watch(client)
-        if not watch.look():
+        watchdog = Watchdog(client)
+        if not watchdog.poll():
             stack.callback(client.submit(int, pure=False).release)
-            while not watch.look():
+            while not watchdog.poll():
                 time.sleep(POLL_SECONDS)
         yield
 
@@ -86,23 +86,24 @@ def describe_memory() -> str:
 
 
 def _tightest() -> tuple[str, int]:
+    """The worker or machine whose tasks have the least memory, and how many bytes that is."""
     client = active_client()
     workers = workers_of(client) if client else {}
-    spaces = _address_spaces(client, set(workers))
+    ulimits = _ulimits(client, set(workers))
     shares = [
         (worker_title(address, facts["name"]) + cause, limit // facts["nthreads"])
         for address, facts in workers.items()
-        for cause, limit in [("", facts["memory_limit"] or 0), (_ULIMIT, spaces.get(address, 0))]
+        for cause, limit in [("", facts["memory_limit"] or 0), (_ULIMIT, ulimits.get(address, 0))]
         if limit > 0
     ]
     if not any(facts["memory_limit"] for facts in workers.values()):
         shares.append(("this machine", MEMORY_LIMIT // CPU_COUNT))
-    if not workers and spaces[None] > 0:
-        shares.append((f"this machine{_ULIMIT}", spaces[None] // CPU_COUNT))
+    if not workers and ulimits[None] > 0:
+        shares.append((f"this machine{_ULIMIT}", ulimits[None] // CPU_COUNT))
     return min(shares, key=lambda share: share[1])
 
 
-def _address_spaces(client: Client | None, workers: set[str]) -> dict[str | None, int]:
+def _ulimits(client: Client | None, workers: set[str]) -> dict[str | None, int]:
     """The bytes that `ulimit -v` allows each worker, and this process under None.
 
     Dask's memory limits leave it out. A number that is not positive means no limit.
@@ -111,7 +112,7 @@ def _address_spaces(client: Client | None, workers: set[str]) -> dict[str | None
         return {None: 0}
     from resource import RLIMIT_AS, getrlimit
 
-    known = _known_spaces.setdefault(client, {}) if client else {}
+    known = _known_ulimits.setdefault(client, {}) if client else {}
     if client and (new := workers - known.keys()):
         for address, found in ask_workers(client, getrlimit, RLIMIT_AS, workers=new).items():
             known[address] = 0 if isinstance(found, Exception) else found[0]
@@ -151,8 +152,10 @@ def local_cluster(
             stack.callback(_close, cluster, set(multiprocessing.active_children()))
             client = Client(cluster)
             stack.callback(attempt, client.close, _CLOSE_SECONDS)
-        seconds = max(patience(), SILENT_SECONDS)
-        if ends_within(started := begin(partial(cluster.sync, _scale, cluster, count)), seconds):
+        seconds = max(wait_seconds(), SILENT_SECONDS)
+        if ends_within(
+            started := in_background(partial(cluster.sync, _scale, cluster, count)), seconds
+        ):
             started.result()
         elif late := set(range(count)) - {facts["name"] for facts in workers_of(client).values()}:
             names = listing(sorted(late))
@@ -165,12 +168,12 @@ async def _scale(cluster: LocalCluster, count: int) -> None:
     await cluster
 
 
-def _close(cluster: LocalCluster, strangers: set[Any]) -> None:
-    """`strangers` are the child processes that are not the cluster's."""
+def _close(cluster: LocalCluster, others: set[Any]) -> None:
+    """`others` are the child processes that are not the cluster's."""
     with interrupts_held():  # a second Ctrl-C must not leave half of the processes behind
-        closing = begin(cluster.close)
+        closing = in_background(cluster.close)
         if not ends_within(closing, _CLOSE_SECONDS):
-            for process in set(multiprocessing.active_children()) - strangers:
+            for process in set(multiprocessing.active_children()) - others:
                 process.kill()
             ends_within(closing, _CLOSE_SECONDS)
 
@@ -196,9 +199,9 @@ def _check_memory_limit(text: str) -> None:
 @contextmanager
 def remote_cluster(address: str) -> Iterator[Client]:
     """Join a running scheduler, and wait until it has a worker."""
-    seconds = patience()
+    seconds = wait_seconds()
     try:
-        joining = begin(partial(Client, address, timeout=seconds))
+        joining = in_background(partial(Client, address, timeout=seconds))
         if not ends_within(joining, seconds + _CONNECT_MARGIN_SECONDS):
             raise TimeoutError(f"nothing came in {seconds:g} s")
         client = joining.result()
@@ -209,7 +212,7 @@ def remote_cluster(address: str) -> Iterator[Client]:
             cure = "Check the address, and the certificates in Dask's distributed.comm.tls."
         raise Stalled(f"No Dask scheduler answers at {address} ({reason}). {cure}") from error
     try:
-        with a_worker(client):
+        with holding_a_worker(client):
             yield client
     finally:
         attempt(client.close, _CLOSE_SECONDS)

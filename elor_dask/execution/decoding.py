@@ -49,7 +49,7 @@ def undecoded(array: Any) -> Any:
 
 
 def decoded(array: zarr.Array, transposed: bool = False) -> Stored:
-    """The array itself, unless reading it takes more than zarr does."""
+    """A view of the array if it must be decoded or transposed, and otherwise the array itself."""
     try:
         coding = _coding(array)
         dtype = decode(np.zeros(1, array.dtype), coding).dtype

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from elor_dask.execution.cluster import active_client
-from elor_dask.execution.needs import Writable, needs_of
 from elor_dask.execution.passes import Stage
 from elor_dask.execution.progress import Listener
 from elor_dask.execution.reporter import Reporter
+from elor_dask.execution.requirements import WritableFolder, requirements_of
 
 T = TypeVar("T")
 
@@ -27,9 +27,9 @@ class Job:
 
     listener: Listener = field(default_factory=Listener)
     journal: Checkpoints | None = None  # only for stages whose tasks have no side effects
-    outputs: tuple[Writable, ...] = ()  # the folders that the tasks write to
+    outputs: tuple[WritableFolder, ...] = ()  # the folders that the tasks write to
 
-    def writing_to(self, folder: Writable) -> "Job":
+    def writing_to(self, folder: WritableFolder) -> "Job":
         return replace(self, outputs=(*self.outputs, folder))
 
     @contextmanager
@@ -82,12 +82,12 @@ class Job:
     def _compute(self, stage: Stage, few_tasks: bool) -> Any:
         if (client := active_client()) is None:
             return stage.run_here(self.listener)
-        needs = (*needs_of(stage.inputs), *self.outputs)
+        requirements = (*requirements_of(stage.inputs), *self.outputs)
         with (
             Reporter.around(self.listener, stage.name) as reporter,
-            reporter.stage_on(client, stage.name, needs),
+            reporter.stage_on(client, stage.name, requirements),
         ):
-            return stage.run_on(client, reporter, needs, few_tasks)
+            return stage.run_on(client, reporter, requirements, few_tasks)
 
 
 DEFAULT_JOB = Job()

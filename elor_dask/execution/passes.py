@@ -1,4 +1,4 @@
-"""Run a function on each block, on the active Dask scheduler, and merge the results in a tree."""
+"""A stage runs a function on each input as a Dask task, and merges the results in a tree."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,11 +15,11 @@ from distributed import Client, Future
 
 from elor_dask.execution import tasks
 from elor_dask.execution.cluster import threads_of
-from elor_dask.execution.needs import Need
 from elor_dask.execution.progress import Listener
+from elor_dask.execution.requirements import Requirement
 from elor_dask.execution.tasks import FAN_IN
 from elor_dask.execution.threads import one_blas_thread
-from elor_dask.execution.waiting import POLL_SECONDS, Watch, attempt
+from elor_dask.execution.waiting import POLL_SECONDS, Watchdog, attempt
 
 # A task costs the scheduler milliseconds, so it takes several blocks where that still leaves
 # enough tasks that no thread waits long for the last.
@@ -58,12 +58,16 @@ class Stage:
             return root.compute(scheduler=scheduler, callbacks=callbacks)
 
     def run_on(
-        self, client: Client, listener: Listener, needs: Sequence[Need], few_tasks: bool
+        self,
+        client: Client,
+        listener: Listener,
+        requirements: Sequence[Requirement],
+        few_tasks: bool,
     ) -> Any:
         size = _batch_size(client, self.inputs, few_tasks)
         batches = [self.inputs[first : first + size] for first in range(0, len(self.inputs), size)]
-        root, leaves = self._graph(batches, needs)
-        # A future for each leaf would pin its result in memory, so watch an empty task behind it.
+        root, leaves = self._graph(batches, requirements)
+        # A future for each leaf would pin its result in memory, so follow an empty task behind it.
         ticks = [
             dask.delayed(tasks.tick)(leaf, dask_key_name=(f"progress-{self.token}", index))
             for index, leaf in enumerate(leaves)
@@ -74,13 +78,13 @@ class Stage:
             return _wait_for(client, result, pending, listener)
 
     def _graph(
-        self, batches: Sequence[Sequence[Any]], needs: Sequence[Need]
+        self, batches: Sequence[Sequence[Any]], requirements: Sequence[Requirement]
     ) -> tuple[Delayed, list[Delayed]]:
         """The root of the tree of merges, and its leaves, which are one task for each batch."""
         label, apply = self.name.replace(" ", "_"), dask.delayed(tasks.apply)
-        work = tasks.Work(self.function, self.token, needs, self.merge)
+        spec = tasks.TaskSpec(self.function, self.token, requirements, self.merge)
         leaves = [
-            apply(work, *map(_opaque, batch), dask_key_name=(f"{label}-{self.token}", index))
+            apply(spec, *map(_opaque, batch), dask_key_name=(f"{label}-{self.token}", index))
             for index, batch in enumerate(batches)
         ]
         return _tree(leaves, self.merge, f"{label}_merge-{self.token}"), leaves
@@ -99,7 +103,7 @@ class Stage:
 
 
 def blocks_a_task(n_blocks: int, threads: int, few_tasks: bool = False) -> int:
-    """A power of the fan-in, so that a task merges its results just as the tree would."""
+    """How many blocks a task takes: a power of FAN_IN, so that it merges as the tree would."""
     size = _MOST_BLOCKS_A_TASK if threads else 1
     wanted = threads * (_FEW_TASKS_A_THREAD if few_tasks else _TASKS_A_THREAD)
     fewest = max(threads, min(wanted, _PLENTY_OF_TASKS))
@@ -126,7 +130,7 @@ def _tree(nodes: list[Delayed], merge: Callable[[Any, Any], Any], name: str) -> 
 
 
 def _wait_for(client: Client, result: Future, ticks: dict[Future, int], listener: Listener) -> Any:
-    """The result. `ticks` has the number of inputs that are done when each of them is."""
+    """Report progress until the result is there. `ticks` has the inputs that each stands for."""
 
     def advance(finished: list[Future]) -> None:
         for tick in finished:
@@ -134,12 +138,12 @@ def _wait_for(client: Client, result: Future, ticks: dict[Future, int], listener
             for _ in range(ticks.pop(tick)):
                 listener.advanced()
 
-    watch = Watch(client)
+    watchdog = Watchdog(client)
     try:
         while not _is_done(result):
             advance([tick for tick in ticks if tick.status == "finished"])
-            watch.look()
-        answer = watch.until(result.result)
+            watchdog.poll()
+        answer = watchdog.until(result.result)
         advance(list(ticks))
         return answer
     finally:

@@ -10,10 +10,10 @@ from uuid import uuid4
 from distributed import Client, span
 
 from elor_dask.execution import dashboard
-from elor_dask.execution.cluster import a_worker
-from elor_dask.execution.needs import Need
+from elor_dask.execution.cluster import holding_a_worker
 from elor_dask.execution.preflight import Preflight
 from elor_dask.execution.progress import Listener
+from elor_dask.execution.requirements import Requirement
 from elor_dask.execution.waiting import ask_scheduler, attempt, connection
 from elor_dask.solvers.newton import Step
 
@@ -54,13 +54,15 @@ class Reporter(Listener):
         self._done, self._reported = 0, 0.0
 
     @contextmanager
-    def stage_on(self, client: Client, stage: str, needs: Sequence[Need]) -> Iterator[None]:
+    def stage_on(
+        self, client: Client, stage: str, requirements: Sequence[Requirement]
+    ) -> Iterator[None]:
         """Check the workers, and file the tasks submitted inside under the job and the stage."""
         with connection(client):
             if client is not self._client:
                 self._preflight, self._client = prepare(client), client
-                self._until_end.enter_context(a_worker(client))
-            self._preflight.check(needs)
+                self._until_end.enter_context(holding_a_worker(client))
+            self._preflight.check(requirements)
             with span(*dict.fromkeys([self._title, stage])):
                 yield
 

@@ -35,7 +35,7 @@ class Rows:
     weighted: bool = False
     grouped: bool = False
     in_process: bool = False
-    is_part: bool = False  # whether `n_rows` counts more than these blocks
+    is_subset: bool = False  # whether `n_rows` counts more than these blocks
     job: Job = DEFAULT_JOB
 
     @property
@@ -61,7 +61,7 @@ class Rows:
     ) -> T:
         """One pass: summarise each block, and merge the summaries. See `Job.run_stage`."""
         work = partial(_on_block, summarise, self.layout.convert)
-        n_rows = None if self.is_part else self.n_rows
+        n_rows = None if self.is_subset else self.n_rows
         return self.job.run_stage(
             name,
             work,
@@ -77,7 +77,7 @@ class Rows:
         return replace(
             self,
             n_rows=self.n_rows if n_rows is None else n_rows,
-            is_part=n_rows is None,
+            is_subset=n_rows is None,
             blocks=[self.blocks[index] for index in blocks],
             label_blocks=[self.label_blocks[index] for index in blocks],
         )
@@ -86,10 +86,8 @@ class Rows:
         self, name: str, summarise: Callable[[Block], T], merge: Callable[[T, T], T]
     ) -> T:
         """A pass that does not read X."""
-        work = partial(_on_block, summarise, None)
-        return self.job.run_stage(
-            name, work, self.label_blocks, merge, in_process=self.in_process, few_tasks=True
-        )
+        labels = replace(self.with_layout(convert=None), blocks=self.label_blocks, is_subset=True)
+        return labels.reduce(name, summarise, merge, few_tasks=True)
 
     def gathered(self) -> Any:
         """These blocks as one, which a worker will hold. They must be consecutive."""

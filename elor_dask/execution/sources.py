@@ -27,8 +27,8 @@ from elor_dask.execution.blocks import (
 from elor_dask.execution.cluster import active_client, describe_memory, memory_per_task, watched
 from elor_dask.execution.decoding import Stored, read_rows
 from elor_dask.execution.faults import Fault
-from elor_dask.execution.needs import Need, first_lack, readable
 from elor_dask.execution.preflight import Preflight
+from elor_dask.execution.requirements import Requirement, first_problem, readable
 from elor_dask.execution.rows import Rows
 
 # A chunk is held compressed, decoded and copied at once, and Dask pauses a worker at 80% of its
@@ -203,9 +203,13 @@ def as_dask(array: Any, heights: Any) -> da.Array:
     return da.map_blocks(read, chunks=chunks, name=name, dtype=array.dtype, meta=meta)
 
 
-def _read_block(array: Stored, needs: Sequence[Need], block_info: Any = None) -> np.ndarray:
-    if lack := first_lack(needs):  # a lazy result may be computed on any cluster, at any time
-        raise Fault(f"A worker {lack}")
+def _read_block(
+    array: Stored, requirements: Sequence[Requirement], block_info: Any = None
+) -> np.ndarray:
+    if problem := first_problem(
+        requirements
+    ):  # a lazy result may be computed on any cluster, at any time
+        raise Fault(f"A worker {problem}")
     return read_rows(array, *block_info[None]["array-location"][0])
 
 
@@ -218,8 +222,8 @@ def check_workers_see(array: Any) -> None:
         layers = [x for x in array.dask.layers.values() if isinstance(x, MaterializedLayer)]
         nodes = [node for layer in layers if len(layer) == 1 for node in layer.values()]
         sources = [getattr(node, "value", node) for node in nodes]
-    if needs := readable(sources):
-        Preflight(client).check(needs)
+    if requirements := readable(sources):
+        Preflight(client).check(requirements)
 
 
 def _delayed_blocks(

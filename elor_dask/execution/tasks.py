@@ -11,7 +11,7 @@ from distributed import get_worker
 
 from elor_dask.execution.allocator import reuse_small_buffers
 from elor_dask.execution.faults import Fault, is_out_of_space
-from elor_dask.execution.needs import Need, first_lack
+from elor_dask.execution.requirements import Requirement, first_problem
 from elor_dask.execution.waiting import worker_title
 
 T = TypeVar("T")
@@ -30,33 +30,39 @@ class Opaque:
         self.value = value
 
 
-class Work:
-    """What the tasks of one stage share. There are `needs` only on a cluster."""
+class TaskSpec:
+    """What the tasks of one stage share. There are `requirements` only on a cluster.
 
-    def __init__(self, function: Any, token: str, needs: Sequence[Need], merge: Any = None) -> None:
-        self.function, self.token, self.needs, self.merge = function, token, needs, merge
+    It is no dataclass, because Dask would take one apart and rebuild it for each task.
+    """
+
+    def __init__(
+        self, function: Any, token: str, requirements: Sequence[Requirement], merge: Any = None
+    ) -> None:
+        self.function, self.token, self.merge = function, token, merge
+        self.requirements = requirements
 
 
-def apply(work: Work, *items: Any) -> Any:
+def apply(spec: TaskSpec, *items: Any) -> Any:
     """The items' results, merged in the same tree as if each had a task of its own."""
     if len(items) == 1:
-        return _apply_to(work, items[0])
+        return _apply_to(spec, items[0])
     step = 1
     while step * FAN_IN < len(items):
         step *= FAN_IN
-    parts = (apply(work, *items[first : first + step]) for first in range(0, len(items), step))
-    return reduce(work.merge, parts)
+    parts = (apply(spec, *items[first : first + step]) for first in range(0, len(items), step))
+    return reduce(spec.merge, parts)
 
 
-def _apply_to(work: Work, item: Any) -> Any:
+def _apply_to(spec: TaskSpec, item: Any) -> Any:
     reuse_small_buffers()
-    with _counted(work.token):
-        if lack := first_lack(work.needs):
-            raise Fault(f"{_this_worker()} {lack}")
+    with _counted(spec.token):
+        if problem := first_problem(spec.requirements):
+            raise Fault(f"{_this_worker()} {problem}")
         try:
-            return work.function(item.value if isinstance(item, Opaque) else item)
+            return spec.function(item.value if isinstance(item, Opaque) else item)
         except OSError as error:
-            if not work.needs or is_out_of_space(error):
+            if not spec.requirements or is_out_of_space(error):
                 raise
             raise Fault(
                 f"{_this_worker()} cannot use a file: {error}. Every worker must reach the input "
@@ -98,4 +104,4 @@ def fold(merge: Callable[[T, T], T], *results: T) -> T:
 
 
 def tick(_: Any) -> None:
-    """Stands behind a task, to show that it has ended without holding on to its result."""
+    """Depends on a task, and so shows that it has ended without holding on to its result."""

@@ -25,7 +25,7 @@ from elor_dask.core.errors import ElorError, warn
 from elor_dask.execution.faults import Stalled
 
 T = TypeVar("T")
-Workers = dict[str, dict[str, Any]]  # the scheduler's facts, by address
+Workers = dict[str, dict[str, Any]]  # what the scheduler says of each worker, by its address
 
 WAIT_SETTING = "elor.wait"  # in Dask's configuration
 WAIT_SECONDS = 30
@@ -35,7 +35,7 @@ _ANSWER_SECONDS = 10  # a process that is only busy may take this long to answer
 _QUEUE_SECONDS = 3600
 
 
-def patience(default: float = WAIT_SECONDS) -> float:
+def wait_seconds(default: float = WAIT_SECONDS) -> float:
     """The seconds to wait for a scheduler or a worker."""
     setting = dask.config.get(WAIT_SETTING, default)
     with suppress(ValueError, KeyError, IndexError, TypeError):
@@ -47,7 +47,7 @@ def patience(default: float = WAIT_SECONDS) -> float:
     )
 
 
-def begin(call: Callable[[], T]) -> Future[T]:
+def in_background(call: Callable[[], T]) -> Future[T]:
     """Make the call in a thread that, unlike an executor's, does not keep Python from exiting."""
     answer = Future[T]()
 
@@ -62,7 +62,7 @@ def begin(call: Callable[[], T]) -> Future[T]:
 
 
 def ends_within(answer: Future[Any], seconds: float) -> bool:
-    """Counts polls and not the clock, so that the time this process is suspended does not count."""
+    """Wait for the answer. Time is counted in polls, which leaves out any that we are suspended."""
     while not wait([answer], POLL_SECONDS).done and seconds > POLL_SECONDS:
         seconds -= POLL_SECONDS
     return answer.done()
@@ -70,16 +70,16 @@ def ends_within(answer: Future[Any], seconds: float) -> bool:
 
 def attempt(call: Callable[[], Any], seconds: float) -> None:
     """For a call that the work can do without. It may fail, or be left unfinished."""
-    ends_within(begin(call), seconds)
+    ends_within(in_background(call), seconds)
 
 
 def ask_scheduler(client: Client, call: Callable[[], T]) -> T:
     """The result of a call that needs only the scheduler."""
     # A scheduler inside this process cannot be frozen while we run.
     is_here = isinstance(getattr(client.cluster, "scheduler", None), Scheduler)
-    seconds = math.inf if is_here else max(patience(), _ANSWER_SECONDS)
+    seconds = math.inf if is_here else max(wait_seconds(), _ANSWER_SECONDS)
     with connection(client):
-        if ends_within(answer := begin(call), seconds):
+        if ends_within(answer := in_background(call), seconds):
             return answer.result()
         raise Stalled(
             f"The scheduler at {client.scheduler.address} has not answered for {seconds:g} s. "
@@ -96,7 +96,7 @@ def ask_workers(
 ) -> dict[str, Any]:
     """Each worker's result of a call, or its exception. One that has died or frozen is left out."""
     present = [address for address in workers_of(client) if workers is None or address in workers]
-    answers = Watch(client).until(partial(client.run, *call, workers=present, on_error="return"))
+    answers = Watchdog(client).until(partial(client.run, *call, workers=present, on_error="return"))
     return {key: answer for key, answer in answers.items() if not isinstance(answer, OSError)}
 
 
@@ -119,31 +119,31 @@ def connection(client: Client) -> Iterator[None]:
         ) from error
 
 
-class Watch:
-    """Sets frozen workers aside, and gives up when none can work or the scheduler is silent."""
+class Watchdog:
+    """Restarts frozen workers, and raises when none can work or the scheduler is silent."""
 
     def __init__(self, client: Client) -> None:
         self._client, self._last_running = client, time.monotonic()
-        self._beats: dict[str, tuple[float, int]] = {}  # the latest, and the looks since it came
+        self._beats: dict[str, tuple[float, int]] = {}  # the last heartbeat, and the polls since
 
     def until(self, call: Callable[[], T]) -> T:
         """The result of a call that needs workers, however long they take."""
         with connection(self._client):
-            answer = begin(call)
+            answer = in_background(call)
             while not ends_within(answer, POLL_SECONDS):
-                self.look()
+                self.poll()
             return answer.result()
 
-    def look(self) -> bool:
-        """Whether a worker is running now. Call it at most once in a poll's time."""
+    def poll(self) -> bool:
+        """Whether a worker is running now. Call it at most once every `POLL_SECONDS`."""
         workers = workers_of(self._client)
         if frozen := self._frozen(workers):
-            self._set_aside(frozen, workers)
+            self._restart_frozen(frozen, workers)
         if any(facts["status"] == "running" for facts in workers.values()):
             self._last_running = time.monotonic()
             return True
         # A cluster manager's workers may be waiting in a batch queue.
-        seconds = patience(WAIT_SECONDS if self._client.cluster is None else _QUEUE_SECONDS)
+        seconds = wait_seconds(WAIT_SECONDS if self._client.cluster is None else _QUEUE_SECONDS)
         if time.monotonic() - self._last_running < seconds:
             return False
         for address, facts in workers.items():
@@ -161,37 +161,41 @@ class Watch:
     def _frozen(self, workers: Workers) -> list[str]:
         # After the scheduler has been held up, every heartbeat is old. So we must also have seen
         # for ourselves that no new one comes.
-        quiet = [key for key, facts in workers.items() if self._stays(key, facts["last_seen"])]
+        quiet = [
+            key for key, facts in workers.items() if self._has_no_new_beat(key, facts["last_seen"])
+        ]
         if not quiet:
             return []
         now = ask_scheduler(self._client, partial(self._client.run_on_scheduler, time.time))
-        overdue = {key: now - workers[key]["last_seen"] - _allowance(workers[key]) for key in quiet}
+        overdue = {
+            key: now - workers[key]["last_seen"] - _silence_limit(workers[key]) for key in quiet
+        }
         if any(-_ANSWER_SECONDS < seconds <= 0 for seconds in overdue.values()):
             return []  # workers that fell silent together are judged together
         silent = [key for key in quiet if overdue[key] > 0]
-        states = {key: begin(partial(_state, self._client, key)) for key in silent}
+        states = {key: in_background(partial(_state, self._client, key)) for key in silent}
         attempt(partial(wait, states.values()), _ANSWER_SECONDS)
         for key in silent:
             del self._beats[key]  # so that a busy one is not asked about again at once
         return [key for key, state in states.items() if not _is_busy(state)]
 
-    def _stays(self, address: str, beat: float) -> bool:
-        before, looks = self._beats.get(address, (None, 0))
-        looks = looks + 1 if beat == before else 0
-        self._beats[address] = beat, looks
-        return looks * POLL_SECONDS > _ANSWER_SECONDS
+    def _has_no_new_beat(self, address: str, beat: float) -> bool:
+        before, polls = self._beats.get(address, (None, 0))
+        polls = polls + 1 if beat == before else 0
+        self._beats[address] = beat, polls
+        return polls * POLL_SECONDS > _ANSWER_SECONDS
 
-    def _set_aside(self, frozen: list[str], workers: Workers) -> None:
+    def _restart_frozen(self, frozen: list[str], workers: Workers) -> None:
         """Do now what the scheduler would do at the end of its worker-ttl."""
         first = workers[frozen[0]]
         who = worker_title(frozen[0], first["name"])
-        news = f"{who} has sent no heartbeat for {_allowance(first):g} s, and seems frozen."
+        message = f"{who} has sent no heartbeat for {_silence_limit(first):g} s, and seems frozen."
         if len(frozen) > 1:
             others = ", ".join(frozen[1:4]) + (" and more" if frozen[4:] else "")
-            news += f" The same goes for {others}."
+            message += f" The same goes for {others}."
         if len(frozen) == len(workers):
-            raise Stalled(f"{news} No other worker is left. Restart the workers.")
-        warn(f"{news} The other workers take over.")
+            raise Stalled(f"{message} No other worker is left. Restart the workers.")
+        warn(f"{message} The other workers take over.")
         restart = partial(
             self._client.sync,
             self._client.scheduler.restart_workers,  # which removes those that have no nanny
@@ -201,16 +205,16 @@ class Watch:
             on_error="return",
             stimulus_id=f"elor-frozen-{time.time()}",
         )
-        begin(restart)
+        in_background(restart)
 
 
-def _allowance(facts: dict[str, Any]) -> float:
-    """With no nanny to speak for it, a worker gets as long as the user will wait."""
-    return SILENT_SECONDS if facts["nanny"] else max(SILENT_SECONDS, patience())
+def _silence_limit(facts: dict[str, Any]) -> float:
+    """The seconds that a worker may be silent. If it has no nanny to ask, `--wait` counts too."""
+    return SILENT_SECONDS if facts["nanny"] else max(SILENT_SECONDS, wait_seconds())
 
 
 def _state(client: Client, address: str) -> str:
-    """Of a worker's process, as its nanny sees it. Raises if there is no nanny."""
+    """The status of a worker's process, as its nanny sees it. Raises if there is no nanny."""
     return client.run(
         lambda dask_worker: psutil.Process(dask_worker.pid).status(), workers=[address], nanny=True
     )[address]

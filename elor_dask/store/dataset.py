@@ -91,8 +91,8 @@ def create_dataset(
 class Dataset:
     """An open dataset. `header` is empty for a store that we did not write.
 
-    `arrays` go by their default names. `names` has the store's own, by their options, and as "row"
-    that of the rows' dimension.
+    The keys of `arrays` are X, y, weight and group. `names` maps the options x, y, weight and group
+    to the arrays' names in the store, and "row" to the name of the rows' dimension.
     """
 
     path: str
@@ -127,7 +127,7 @@ def open_dataset(
     usual: Mapping[str, str] | None = None,
     features: Sequence[str] = (),
 ) -> Dataset:
-    """`given` names arrays by their options. `usual` and `features` are from a model's training."""
+    """`given` is the user's --x, --y and so on. `usual` and `features` are a model's own names."""
     group, usual = open_group(path), usual or {}
     header = check_whole(path, group, "dataset") if header_of(group) else {}
     names = array_names(path, group, given or {}, usual)

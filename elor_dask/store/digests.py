@@ -13,7 +13,7 @@ _CONTENT_TAGS = ("ETag", "md5Hash", "crc32c")  # object stores derive these from
 
 
 def files_digest(places: Mapping[str, str]) -> str:
-    """Of named files and folders. Little data counts by its content, and much by its file times.
+    """Hash named files and folders: small ones by content, and large ones by sizes and times.
 
     So a large input is never read for this, at the price that touching it counts as a change.
     """

@@ -47,7 +47,7 @@ def _copy(source: str, target: str, check_lock: Callable[[], None]) -> None:
 
 
 def write_file(url: str, content: bytes) -> None:
-    """All of it or none. Object stores work so anyway."""
+    """Write the whole file or nothing, as an object store does by itself."""
     fs, inner = locate(url)
     if not is_local(url):
         fs.pipe_file(inner, content)
@@ -62,7 +62,7 @@ def write_file(url: str, content: bytes) -> None:
 
 
 def remove(url: str) -> None:
-    """As far as possible. This is tidying up, which must not hide the error that called for it."""
+    """Remove what can be removed. A failure here must not hide the error that led to it."""
     with suppress(Exception):
         fs, inner = locate(url)
         if is_local(url) or not has_magic(inner):

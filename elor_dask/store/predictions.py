@@ -54,7 +54,7 @@ def recount(arrays: Mapping[str, zarr.Array], chunk: int) -> np.ndarray | None:
 def write_predictions(
     model: Model, layout: Layout, arrays: dict[str, zarr.Array], done: frozenset[int], block: Block
 ) -> np.ndarray:
-    """Score and write a block's chunks, but for those `done`. Returns the count of each level."""
+    """Score and write a block's chunks, except those `done`. Returns the count of each level."""
     check_finite(block.X, range(block.start, block.start + len(block.X)), layout)
     height, counts = arrays["proba"].chunks[0], np.zeros(len(model.levels), np.int64)
     for offset in range(0, len(block.X), height):

@@ -117,7 +117,7 @@ def _probed(fs: AbstractFileSystem, url: str) -> dict[str, dict[str, Any]]:
 
 
 def local_facts(name: str) -> dict[str, Any]:
-    """Of a local file, or of the one that it links to."""
+    """The size and times of a local file, or of the one that it links to."""
     status = os.stat(name)
     return {"size": status.st_size, "times": (status.st_mtime_ns, status.st_ctime_ns)}
 
@@ -199,7 +199,7 @@ def file_shape(array: zarr.Array) -> tuple[int, ...]:
 
 
 def absent_chunks(path: Location, array: zarr.Array) -> list[tuple[int, ...]]:
-    """Those with no file, which zarr reads as the fill value. A shard counts as one."""
+    """The chunks with no file, which zarr reads as the fill value. A shard counts as one."""
     stored = list_files(f"{absolute(path)}/{array.path}")
     return [index for key, index in chunk_keys(array).items() if key not in stored]
 
@@ -218,7 +218,7 @@ def check_chunks(path: Location, group: zarr.Group, name: str) -> None:
 
 
 def read_whole(path: Location, group: zarr.Group, name: str) -> np.ndarray:
-    """A small array. Text comes back as an object array."""
+    """All of a small array. Text comes back as an object array."""
     array = open_array(path, group, name)
     if not array.ndim:
         raise ElorError(f"{name!r} in {path} is one value, and must be an array. Write it again.")

@@ -9,53 +9,53 @@ ATTRIBUTE = "elor"  # the root attribute that marks a store as ours
 Kind = Literal["dataset", "model", "predictions"]
 
 
-class Variable(NamedTuple):
+class ArraySpec(NamedTuple):
     dimensions: tuple[str, ...]
     meaning: str
 
 
-_LEVEL = Variable(("level",), "labels, from lowest to highest")
-_FEATURE = Variable(("feature",), "names of the encoded columns")
-_MEMBER = Variable(("member",), "the level that each member sets apart; 'all' for a single model")
+_LEVEL = ArraySpec(("level",), "labels, from lowest to highest")
+_FEATURE = ArraySpec(("feature",), "names of the encoded columns")
+_MEMBER = ArraySpec(("member",), "the level that each member sets apart; 'all' for a single model")
 
-SCHEMAS: dict[Kind, dict[str, Variable]] = {
+SCHEMAS: dict[Kind, dict[str, ArraySpec]] = {
     "dataset": {
-        "X": Variable(("row", "feature"), "encoded features, NaN where missing"),
-        "y": Variable(("row",), "index into level, -1 where there is no label"),
-        "weight": Variable(("row",), "row weights"),
-        "group": Variable(("row",), "cluster ids, for cluster-robust errors"),
+        "X": ArraySpec(("row", "feature"), "encoded features, NaN where missing"),
+        "y": ArraySpec(("row",), "index into level, -1 where there is no label"),
+        "weight": ArraySpec(("row",), "row weights"),
+        "group": ArraySpec(("row",), "cluster ids, for cluster-robust errors"),
         "feature": _FEATURE,
         "level": _LEVEL,
     },
     "model": {
-        "coef": Variable(("member", "feature"), "coefficients, in the features' own units"),
-        "coef_se": Variable(("member", "feature"), "standard errors of coef"),
-        "thresholds": Variable(("member", "cut"), "P(group <= cut) = F(threshold - x . coef)"),
-        "thresholds_se": Variable(("member", "cut"), "standard errors of thresholds"),
-        "covariance": Variable(
+        "coef": ArraySpec(("member", "feature"), "coefficients, in the features' own units"),
+        "coef_se": ArraySpec(("member", "feature"), "standard errors of coef"),
+        "thresholds": ArraySpec(("member", "cut"), "P(group <= cut) = F(threshold - x . coef)"),
+        "thresholds_se": ArraySpec(("member", "cut"), "standard errors of thresholds"),
+        "covariance": ArraySpec(
             ("member", "parameter", "other_parameter"),
             "of each member's coefficients and then thresholds, at centred features",
         ),
-        "center": Variable(("feature",), "training means, which also replace missing values"),
-        "scale": Variable(("feature",), "training standard deviations, 1 for a constant"),
-        "level_weight": Variable(("level",), "total training weight"),
-        "level_count": Variable(("level",), "training rows"),
-        "landmarks": Variable(("landmark", "feature"), "a kernel's landmarks, less center"),
-        "landmark_coef": Variable(("member", "landmark"), "a kernel model's coefficients"),
-        "landmark_offset": Variable(("landmark",), "roughly the mean of each kernel column"),
-        "fusion_weights": Variable(("fused_level", "evidence"), "the learned fusion's weights"),
-        "fusion_bias": Variable(("fused_level",), "the learned fusion's intercepts"),
-        "single_coef": Variable(("feature",), "coefficients of the single model in the mixture"),
-        "single_thresholds": Variable(("level_cut",), "its thresholds"),
-        "single_covariance": Variable(("single_parameter", "other_single_parameter"), "of both"),
+        "center": ArraySpec(("feature",), "training means, which also replace missing values"),
+        "scale": ArraySpec(("feature",), "training standard deviations, 1 for a constant"),
+        "level_weight": ArraySpec(("level",), "total training weight"),
+        "level_count": ArraySpec(("level",), "training rows"),
+        "landmarks": ArraySpec(("landmark", "feature"), "a kernel's landmarks, less center"),
+        "landmark_coef": ArraySpec(("member", "landmark"), "a kernel model's coefficients"),
+        "landmark_offset": ArraySpec(("landmark",), "roughly the mean of each kernel column"),
+        "fusion_weights": ArraySpec(("fused_level", "evidence"), "the learned fusion's weights"),
+        "fusion_bias": ArraySpec(("fused_level",), "the learned fusion's intercepts"),
+        "single_coef": ArraySpec(("feature",), "coefficients of the single model in the mixture"),
+        "single_thresholds": ArraySpec(("level_cut",), "its thresholds"),
+        "single_covariance": ArraySpec(("single_parameter", "other_single_parameter"), "of both"),
         "feature": _FEATURE,
         "level": _LEVEL,
         "member": _MEMBER,
     },
     "predictions": {
-        "proba": Variable(("row", "level"), "probability of each level"),
-        "level_index": Variable(("row",), "the predicted level, as an index into level"),
-        "member_proba": Variable(("row", "member", "level"), "each member's probabilities"),
+        "proba": ArraySpec(("row", "level"), "probability of each level"),
+        "level_index": ArraySpec(("row",), "the predicted level, as an index into level"),
+        "member_proba": ArraySpec(("row", "member", "level"), "each member's probabilities"),
         "level": _LEVEL,
         "member": _MEMBER,
     },

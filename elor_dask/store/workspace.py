@@ -1,7 +1,7 @@
 """The folder in which one run prepares an output, and what becomes of it when the run stops.
 
 OUT.partial-1a2b3c4d/
-    run.json    what the run is, if it can be resumed
+    run.json    the run's fingerprint, if it can be resumed
     store/      the draft
     replaced/   the earlier output, while the draft takes its place
     stages/     a fit's journal
@@ -31,10 +31,10 @@ from elor_dask.store.reading import (
     reaching,
 )
 
-RECORD = "run.json"
+RUN_FILE = "run.json"
 _FINISHED_WORK = re.compile(r"stages/.*\.gz|data/zarr\.json|store/proba/c/\d+/0")
 
-Identity = dict[str, str]  # a digest of each thing that a result depends on, by its name
+Fingerprint = dict[str, str]  # a hash of each thing that a result depends on, by its name
 
 
 @dataclass(frozen=True)
@@ -89,11 +89,11 @@ def _restore(folder: str, target: str, check_lock: Callable[[], None]) -> None:
 
 @contextmanager
 def workspace(
-    path: Location, listener: Listener, identity: Identity | None = None, resume: bool = False
+    path: Location, listener: Listener, fingerprint: Fingerprint | None = None, resume: bool = False
 ) -> Iterator[Workspace]:
     """Hold the output's lock and yield a folder beside it, which is removed in the end.
 
-    With an `identity`, work that a fault cuts short is kept, and `resume` takes it up.
+    With a `fingerprint`, work that a fault cuts short is kept, and `resume` continues it.
     """
     title, target = str(path), absolute(path)
     if "/" not in locate(target)[1]:
@@ -105,7 +105,7 @@ def workspace(
             reason = error.strerror or error
             raise ElorError(f"Cannot write to {title}: {reason}. Choose another place.") from error
         checkpoints = _tidy(target, check_lock)
-        folder = _choose(checkpoints, identity, title) if resume and identity else None
+        folder = _choose(checkpoints, fingerprint, title) if resume and fingerprint else None
         if folder:
             listener.noted(f"Resuming from {folder}.")
         elif checkpoints:
@@ -117,10 +117,10 @@ def workspace(
         work = Workspace(title, target, folder or new, check_lock, resumed=bool(folder))
         try:
             with reaching(title):
-                write_file(f"{work.folder}/{RECORD}", json.dumps(identity).encode())
+                write_file(f"{work.folder}/{RUN_FILE}", json.dumps(fingerprint).encode())
             yield work
         except BaseException as error:
-            _after_failure(work, identity is not None, error)
+            _after_failure(work, fingerprint is not None, error)
             raise
         for finished in {work.folder, *checkpoints}:
             _discard(finished)
@@ -143,7 +143,7 @@ def _space_explained(title: str) -> Iterator[None]:
         raise fault from error
 
 
-def _tidy(target: str, check_lock: Callable[[], None]) -> dict[str, Identity]:
+def _tidy(target: str, check_lock: Callable[[], None]) -> dict[str, Fingerprint]:
     """Clear up after runs that were killed, and return the checkpoints among what they left."""
     fs, inner = locate(target)
     ours = re.compile(re.escape(inner) + r"(\.partial-[0-9a-f]{8})/?")
@@ -155,26 +155,29 @@ def _tidy(target: str, check_lock: Callable[[], None]) -> dict[str, Identity]:
             remove(folder)  # the draft of a table
             continue
         try:
-            identity = json.loads(fs.cat_file(f"{locate(folder)[1]}/{RECORD}"))
+            fingerprint = json.loads(fs.cat_file(f"{locate(folder)[1]}/{RUN_FILE}"))
         except (OSError, ValueError):
             continue  # nothing shows that it is ours
         _restore(folder, target, check_lock)
-        if identity and _progress(folder):
-            checkpoints[folder] = identity
+        if fingerprint and _progress(folder):
+            checkpoints[folder] = fingerprint
         else:
             _discard(folder)
     return checkpoints
 
 
 def _progress(folder: str) -> int:
+    """How many finished stages, chunks and ingested tables the folder holds."""
     return sum(bool(_FINISHED_WORK.fullmatch(name)) for name in list_files(folder))
 
 
-def _choose(checkpoints: dict[str, Identity], identity: Identity, title: str) -> str | None:
+def _choose(
+    checkpoints: dict[str, Fingerprint], fingerprint: Fingerprint, title: str
+) -> str | None:
     """The checkpoint of this very run that got furthest."""
     if not checkpoints:
         return None
-    changes = {folder: changed(earlier, identity) for folder, earlier in checkpoints.items()}
+    changes = {folder: changed(earlier, fingerprint) for folder, earlier in checkpoints.items()}
     folder = min(checkpoints, key=lambda folder: (len(changes[folder]), -_progress(folder)))
     if changes[folder]:
         raise ElorError(
@@ -184,7 +187,7 @@ def _choose(checkpoints: dict[str, Identity], identity: Identity, title: str) ->
     return folder
 
 
-def changed(earlier: Identity, now: Identity) -> list[str]:
+def changed(earlier: Fingerprint, now: Fingerprint) -> list[str]:
     return [name for name in earlier | now if earlier.get(name) != now.get(name)]
 
 
@@ -202,8 +205,8 @@ def _after_failure(work: Workspace, resumable: bool, error: BaseException) -> No
 
 
 def _discard(folder: str) -> None:
-    """The record goes last, so that a folder which is half removed is still known to be ours."""
+    """Remove run.json last, so that a folder which is half removed is still known to be ours."""
     with suppress(Exception):
-        for name in {name.partition("/")[0] for name in list_files(folder)} - {RECORD}:
+        for name in {name.partition("/")[0] for name in list_files(folder)} - {RUN_FILE}:
             remove(f"{folder}/{name}")
     remove(folder)

@@ -12,8 +12,8 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from elor_dask._version import __version__
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.execution.faults import Fault
-from elor_dask.execution.needs import Writable
 from elor_dask.execution.progress import Listener
+from elor_dask.execution.requirements import WritableFolder
 from elor_dask.store.moving import ARRIVING, remove
 from elor_dask.store.reading import (
     Location,
@@ -27,9 +27,7 @@ from elor_dask.store.reading import (
     reaching,
 )
 from elor_dask.store.schema import ATTRIBUTE, FORMAT_VERSION, SCHEMAS, Kind
-from elor_dask.store.workspace import RECORD, Workspace, workspace
-
-__all__ = ["Draft", "check_target", "drafted", "publish", "remove", "staged", "write_rows"]
+from elor_dask.store.workspace import RUN_FILE, Workspace, workspace
 
 # Level 1 also codes single bytes, which saves 8% of dense floats and doubles their time to decode.
 _ZSTD_LEVEL = -1
@@ -43,7 +41,7 @@ class Draft:
     kind: Kind
     url: str
     group: zarr.Group
-    folder: Writable  # for `Job.writing_to`, if workers are to fill it
+    folder: WritableFolder  # for `Job.writing_to`, if workers are to fill it
     header: dict[str, Any] = field(default_factory=dict)
     resumed: bool = False
 
@@ -54,7 +52,7 @@ class Draft:
 
         It is empty, unless this is a resumed draft which has it already.
         """
-        variable, kind = SCHEMAS[self.kind][name], np.dtype(dtype).kind
+        spec, kind = SCHEMAS[self.kind][name], np.dtype(dtype).kind
         chunks = tuple(max(1, size) for size in (chunk_rows or shape[0], *shape[1:]))
         if self.resumed:
             with suppress(KeyError, ValueError):
@@ -69,8 +67,8 @@ class Draft:
             chunks=chunks,
             compressors=[ZstdCodec(level=_ZSTD_LEVEL), Crc32cCodec()],
             fill_value={"f": np.nan, "i": -1}.get(kind),
-            dimension_names=variable.dimensions,
-            attributes={"long_name": variable.meaning},
+            dimension_names=spec.dimensions,
+            attributes={"long_name": spec.meaning},
         )
 
     def put(self, name: str, values: Any) -> None:
@@ -115,9 +113,9 @@ def check_target(path: Location, kind: Kind, overwrite: bool) -> None:
             f"{path} already exists. Choose another path, or replace it with --overwrite "
             "(overwrite=True in Python)."
         )
-    if foreign := sorted(entries - {"zarr.json", *SCHEMAS[kind], *header.get("arrays", ())}):
+    if others := sorted(entries - {"zarr.json", *SCHEMAS[kind], *header.get("arrays", ())}):
         raise ElorError(
-            f"{path} also holds {listing(foreign)}, which replacing it would delete. "
+            f"{path} also holds {listing(others)}, which replacing it would delete. "
             "Move that out, or choose another path."
         )
 
@@ -156,7 +154,7 @@ def drafted(work: Workspace, kind: Kind, resumed: bool = False) -> Iterator[Draf
     remove(f"{url}/zarr.json" if resumed else url)
     with reaching(work.title):
         group = zarr.create_group(url, zarr_format=3, attributes={ATTRIBUTE: mark})
-    draft = Draft(kind, url, group, Writable(work.folder, RECORD), resumed=resumed)
+    draft = Draft(kind, url, group, WritableFolder(work.folder, RUN_FILE), resumed=resumed)
     yield draft
     for name in list_files(url):
         if name.endswith(".partial"):  # zarr's temporary file, from a worker that was killed

@@ -22,7 +22,7 @@ from elor_dask.tables.encoding import Encoding
 
 
 def model_from(model: Any) -> tuple[Model, Provenance]:
-    """From a fitted estimator or the path of a model store."""
+    """The model in a fitted estimator, or at the path of a model store."""
     if isinstance(model, OrdinalEstimator):
         return model._model, model._provenance
     return read_model(model)
@@ -33,7 +33,7 @@ def is_table(data: Any) -> bool:
 
 
 def array_options(options: dict[str, Any]) -> dict[str, str]:
-    """Those that name the arrays of a store."""
+    """The options that name the arrays of a store."""
     return {name: options[name] for name in ARRAY_OPTIONS if options.get(name) is not None}
 
 

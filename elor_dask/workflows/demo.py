@@ -33,7 +33,7 @@ def flights() -> pd.DataFrame:
 
 
 class Demo:
-    """Refuses, on creation, a folder in which it would replace anything unasked."""
+    """The demo's stores in a folder. Unless `overwrite` is set, none of them may exist yet."""
 
     def __init__(self, folder: str, overwrite: bool) -> None:
         self.folder, self.overwrite = Path(folder), overwrite
@@ -56,7 +56,9 @@ class Demo:
             fit(self.data, self.model, **options)
         with (
             step("Fitting one proportional-odds model"),
-            warnings.catch_warnings(category=ElorWarning, action="ignore"),  # just said
+            warnings.catch_warnings(
+                category=ElorWarning, action="ignore"
+            ),  # the first fit gave them
         ):
             fit(self.data, self.single, OrdinalLogistic(), **options)
         with step("Predicting every row"):

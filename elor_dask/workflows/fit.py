@@ -17,8 +17,8 @@ from elor_dask.fitting.selection import find_levels, label_digest
 from elor_dask.model.settings import Settings
 from elor_dask.store.dataset import Dataset, open_dataset
 from elor_dask.store.model import Provenance, check_storable, write_model
+from elor_dask.store.moving import remove
 from elor_dask.store.reading import Location
-from elor_dask.store.writing import remove
 from elor_dask.tables.missing import with_missing
 from elor_dask.tables.parsing.text import plain_number
 from elor_dask.workflows.datasets import (
@@ -28,7 +28,7 @@ from elor_dask.workflows.datasets import (
     refuse_table_options,
 )
 from elor_dask.workflows.ingest import ingest
-from elor_dask.workflows.runs import Run, running
+from elor_dask.workflows.runs import ResumableRun, running
 
 _STORE_OPTIONS = ("levels", "missing", "weight_type")  # for a store that we did not write
 
@@ -90,7 +90,7 @@ def fit_settings(
 
 
 def prepared(estimator: Any, seed: int | None) -> OrdinalEstimator:
-    """An unfitted copy."""
+    """An unfitted copy of the estimator, or a default one, with the seed set."""
     if estimator is not None and not isinstance(estimator, OrdinalEstimator):
         raise ElorError(f"estimator must be an ELOR or one of its base models, not {estimator!r}.")
     estimator = ELOR() if estimator is None else clone(estimator)
@@ -98,7 +98,7 @@ def prepared(estimator: Any, seed: int | None) -> OrdinalEstimator:
 
 
 def training_data(
-    run: Run,
+    run: ResumableRun,
     estimator: OrdinalEstimator,
     holdout: float | None,
     seed: int | None,
@@ -162,7 +162,7 @@ def _store_arguments(dataset: Dataset, options: dict[str, Any]) -> dict[str, Any
     return given
 
 
-def _opened(run: Run, defaults: dict[str, Any], table_options: dict[str, Any]) -> Dataset:
+def _opened(run: ResumableRun, defaults: dict[str, Any], table_options: dict[str, Any]) -> Dataset:
     data = run.data
     if not is_table(data):
         given = array_options(table_options)
@@ -183,7 +183,7 @@ def _opened(run: Run, defaults: dict[str, Any], table_options: dict[str, Any]) -
         raise ElorError("A table needs the name of its target column: --target COLUMN (target=).")
     if "cuts" in table_options or "bins" in table_options:
         defaults.pop("levels", None)
-    path = f"{run.work.folder}/data"
+    path = f"{run.workspace.folder}/data"
     with suppress(ElorError):  # an earlier try may have ingested the table already
         return open_dataset(path)
     remove(path)

@@ -97,7 +97,7 @@ def predict(
         resume=resume,
         arrays=arrays,
     ) as run:
-        header, near = run.finished, f"{run.work.folder}/table"
+        header, near = run.finished, f"{run.workspace.folder}/table"
         if header is None:
             with run.draft() as draft:
                 job = run.job.writing_to(draft.folder)
@@ -114,7 +114,7 @@ def predict(
             header = draft.header
         if to_table:
             write_table(
-                run.work.draft,
+                run.workspace.draft,
                 out,
                 source_files=source,
                 keep=keep,

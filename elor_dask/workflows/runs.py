@@ -25,7 +25,7 @@ from elor_dask.store.reading import (
     open_group,
 )
 from elor_dask.store.schema import SCHEMAS, Kind
-from elor_dask.store.workspace import Identity, Workspace, changed, workspace
+from elor_dask.store.workspace import Fingerprint, Workspace, changed, workspace
 from elor_dask.store.writing import Draft, check_target, drafted, publish
 from elor_dask.tables.readers.files import as_paths, find_files
 from elor_dask.workflows.datasets import is_table
@@ -34,37 +34,41 @@ _DATA = "the data"
 
 
 @dataclass(frozen=True)
-class Run:
-    """`finished` is the output's header, if this very run had already written it."""
+class ResumableRun:
+    """A command that turns `data` into an output, with its job and its working folder."""
 
     job: Job
-    work: Workspace
+    workspace: Workspace
     kind: Kind | None
     data: Any
     arrays: Sequence[Mapping[str, str]]
-    identity: Identity
+    fingerprint: Fingerprint
     overwrite: bool
-    finished: dict[str, Any] | None
+    finished: dict[str, Any] | None  # the output's header, if the same run has already written it
 
     def checkpointed(self) -> Job:
         """The job, saving the result of each stage and replaying those that were saved before."""
-        return replace(self.job, journal=Journal(f"{self.work.folder}/stages", self.job.listener))
+        return replace(
+            self.job, journal=Journal(f"{self.workspace.folder}/stages", self.job.listener)
+        )
 
     @contextmanager
     def draft(self) -> Iterator[Draft]:
         """Yield the store to fill. If the output is that store, it is then put in place."""
         kind = self.kind or "predictions"
-        with drafted(self.work, kind, self.work.resumed and kind == "predictions") as draft:
+        with drafted(
+            self.workspace, kind, self.workspace.resumed and kind == "predictions"
+        ) as draft:
             yield draft
-            if _data_digest(self.data, *self.arrays) != self.identity[_DATA]:
-                self.work.discard()  # its results mix two versions of the data
+            if _data_digest(self.data, *self.arrays) != self.fingerprint[_DATA]:
+                self.workspace.discard()  # its results mix two versions of the data
                 raise ElorError(
-                    f"{self.data} changed while it was being read, so {self.work.title} was not "
-                    "written. Run again when nothing is writing to it."
+                    f"{self.data} changed while it was being read, so {self.workspace.title} was "
+                    "not written. ResumableRun again when nothing is writing to it."
                 )
-            draft.header["run"] = self.identity
+            draft.header["run"] = self.fingerprint
         if self.kind:
-            publish(self.work, kind, self.overwrite)
+            publish(self.workspace, kind, self.overwrite)
 
 
 @contextmanager
@@ -79,40 +83,40 @@ def running(
     overwrite: bool,
     resume: bool,
     arrays: Sequence[Mapping[str, str]],
-) -> Iterator[Run]:
+) -> Iterator[ResumableRun]:
     """Begin or resume a run. `settings` is all that its result depends on, beside the data.
 
     `kind` is the output's, or None for a table that the caller makes from a draft of predictions.
-    `arrays` is the names of a store's arrays as given, and as a model had them.
+    `arrays` names a store's arrays twice: as the user gave them, and as the model was fitted.
     """
     check_apart(out, *as_paths(data))
     if kind:
         check_target(out, kind, overwrite or resume)
-    identity = {_DATA: _data_digest(data, *arrays), "the release of elor-dask": __version__}
-    identity |= {name: tokenize(value) for name, value in settings.items()}
+    fingerprint = {_DATA: _data_digest(data, *arrays), "the release of elor-dask": __version__}
+    fingerprint |= {name: tokenize(value) for name, value in settings.items()}
     with job.named(f"{verb} {absolute(out).rpartition('/')[2]}") as job:
-        finished = _finished(out, kind, identity, overwrite) if resume and kind else None
+        finished = _finished(out, kind, fingerprint, overwrite) if resume and kind else None
         if finished:
             job.listener.noted(f"{out} is already finished.")
         elif kind:
             check_target(out, kind, overwrite)
-        with workspace(out, job.listener, identity, resume) as work:
+        with workspace(out, job.listener, fingerprint, resume) as work:
             if resume and not (finished or work.resumed):
                 job.listener.noted(f"{out} has no checkpoint, so this run starts afresh.")
-            yield Run(job, work, kind, data, arrays, identity, overwrite, finished)
+            yield ResumableRun(job, work, kind, data, arrays, fingerprint, overwrite, finished)
 
 
 def _finished(
-    out: Location, kind: Kind, identity: Identity, overwrite: bool
+    out: Location, kind: Kind, fingerprint: Fingerprint, overwrite: bool
 ) -> dict[str, Any] | None:
-    """A run may be killed just after it has put its output in place."""
+    """The output's header, if the same run has put it in place, as one that was killed may have."""
     try:
         header = check_whole(out, open_group(out), kind)
     except Fault:
         raise
     except ElorError:
         return None
-    changes = changed(header.get("run", {}), identity)
+    changes = changed(header.get("run", {}), fingerprint)
     if changes and "run" in header and not overwrite:
         raise ElorError(
             f"Cannot resume {out}: it is finished, and this has changed since: "

@@ -25,15 +25,15 @@ def test_each_stage_has_a_span_and_readable_task_names(client, job):
     assert {"pass_2", "pass_2_merge"} <= found["fit", "pass 2"]
 
 
-def latest_story(dask_scheduler):
-    *_, story = dask_scheduler.plugins["elor-stories"].by_job.values()
-    return story
+def latest_job(dask_scheduler):
+    *_, status = dask_scheduler.plugins["elor-jobs"].by_job.values()
+    return status
 
 
 def test_the_incremental_solvers_rounds_count_as_a_pass(client):
     model = OrdinalLogistic(solver="incremental").fit(*chunked(*ordinal_data(), 200))
-    wait_until(lambda: client.run_on_scheduler(latest_story).outcome == "finished")
-    assert client.run_on_scheduler(latest_story).n_passes == model.n_passes_ == 1
+    wait_until(lambda: client.run_on_scheduler(latest_job).outcome == "finished")
+    assert client.run_on_scheduler(latest_job).n_passes == model.n_passes_ == 1
 
 
 @slow
@@ -65,16 +65,16 @@ def test_the_page_follows_a_fit_in_a_browser(client, job, tmp_path):
             assert held.is_set(), fitting.result()
             page.goto(client.dashboard_link)
             page.get_by_role("link", name="Elor").click()
-            story = page.locator("section").first
-            expect(story.locator("h2")).to_have_text("fit <b>.zarr running")
-            expect(story.locator(".passes")).to_have_text("2")
-            assert int(story.locator(".rate").inner_text().replace(",", "")) > 0
-            expect(story.locator(".legend li")).to_contain_text([f"member {k}" for k in "123"])
-            expect(story.locator("circle")).to_have_count(3)
+            status = page.locator("section").first
+            expect(status.locator("h2")).to_have_text("fit <b>.zarr running")
+            expect(status.locator(".passes")).to_have_text("2")
+            assert int(status.locator(".rate").inner_text().replace(",", "")) > 0
+            expect(status.locator(".legend li")).to_contain_text([f"member {k}" for k in "123"])
+            expect(status.locator("circle")).to_have_count(3)
         finally:
             released.set()
         fitted = fitting.result()
-        expect(story.locator(".outcome")).to_have_text("finished")  # with no reload
-        expect(story.locator(".passes")).to_have_text(str(fitted.n_passes_))
-        distances = [float(text.split()[-1]) for text in story.locator("li").all_inner_texts()]
+        expect(status.locator(".outcome")).to_have_text("finished")  # with no reload
+        expect(status.locator(".passes")).to_have_text(str(fitted.n_passes_))
+        distances = [float(text.split()[-1]) for text in status.locator("li").all_inner_texts()]
         assert len(distances) == 3 and max(distances) <= 0.01

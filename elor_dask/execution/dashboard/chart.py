@@ -4,7 +4,7 @@ from colorsys import hls_to_rgb
 from dataclasses import dataclass
 from math import ceil, floor, log10
 
-from elor_dask.execution.dashboard.story import Story
+from elor_dask.execution.dashboard.status import JobStatus
 
 WIDTH, HEIGHT = 620, 300
 LEFT, RIGHT, TOP, BOTTOM = 60, WIDTH - 30, 12, HEIGHT - 30
@@ -27,16 +27,16 @@ class Chart:
     y_ticks: list[tuple[float, str]]
 
 
-def chart_of(story: Story) -> Chart:
+def chart_of(job: JobStatus) -> Chart:
     heights = {
         member: {step: log10(max(distance, _NEAREST)) for step, distance in found.items()}
-        for member, found in story.distances.items()
+        for member, found in job.distances.items()
     }
     every = [height for found in heights.values() for height in found.values()]
     low, high = floor(min([-2, *every])), ceil(max([1, *every]))
 
     def x(step: int) -> float:
-        return round(LEFT + (RIGHT - LEFT) * (step + 0.5) / len(story.steps), 1)
+        return round(LEFT + (RIGHT - LEFT) * (step + 0.5) / len(job.steps), 1)
 
     def y(height: float) -> float:
         return round(BOTTOM - (BOTTOM - TOP) * (height - low) / (high - low), 1)
@@ -46,13 +46,13 @@ def chart_of(story: Story) -> Chart:
             member,
             _colour(index / max(1, len(heights) - 1)),
             [(x(step), y(height)) for step, height in found.items()],
-            story.distances[member][max(found)],
+            job.distances[member][max(found)],
         )
         for index, (member, found) in enumerate(heights.items())
     ]
     return Chart(
         lines,
-        [(x(step), story.steps[step]) for step in _spaced(range(len(story.steps)))],
+        [(x(step), job.steps[step]) for step in _spaced(range(len(job.steps)))],
         [(y(power), f"{10.0**power:g}") for power in _spaced(range(low, high + 1))],
     )
 

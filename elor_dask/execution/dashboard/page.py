@@ -7,19 +7,19 @@ from distributed import Scheduler
 from tornado import template, web
 
 from elor_dask.execution.dashboard import chart
-from elor_dask.execution.dashboard.story import Stories
+from elor_dask.execution.dashboard.status import JobLog
 
 PAGE = "elor"
 
 
 def install(dask_scheduler: Scheduler) -> None:
     """Add the page to a running scheduler, however that was started."""
-    if Stories.name in dask_scheduler.plugins:
+    if JobLog.name in dask_scheduler.plugins:
         return
-    stories = Stories()
-    dask_scheduler.add_plugin(stories, name=Stories.name)
+    log = JobLog()
+    dask_scheduler.add_plugin(log, name=JobLog.name)
     layout = template.Template(files(__package__).joinpath("page.html").read_text("utf-8"))
-    parts = {"scheduler": dask_scheduler, "stories": stories, "layout": layout}
+    parts = {"scheduler": dask_scheduler, "log": log, "layout": layout}
     server = dask_scheduler.http_application
     server.add_handlers(r".*", [(rf"(?:/.*)?/{PAGE}", _Page, parts)])  # under any URL prefix
     for application in server.applications:
@@ -37,13 +37,13 @@ def _add_to_menu(application: Any) -> None:
 
 
 class _Page(web.RequestHandler):
-    def initialize(self, scheduler: Scheduler, stories: Stories, layout: template.Template) -> None:
-        self._scheduler, self._stories, self._layout = scheduler, stories, layout
+    def initialize(self, scheduler: Scheduler, log: JobLog, layout: template.Template) -> None:
+        self._scheduler, self._jobs, self._layout = scheduler, log, layout
 
     def get(self) -> None:
         self.write(
             self._layout.generate(
-                stories=list(self._stories.by_job.values())[::-1],
+                jobs=list(self._jobs.by_job.values())[::-1],
                 n_workers=len(self._scheduler.workers),
                 chart=chart,
                 count=lambda number: "" if number is None else f"{number:,.0f}",

@@ -14,9 +14,9 @@ from elor_dask.core.errors import ElorError
 from elor_dask.execution import tasks
 from elor_dask.execution.cluster import active_client, threads_of
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
-from elor_dask.execution.needs import needs_of
 from elor_dask.execution.reporter import Reporter
-from elor_dask.execution.waiting import POLL_SECONDS, Watch
+from elor_dask.execution.requirements import requirements_of
+from elor_dask.execution.waiting import POLL_SECONDS, Watchdog
 from elor_dask.experiments.paper.cell import prepare, run_cell
 from elor_dask.experiments.paper.methods import FAMILIES, FAMILY_OF
 from elor_dask.experiments.paper.protocol import Protocol
@@ -102,7 +102,7 @@ def run_cells(
                 for cell in cells:
                     store(cell, run_cell(cell.family, cell.split, protocol))
             else:
-                with reporter.stage_on(client, _STAGE, needs_of(())):
+                with reporter.stage_on(client, _STAGE, requirements_of(())):
                     _submit(client, cells, protocol, store)
         finally:
             reporter.finished()
@@ -115,8 +115,8 @@ def _submit(
 
     An ordinary stage would send the rows of every cell at once, and return nothing until the end.
     """
-    waiting, running, watch = enumerate(cells), dict[Future, Cell](), Watch(client)
-    work = tasks.Work(operator.call, f"0{uuid4().hex}", needs_of(()))
+    waiting, running, watch = enumerate(cells), dict[Future, Cell](), Watchdog(client)
+    work = tasks.TaskSpec(operator.call, f"0{uuid4().hex}", requirements_of(()))
     while True:
         idle = max(threads_of(client), 1) - len(running)
         for index, cell in islice(waiting, max(idle, 0)):
@@ -129,4 +129,4 @@ def _submit(
             wait(list(running), POLL_SECONDS, return_when="FIRST_COMPLETED")
         for future in [future for future in running if future.done()]:
             store(running.pop(future), watch.until(future.result))
-        watch.look()
+        watch.poll()

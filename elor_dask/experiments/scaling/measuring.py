@@ -88,7 +88,7 @@ class Benchmark:
     def _small_fit(self, point: Point, data: SweepData) -> None:
         n_blocks = _WARMING_BLOCKS * threads_of(self._client)
         step = min(-(-data.dataset.shape[0] // n_blocks), block_height(data.dataset.arrays["X"]))
-        rows = replace(data.training(step), n_rows=point.rows, is_part=True)
+        rows = replace(data.training(step), n_rows=point.rows, is_subset=True)
         data.read()
         predict_all(_fit(point, data, rows)[0], rows)
 

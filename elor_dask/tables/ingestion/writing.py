@@ -17,7 +17,8 @@ from elor_dask.core.errors import ElorError
 from elor_dask.core.hashing import Holdout
 from elor_dask.core.levels import UNLABELLED
 from elor_dask.store.dataset import create_dataset
-from elor_dask.store.writing import Draft, remove, write_rows
+from elor_dask.store.moving import remove
+from elor_dask.store.writing import Draft, write_rows
 from elor_dask.tables.encoding import Encoding
 from elor_dask.tables.ingestion.scratch import ParsedTable, ScratchFile
 from elor_dask.tables.matrix import Gaps, encode

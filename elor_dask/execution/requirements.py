@@ -25,9 +25,9 @@ from elor_dask.execution.faults import is_out_of_space
 _SHARE = "Put it on a file system that every worker mounts at that path, or on S3 with their keys."
 
 
-class Need(Protocol):
-    def lack(self) -> str | None:
-        """What this process lacks and the cure, worded to follow its name; None if nothing."""
+class Requirement(Protocol):
+    def problem(self) -> str | None:
+        """What this process lacks, and the cure, worded to follow its name. None if all is well."""
 
 
 def wrong_release(found: str, wanted: str) -> str:
@@ -35,16 +35,16 @@ def wrong_release(found: str, wanted: str) -> str:
 
 
 @dataclass(frozen=True)
-class Release:
+class SameRelease:
     version: str = __version__
 
-    def lack(self) -> str | None:
+    def problem(self) -> str | None:
         return None if self.version == __version__ else wrong_release(__version__, self.version)
 
 
 @dataclass(frozen=True)
-class Readable:
-    """An array, known by its metadata, its store's, and the first bytes of its first chunk."""
+class ReadableArray:
+    """The worker must find the same metadata, and the same start of the first chunk, as we do."""
 
     title: str
     digest: str
@@ -52,7 +52,7 @@ class Readable:
     chunk: str = field(compare=False)
 
     @classmethod
-    def of(cls, array: zarr.Array) -> "Readable":
+    def of(cls, array: zarr.Array) -> "ReadableArray":
         place, chunk = array.store_path, array.metadata.encode_chunk_key((0,) * array.ndim)
         if not (digest := _digest(place, chunk)):
             raise ElorError(
@@ -61,7 +61,7 @@ class Readable:
             )
         return cls(str(place), digest, place, chunk)
 
-    def lack(self) -> str | None:
+    def problem(self) -> str | None:
         try:
             if (found := _digest(self.place, self.chunk)) == self.digest:
                 return None
@@ -81,27 +81,27 @@ def _digest(place: StorePath, chunk: str) -> str:
     return sha256(b"".join(part.to_bytes() for part in (own, root, start) if part)).hexdigest()
 
 
-def readable(values: Iterable[Any]) -> list[Readable]:
-    """A need for each zarr array among the values, but for those that travel with their task."""
+def readable(values: Iterable[Any]) -> list[ReadableArray]:
+    """One for each zarr array among the values. Arrays in memory travel with their tasks."""
     return [
-        Readable.of(array)
+        ReadableArray.of(array)
         for array in map(undecoded, values)
         if isinstance(array, zarr.Array) and not isinstance(array.store, MemoryStore)
     ]
 
 
 @dataclass(frozen=True)
-class Writable:
-    """A folder in which the client has put the file `witness`."""
+class WritableFolder:
+    """The worker must see the file `marker`, which the client put there, and be able to write."""
 
     folder: str
-    witness: str
+    marker: str
 
-    def lack(self) -> str | None:
+    def problem(self) -> str | None:
         try:
             fs, inner = url_to_fs(self.folder)
             fs.invalidate_cache()
-            fs.cat_file(f"{inner}/{self.witness}")
+            fs.cat_file(f"{inner}/{self.marker}")
             fs.pipe_file(probe := f"{inner}/probe-{uuid4().hex}", b"")
             fs.rm_file(probe)
         except Exception as error:  # each file system has errors of its own
@@ -114,21 +114,21 @@ class Writable:
         return None
 
 
-def needs_of(inputs: Sequence[Any]) -> tuple[Need, ...]:
-    """For a stage. An input that reads zarr arrays has them in its attribute `arrays`."""
+def requirements_of(inputs: Sequence[Any]) -> tuple[Requirement, ...]:
+    """For a stage's inputs. One that reads zarr arrays has them in its attribute `arrays`."""
     arrays = getattr(inputs[0], "arrays", None) if inputs else None
     stores = readable(arrays.values() if isinstance(arrays, dict) else ())
-    return Release(), *stores
+    return SameRelease(), *stores
 
 
-_met: set[Need] = set()
+_met: set[Requirement] = set()
 
 
-def first_lack(needs: Sequence[Need], afresh: bool = False) -> str | None:
-    """Run on a worker. A need that it has met is not checked again, unless `afresh`."""
-    for need in needs:
-        if afresh or need not in _met:
-            if lack := need.lack():
-                return lack
-            _met.add(need)
+def first_problem(requirements: Sequence[Requirement], afresh: bool = False) -> str | None:
+    """Run on a worker. What it has met before is not checked again, unless `afresh`."""
+    for requirement in requirements:
+        if afresh or requirement not in _met:
+            if problem := requirement.problem():
+                return problem
+            _met.add(requirement)
     return None

@@ -9,12 +9,12 @@ from distributed import SchedulerPlugin
 
 TOPIC = "elor"
 _MOST_JOBS = 20
-_PASS = re.compile(r"\b(survey|pass|check columns|evaluate)\b|^predict$")
+_PASS = re.compile(r"\b(pass|check columns|evaluate)\b|^predict$")
 _ROUND = "rows to "
 
 
 @dataclass
-class Stage:
+class StageStatus:
     """Times are the client's, so that the scheduler's clock need not agree with it."""
 
     name: str
@@ -37,22 +37,23 @@ class Stage:
 
 
 @dataclass
-class Story:
-    """`distances` has each member's standard errors to the optimum, after each of `steps`."""
+class JobStatus:
+    """`distances` has each member's distance to its optimum, in standard errors, by step."""
 
     title: str
+    client: str
     outcome: str = "running"
-    stages: list[Stage] = field(default_factory=list)
+    stages: list[StageStatus] = field(default_factory=list)
     steps: list[str] = field(default_factory=list)
     distances: dict[str, dict[int, float]] = field(default_factory=dict)
 
-    def hear(self, event: dict[str, Any]) -> None:
+    def update(self, event: dict[str, Any]) -> None:
         match event["kind"]:
             case "started":
                 facts = event["stage"], event["time"], event["n_tasks"], event["n_rows"]
-                self.stages.append(Stage(*facts))
+                self.stages.append(StageStatus(*facts))
             case "replayed":
-                self.stages.append(Stage(event["stage"], replayed=True))
+                self.stages.append(StageStatus(event["stage"], replayed=True))
             case "advanced" | "finished" if self.stages:
                 stage = self.stages[-1]
                 stage.done, stage.seconds = event["done"], event["time"] - stage.began
@@ -77,23 +78,22 @@ class Story:
         return next(filter(None, (stage.rows_per_second for stage in self.stages[::-1])), None)
 
 
-class Stories(SchedulerPlugin):
+class JobLog(SchedulerPlugin):
     """Follows the events as they come, because the scheduler's own log keeps only the latest."""
 
-    name = "elor-stories"
+    name = "elor-jobs"
 
     def __init__(self) -> None:
-        self.by_job: dict[str, Story] = {}
-        self._clients: dict[str, str] = {}
+        self.by_job: dict[str, JobStatus] = {}
 
     def log_event(self, topic: str, msg: Any) -> None:
         for event in msg if topic == TOPIC else ():
-            self.by_job.setdefault(event["job"], Story(event["title"])).hear(event)
-            self._clients[event["job"]] = event["client"]
-        for job in list(self.by_job)[:-_MOST_JOBS]:
-            del self.by_job[job], self._clients[job]
+            new = JobStatus(event["title"], event["client"])
+            self.by_job.setdefault(event["job"], new).update(event)
+        for key in list(self.by_job)[:-_MOST_JOBS]:
+            del self.by_job[key]
 
     def remove_client(self, scheduler: Any, client: str) -> None:
-        for job, story in self.by_job.items():
-            if self._clients[job] == client and story.outcome == "running":
-                story.outcome = "stopped"
+        for job in self.by_job.values():
+            if job.client == client and job.outcome == "running":
+                job.outcome = "stopped"
