@@ -25,7 +25,7 @@ def input_bytes(data: Any, arrays: Mapping[str, str], model: str | None = None) 
     """The size of tables or of a store's features. Refuses a bad path before a cluster starts."""
     from elor_dask.store.dataset import array_names
     from elor_dask.store.reading import check_whole, header_of, open_array, open_group
-    from elor_dask.tables.model_input import table_bytes
+    from elor_dask.tables.readers.files import table_bytes
     from elor_dask.workflows.datasets import is_table
 
     if is_table(data):

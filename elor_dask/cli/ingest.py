@@ -125,7 +125,7 @@ def ingest_command(
         raise click.UsageError("Name the column to predict with --target.")
 
     from elor_dask.report.ingest import print_ingest_summary
-    from elor_dask.tables.model_input import table_bytes
+    from elor_dask.tables.readers.files import table_bytes
     from elor_dask.workflows.ingest import ingest
 
     with connected(cluster, table_bytes(files)) as job:

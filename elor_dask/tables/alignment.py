@@ -1,5 +1,6 @@
 """Express a matrix made with one encoding in the features of another."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -57,8 +58,11 @@ class Alignment:
         return out
 
 
-def alignment(model: Encoding, data: Encoding) -> Alignment | None:
-    """None if the features are the same already."""
+def alignment(model: Encoding, data: Encoding) -> Callable[[np.ndarray], np.ndarray] | None:
+    """A function from the data's features to the model's, or None if they are the same.
+
+    NaN in its result stands for the model's training mean, in any feature.
+    """
     if [replace(c, nullable=False) for c in model.inputs] == [
         replace(c, nullable=False) for c in data.inputs
     ]:

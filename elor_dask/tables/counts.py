@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from elor_dask.core.selection import rows_that_count
 from elor_dask.tables.parsing.cells import ColumnFormat, labels_and_codes
 from elor_dask.tables.parsing.kinds import CATEGORY
 from elor_dask.tables.parsing.profile import MAX_DISTINCT
@@ -55,7 +56,8 @@ def count_columns(
     absent = {name: absent_cells(columns[name], form) for name, form in formats.items()}
     counted = copies > 0
     if complete_only:
-        copies = copies * ~np.logical_or.reduce(list(absent.values()))
+        incomplete = np.logical_or.reduce(list(absent.values()))
+        copies = copies * rows_that_count(~counted, incomplete=incomplete)[0]
     column_counts = {}
     for name, form in formats.items():
         found: Counter[str] | None = Counter()

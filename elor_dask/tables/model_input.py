@@ -1,8 +1,8 @@
-"""Table files, and stores ingested apart from a model, as input to that model."""
+"""Table files as input to a fitted model."""
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -14,7 +14,6 @@ from elor_dask.core.errors import ElorError, warn
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.store.reading import Location, absolute
 from elor_dask.store.writing import staged
-from elor_dask.tables.alignment import alignment
 from elor_dask.tables.encoding import Encoding
 from elor_dask.tables.ingestion.scratch import parse_table
 from elor_dask.tables.ingestion.writing import DatasetWriter, scratch_folder
@@ -22,36 +21,11 @@ from elor_dask.tables.matrix import Gaps
 from elor_dask.tables.parsing.kinds import CATEGORY, choose_formats
 from elor_dask.tables.parsing.profile import NUMBER, ParseRules
 from elor_dask.tables.parsing.text import fold
-from elor_dask.tables.readers.files import Paths, as_paths, file_size, find_files, names_tables
+from elor_dask.tables.readers.base import EMPTY
+from elor_dask.tables.readers.files import Paths
 from elor_dask.tables.readers.options import ReadingOptions
-from elor_dask.tables.readers.source import EMPTY
 from elor_dask.tables.readers.table import Table
 from elor_dask.tables.target import Target
-
-
-def is_table(data: Paths) -> bool:
-    """Whether `data` names table files, a pattern or a folder of them, as against a zarr store."""
-    paths = as_paths(data)
-    return len(paths) != 1 or names_tables(paths[0])
-
-
-def table_bytes(files: Paths) -> int:
-    """The size of the files, to judge whether a cluster is worth starting."""
-    return sum(file_size(file) for file in find_files(files)[0])
-
-
-def align(
-    model_encoding_json: dict[str, Any] | None, data_encoding_json: dict[str, Any] | None
-) -> Callable[[np.ndarray], np.ndarray] | None:
-    """A function from the store's blocks to the model's features, or None if none is needed.
-
-    NaN in its result stands for the model's training mean, in any feature.
-    """
-    if model_encoding_json is None or data_encoding_json is None:
-        return None
-    return alignment(
-        Encoding.from_json(model_encoding_json), Encoding.from_json(data_encoding_json)
-    )
 
 
 @contextmanager

@@ -27,9 +27,9 @@ from elor_dask.tables.parsing.cells import as_strings, is_string
 from elor_dask.tables.parsing.numbers import Numbers, matches
 from elor_dask.tables.parsing.profile import ParseRules
 from elor_dask.tables.parsing.text import label_of, tidy
+from elor_dask.tables.readers.base import BATCH_CELLS, Piece, ReadLog
 from elor_dask.tables.readers.files import Paths, find_files, format_by_name
 from elor_dask.tables.readers.options import ReadingOptions, as_texts
-from elor_dask.tables.readers.source import BATCH_CELLS, Log, Piece
 from elor_dask.tables.readers.table import Table
 
 PREDICTED, PROBA = "predicted", "proba_"
@@ -115,7 +115,7 @@ def _check_path(
     answers = [tidy(name) for name in _answer_columns(levels)]
     if fs.isfile(inner):
         with suppress(ElorError):
-            names = Table(os.fspath(out), ReadingOptions(), answers).members[0].source.names
+            names = Table(os.fspath(out), ReadingOptions(), answers).readers[0].names
     if names[-len(answers) :] != answers:
         raise ElorError(
             f"{out} exists and is not a table of elor's predictions for this model, which ends "
@@ -180,17 +180,15 @@ def _beside(table: Table, keep: Sequence[str], answers: Iterator[pa.Table]) -> I
 def _kept_batches(table: Table, keep: Sequence[str]) -> Iterator[pa.Table]:
     """A column keeps its type if every file declares the same one, and is text otherwise."""
     rules = dict.fromkeys(keep, ParseRules())
-    declared = {name: {member.declared_type(name) for member in table.members} for name in keep}
+    declared = {name: {reader.declared_type(name) for reader in table.readers} for name in keep}
     # A column that is all missing in one file has no type there.
     declared = {name: found - {pa.null()} or found for name, found in declared.items()}
     types = {name: found.pop() if len(found) == 1 else None for name, found in declared.items()}
-    for member in table.members:
-        for batch in member.batches(Piece(), rules, Log(), BATCH_CELLS):
+    for reader in table.readers:
+        for columns, _ in reader.batches(Piece(), rules, ReadLog(), BATCH_CELLS):
             yield pa.table(
                 {
-                    name: batch.columns[name].cast(kind)
-                    if kind
-                    else as_strings(name, batch.columns[name])
+                    name: columns[name].cast(kind) if kind else as_strings(name, columns[name])
                     for name, kind in types.items()
                 }
             )

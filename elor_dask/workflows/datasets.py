@@ -16,9 +16,11 @@ from elor_dask.model.model import Model
 from elor_dask.store.dataset import ARRAY_OPTIONS, Dataset, open_dataset
 from elor_dask.store.model import Provenance, read_model
 from elor_dask.store.reading import Location, is_web, is_web_store
-from elor_dask.tables import model_input
+from elor_dask.tables.alignment import alignment
 from elor_dask.tables.arrays import conversion
 from elor_dask.tables.encoding import Encoding
+from elor_dask.tables.model_input import as_dataset
+from elor_dask.tables.readers import files
 
 
 def model_from(model: Any) -> tuple[Model, Provenance]:
@@ -29,7 +31,7 @@ def model_from(model: Any) -> tuple[Model, Provenance]:
 
 
 def is_table(data: Any) -> bool:
-    return not is_web_store(data) and model_input.is_table(data)
+    return not is_web_store(data) and files.is_table(data)
 
 
 def array_options(options: dict[str, Any]) -> dict[str, str]:
@@ -83,7 +85,7 @@ def dataset_for(
         return
     refuse_array_options(reading, ARRAY_OPTIONS)
     with (
-        model_input.as_dataset(
+        as_dataset(
             data,
             encoding_json=provenance.encoding,
             feature_names=model.feature_names,
@@ -103,7 +105,7 @@ def _matched(dataset: Dataset, model: Model, provenance: Provenance) -> Dataset:
     encoding = Encoding.from_json(provenance.encoding) if provenance.encoding else None
     nullable, width = layout.nullable, dataset.shape[1]
     if encoding and dataset.encoding:
-        convert = model_input.align(provenance.encoding, dataset.encoding)
+        convert = alignment(encoding, Encoding.from_json(dataset.encoding))
     else:
         names = layout.feature_names if provenance.named and dataset.named else None
         convert = conversion(wanted, encoding, names, width, dataset.path)

@@ -104,8 +104,8 @@ def ingest(
         scratch_folder(f"{draft.url}/spool") as folder,
     ):
         parsed, formats = _read(table, roles, scale, options, folder, _job.writing_to(draft.folder))
-        split = Holdout.training(holdout, int(seed))
-        counter = RowCounter(formats, roles.target, roles.weight, weight_type, split)
+        held_out = Holdout.held_out(holdout, int(seed))
+        counter = RowCounter(formats, roles.target, roles.weight, weight_type, held_out)
         counts = counter.count(parsed, roles.features)
         _check_rows(counts, parsed, roles)
         target_na = table.na(roles.target)
@@ -192,7 +192,8 @@ def _check_rows(counts: TableCounts, parsed: ParsedTable, roles: Roles) -> None:
             "they are survey weights, pass --weight-type sampling, or standard errors will be "
             "wrong."
         )
-    counters = [name for name in counts.counters if not named_like_id(name)]  # Ids have a warning.
+    # A column that is named like an id has had a warning of its own.
+    counters = [name for name in counts.row_numbers if not named_like_id(name)]
     if counters and parsed.n_rows >= _LONG_COUNTER:
         warn(
             f"Column(s) {listing(sorted(counters))} just count the rows, and are used as "

@@ -15,9 +15,8 @@ import pyreadstat
 import pytest
 
 from elor_dask.core.errors import ElorError, ElorWarning
-from elor_dask.tables.model_input import is_table
 from elor_dask.tables.readers import parquet
-from elor_dask.tables.readers.files import find_files
+from elor_dask.tables.readers.files import find_files, is_table
 from elor_dask.workflows.ingest import ingest
 from tests.tables.helpers import LEVELS, RATING, assert_is_survey, stored, survey, write
 

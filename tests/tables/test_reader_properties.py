@@ -38,7 +38,7 @@ def read(path, **options):
     found = scratch.parse_table(
         table, dict.fromkeys(NAMES, ParseRules(as_text=True)), f"{path}.scratch"
     )
-    rows = [row for part in found.parts for row in pa.table(part.read(NAMES)).to_pylist()]
+    rows = [row for part in found.files for row in pa.table(part.read(NAMES)).to_pylist()]
     return [list(row.values()) for row in rows], list(map(found.place, range(len(rows))))
 
 

@@ -10,7 +10,7 @@ from elor_dask.core.errors import ElorError
 from elor_dask.execution.jobs import Job
 from elor_dask.experiments.paper.splits import Split, checked_split, stratified_folds
 from elor_dask.store.dataset import open_dataset
-from elor_dask.tables.model_input import table_bytes
+from elor_dask.tables.readers.files import table_bytes
 from elor_dask.workflows.ingest import ingest
 
 _PAPER_SPLITS = 30

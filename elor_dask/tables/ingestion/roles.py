@@ -45,7 +45,7 @@ class Roles:
         weight = None if weight is None else take(weight, "--weight")
         group = None if group is None else take(group, "--group")
         for name in drop:
-            if not any(member.header.matches(name) for member in table.members):
+            if not any(reader.header.matches(name) for reader in table.readers):
                 header.spelling(name, " (given as --drop)")
         dropped = {header.names[i] for name in drop for i in header.matches(name)}
         if target in dropped:
@@ -63,6 +63,6 @@ class Roles:
         check_feature_count(len(chosen))
         table.require([*taken, *chosen])
         everywhere = [
-            n for n in unnamed if all(member.header.matches(n) for member in table.members)
+            n for n in unnamed if all(reader.header.matches(n) for reader in table.readers)
         ]
         return cls(target, weight, group, chosen, everywhere)

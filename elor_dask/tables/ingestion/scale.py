@@ -19,7 +19,7 @@ from elor_dask.tables.parsing.cells import ColumnFormat, is_text, prepare
 from elor_dask.tables.parsing.kinds import CATEGORY, likely_kind
 from elor_dask.tables.parsing.profile import DATE, NUMBER, ParseRules, Profile
 from elor_dask.tables.parsing.text import fold, plain_number
-from elor_dask.tables.readers.source import Log, Piece
+from elor_dask.tables.readers.base import Piece, ReadLog
 from elor_dask.tables.readers.table import Table
 from elor_dask.tables.target import (
     interval_labels,
@@ -85,12 +85,12 @@ class LevelOptions:
 
     def refuse_early(self, table: Table, name: str) -> None:
         """Spare a long read of a large table whose first rows show that the target is no scale."""
-        member = table.members[0]
-        if self.stated_kind or sum(member.size for member in table.members) < _QUICK_BYTES:
+        reader = table.readers[0]
+        if self.stated_kind or sum(reader.file.size for reader in table.readers) < _QUICK_BYTES:
             return
         rules = table.rules(name, self.rules)
-        for batch in member.batches(Piece(), {name: rules}, Log(), _PEEK_CELLS):
-            cells, profile = prepare(name, batch.columns[name], rules)
+        for columns, _ in reader.batches(Piece(), {name: rules}, ReadLog(), _PEEK_CELLS):
+            cells, profile = prepare(name, columns[name], rules)
             labels = distinct_labels(cells, ColumnFormat(CATEGORY if is_text(cells) else NUMBER))
             if not profile.ordered and len(set(map(fold, labels))) > MAX_INFERRED_LEVELS:
                 check_inferred_levels(sorted(labels), len(cells))

@@ -7,10 +7,9 @@ in parallel for a compressed file.
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
 from uuid import uuid4
 
 import pyarrow as pa
@@ -19,11 +18,11 @@ from elor_dask.core.errors import ElorError, warn
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.store.reading import locate
 from elor_dask.tables.parsing.cells import prepare
-from elor_dask.tables.parsing.profile import ParseRules, Profile
-from elor_dask.tables.readers.lines import WINDOWS, check_one_encoding
+from elor_dask.tables.parsing.profile import Profile
+from elor_dask.tables.readers.base import BATCH_CELLS, RAGGED, Piece, Reader, ReadLog, Rules
+from elor_dask.tables.readers.lines import report_encodings
 from elor_dask.tables.readers.records import OpenQuote
-from elor_dask.tables.readers.source import BATCH_CELLS, RAGGED, Log, Piece
-from elor_dask.tables.readers.table import Member, Table
+from elor_dask.tables.readers.table import Table
 
 
 @dataclass(frozen=True)
@@ -59,79 +58,65 @@ class ScratchFile:
 
 @dataclass
 class ParsedTable:
-    parts: list[ScratchFile] = field(default_factory=list)
+    """The scratch files of a table in the order of its rows, and what each column holds."""
+
+    files: list[ScratchFile] = field(default_factory=list)
     profiles: dict[str, Profile] = field(default_factory=dict)
     skipped: Counter[str] = field(default_factory=Counter)
     job: Job = DEFAULT_JOB  # runs the later passes
 
     @property
     def n_rows(self) -> int:
-        return self.parts[-1].start + self.parts[-1].n_rows if self.parts else 0
+        return self.files[-1].start + self.files[-1].n_rows if self.files else 0
 
     def add(
-        self, parts: list[ScratchFile], profiles: Mapping[str, Profile], line_offset: int = 0
+        self, files: list[ScratchFile], profiles: Mapping[str, Profile], line_offset: int = 0
     ) -> None:
         start = self.n_rows
-        self.parts += [replace(p, start=start + p.start, line_offset=line_offset) for p in parts]
+        self.files += [replace(p, start=start + p.start, line_offset=line_offset) for p in files]
         for name, profile in profiles.items():
             self.profiles.setdefault(name, Profile()).add(profile, start)
 
     def place(self, row: int) -> str:
-        part = self.parts[self._holding(row)]
-        return part.place(row - part.start)
+        file = self.files[self._holding(row)]
+        return file.place(row - file.start)
 
     def between(self, start: int, stop: int) -> list[ScratchFile]:
-        return self.parts[self._holding(start) : self._holding(stop - 1) + 1]
-
-    def runs(self, length: int = 4) -> Iterator[list[ScratchFile]]:
-        """Neighbouring parts, enough of them to be worth a task."""
-        parts = iter(self.parts)
-        return iter(lambda: list(islice(parts, length)), [])
+        return self.files[self._holding(start) : self._holding(stop - 1) + 1]
 
     def _holding(self, row: int) -> int:
-        return bisect_right(self.parts, row, key=lambda part: part.start) - 1
+        return bisect_right(self.files, row, key=lambda file: file.start) - 1
 
 
-def parse_table(
-    table: Table, rules: Mapping[str, ParseRules], folder: str, job: Job = DEFAULT_JOB
-) -> ParsedTable:
+def parse_table(table: Table, rules: Rules, folder: str, job: Job = DEFAULT_JOB) -> ParsedTable:
     """Read the columns that have rules. `folder` must be one that every worker sees."""
     fs, inner = locate(folder)
     fs.makedirs(inner, exist_ok=True)
+    work = partial(_parse_piece, rules, folder)
     calls = [
-        partial(_parse_piece, replace(member, pieces=[]), piece, rules, folder)
-        for member in table.members
-        for piece in member.pieces
+        partial(work, reader, piece) for reader in table.readers for piece in table.pieces[reader]
     ]
     results = iter(job.run_tasks("read table", calls))
     parsed = ParsedTable(job=job)
-    for member in table.members:
+    for reader, pieces in table.pieces.items():
         line = 1
         encodings: dict[str, int] = {}
-        for piece, result in [(piece, next(results)) for piece in member.pieces]:
-            doubted = result is None
+        for piece, result in [(piece, next(results)) for piece in pieces]:
             if result is None:
                 # The earlier pieces were sound, so this one does start at a record. Reading on
                 # from it finds either the true fault, or that only the cut at its end was wrong.
                 piece = Piece(piece.start, None, line)
-                (result,) = job.run_tasks(
-                    "read on", [partial(_parse_piece, member, piece, rules, folder)]
-                )
+                (result,) = job.run_tasks("read on", [partial(work, reader, piece)])
             assert result is not None
             found, log = result
             offset = line if piece.first_line is None else 0
-            parsed.add(found.parts, found.profiles, offset)
+            parsed.add(found.files, found.profiles, offset)
             parsed.skipped.update(log.skipped)
             encodings = {name: at + offset for name, at in log.encodings.items()} | encodings
             line += log.lines
-            if doubted:
+            if piece.stop is None:
                 break
-        check_one_encoding(member.source.title, encodings)
-        if WINDOWS in encodings:
-            warn(
-                f"{member.source.title} is not UTF-8 (line {encodings[WINDOWS]}), and was read as "
-                f"{WINDOWS}. If its accents look wrong, pass --encoding."
-            )
+        report_encodings(reader.title, encodings)
     if parsed.skipped[RAGGED]:
         warn(f"Skipped {parsed.skipped[RAGGED]:,} row(s) {RAGGED}.")
     if not parsed.n_rows:
@@ -140,20 +125,18 @@ def parse_table(
 
 
 def _parse_piece(
-    member: Member, piece: Piece, rules: Mapping[str, ParseRules], folder: str
-) -> tuple[ParsedTable, Log] | None:
-    """None stands for a fault in a piece whose ends or line numbers were guessed."""
-    parsed, log, names = ParsedTable(), Log(), tuple(rules)
-    where = f"{member.source.title}, {member.source.unit}"
+    rules: Rules, folder: str, reader: Reader, piece: Piece
+) -> tuple[ParsedTable, ReadLog] | None:
+    """Return None for a fault in a piece whose ends or line numbers were guessed."""
+    parsed, log, where = ParsedTable(), ReadLog(), f"{reader.title}, {reader.unit}"
     try:
-        for batch in member.batches(piece, rules, log, BATCH_CELLS):
-            arrays, profiles = [], {}
-            for name in names:
-                array, profiles[name] = prepare(name, batch.columns.pop(name), rules[name])
-                arrays.append(array)
-            part = ScratchFile(f"{folder}/{uuid4().hex}.arrow", names, len(batch.lines), where)
-            part.write([*arrays, pa.array(batch.lines)])
-            parsed.add([part], profiles)
+        for columns, lines in reader.batches(piece, rules, log, BATCH_CELLS):
+            profiles = {}
+            for name in rules:
+                columns[name], profiles[name] = prepare(name, columns[name], rules[name])
+            file = ScratchFile(f"{folder}/{uuid4().hex}.arrow", tuple(rules), len(lines), where)
+            file.write([*(columns[name] for name in rules), pa.array(lines)])
+            parsed.add([file], profiles)
     except ElorError as error:
         if piece.first_line is None or (isinstance(error, OpenQuote) and piece.stop is not None):
             return None

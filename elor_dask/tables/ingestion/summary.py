@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from elor_dask.core.errors import listing, warn
+from elor_dask.core.selection import HELD_OUT, MISSING_FEATURE, NO_LABEL, ZERO_WEIGHT
 from elor_dask.tables.encoding import BOOLEAN, POOL, Column
 from elor_dask.tables.ingestion.roles import Roles
 from elor_dask.tables.ingestion.scratch import ParsedTable
@@ -14,6 +15,8 @@ from elor_dask.tables.parsing.kinds import CATEGORY
 from elor_dask.tables.parsing.profile import ABSENT, DATE
 from elor_dask.tables.readers.header import is_unnamed
 from elor_dask.tables.readers.table import Table
+
+_REASONS = {NO_LABEL: "no label", ZERO_WEIGHT: "weight 0", MISSING_FEATURE: "a missing value"}
 
 
 @dataclass(frozen=True)
@@ -84,12 +87,12 @@ def summarise(
         warn(f"No row has the level(s) {listing(empty)}.")
     return IngestSummary(
         data=data,
-        files=tuple(member.source.title for member in table.members),
+        files=tuple(reader.title for reader in table.readers),
         n_rows=parsed.n_rows,
         n_features=encoding.n_features,
-        n_held_out=written.held_out,
+        n_held_out=written.unused[HELD_OUT],
         skipped=dict(+parsed.skipped),
-        left_out=dict(+written.unused),
+        left_out={_REASONS[why]: n for why, n in written.unused.items() if why != HELD_OUT},
         level_counts=level_counts,
         cuts=target.cuts,
         columns=tuple(columns.values()),

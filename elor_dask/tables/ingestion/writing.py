@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ import zarr
 from elor_dask.core.errors import ElorError
 from elor_dask.core.hashing import Holdout
 from elor_dask.core.levels import UNLABELLED
+from elor_dask.core.selection import rows_that_count
 from elor_dask.store.dataset import create_dataset
 from elor_dask.store.moving import remove
 from elor_dask.store.writing import Draft, write_rows
@@ -26,16 +27,16 @@ from elor_dask.tables.parsing.cells import ColumnFormat, labels_and_codes
 from elor_dask.tables.parsing.kinds import Place
 from elor_dask.tables.parsing.text import label_of
 
-NO_LABEL, NO_WEIGHT, INCOMPLETE = "no label", "weight 0", "a missing value"
-_PARTS_PER_TASK = 4
+_FILES_PER_TASK = 4
 
 
 @dataclass(frozen=True)
 class Written:
+    """What was counted while the rows were written."""
+
     gaps: Gaps = field(default_factory=Gaps)
     ranks: Counter[int] = field(default_factory=Counter)
     unused: Counter[str] = field(default_factory=Counter)  # rows that a fit leaves out, by reason
-    held_out: int = 0
     ungrouped: int = 0  # rows in use whose group is missing
 
     def __add__(self, other: "Written") -> "Written":
@@ -43,7 +44,6 @@ class Written:
             self.gaps + other.gaps,
             self.ranks + other.ranks,
             self.unused + other.unused,
-            self.held_out + other.held_out,
             self.ungrouped + other.ungrouped,
         )
 
@@ -59,7 +59,7 @@ def scratch_folder(url: str) -> Iterator[str]:
 def checked_weights(
     name: str, values: np.ndarray, labelled: np.ndarray, place: Place
 ) -> np.ndarray:
-    """A row with no label needs no weight."""
+    """Refuse negative weights, and missing ones in rows that have a label."""
     if (bad := (values < 0) | (np.isnan(values) & labelled)).any():
         row = int(bad.argmax())
         fault = "missing" if np.isnan(values[row]) else f"negative ({label_of(values[row])})"
@@ -96,9 +96,9 @@ class DatasetWriter:
             holdout=self.holdout,
             seed=self.seed,
         )
-        # A part at a task's edge is read twice, so give each task several.
+        # A scratch file at a task's edge is read twice, so give each task several.
         height = arrays["X"].chunks[0]
-        step = height * max(1, _PARTS_PER_TASK * max(p.n_rows for p in parsed.parts) // height)
+        step = height * max(1, _FILES_PER_TASK * max(p.n_rows for p in parsed.files) // height)
         spans = [
             (start, min(start + step, parsed.n_rows)) for start in range(0, parsed.n_rows, step)
         ]
@@ -106,53 +106,45 @@ class DatasetWriter:
         return parsed.job.reduce_tasks("write dataset", calls, operator.add)
 
     def _fill(
-        self, arrays: Mapping[str, zarr.Array], parts: list[ScratchFile], start: int, stop: int
+        self, arrays: Mapping[str, zarr.Array], files: list[ScratchFile], start: int, stop: int
     ) -> Written:
-        height, results, chunk = arrays["X"].chunks[0], [], {}
-        for part in parts:
-            columns = part.read(self.formats)
-            row, end = max(start, part.start), min(stop, part.start + part.n_rows)
-            while row < end:
-                first = row - row % height
-                last = min(first + height, stop)
-                if row == first:
-                    chunk = {
-                        name: np.zeros((last - first, *array.shape[1:]), array.dtype)
-                        for name, array in arrays.items()
+        """Write the chunks from row `start` up to `stop`."""
+        read = lru_cache(1)(lambda file: file.read(self.formats))  # A file may span several chunks.
+        height, written = arrays["X"].chunks[0], Written()
+        for first in range(start, stop, height):
+            last = min(first + height, stop)
+            chunk = {n: np.zeros((last - first, *a.shape[1:]), a.dtype) for n, a in arrays.items()}
+            for file in files:
+                low, high = max(first, file.start), min(last, file.start + file.n_rows)
+                if low < high:
+                    cells = {
+                        n: c.slice(low - file.start, high - low) for n, c in read(file).items()
                     }
-                count = min(end, last) - row
-                cells = {
-                    name: column.slice(row - part.start, count) for name, column in columns.items()
-                }
-                out = {name: values[row - first :][:count] for name, values in chunk.items()}
-                results.append(self._encode(cells, out, part, row))
-                row += count
-                if row == last:
-                    for name, values in chunk.items():
-                        write_rows(arrays[name], first, values)
-        return reduce(operator.add, results)
+                    out = {n: values[low - first : high - first] for n, values in chunk.items()}
+                    written += self._encode(cells, out, file, low)
+            for name, values in chunk.items():
+                write_rows(arrays[name], first, values)
+        return written
 
     def _encode(
         self,
         cells: Mapping[str, pa.Array],
         out: Mapping[str, np.ndarray],
-        part: ScratchFile,
+        file: ScratchFile,
         start: int,
     ) -> Written:
         def place(row: int) -> str:
-            return part.place(start - part.start + row)
+            return file.place(start - file.start + row)
 
         target, X = self.encoding.target, out["X"]
         if target is None:
             return Written(encode(cells, self.formats, self.encoding, X, place))
         out["y"][:] = target.ranks(cells[target.column], self.formats[target.column], place)
-        used = labelled = out["y"] != UNLABELLED
-        unused = Counter({NO_LABEL: int(np.count_nonzero(~labelled))})
+        labelled, weights = out["y"] != UNLABELLED, out.get("weight")
         if target.weight:
-            weights = self.formats[target.weight].values(cells[target.weight])
-            out["weight"][:] = checked_weights(target.weight, weights, labelled, place)
-            used = labelled & (out["weight"] > 0)
-            unused[NO_WEIGHT] = int(np.count_nonzero(labelled & ~used))
+            values = self.formats[target.weight].values(cells[target.weight])
+            out["weight"][:] = checked_weights(target.weight, values, labelled, place)
+        used, _ = rows_that_count(~labelled, weights)
         rows, ungrouped = np.arange(start, start + len(X)), np.zeros(len(X), bool)
         if target.group:
             out["group"][:] = _group_ids(cells[target.group], rows)
@@ -165,10 +157,10 @@ class DatasetWriter:
         held_out = used & Holdout.held_out(self.holdout, self.seed).mask(rows)
         own = held_out if self.learned_here else None
         gaps = encode(cells, self.formats, self.encoding, X, place, used, own)
-        if self.encoding.missing == "drop":
-            unused[INCOMPLETE] = int(np.count_nonzero(used & ~held_out & np.isnan(X).any(axis=1)))
+        incomplete = np.isnan(X).any(axis=1) if self.encoding.missing == "drop" else None
+        _, left_out = rows_that_count(~labelled, weights, held_out, incomplete)
         ranks = Counter(dict(enumerate(np.bincount(out["y"][labelled]).tolist())))
-        return Written(gaps, ranks, unused, int(held_out.sum()), int(ungrouped.sum()))
+        return Written(gaps, ranks, left_out, int(ungrouped.sum()))
 
 
 def _group_ids(cells: pa.Array, rows: np.ndarray) -> np.ndarray:

@@ -1,10 +1,13 @@
 """CSV, TSV and their kin. Every cell is read as text, and given a type later."""
 
+import codecs
 import csv
 import io
+import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice, pairwise
 from typing import Any
 
@@ -14,71 +17,62 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from elor_dask.core.errors import ElorError
-from elor_dask.tables.readers.files import TableFile, open_raw, open_unpacked
-from elor_dask.tables.readers.header import (
-    SEARCHED_ROWS,
-    check_nothing_lost,
-    column_names,
-    find_header,
-    span,
-)
-from elor_dask.tables.readers.lines import can_split, count_lines, evident_encoding, line_blocks
-from elor_dask.tables.readers.options import ReadingOptions
-from elor_dask.tables.readers.records import Dialect, Records
-from elor_dask.tables.readers.source import (
+from elor_dask.tables.readers.base import (
     EMPTY,
     LISTED,
     RAGGED,
     Batch,
-    EmptyFile,
-    Log,
     Piece,
-    Request,
-    Source,
+    Reader,
+    ReadLog,
+    Rules,
 )
+from elor_dask.tables.readers.files import EmptyFile, TableFile, open_file
+from elor_dask.tables.readers.header import SEARCHED_ROWS, column_names, find_header
+from elor_dask.tables.readers.lines import line_blocks
+from elor_dask.tables.readers.options import ReadingOptions
+from elor_dask.tables.readers.records import Dialect
+from elor_dask.tables.readers.subheaders import Row
 
 PIECE_BYTES = 32 * 2**20
 _BYTES_PER_CELL = 4
 _HEAD_BYTES = 2**18
 _WINDOW_BYTES = 2**16
 _SEPARATORS = ",;\t|"
+# In these encodings a reader cannot start after any line feed byte that it finds.
+_WIDE = ("utf-16", "utf-32", "utf-7", "iso2022")
 
 
-class DelimitedSource(Source):
+class DelimitedReader(Reader):
     unit = "line"
     takes = ("separator", "encoding", "quote", "ragged")
 
-    def __init__(
-        self,
-        file: TableFile,
-        compression: str | None,
-        size: int,
-        options: ReadingOptions,
-        expected: Collection[str],
-    ) -> None:
-        self.file, self.title = file, file.title
-        self.compression, self.size, self.options = compression, size, options
-        with open_unpacked(file, compression) as stream:
+    def __init__(self, file: TableFile, options: ReadingOptions, expected: Collection[str]) -> None:
+        super().__init__(file, options)
+        with open_file(file) as stream:
             start = stream.read(4096)
-        self.encoding = options.encoding or evident_encoding(start)
+        # JSON's rule tells UTF-16 and UTF-32 by a mark or by zero bytes, and suits any such text.
+        detected = json.detect_encoding(start)
+        self.encoding = options.encoding or (None if detected == "utf-8" else detected)
         if self.encoding is None and (start.count(0) > len(start) / 4 or b"\0" in start[:16]):
             raise ElorError(
                 f"{self.title} is not a table that can be read. Export it as CSV, TSV, Parquet, "
-                "Excel, SPSS, Stata or SAS."
+                "Excel, SPSS, Stata or SAS, or if it is text, name its encoding with --encoding."
             )
         self.quote = None if options.quote == "none" else options.quote or '"'
         head = self._head()
         self._read_header(head, expected)
-        # Lines can be skipped by number only in the piece that knows its line numbers.
+        # Only the first piece knows its line numbers, so it must hold every line to be skipped.
         numbered = max([self.header_end, *options.skip_lines])
-        self.splittable = compression is None and can_split(self.encoding) and numbered <= len(head)
+        whole = file.compression or codecs.lookup(self.encoding or "utf-8").name.startswith(_WIDE)
+        self.splittable = not whole and numbered <= len(head)
         self.first_cut = sum(len(line.encode()) + 4 for line in head[:numbered])  # an upper bound
 
     def _head(self) -> list[str]:
         """The first lines, enough of them to hold the header and some rows."""
         lines: list[str] = []
         size, first = 0, self.options.header_line or 1
-        for _, block in self._blocks(Piece(), _HEAD_BYTES, Log()):
+        for _, block in self._blocks(Piece(), _HEAD_BYTES, ReadLog()):
             lines += io.StringIO(block.decode(), newline="\n").readlines()
             size += len(block)
             if len(lines) > first + SEARCHED_ROWS or (size > 2**21 and len(lines) > first + 8):
@@ -93,25 +87,21 @@ class DelimitedSource(Source):
         return lines
 
     def _read_header(self, head: list[str], expected: Collection[str]) -> None:
+        """The separator is the one that splits some line into the most of the expected names."""
         stated = re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE | re.ASCII)
-        separators = self.options.separator or (stated[1] if stated else _SEPARATORS)
-        first = self.options.header_line or 1
-        formats = []
-        for separator in separators:
-            rows, ends = self._rows(head[first - 1 :], separator)
-            lines = [first + end for end in (0, *ends)]
-            found = find_header(rows, lines, expected, self.options)
-            formats.append((found, separator, rows, lines))
-        found, separator, rows, lines = max(formats, key=lambda reading: reading[0].score)
-        if not rows:
+        first, candidates = self.options.header_line or 1, {}
+        for separator in self.options.separator or (stated[1] if stated else _SEPARATORS):
+            rows, lines = self._rows(head, first, separator)
+            if rows:
+                candidates[separator] = find_header(rows, lines, expected, self.options)
+        if not candidates:
             raise ElorError(f"{self.title}, line {first}: this is not a row of column names.")
-        self.separator = separator
-        line, self.header_end = lines[found.start], lines[found.stop] - 1
-        header, below = list(found.cells), rows[found.stop :]
-        check_nothing_lost(rows[: found.start], header, f"{self.title}, line {line}")
-        if _has_r_row_names(header, below, "".join(head[self.header_end :][:1]), separator):
-            header = ["", *header]
-        self.names = column_names(header, _width(header, below))
+        separator, header = max(candidates.items(), key=lambda pair: pair[1].score)
+        header.check_nothing_lost(self.title, self.unit)
+        self.separator, self.header_end, cells = separator, header.last_line, header.cells
+        if _has_r_row_names(cells, header.below, "".join(head[self.header_end :][:1]), separator):
+            cells = ["", *cells]
+        self.names = column_names(cells, _width(cells, header.below))
         self.dialect = Dialect(
             self.title,
             tuple(self.names),
@@ -119,27 +109,26 @@ class DelimitedSource(Source):
             self.quote.encode() if self.quote else None,
             trust_quotes=self.options.quote is not None,
         )
-        self.warnings = found.warnings(self.title, self.unit, lines)
-        if found.stop > 1 or line > 1:
-            self.notes = (f"{self.title}: the header is on {span('line', line, self.header_end)}.",)
+        self.warnings = header.warnings(self.title, self.unit)
+        if self.header_end > 1:
+            self.notes = (header.note(self.title, self.unit),)
 
-    def _rows(self, lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
-        """The first records, and the number of lines used up to the end of each."""
+    def _rows(self, head: list[str], first: int, separator: str) -> tuple[list[Row], list[int]]:
+        """The records from line `first` on, the line on which each starts, and the next line."""
         reader = csv.reader(
-            lines,
+            head[first - 1 :],
             delimiter=separator,
             quotechar=self.quote,
             quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
             skipinitialspace=separator != " ",
         )
-        rows, ends = [], []
-        try:
+        rows: list[Row] = []
+        lines = [first]
+        with suppress(csv.Error):  # A huge cell ends the sample. Arrow will read it or report it.
             for row in islice(reader, SEARCHED_ROWS):
                 rows.append(row)
-                ends.append(reader.line_num)
-        except csv.Error:
-            pass  # a huge cell ends the sample; the real parser will read it or report it
-        return rows, ends
+                lines.append(first + reader.line_num)
+        return rows, lines
 
     def pieces(self) -> list[Piece]:
         """Byte ranges that probably start at a record.
@@ -148,49 +137,42 @@ class DelimitedSource(Source):
         caller reads on from its start without splitting.
         """
         starts = [0]
-        if self.splittable and self.size > PIECE_BYTES:
-            count = -(-self.size // PIECE_BYTES)
-            with open_raw(self.file) as stream:
-                for offset in (self.size * i // count for i in range(1, count)):
+        if self.splittable and self.file.size > PIECE_BYTES:
+            count = -(-self.file.size // PIECE_BYTES)
+            with open_file(self.file) as stream:
+                for offset in (self.file.size * i // count for i in range(1, count)):
                     stream.seek(offset)
                     start = self.dialect.likely_start(stream.read(_WINDOW_BYTES))
                     cut = 0 if start is None else offset + start
-                    if max(starts[-1], self.first_cut) < cut < self.size:
+                    if max(starts[-1], self.first_cut) < cut < self.file.size:
                         starts.append(cut)
         bounds: list[Any] = [*starts, None]
         return [Piece(a, b, None if a else 1) for a, b in pairwise(bounds)]
 
-    def batches(self, piece: Piece, request: Request, log: Log, cells: int) -> Iterator[Batch]:
+    def read(
+        self, piece: Piece, positions: Mapping[str, int], rules: Rules, log: ReadLog, cells: int
+    ) -> Iterator[Batch]:
         blocks = self._blocks(piece, cells * _BYTES_PER_CELL, log)
         if piece.first_line is not None:
             blocks = (self._without_skipped(line, text, log) for line, text in blocks)
-        for records in self.dialect.records(blocks):
-            table, lines = self._parse(records, log)
+        for text, lines in self.dialect.records(blocks):
+            table, lines = self._parse(text, lines, log)
             if len(lines):
-                columns = {name: table[i].combine_chunks() for name, i in request.positions.items()}
-                yield Batch(columns, lines)
+                columns = {name: table[i].combine_chunks() for name, i in positions.items()}
+                yield columns, lines
 
-    def _blocks(self, piece: Piece, size: int, log: Log) -> Iterator[tuple[int, bytes]]:
-        def chunks(stream: Any) -> Iterator[bytes]:
-            if piece.start:
-                stream.seek(piece.start)
-            if piece.stop is None:
-                yield from iter(lambda: stream.read(size), b"")
-            else:
-                for start in range(piece.start, piece.stop, size):
-                    yield stream.read(min(size, piece.stop - start))
+    def _blocks(self, piece: Piece, size: int, log: ReadLog) -> Iterator[tuple[int, bytes]]:
+        with open_file(self.file) as stream:
+            if piece.start or piece.stop:
+                length = (piece.stop or self.file.size) - piece.start
+                stream = pa.PythonFile(stream, "r").get_stream(piece.start, length)
+            first = piece.first_line or 0
+            yield from line_blocks(stream, size, self.encoding, self.title, first, log)
 
-        first = piece.first_line or 0
-        with open_unpacked(self.file, self.compression) as stream:
-            blocks = line_blocks(chunks(stream), self.encoding, self.title, first, log.encodings)
-            for line, text in blocks:
-                log.lines = line - first
-                yield line, text
-
-    def _without_skipped(self, line: int, text: bytes, log: Log) -> tuple[int, bytes]:
+    def _without_skipped(self, line: int, text: bytes, log: ReadLog) -> tuple[int, bytes]:
         """Cut off the header and what is above it, and the lines that the user skips."""
         if line <= self.header_end and text:
-            above = min(self.header_end - line + 1, count_lines(text))
+            above = min(self.header_end - line + 1, text.count(b"\n"))
             line, text = line + above, text.split(b"\n", above)[-1]
         if skipped := {number for number in self.options.skip_lines if number >= line}:
             rows = text.split(b"\n")
@@ -200,7 +182,7 @@ class DelimitedSource(Source):
             text = b"\n".join(rows)
         return line, text
 
-    def _parse(self, records: Records, log: Log) -> tuple[pa.Table, np.ndarray]:
+    def _parse(self, text: bytes, lines: np.ndarray, log: ReadLog) -> tuple[pa.Table, np.ndarray]:
         dropped: list[int] = []
         faults: list[Any] = []
         filler = f' \t\0"{self.separator}'
@@ -217,9 +199,9 @@ class DelimitedSource(Source):
         names = [str(i) for i in range(len(self.names))]
         try:
             table = arrow_csv.read_csv(
-                pa.BufferReader(records.text),
+                pa.BufferReader(text),
                 arrow_csv.ReadOptions(
-                    column_names=names, use_threads=False, block_size=len(records.text) + 1
+                    column_names=names, use_threads=False, block_size=len(text) + 1
                 ),
                 arrow_csv.ParseOptions(
                     delimiter=self.separator,
@@ -240,15 +222,12 @@ class DelimitedSource(Source):
         except pa.ArrowInvalid:
             if not faults:
                 raise
-            raise self._ragged(faults[0], records.lines[faults[0].number - 1]) from None
-        lines = np.delete(records.lines, dropped)
-        empty = _empty_rows(table)
-        if empty.size:
+            raise self._ragged(faults[0], lines[faults[0].number - 1]) from None
+        lines = np.delete(lines, dropped)
+        if (empty := _empty_rows(table)).size:
             log.skipped[EMPTY] += empty.size
-            table, lines = (
-                table.take(np.delete(np.arange(len(lines)), empty)),
-                np.delete(lines, empty),
-            )
+            kept = np.delete(np.arange(len(lines)), empty)
+            return table.take(kept), lines[kept]
         return table, lines
 
     def _ragged(self, row: Any, line: int) -> ElorError:
@@ -266,7 +245,7 @@ class DelimitedSource(Source):
         )
 
 
-def _has_r_row_names(header: list[str], rows: list[list[str]], line: str, separator: str) -> bool:
+def _has_r_row_names(header: Row, rows: Sequence[Row], line: str, separator: str) -> bool:
     """R's write.table puts nothing in the header for its row names.
 
     Any other long row is a fault. R gives itself away on the first `line` of data: it quotes the
@@ -280,7 +259,7 @@ def _has_r_row_names(header: list[str], rows: list[list[str]], line: str, separa
     )
 
 
-def _width(header: list[str], rows: list[list[str]]) -> int:
+def _width(header: Row, rows: Sequence[Row]) -> int:
     """Cells per row. A separator may trail the header alone, or every row but the header."""
     rows = [row for row in rows if any(cell.strip() for cell in row)]
     if not rows:
@@ -289,14 +268,11 @@ def _width(header: list[str], rows: list[list[str]]) -> int:
     common = min(usual, len(header))
     if any(cell.strip() for row in [header, *rows] for cell in row[common:]):
         return len(header)
-    # A short row among few is a broken row, not the file's habit.
+    # Unless all the rows agree, the odd ones are broken, and the header sets the width.
     return usual if all(len(row) == usual for row in rows) else len(header)
 
 
 def _empty_rows(table: pa.Table) -> np.ndarray:
-    if table.num_columns == 1:
-        blank = pc.fill_null(pc.utf8_is_space(table[0]), True)
-        return np.flatnonzero(blank.to_numpy())
     rows = np.arange(table.num_rows)
     for column in table.columns:
         cells = column if len(rows) == len(column) else column.take(rows)

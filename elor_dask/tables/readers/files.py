@@ -7,21 +7,23 @@ import os
 import re
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
+from functools import partial
 from glob import has_magic
 from pathlib import PurePosixPath
-from typing import IO, Any
+from typing import Any
 from urllib.parse import unquote
 
+import filetype
 import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.store.reading import absolute, as_path, is_local, locate
-from elor_dask.tables.readers.source import EmptyFile
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -36,7 +38,7 @@ _FORMATS = {
     ".sas7bdat": "sas7bdat",
 }
 _FORMAT_MAGIC = {b"PAR1\x15": "parquet", b"$FL2": "sav", b"$FL3": "sav", b"<stata_dta>": "dta"}
-# Folders in which a log says which files hold the current rows, by a path that gives each away.
+# These formats keep a log of which files hold the current rows. The log's path gives each away.
 _TABLE_FORMATS = {
     "_delta_log/*": "a Delta Lake",
     "metadata/snap-*.avro": "an Iceberg",
@@ -46,24 +48,33 @@ _TABLE_FORMATS = {
     "_spark_metadata/*": "a Spark streaming",
 }
 _COMPRESSED = {".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz4", ".zip"}
-_COMPRESSION_MAGIC = {
-    rb"\x1f\x8b": "gzip",
-    rb"BZh\d(1AY|\x17rE)": "bz2",
-    rb"\xfd7zXZ": "xz",
-    rb"\x28\xb5\x2f\xfd": "zstd",
-    rb"\x04\x22\x4d\x18": "lz4",
-    rb"PK\x03\x04": "zip",
+_UNPACK: dict[str, Callable[[Any], Any]] = {
+    "gz": gzip.open,
+    "bz2": bz2.open,
+    "xz": lzma.open,
+    "zst": partial(pa.CompressedInputStream, compression="zstd"),
+    "lz4": partial(pa.CompressedInputStream, compression="lz4"),
+    "zip": zipfile.ZipFile,
 }
 _ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInvalid)
 
 
+class EmptyFile(ElorError):
+    """A file with not even a header, as Spark and Dask write for a partition without rows."""
+
+
 @dataclass(frozen=True)
 class TableFile:
+    """A file to read. `identify` fills in its format, compression and size."""
+
     path: str  # absolute, since workers have their own working folders
     title: str
     partitions: tuple[tuple[str, str | None], ...] = ()  # from folders named like year=2024
     enclosing: tuple[tuple[str, str | None], ...] = ()  # the same, in the path as it was given
+    format: str = "text"
+    compression: str | None = None
+    size: int = 0
 
 
 def as_paths(files: Any) -> list[str]:
@@ -71,13 +82,13 @@ def as_paths(files: Any) -> list[str]:
     return list(map(as_path, files if several else [files]))
 
 
-def names_tables(path: str) -> bool:
-    """Whether a path is a file, a pattern or a folder of tables, as against a zarr store."""
-    fs, inner = locate(path)
+def is_table(data: Paths) -> bool:
+    """Whether `data` names table files, a pattern or a folder of them, as against a zarr store."""
+    if len(paths := as_paths(data)) != 1:
+        return True
+    fs, inner = locate(paths[0])
     if fs.isdir(inner):
-        if _is_zarr(fs, inner):
-            return False
-        return any(_is_table(fs, name) for name in fs.find(inner))
+        return not _is_zarr(fs, inner) and any(_is_table(fs, name) for name in fs.find(inner))
     return bool(fs.exists(inner)) or has_magic(inner) or _suffix(inner) in _FORMATS
 
 
@@ -91,7 +102,7 @@ def find_files(files: Paths) -> tuple[list[TableFile], list[str]]:
         matches = [inner] if fs.exists(inner) or not has_magic(inner) else fs.glob(inner)
         if not matches or not fs.exists(matches[0]):
             raise ElorError(f"There is no file {path}. Check the path.")
-        # Partition folders count from where the user's path stops being literal.
+        # Folders like year=2024 count from the first wildcard, or else from the path's end.
         root = inner if matches == [inner] else re.split(r"[*?\[]", inner)[0].rpartition("/")[0]
         url = _url_maker(path, fs, inner, root)
         for match in sorted(matches, key=_natural):
@@ -111,11 +122,8 @@ def find_files(files: Paths) -> tuple[list[TableFile], list[str]]:
                 found.append(TableFile(url(name), _title(url(name)), *partitions))
     if not found:
         raise ElorError(f"No table files were found in {listing(paths) or 'the list'}.")
-    seen: set[str] = set()
-    for file in found:
-        if file.path in seen:
-            raise ElorError(f"{file.title} is given twice, which would count its rows twice.")
-        seen.add(file.path)
+    if twice := [path for path, count in Counter(file.path for file in found).items() if count > 1]:
+        raise ElorError(f"{_title(twice[0])} is given twice, which would count its rows twice.")
     return found, passed_over
 
 
@@ -123,9 +131,9 @@ def format_by_name(path: str) -> str | None:
     return _FORMATS.get(_suffix(path))
 
 
-def file_size(file: TableFile) -> int:
-    fs, inner = locate(file.path)
-    return int(fs.size(inner))
+def table_bytes(files: Paths) -> int:
+    """The size of the files, to judge whether a cluster is worth starting."""
+    return sum(fs.size(inner) for fs, inner in (locate(file.path) for file in find_files(files)[0]))
 
 
 def _is_zarr(fs: Any, folder: str) -> bool:
@@ -220,13 +228,33 @@ def _suffix(name: str) -> str:
     return path.suffix
 
 
+def identify(file: TableFile) -> TableFile:
+    """The file with its format, compression and size. Its first bytes outweigh its name."""
+    with open_file(file) as stream:
+        magic = stream.read(16)
+        size = stream.seek(0, os.SEEK_END)
+    if not size:
+        raise EmptyFile(f"{file.title} is empty. Export it again.")
+    archive = filetype.archive_match(magic)
+    compression = archive.extension if archive and archive.extension in _UNPACK else None
+    name = locate(file.path)[1]
+    by_name = format_by_name(name) or "text"
+    kind = next((kind for start, kind in _FORMAT_MAGIC.items() if magic.startswith(start)), by_name)
+    if kind in ("text", "parquet"):
+        return replace(file, format=kind, compression=compression, size=size)
+    if compression and PurePosixPath(name.lower()).suffix in _COMPRESSED:
+        raise ElorError(f"Only text and Parquet are read compressed. Unpack {file.title} first.")
+    return replace(file, format=kind, size=size)
+
+
 @contextmanager
-def open_raw(file: TableFile) -> Iterator[IO[bytes]]:
-    """The file's own bytes. A failure to read them is reported with the file's name."""
+def open_file(file: TableFile) -> Iterator[Any]:
+    """The file's bytes, unpacked. A failure to read them is reported with the file's name."""
     fs, inner = locate(file.path)
     try:
-        with fs.open(inner, "rb") as stream:
-            yield stream
+        with fs.open(inner, "rb") as raw:
+            stream = _UNPACK[file.compression](raw) if file.compression else raw
+            yield _only_entry(stream, file.title) if file.compression == "zip" else stream
     except PermissionError:
         raise ElorError(f"You do not have permission to read {file.title}.") from None
     except FileNotFoundError:
@@ -237,40 +265,11 @@ def open_raw(file: TableFile) -> Iterator[IO[bytes]]:
         ) from None
 
 
-def identify(file: TableFile) -> tuple[str, str | None, int]:
-    """Format, compression and size. The first bytes count for more than the name."""
-    with open_raw(file) as stream:
-        magic = stream.read(16)
-        size = stream.seek(0, os.SEEK_END)
-    if not size:
-        raise EmptyFile(f"{file.title} is empty. Export it again.")
-    compression = next((n for m, n in _COMPRESSION_MAGIC.items() if re.match(m, magic)), None)
-    name = locate(file.path)[1]
-    by_name = format_by_name(name) or "text"
-    kind = next((kind for start, kind in _FORMAT_MAGIC.items() if magic.startswith(start)), by_name)
-    if kind in ("text", "parquet"):
-        return kind, compression, size
-    if compression and PurePosixPath(name.lower()).suffix in _COMPRESSED:
-        raise ElorError(f"Only text and Parquet are read compressed. Unpack {file.title} first.")
-    return kind, None, size
-
-
-@contextmanager
-def open_unpacked(file: TableFile, compression: str | None) -> Iterator[Any]:
-    with open_raw(file) as raw, ExitStack() as stack:
-        if compression is None:
-            yield raw
-        elif compression == "zip":
-            archive = stack.enter_context(zipfile.ZipFile(raw))
-            names = [n for n in archive.namelist() if not n.endswith("/") and not _hidden(n, "")]
-            if len(names) != 1:
-                raise ElorError(
-                    f"{file.title} is an archive of {listing(names, 4)}. Unpack it and name the "
-                    "table, or if it is a workbook, give it the ending .xlsx."
-                )
-            yield stack.enter_context(archive.open(names[0]))
-        elif compression in ("zstd", "lz4"):
-            yield stack.enter_context(pa.CompressedInputStream(raw, compression))
-        else:
-            modules: dict[str, Any] = {"gzip": gzip, "bz2": bz2, "xz": lzma}
-            yield stack.enter_context(modules[compression].open(raw))
+def _only_entry(archive: zipfile.ZipFile, title: str) -> Any:
+    names = [name for name in archive.namelist() if not (name.endswith("/") or _hidden(name, ""))]
+    if len(names) != 1:
+        raise ElorError(
+            f"{title} is an archive of {listing(names, 4)}. Unpack it and name the table, or if it "
+            "is a workbook, give it the ending .xlsx."
+        )
+    return archive.open(names[0])

@@ -1,7 +1,7 @@
 """Which of the first rows of a sheet or a text file is the header."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from elor_dask.core.errors import ElorError
 from elor_dask.tables.parsing.text import fold, plain_number, tidy
@@ -16,46 +16,63 @@ from elor_dask.tables.readers.subheaders import (
 SEARCHED_ROWS = 200
 UNNAMED = "(column {})"
 
-Score = tuple[int, int]
+Score = tuple[int, int]  # how many of the expected names a row has, and how many words
 
 
 @dataclass(frozen=True)
 class HeaderRows:
-    """The rows from `start` up to `stop` are the header, and `cells` the names that they give."""
+    """A candidate for the header. Lines are numbered as in the file, from 1."""
 
     score: Score
-    start: int
-    stop: int
-    cells: Row
-    guessed: bool = False  # No survey tool's mark shows that the last of them is not data.
+    cells: Row  # the names that it gives
+    above: Sequence[Row]
+    below: Sequence[Row]
+    first_line: int
+    last_line: int
+    units_line: int | None = None  # Its last row starts here, if that only looks like units.
 
-    def warnings(self, title: str, unit: str, lines: Sequence[int]) -> tuple[str, ...]:
+    def check_nothing_lost(self, title: str, unit: str) -> None:
+        """What is above the header is not read, so it must not be data, as in a shuffled file."""
+        rows = [row for row in self.above if _filled(row) >= max(2, 0.75 * _filled(self.cells))]
+        if len(rows) > 2 or any(plain_number(c.strip()) is not None for row in rows for c in row):
+            raise ElorError(
+                f"{title}, {unit} {self.first_line} looks like the header, but {len(rows):,} "
+                "row(s) above it look like data. Move the header to the top, or leave those rows "
+                "out by naming it with --header-line."
+            )
+
+    def note(self, title: str, unit: str) -> str:
+        first, last = self.first_line, self.last_line
+        lines = f"{unit} {first}" if first == last else f"{unit}s {first} to {last}"
+        return f"{title}: the header is on {lines}."
+
+    def warnings(self, title: str, unit: str) -> tuple[str, ...]:
         message = (
-            f"{title}, {unit} {lines[self.stop - 1]} looks like units or descriptions of the "
-            f"columns, and was left out. If it is data, pass --header-line {lines[self.start]}."
+            f"{title}, {unit} {self.units_line} looks like units or descriptions of the columns, "
+            f"and was left out. If it is data, pass --header-line {self.first_line}."
         )
-        return (message,) if self.guessed else ()
+        return (message,) if self.units_line else ()
 
 
 def find_header(
     rows: Sequence[Row], lines: Sequence[int], expected: Collection[str], options: ReadingOptions
 ) -> HeaderRows:
     """The header among some rows. `lines` has the line on which each starts, and then one more."""
+
+    def header(score: Score, cells: Row, start: int, stop: int) -> HeaderRows:
+        return HeaderRows(score, cells, rows[:start], rows[stop:], lines[start], lines[stop] - 1)
+
     score, start = _best_row(rows[:1] if options.header_line else rows, expected)
-    if not rows or lines[start + 1] in options.skip_lines:
-        return HeaderRows(score, start, start + 1, rows[start] if rows else ())
+    if lines[start + 1] in options.skip_lines:
+        return header(score, rows[start], start, start + 1)
     # The expected names may be SurveyMonkey's choices, which recur in the rows of data.
     for i in range(start + 1):
         if names := surveymonkey_names(rows[i], rows[i + 1 :]):
-            return HeaderRows(_best_row([names], expected)[0], i, i + 2, names)
-    header, below = rows[start], rows[start + 1 :]
-    more = qualtrics_rows(header, below)
-    guessed = not (more or options.header_line) and describes_columns(below, options.na)
-    return HeaderRows(score, start, start + 1 + more + guessed, header, guessed)
-
-
-def span(unit: str, first: int, last: int) -> str:
-    return f"{unit} {first}" if first == last else f"{unit}s {first} to {last}"
+            return header(_best_row([names], expected)[0], names, i, i + 2)
+    more = qualtrics_rows(rows[start], rows[start + 1 :])
+    if not (more or options.header_line) and describes_columns(rows[start + 1 :], options.na):
+        return replace(header(score, rows[start], start, start + 2), units_line=lines[start + 1])
+    return header(score, rows[start], start, start + 1 + more)
 
 
 def _best_row(rows: Sequence[Row], expected: Collection[str]) -> tuple[Score, int]:
@@ -70,7 +87,7 @@ def _best_row(rows: Sequence[Row], expected: Collection[str]) -> tuple[Score, in
     for row in rows:
         words = [cell for cell in row if cell.strip() and plain_number(cell.strip()) is None]
         scores.append((len(wanted.intersection(map(fold, row if numbered else words))), len(words)))
-    best = max(scores, default=(0, 0))
+    best = max(scores)
     if best[0]:
         # A row of data may hold a name too, as "Satisfied" under the heading Satisfied, and have
         # more words than a header with years in it or nothing over its row names.
@@ -80,18 +97,7 @@ def _best_row(rows: Sequence[Row], expected: Collection[str]) -> tuple[Score, in
         return best, next((i for i in earlier if _filled(rows[i][1:width]) == width - 1 > 0), index)
     filled = list(map(_filled, rows))
     first = next((i for i, count in enumerate(filled) if count > max(filled) / 2), 0)
-    return (0, filled[first] if filled else 0), first
-
-
-def check_nothing_lost(above: Sequence[Sequence[str]], header: Sequence[str], where: str) -> None:
-    """What is above the header is not read, so it must not be data, as it is in a shuffled file."""
-    full = max(2, 0.75 * _filled(header))
-    rows = [row for row in above if _filled(row) >= full]
-    if len(rows) > 2 or any(plain_number(cell.strip()) is not None for row in rows for cell in row):
-        raise ElorError(
-            f"{where} looks like the header, but {len(rows):,} row(s) above it look like data. "
-            "Move the header to the top, or leave those rows out by naming it with --header-line."
-        )
+    return (0, filled[first]), first
 
 
 def _filled(row: Sequence[str]) -> int:

@@ -2,7 +2,7 @@
 
 import codecs
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,38 +12,38 @@ import pyarrow as pa
 from elor_dask.core.errors import ElorError
 from elor_dask.tables.parsing.profile import ParseRules
 from elor_dask.tables.parsing.text import fold, label_of
-from elor_dask.tables.readers.files import TableFile, open_raw
-from elor_dask.tables.readers.header import column_names
-from elor_dask.tables.readers.source import (
+from elor_dask.tables.readers.base import (
     BATCH_CELLS,
     Batch,
-    Log,
     Piece,
-    Request,
-    Source,
+    Reader,
+    ReadLog,
+    Rules,
     optional_reader,
 )
+from elor_dask.tables.readers.files import TableFile, open_file
+from elor_dask.tables.readers.header import column_names
+from elor_dask.tables.readers.options import ReadingOptions
 
 _ICONV_NAMES = {"utf-8-sig": "utf-8", "mac-roman": "macintosh"}
 
 
-class LabelledSource(Source):
+class LabelledReader(Reader):
     """A column whose values all have labels is an ordered category. Any other keeps its codes."""
 
-    def __init__(self, file: TableFile, kind: str, encoding: str | None) -> None:
-        """`kind` is pyreadstat's name for the format."""
-        self.file, self.title, self.kind = file, file.title, kind
-        self.takes = () if kind == "por" else ("encoding",)
+    def __init__(self, file: TableFile, options: ReadingOptions) -> None:
+        super().__init__(file, options)
+        self.takes = () if file.format == "por" else ("encoding",)
         self.decoding = {}
-        if encoding and self.takes:
+        if options.encoding and self.takes:
             # pyreadstat uses iconv, which does not know Python's aliases, such as latin-1.
-            name = codecs.lookup(encoding).name
+            name = codecs.lookup(options.encoding).name
             self.decoding["encoding"] = _ICONV_NAMES.get(name, name.replace("_", "-"))
-        _, meta = self._read(metadataonly=True)
+        _, meta = self._load(metadataonly=True)
         self.fields: list[str] = meta.column_names
         self.names = column_names(self.fields, len(self.fields))
         self.labels: dict[str, dict[Any, str]] = meta.variable_value_labels
-        # Only the codes in use: those of declared missing values have labels too.
+        # Declared missing values have labels too, so find which codes the rows really use.
         self.used: dict[str, set[Any]] = {field: set() for field in self.labels}
         self.partly_labelled: set[str] = set()
         for frame in self._frames(list(self.labels), BATCH_CELLS) if self.labels else ():
@@ -60,10 +60,10 @@ class LabelledSource(Source):
             if used and field in self.partly_labelled
         )
 
-    def _read(self, **options: Any) -> tuple[pd.DataFrame, Any]:
+    def _load(self, **options: Any) -> tuple[pd.DataFrame, Any]:
         library = optional_reader("pyreadstat", self.title)
-        read = getattr(library, f"read_{self.kind}")
-        with open_raw(self.file) as stream:
+        read = getattr(library, f"read_{self.file.format}")
+        with open_file(self.file) as stream:
             try:
                 return read(stream, **self.decoding, **options)
             except (library.ReadstatError, library.PyreadstatError, UnicodeError) as error:
@@ -75,21 +75,21 @@ class LabelledSource(Source):
     def _frames(self, fields: list[str], cells: int) -> Iterator[pd.DataFrame]:
         step, start = max(1, cells // len(fields)), 0
         while True:
-            frame, _ = self._read(usecols=fields, row_offset=start, row_limit=step)
+            frame, _ = self._load(usecols=fields, row_offset=start, row_limit=step)
             if len(frame):
                 yield frame
             if len(frame) < step:
                 return
             start += step
 
-    def batches(self, piece: Piece, request: Request, log: Log, cells: int) -> Iterator[Batch]:
-        fields = {name: self.fields[i] for name, i in request.positions.items()}
+    def read(
+        self, piece: Piece, positions: Mapping[str, int], rules: Rules, log: ReadLog, cells: int
+    ) -> Iterator[Batch]:
+        fields = {name: self.fields[i] for name, i in positions.items()}
         row = 1
         for frame in self._frames(list(fields.values()) or self.fields[:1], cells):
-            columns = {
-                name: self._column(frame[f], request.rules[name]) for name, f in fields.items()
-            }
-            yield Batch(columns, np.arange(row, row + len(frame)))
+            columns = {name: self._column(frame[f], rules[name]) for name, f in fields.items()}
+            yield columns, np.arange(row, row + len(frame))
             row += len(frame)
 
     def _column(self, values: pd.Series, rules: ParseRules) -> pa.Array:

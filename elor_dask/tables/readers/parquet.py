@@ -1,7 +1,7 @@
 """Parquet files, a few row groups to a task."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryFile
 
@@ -10,25 +10,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from elor_dask.tables.readers.files import TableFile, open_unpacked
-from elor_dask.tables.readers.header import column_names
-from elor_dask.tables.readers.source import (
+from elor_dask.tables.readers.base import (
     BATCH_CELLS,
     Batch,
-    EmptyFile,
-    Log,
     Piece,
-    Request,
-    Source,
+    Reader,
+    ReadLog,
+    Rules,
 )
+from elor_dask.tables.readers.files import EmptyFile, TableFile, open_file
+from elor_dask.tables.readers.header import column_names
+from elor_dask.tables.readers.options import ReadingOptions
 
 PIECE_CELLS = 4 * BATCH_CELLS
 
 
-class ParquetSource(Source):
-    def __init__(self, file: TableFile, compression: str | None) -> None:
-        self.file, self.title, self.compression = file, file.title, compression
-        with self._reader() as reader:
+class ParquetReader(Reader):
+    def __init__(self, file: TableFile, options: ReadingOptions) -> None:
+        super().__init__(file, options)
+        with self._open() as reader:
             groups = range(reader.num_row_groups)
             self.group_rows = [reader.metadata.row_group(i).num_rows for i in groups]
             self.schema = reader.schema_arrow
@@ -38,7 +38,7 @@ class ParquetSource(Source):
         self.types = [field.type for field in self.schema if not field.name.startswith(index)]
         if not self.fields and not sum(self.group_rows):
             raise EmptyFile(f"{self.title} has no columns and no rows. Export it again.")
-        # Parquet keeps only categories of text as such. pandas notes the others on the side.
+        # Parquet keeps only categories of text as such. pandas lists the others in its metadata.
         noted = (self.schema.pandas_metadata or {}).get("columns", ())
         self.categorical = {
             c.get("field_name") for c in noted if c.get("pandas_type") == "categorical"
@@ -46,9 +46,11 @@ class ParquetSource(Source):
         self.names = column_names(self.fields, len(self.fields))
 
     @contextmanager
-    def _reader(self) -> Iterator[pq.ParquetFile]:
-        with open_unpacked(self.file, self.compression) as stream, ExitStack() as stack:
-            if self.compression:  # Parquet is read out of order, which such a stream cannot be.
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        with open_file(self.file) as stream, ExitStack() as stack:
+            if (
+                self.file.compression
+            ):  # Parquet is read out of order, which such a stream cannot be.
                 packed, stream = stream, stack.enter_context(TemporaryFile())
                 shutil.copyfileobj(packed, stream)
             # Buffered reading keeps a giant row group from being loaded whole. In nanoseconds,
@@ -57,12 +59,12 @@ class ParquetSource(Source):
                 stream, buffer_size=2**18, pre_buffer=False, coerce_int96_timestamp_unit="us"
             )
 
-    def declared_type(self, position: int) -> pa.DataType:
+    def stored_type(self, position: int) -> pa.DataType:
         kind = self.types[position]
         return kind.value_type if pa.types.is_dictionary(kind) else kind
 
     def pieces(self) -> list[Piece]:
-        if self.compression:
+        if self.file.compression:
             return [Piece()]
         pieces, start, before, rows = [], 0, 0, 0
         for stop, count in enumerate(self.group_rows, 1):
@@ -72,10 +74,12 @@ class ParquetSource(Source):
                 start, before, rows = stop, before + rows, 0
         return pieces
 
-    def batches(self, piece: Piece, request: Request, log: Log, cells: int) -> Iterator[Batch]:
-        fields = list(dict.fromkeys(self.fields[i] for i in request.positions.values()))
+    def read(
+        self, piece: Piece, positions: Mapping[str, int], rules: Rules, log: ReadLog, cells: int
+    ) -> Iterator[Batch]:
+        fields = list(dict.fromkeys(self.fields[i] for i in positions.values()))
         row = piece.first_line or 1
-        with self._reader() as reader:
+        with self._open() as reader:
             for group in range(len(self.group_rows))[piece.start : piece.stop]:
                 unordered = self._order_lost(reader.metadata.row_group(group))
                 for batch in reader.iter_batches(
@@ -85,7 +89,7 @@ class ParquetSource(Source):
                     use_threads=False,
                 ):
                     columns = {}
-                    for name, i in request.positions.items():
+                    for name, i in positions.items():
                         field = self.fields[i]
                         # Columns of one name arrive together, in the order of the file.
                         copies = batch.schema.get_all_field_indices(field)
@@ -95,11 +99,11 @@ class ParquetSource(Source):
                         elif (
                             field in self.categorical
                             and pa.types.is_primitive(values.type)
-                            and not request.rules[name].as_number
+                            and not rules[name].as_number
                         ):
                             values = _sorted_categories(values)
                         columns[name] = values
-                    yield Batch(columns, np.arange(row, row + batch.num_rows))
+                    yield columns, np.arange(row, row + batch.num_rows)
                     row += batch.num_rows
 
     def _order_lost(self, group: pq.RowGroupMetaData) -> set[str]:

@@ -11,20 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from elor_dask.core.errors import ElorError
-from elor_dask.tables.readers.lines import MAX_LINE_BYTES, offsets_of, too_long
+from elor_dask.tables.readers.lines import MAX_LINE_BYTES, too_long
 
-_FEED, _RETURN = 10, 13
+_STRIP_BYTES = 2**16
 _NO_QUOTES = "or pass --quote none if quotes are ordinary characters in this file"
 
 
 class OpenQuote(ElorError):
     """The text ends inside a quoted cell."""
-
-
-@dataclass(frozen=True)
-class Records:
-    text: bytes
-    lines: np.ndarray  # the line on which each record starts
 
 
 @dataclass(frozen=True)
@@ -37,8 +31,8 @@ class Dialect:
     quote: bytes | None
     trust_quotes: bool
 
-    def records(self, blocks: Iterator[tuple[int, bytes]]) -> Iterator[Records]:
-        """Regroup blocks of whole lines as blocks of whole records."""
+    def records(self, blocks: Iterator[tuple[int, bytes]]) -> Iterator[tuple[bytes, np.ndarray]]:
+        """Regroup blocks of lines as blocks of whole records, with each record's first line."""
         rest, line = b"", 0
         for first_line, block in blocks:
             line, text = (line, rest + block) if rest else (first_line, block)
@@ -48,7 +42,7 @@ class Dialect:
             if not self._regular(text, quotes):
                 text = self._regularised(text, line)
                 quotes = self._quotes(text)
-            feeds = offsets_of(text, b"\n")
+            feeds = _offsets_of(text, b"\n")
             last_lines = np.flatnonzero(np.searchsorted(quotes, feeds) % 2 == 0)
             starts = np.r_[0, feeds[last_lines] + 1]
             lines = line + np.r_[0, last_lines + 1]
@@ -58,13 +52,15 @@ class Dialect:
                 for i in np.flatnonzero(np.diff(lines) > 1):
                     self._check_not_merged(text[starts[i] : starts[i + 1]], lines[i])
             if len(starts) > 1:
-                yield Records(text[: starts[-1]], lines[:-1])
+                yield text[: starts[-1]], lines[:-1]
             rest, line = text[starts[-1] :], int(lines[-1])
-            if rest and (not block or len(rest) > MAX_LINE_BYTES):
-                raise OpenQuote(
-                    f"{self._place(rest, self._open_cell(rest), line)}: a quote opens here and is "
-                    f"never closed. Remove it, {_NO_QUOTES}."
-                )
+            if len(rest) > MAX_LINE_BYTES:
+                break
+        if rest:
+            raise OpenQuote(
+                f"{self._place(rest, self._open_cell(rest), line)}: a quote opens here and is "
+                f"never closed. Remove it, {_NO_QUOTES}."
+            )
 
     def likely_start(self, window: bytes) -> int | None:
         """An offset in a window of the file at which a record probably starts."""
@@ -76,14 +72,14 @@ class Dialect:
         return ends[0] if ends else None
 
     def _quotes(self, text: bytes) -> np.ndarray:
-        return offsets_of(text, self.quote) if self.quote else np.empty(0, np.intp)
+        return _offsets_of(text, self.quote) if self.quote else np.empty(0, np.intp)
 
     def _regular(self, text: bytes, quotes: np.ndarray) -> bool:
         """Every other quote opens a cell, and those between close one (or double a quote)."""
         if self.quote is None or not quotes.size:
             return True
         data, border = np.frombuffer(text, np.uint8), np.zeros(256, bool)
-        border[[_FEED, _RETURN, ord(self.separator), ord(self.quote)]] = True
+        border[list(b"\n\r" + self.separator + self.quote)] = True
         # The text ends with a line end, which also stands in for the byte before the first.
         return bool(border[data[quotes[0::2] - 1]].all() and border[data[quotes[1::2] + 1]].all())
 
@@ -133,3 +129,11 @@ class Dialect:
         name = repr(self.names[column]) if column < len(self.names) else column + 1
         line += before.count(b"\n")
         return f"{self.title}, line {line}, column {name}"
+
+
+def _offsets_of(text: bytes, byte: bytes) -> np.ndarray:
+    """Search in strips, since fresh memory for a mask of the whole block is slow to get."""
+    data = np.frombuffer(text, np.uint8)
+    starts = range(0, len(data) if byte in text else 0, _STRIP_BYTES)
+    found = [np.flatnonzero(data[i : i + _STRIP_BYTES] == ord(byte)) + i for i in starts]
+    return np.concatenate(found) if found else np.empty(0, np.intp)

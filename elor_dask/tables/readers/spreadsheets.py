@@ -1,7 +1,7 @@
 """Excel and OpenDocument workbooks. A sheet is read whole, having a million rows at most."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,33 +11,26 @@ import pyarrow as pa
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.tables.parsing.numbers import LIKE_THOUSANDS
 from elor_dask.tables.parsing.text import fold, label_of
-from elor_dask.tables.readers.files import TableFile, open_raw
-from elor_dask.tables.readers.header import (
-    SEARCHED_ROWS,
-    check_nothing_lost,
-    column_names,
-    find_header,
-    span,
-)
-from elor_dask.tables.readers.options import ReadingOptions
-from elor_dask.tables.readers.source import (
+from elor_dask.tables.readers.base import (
     EMPTY,
     LISTED,
     Batch,
-    Log,
     Piece,
-    Request,
-    Source,
+    Reader,
+    ReadLog,
+    Rules,
     optional_reader,
 )
+from elor_dask.tables.readers.files import TableFile, open_file
+from elor_dask.tables.readers.header import SEARCHED_ROWS, column_names, find_header
+from elor_dask.tables.readers.options import ReadingOptions
 
 
-class SpreadsheetSource(Source):
+class SpreadsheetReader(Reader):
     takes = ("sheet",)
 
     def __init__(self, file: TableFile, options: ReadingOptions, expected: Collection[str]) -> None:
-        self.file, self.title = file, file.title
-        self.skip_lines = frozenset(options.skip_lines)
+        super().__init__(file, options)
         first = options.header_line or 1
         lines, found = range(first, first + SEARCHED_ROWS + 1), {}
         with self._workbook() as book:
@@ -46,14 +39,14 @@ class SpreadsheetSource(Source):
                 texts = [[label_of(cell) for cell in row] for row in rows[first - 1 :]]
                 texts = texts[:SEARCHED_ROWS]
                 if any(map(any, texts[:1] if options.header_line else texts)):
-                    found[name] = find_header(texts, lines, expected, options), texts
+                    found[name] = find_header(texts, lines, expected, options)
             several = len(book.sheet_names) > 1
         if not found:
             raise ElorError(f"{self.title} has no header on row {first} or after it.")
-        self.sheet = max(found, key=lambda name: found[name][0].score)
-        header, texts = found[self.sheet]
-        matched, row, self.header_end = header.score[0], lines[header.start], lines[header.stop] - 1
-        rivals = [name for name, (other, _) in found.items() if other.score[0] == matched]
+        self.sheet = max(found, key=lambda name: found[name].score)
+        header = found[self.sheet]
+        matched, self.header_end = header.score[0], header.last_line
+        rivals = [name for name, other in found.items() if other.score[0] == matched]
         if matched and len(rivals) > 1:
             raise ElorError(
                 f"{self.title}: sheets {listing(rivals)} could each be the table. Choose one with "
@@ -62,9 +55,9 @@ class SpreadsheetSource(Source):
         if several:
             self.title = f"{file.title}, sheet {self.sheet!r}"
         if several or self.header_end > 1:
-            self.notes = (f"{self.title}: the header is on {span('row', row, self.header_end)}.",)
-        self.warnings = header.warnings(self.title, self.unit, lines)
-        check_nothing_lost(texts[: header.start], header.cells, f"{self.title}, row {row}")
+            self.notes = (header.note(self.title, self.unit),)
+        self.warnings = header.warnings(self.title, self.unit)
+        header.check_nothing_lost(self.title, self.unit)
         self.names = column_names(header.cells, len(header.cells))
 
     def _candidates(self, names: list[str], wanted: str | None) -> list[str]:
@@ -79,7 +72,7 @@ class SpreadsheetSource(Source):
     @contextmanager
     def _workbook(self) -> Iterator[Any]:
         calamine = optional_reader("python_calamine", self.title)
-        with open_raw(self.file) as stream:
+        with open_file(self.file) as stream:
             try:
                 yield calamine.CalamineWorkbook.from_filelike(stream)
             except calamine.CalamineError as error:
@@ -88,12 +81,14 @@ class SpreadsheetSource(Source):
                     "a password, or if it is really text, give it the ending .csv."
                 ) from None
 
-    def batches(self, piece: Piece, request: Request, log: Log, cells: int) -> Iterator[Batch]:
+    def read(
+        self, piece: Piece, positions: Mapping[str, int], rules: Rules, log: ReadLog, cells: int
+    ) -> Iterator[Batch]:
         with self._workbook() as book:
             rows = _rows(book.get_sheet_by_name(self.sheet), None)
         kept = []
         for number, row in enumerate(rows[self.header_end :], self.header_end + 1):
-            if number in self.skip_lines:
+            if number in self.options.skip_lines:
                 log.skipped[LISTED] += 1
             elif all(map(_is_empty, row)):
                 log.skipped[EMPTY] += 1
@@ -104,9 +99,9 @@ class SpreadsheetSource(Source):
             numbers = kept[start : start + step]
             columns = {
                 name: _column([rows[number - 1][i] for number in numbers])
-                for name, i in request.positions.items()
+                for name, i in positions.items()
             }
-            yield Batch(columns, np.array(numbers))
+            yield columns, np.array(numbers)
 
 
 def _rows(sheet: Any, most: int | None) -> list[list[Any]]:
