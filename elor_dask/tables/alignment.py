@@ -17,12 +17,14 @@ _CURE = (
 
 @dataclass(frozen=True)
 class _Link:
+    """Where one column's features are in the data (`source`) and in the model (`target`)."""
+
     column: Column  # the model's
     source: slice
     target: slice
     # The model's slot for each of the data's, then for UNKNOWN and REFERENCE, which are negative.
     slots: tuple[int, ...] = ()
-    unknown_is_exact: bool = True
+    unknown_is_exact: bool = True  # whether all that NaN may hide in the data is NaN in the model
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from elor_dask.core.selection import rows_that_count
 from elor_dask.tables.parsing.cells import ColumnFormat, labels_and_codes
-from elor_dask.tables.parsing.kinds import CATEGORY
-from elor_dask.tables.parsing.profile import MAX_DISTINCT
+from elor_dask.tables.parsing.profile import CATEGORY, MAX_DISTINCT
 
 
 @dataclass(frozen=True)

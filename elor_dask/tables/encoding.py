@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from elor_dask.core.errors import ElorError, check_choice
-from elor_dask.tables.parsing.kinds import CATEGORY
-from elor_dask.tables.parsing.profile import DATE, NUMBER, ParseRules
+from elor_dask.tables.parsing.profile import CATEGORY, DATE, NUMBER, ParseRules
 from elor_dask.tables.parsing.text import LabelIndex, fold
 from elor_dask.tables.target import Target
 
@@ -19,7 +18,7 @@ MAX_FEATURES = 10_000
 DEFAULT_MAX_CATEGORIES = 250
 BOOLEAN = "boolean"
 POOL, ABSENT = "(other)", "(missing)"
-# Where a label goes when it has no feature of its own.
+# A label's slot is the index of its dummy, or one of these if it has none.
 REFERENCE, UNKNOWN = -1, -2
 
 _TRUTH = {
@@ -51,7 +50,7 @@ class EncodingOptions:
 
 @dataclass(frozen=True)
 class Column:
-    """One input column. Its features are its value or dummies, then the pool, then the flag."""
+    """One input column. Its features are its value or dummies, then (other), then (missing)."""
 
     name: str
     kind: str
@@ -103,7 +102,7 @@ class Column:
         """A label that the model knows is never taken for a spelling of "missing"."""
         known = frozenset(map(fold, [*self.categories, *self.pooled]))
         na = frozenset(map(fold, self.na))
-        return ParseRules(na, known, known, as_text=not self.continuous, as_number=self.continuous)
+        return ParseRules(self.kind if self.continuous else CATEGORY, na, known, known)
 
     def to_json(self) -> dict[str, Any]:
         record = {
@@ -149,11 +148,6 @@ class Encoding:
     @property
     def columns(self) -> list[str]:
         return [column.name for column in self.inputs]
-
-    @property
-    def kinds(self) -> dict[str, str]:
-        """How each column's cells are read. Booleans are read as labels."""
-        return {c.name: c.kind if c.continuous else CATEGORY for c in self.inputs}
 
     @cached_property
     def spans(self) -> list[slice]:

@@ -25,9 +25,8 @@ from elor_dask.tables.frames import (
 )
 from elor_dask.tables.learning import EncodingLearner, check_feature_count, resolved
 from elor_dask.tables.parsing.cells import ColumnFormat
-from elor_dask.tables.parsing.kinds import CATEGORY, Context, choose_formats, warn_of_ids
-from elor_dask.tables.parsing.numbers import BARE, ZEROS
-from elor_dask.tables.parsing.profile import NUMBER, ParseRules, Profile
+from elor_dask.tables.parsing.kinds import Context, choose_formats, warn_if_id
+from elor_dask.tables.parsing.profile import CATEGORY, NUMBER, ParseRules, Profile, Seen
 
 Profiled = tuple[list[int], dict[str, Profile]]  # the length of each partition, and the columns
 Marked = tuple[pd.DataFrame, np.ndarray]  # a partition, and which of its rows are training rows
@@ -45,18 +44,20 @@ def learn_and_encode(
     options = resolved(options, header)
     encoding = Encoding.of_numbers(header.names, options.missing)
     if in_process and not options.categorical and finite_values(frame) is not None:
-        warn_of_ids(dict(zip(header.names, frame.iloc[0], strict=True)), _CONTEXT)
+        for name, example in zip(header.names, frame.iloc[0], strict=True):
+            warn_if_id(name, example, _CONTEXT)
         return encode_frame(frame, encoding), encoding
 
     parts = [frame] if in_process else partitions(frame)
-    kinds = dict.fromkeys(options.categorical or (), CATEGORY)
-    work = partial(_profile, positions, {n: ParseRules(as_text=n in kinds) for n in positions})
+    labels = options.categorical or ()
+    rules = {name: ParseRules(CATEGORY if name in labels else None) for name in positions}
+    work = partial(_profile, positions, rules)
     lengths, profiles = DEFAULT_JOB.run_stage(
         "profile columns", work, parts, _join, in_process=in_process
     )
     if not sum(lengths):
         raise ElorError("The data frame has no rows. Check any filter that was applied to it.")
-    formats = choose_formats(profiles, kinds, _CONTEXT)
+    formats = choose_formats(profiles, rules, _CONTEXT)
     _warn_of_text_digits(profiles, formats)
     parts = [part for part, length in zip(parts, lengths, strict=True) if length]
     lengths = [length for length in lengths if length]
@@ -110,7 +111,11 @@ def _warn_of_text_digits(
     profiles: Mapping[str, Profile], formats: Mapping[str, ColumnFormat]
 ) -> None:
     # A column with a leading zero has had a warning of its own.
-    bare = [n for n, found in profiles.items() if BARE in found.first and ZEROS not in found.first]
+    bare = [
+        n
+        for n, found in profiles.items()
+        if Seen.BARE in found.first and Seen.ZEROS not in found.first
+    ]
     if digits := [name for name in bare if formats[name].kind == NUMBER]:
         warn(
             f"Column(s) {listing(digits)} hold text, which was read as numbers with one slope. If "
@@ -163,6 +168,6 @@ def _count(
     marked: Marked,
 ) -> CountsByColumn:
     frame, training = marked
-    rules = {name: ParseRules(as_text=form.kind == CATEGORY) for name, form in formats.items()}
+    rules = {name: ParseRules(form.kind) for name, form in formats.items()}
     columns, _ = prepare_frame(frame, {name: positions[name] for name in formats}, rules)
     return count_columns(columns, formats, training.astype(float), complete_only)

@@ -39,7 +39,7 @@ def encode_frame(
     def place(row: int) -> str:
         return f"The row with index {frame.index[row]}"
 
-    formats = choose_formats(profiles, encoding.kinds, Context(place, in_frame=True))
+    formats = choose_formats(profiles, rules, Context(place, in_frame=True))
     out: np.ndarray = np.zeros((len(frame), encoding.n_features), dtype)
     held_out = None if training is None else np.zeros(len(frame), bool)
     gaps = encode(columns, formats, encoding, out, place, training, held_out)

@@ -16,8 +16,8 @@ from elor_dask.tables.encoding import (
     EncodingOptions,
 )
 from elor_dask.tables.parsing.cells import ColumnFormat
-from elor_dask.tables.parsing.kinds import CATEGORY, Context, stray_cell
-from elor_dask.tables.parsing.profile import MAX_DISTINCT, NUMBER, OPEN_END, WORD, Profile
+from elor_dask.tables.parsing.kinds import Context, stray_cell
+from elor_dask.tables.parsing.profile import CATEGORY, MAX_DISTINCT, NUMBER, Profile, Seen
 from elor_dask.tables.parsing.text import (
     BLANKS,
     Header,
@@ -39,13 +39,11 @@ _FEW_LABELS, _FEW_NUMBERS = 10, 20
 
 def spellings(labels: Mapping[str, float], match_case: bool) -> dict[str, Counter[str]]:
     """The ways in which each label is written, under the commonest of them."""
-    groups: dict[str, Counter[str]] = {}
+    variants: dict[str, Counter[str]] = {}
     for text, count in labels.items():
         label = label_of(text)
-        groups.setdefault(label if match_case else loose(label), Counter())[label] += count  # type: ignore[assignment]
-    return {
-        min(group, key=lambda label: (-group[label], label)): group for group in groups.values()
-    }
+        variants.setdefault(label if match_case else loose(label), Counter())[label] += count  # type: ignore[assignment]
+    return {min(ways, key=lambda label: (-ways[label], label)): ways for ways in variants.values()}
 
 
 @dataclass(frozen=True)
@@ -66,11 +64,11 @@ class EncodingLearner:
     ) -> tuple[Encoding, dict[str, str]]:
         """The encoding, and why any column is not in it.
 
-        `count_complete` column_counts the given columns again, over the rows that have them all.
+        `count_complete` counts the given columns again, over the rows that have them all.
         `partial` says that there are other rows, which may hold what the training rows do not.
         """
         left_out = self._left_out(column_counts)
-        kept = [name for name in self.formats if name not in left_out]
+        kept = [name for name in column_counts if name not in left_out]
         # A category that occurs only in dropped rows would get a dummy that is always 0.
         if self.options.missing == "drop" and any(column_counts[name].absent for name in kept):
             column_counts, partial = count_complete(kept), True
@@ -82,14 +80,13 @@ class EncodingLearner:
     def _left_out(self, column_counts: CountsByColumn) -> dict[str, str]:
         """The columns that cannot be features, and why. Each is named in a warning."""
         reasons = {}
-        for name, form in self.formats.items():
-            counts = column_counts[name]
+        for name, counts in column_counts.items():
             if not counts.present:
                 reasons[name] = EMPTY
-            elif form.kind == CATEGORY and self._id_like(name, counts):
-                reasons[name] = ID_LIKE
-                if example := self._measurement(name, counts):
-                    reasons[name] = WITH_UNITS
+            elif self.formats[name].kind == CATEGORY and self._id_like(name, counts):
+                example = self._measurement(name, counts)
+                reasons[name] = WITH_UNITS if example else ID_LIKE
+                if example:
                     warn(
                         f"Left out column {name!r}, whose numbers are written with a unit, as in "
                         f"{example!r}. To use it, remove the unit from its cells."
@@ -105,7 +102,7 @@ class EncodingLearner:
 
     def _measurement(self, name: str, counts: ColumnCounts) -> str | None:
         """A cell such as "77.9 kg", if most of the column's cells are like it."""
-        cells = list(counts.labels or [self.profiles[name].first.get(WORD, (0, ""))[1]])
+        cells = list(counts.labels or [self.profiles[name].first.get(Seen.WORD, (0, ""))[1]])
         found = list(filter(_MEASUREMENT.fullmatch, cells))
         return found[0] if len(found) > len(cells) / 2 else None
 
@@ -119,23 +116,25 @@ class EncodingLearner:
                 "categorical column. Group them first, or leave it out."
             )
         # Numbers that are labels only on account of an open end, such as 90+, must be few.
-        open_ended = 0 < profile.counts[OPEN_END] == profile.counts[WORD] <= profile.counts[NUMBER]
+        open_ended = (
+            0 < profile.counts[Seen.OPEN_END] == profile.counts[Seen.WORD] <= profile.counts[NUMBER]
+        )
         if (
             open_ended
             and not asked
             and (counts.labels is None or len(counts.labels) > _FEW_NUMBERS)
         ):
-            raise stray_cell(name, profile, NUMBER, WORD, self.context, free=True)
+            raise stray_cell(name, profile, NUMBER, Seen.WORD, self.context, free=True)
         if counts.labels is None or asked:
             return not asked
         distinct = {fold(label) for label in counts.labels}
         numbers = sum(plain_number(label.replace(",", "")) is not None for label in distinct)
-        # Amounts that most people declined to give are still amounts.
-        if numbers > _FEW_NUMBERS and len(distinct) - numbers <= 3 and WORD in profile.first:
-            raise stray_cell(name, profile, NUMBER, WORD, self.context, free=True)
+        # Many distinct numbers beside a few words, such as "refused", are numbers with a fault.
+        if numbers > _FEW_NUMBERS and len(distinct) - numbers <= 3 and Seen.WORD in profile.first:
+            raise stray_cell(name, profile, NUMBER, Seen.WORD, self.context, free=True)
         if len(distinct) >= _FEW_LABELS and len(distinct) > counts.present / 2:
             return True
-        # An id that repeats, such as a customer's, would leave nearly every row in the pool.
+        # An id that repeats, such as a customer's, would leave nearly every row in (other).
         commonest = counts.labels.most_common(
             max(self.options.max_categories, DEFAULT_MAX_CATEGORIES)
         )
@@ -149,9 +148,9 @@ class EncodingLearner:
             )
         kind, na = self.formats[name].kind, tuple(self.na.get(name, ()))
         flagged = counts.absent > 0 and self.options.missing == "impute"
-        holes = counts.absent > 0 and not (flagged and kind == CATEGORY)
+        has_nan = counts.absent > 0 and not (flagged and kind == CATEGORY)
         column = Column(
-            name, kind, partial or holes, flagged, na, unit=self.formats[name].unit or ""
+            name, kind, partial or has_nan, flagged, na, unit=self.formats[name].unit or ""
         )
         return self._categories(column, counts) if kind == CATEGORY else column
 
@@ -163,8 +162,8 @@ class EncodingLearner:
         match_case = self.options.match_case or (
             profile.declared and len(spellings(labels, True)) > len(spellings(labels, False))
         )
-        groups = spellings(labels, match_case)
-        keys = set(map(fold, groups))
+        variants = spellings(labels, match_case)
+        keys = set(map(fold, variants))
         if wanted is None and keys & {"true", "false"} and keys <= {"true", "false"} | BLANKS:
             blanks = keys & BLANKS
             flagged = column.flagged or (bool(blanks) and self.options.missing == "impute")
@@ -174,7 +173,7 @@ class EncodingLearner:
                 flagged=flagged,
                 nullable=column.nullable or (bool(blanks) and not flagged),
             )
-        if merged := [sorted(group) for group in groups.values() if len(group) > 1]:
+        if merged := [sorted(ways) for ways in variants.values() if len(ways) > 1]:
             cure = self.context.to_categories if self.context.in_frame else "pass --match-case"
             warn(
                 f"In column {name!r}, {listing(merged[0])} were taken as one category"
@@ -182,7 +181,7 @@ class EncodingLearner:
                 + f". If they differ, {cure}."
             )
         declared = {label_of(label): rank for rank, label in enumerate(profile.order or ())}
-        ordered = sorted(groups, key=lambda label: (declared.get(label, 0), sort_key(label)))
+        ordered = sorted(variants, key=lambda label: (declared.get(label, 0), sort_key(label)))
         if wanted is not None:
             position = LabelIndex(ordered, match_case).find(str(wanted))
             if position is None:
@@ -194,7 +193,9 @@ class EncodingLearner:
         kept = set(ordered)
         if len(ordered) > self.options.max_categories:
             pinned = ordered[0] if wanted is not None else None
-            by_count = sorted(ordered, key=lambda label: (label != pinned, -groups[label].total()))
+            by_count = sorted(
+                ordered, key=lambda label: (label != pinned, -variants[label].total())
+            )
             kept = set(by_count[: self.options.max_categories - 1])
         return replace(
             column,

@@ -109,7 +109,7 @@ def encode(
 def _set_dummies(
     column: Column, cells: pa.Array, features: np.ndarray, counted: np.ndarray, gaps: Gaps
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns which rows are missing, and which counted rows have an unseen label."""
+    """Return which rows are missing, and which counted rows have an unseen label."""
     labels, codes = labels_and_codes(cells)
     used = np.flatnonzero(np.bincount(codes, minlength=len(labels) + 1)[:-1])
     slots = np.full(len(labels) + 1, column.missing_slot)

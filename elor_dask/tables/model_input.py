@@ -13,14 +13,12 @@ import numpy as np
 from elor_dask.core.errors import ElorError, warn
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.store.reading import Location, absolute
-from elor_dask.store.writing import staged
+from elor_dask.store.writing import remove, staged
 from elor_dask.tables.encoding import Encoding
 from elor_dask.tables.ingestion.scratch import parse_table
 from elor_dask.tables.ingestion.writing import DatasetWriter, scratch_folder
 from elor_dask.tables.matrix import Gaps
-from elor_dask.tables.parsing.kinds import CATEGORY, choose_formats
-from elor_dask.tables.parsing.profile import NUMBER, ParseRules
-from elor_dask.tables.parsing.text import fold
+from elor_dask.tables.parsing.kinds import choose_formats
 from elor_dask.tables.readers.base import EMPTY
 from elor_dask.tables.readers.files import Paths
 from elor_dask.tables.readers.options import ReadingOptions
@@ -54,7 +52,6 @@ def as_dataset(
     wanted = [name for name in (definition.weight, definition.group) if name] if definition else []
     table = Table(files, ReadingOptions.of(**reading), expected, wanted, job)
     table.require(encoding.columns, ", which the model needs")
-    rules, kinds = {column.name: column.rules for column in encoding.inputs}, encoding.kinds
     if definition:
         table.require([definition.column], ", the target (--target names another)")
         if definition.weight and not table.header.matches(definition.weight):
@@ -62,25 +59,18 @@ def as_dataset(
             definition = replace(definition, weight=None, weight_type=None)
         if definition.group and not table.header.matches(definition.group):
             definition = replace(definition, group=None)  # most uses of the labels need no clusters
-        rules[definition.column], kinds[definition.column] = definition.rules, definition.kind
-        if weight := definition.weight:
-            na = frozenset(map(fold, definition.weight_na))
-            rules[weight], kinds[weight] = ParseRules(na, as_number=True), NUMBER
-        if (group := definition.group) and group not in rules:
-            na = frozenset(map(fold, definition.group_na))
-            rules[group], kinds[group] = ParseRules(na, as_text=True), CATEGORY
+    # A group that is also a feature is read as the feature is.
+    rules = (definition.rules if definition else {}) | {c.name: c.rules for c in encoding.inputs}
     table.require(rules)
     rules = {name: table.rules(name, own) for name, own in rules.items()}
     nullable = tuple(replace(column, nullable=True) for column in encoding.inputs)
     encoding = Encoding(nullable, "error" if encoding.missing == "error" else "impute", definition)
 
-    with scratch_folder(_scratch_path(scratch_near)) as path:
-        with (
-            staged(path, "dataset", False) as draft,
-            scratch_folder(f"{draft.url}/spool") as folder,
-        ):
-            parsed = parse_table(table, rules, folder, job.writing_to(draft.folder))
-            formats = choose_formats(parsed.profiles, kinds, table.context(parsed.place))
+    path = _scratch_path(scratch_near)
+    try:
+        with staged(path, "dataset", False) as draft:
+            parsed = parse_table(table, rules, scratch_folder(draft), job.writing_to(draft.folder))
+            formats = choose_formats(parsed.profiles, rules, table.context(parsed.place))
             written = DatasetWriter(encoding, formats, False).write(draft, parsed, np.float64)
         for message in encoding.unit_warnings({name: r.unit for name, r in formats.items()}):
             warn(message)
@@ -93,6 +83,8 @@ def as_dataset(
         if parsed.skipped[EMPTY] and not need_target:
             warn(f"{table.title} has {parsed.skipped[EMPTY]:,} empty line(s), which get no answer.")
         yield path
+    finally:
+        remove(path)
 
 
 def _warn_of(gaps: Gaps, encoding: Encoding) -> None:

@@ -21,7 +21,6 @@ from elor_dask.store.reading import (
     locate,
     open_array,
     open_group,
-    read_whole,
 )
 from elor_dask.tables.parsing.cells import as_strings, is_string
 from elor_dask.tables.parsing.numbers import Numbers, matches
@@ -38,117 +37,99 @@ _PARQUET = (".parquet", ".parq", ".pq")
 
 
 def is_table_output(out: Location) -> bool:
-    """Whether the name is that of a table file. `check_table_output` says if it can be written."""
+    """Whether the name is that of a table file. `TableOutput` says if it can be written."""
     return format_by_name(os.fspath(out)) is not None
 
 
-def check_table_output(
-    out: Location,
-    levels: Sequence[Any],
-    source_files: Paths | None,
-    keep: Sequence[str],
-    overwrite: bool,
-    columns: Sequence[str] = (),
-    **reading: Any,
-) -> None:
-    _check_path(out, levels, source_files, overwrite)
-    _kept_table(source_files, as_texts(keep), columns, reading)
+class TableOutput:
+    """A table file to write. It is checked when this is made, before any row is scored.
 
+    The model's `columns` find the sheet and the header of `files`, just as they do for scoring.
+    """
 
-def write_table(
-    predictions_store: Location,
-    out: Location,
-    *,
-    source_files: Paths | None = None,
-    keep: Sequence[str] = (),
-    overwrite: bool = False,
-    columns: Sequence[str] = (),
-    **reading: Any,
-) -> None:
-    """Write the kept columns, the predicted label and each level's probability, row for row."""
-    levels = read_whole(predictions_store, open_group(predictions_store), "level").tolist()
-    _check_path(out, levels, source_files, overwrite)
-    keep = tuple(dict.fromkeys(as_texts(keep)))
-    table = _kept_table(source_files, keep, columns, reading)
-    batches = _predictions(predictions_store)
-    if table is not None:
-        batches = _beside(table, keep, batches)
-    fs, inner = locate(absolute(out))
-    draft = f"{inner}.partial-{uuid4().hex[:8]}"
-    try:
-        fs.makedirs(inner.rpartition("/")[0] or "/", exist_ok=True)
-        with fs.open(draft, "wb") as stream:
-            _write(stream, _ending(out), batches)
-        _check_path(out, levels, source_files, overwrite)  # it may have appeared in the meantime
-        if is_local(out):
-            fs.mv(draft, inner)
-        else:  # an object store's `mv` takes a name with [, * or ? for a pattern
-            fs.cp_file(draft, inner)
-    except OSError as error:
-        raise ElorError(f"Cannot write to {out}: {error}. Choose another place.") from error
-    finally:
-        with suppress(OSError):
-            fs.rm_file(draft)
+    def __init__(
+        self,
+        out: Location,
+        levels: list[Any],
+        files: Paths | None,
+        keep: Sequence[str],
+        overwrite: bool,
+        columns: Sequence[str],
+        reading: dict[str, Any],
+    ) -> None:
+        self.out, self.levels, self.files, self.overwrite = out, levels, files, overwrite
+        self.ending = os.path.splitext(out)[1].lower()
+        self.keep = tuple(dict.fromkeys(as_texts(keep)))
+        self._check_path()
+        if not self.keep:
+            return
+        if files is None:
+            raise ElorError(
+                "--keep copies columns from a table file, and a store does not have them. Give the "
+                "table file as the input."
+            )
+        options = ReadingOptions.of(**{k: v for k, v in reading.items() if k != "target"})
+        self.table = Table(files, options, columns, self.keep)
+        self.table.require(self.keep, " (given as --keep)")
 
+    def write(self, predictions_store: Location) -> None:
+        """Write the kept columns, the predicted label and each level's probability, row for row."""
+        batches = _predictions(predictions_store, self.levels)
+        if self.keep:
+            batches = _beside(self.table, self.keep, batches)
+        fs, inner = locate(absolute(self.out))
+        draft = f"{inner}.partial-{uuid4().hex[:8]}"
+        try:
+            fs.makedirs(inner.rpartition("/")[0] or "/", exist_ok=True)
+            with fs.open(draft, "wb") as stream:
+                _write(stream, self.ending, batches)
+            self._check_path()  # it may have appeared in the meantime
+            if is_local(self.out):
+                fs.mv(draft, inner)
+            else:  # an object store's `mv` takes a name with [, * or ? for a pattern
+                fs.cp_file(draft, inner)
+        except OSError as error:
+            raise ElorError(
+                f"Cannot write to {self.out}: {error}. Choose another place."
+            ) from error
+        finally:
+            with suppress(OSError):
+                fs.rm_file(draft)
 
-def _ending(out: Location) -> str:
-    return os.path.splitext(out)[1].lower()
+    def _check_path(self) -> None:
+        out = self.out
+        if self.ending not in (*_SEPARATORS, *_PARQUET):
+            raise ElorError(f"Cannot write {out}. Use the ending .csv, .tsv, .parquet or .zarr.")
+        fs, inner = locate(absolute(out))
+        if not fs.exists(inner):
+            return
+        inputs = [] if self.files is None else find_files(self.files)[0]
+        if absolute(out) in (absolute(file.path) for file in inputs):
+            raise ElorError(f"{out} is also an input, so it is never replaced. Choose a new path.")
+        names: list[str] = []
+        answers = [tidy(name) for name in _answer_columns(self.levels)]
+        if fs.isfile(inner):
+            with suppress(ElorError):
+                names = Table(os.fspath(out), ReadingOptions(), answers).readers[0].names
+        if names[-len(answers) :] != answers:
+            raise ElorError(
+                f"{out} exists and is not a table of elor's predictions for this model, which ends "
+                f"with the columns {listing(answers)}. So it is never replaced. Choose a new path."
+            )
+        if not self.overwrite:
+            raise ElorError(
+                f"{out} already exists. Choose another path, or replace it with --overwrite "
+                "(overwrite=True in Python)."
+            )
 
 
 def _answer_columns(levels: Sequence[Any]) -> list[str]:
     return [PREDICTED, *(PROBA + (x if isinstance(x, str) else label_of(x)) for x in levels)]
 
 
-def _check_path(
-    out: Location, levels: Sequence[Any], source_files: Paths | None, overwrite: bool
-) -> None:
-    if _ending(out) not in (*_SEPARATORS, *_PARQUET):
-        raise ElorError(f"Cannot write {out}. Give it the ending .csv, .tsv, .parquet or .zarr.")
-    fs, inner = locate(absolute(out))
-    if not fs.exists(inner):
-        return
-    if source_files is not None and any(
-        absolute(file.path) == absolute(out) for file in find_files(source_files)[0]
-    ):
-        raise ElorError(f"{out} is also an input, so it is never replaced. Choose another path.")
-    names: list[str] = []
-    answers = [tidy(name) for name in _answer_columns(levels)]
-    if fs.isfile(inner):
-        with suppress(ElorError):
-            names = Table(os.fspath(out), ReadingOptions(), answers).readers[0].names
-    if names[-len(answers) :] != answers:
-        raise ElorError(
-            f"{out} exists and is not a table of elor's predictions for this model, which ends "
-            f"with the columns {listing(answers)}. So it is never replaced. Choose another path."
-        )
-    if not overwrite:
-        raise ElorError(
-            f"{out} already exists. Choose another path, or replace it with --overwrite "
-            "(overwrite=True in Python)."
-        )
-
-
-def _kept_table(
-    files: Paths | None, keep: Sequence[str], columns: Sequence[str], reading: dict[str, Any]
-) -> Table | None:
-    """The model's `columns` find the sheet and the header, just as they do for scoring."""
-    if not keep:
-        return None
-    if files is None:
-        raise ElorError(
-            "--keep copies columns from a table file, and a store does not have them. Give the "
-            "table file as the input."
-        )
-    options = ReadingOptions.of(**{k: v for k, v in reading.items() if k != "target"})
-    table = Table(files, options, columns or keep, keep)
-    table.require(keep, " (given as --keep)")
-    return table
-
-
-def _predictions(store: Location) -> Iterator[pa.Table]:
+def _predictions(store: Location, levels: list[Any]) -> Iterator[pa.Table]:
     group = open_group(store)
     check_whole(store, group, "predictions")
-    levels = read_whole(store, group, "level").tolist()
     proba, ranks = (open_array(store, group, name) for name in ("proba", "level_index"))
     names = _answer_columns(levels)
     for start in range(0, proba.shape[0], proba.chunks[0]):

@@ -1,7 +1,7 @@
 """The target of a table: which column it is, and how its cells become ranks."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from itertools import pairwise
 from typing import Any
 
@@ -12,11 +12,11 @@ import pyarrow as pa
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.levels import MAX_LEVELS, UNLABELLED, as_levels
 from elor_dask.tables.parsing.cells import ColumnFormat, labels_and_codes
-from elor_dask.tables.parsing.kinds import CATEGORY, Place
-from elor_dask.tables.parsing.profile import NUMBER, ParseRules
+from elor_dask.tables.parsing.kinds import Place
+from elor_dask.tables.parsing.profile import CATEGORY, NUMBER, ParseRules
 from elor_dask.tables.parsing.text import LabelIndex, fold, label_of, plain_number, tidy
 
-_STRAY = -2
+_STRAY = -2  # the rank of a label that is not among the levels
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,14 @@ class Target:
         return CATEGORY if labels else NUMBER
 
     @property
-    def rules(self) -> ParseRules:
-        return replace(target_rules(self.kind, self.levels), na=frozenset(map(fold, self.na)))
+    def rules(self) -> dict[str, ParseRules]:
+        """How to read the target, and any weight and group."""
+        rules = {self.column: replace(target_rules(self.kind, self.levels), na=_folded(self.na))}
+        if self.weight:
+            rules[self.weight] = ParseRules(NUMBER, _folded(self.weight_na))
+        if self.group:
+            rules[self.group] = ParseRules(CATEGORY, _folded(self.group_na))
+        return rules
 
     def ranks(self, cells: pa.Array, form: ColumnFormat, place: Place) -> np.ndarray:
         if self.kind == NUMBER:
@@ -66,44 +72,23 @@ class Target:
         return ranks.astype(np.int16)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "column": self.column,
-            "levels": list(self.levels),
-            "cuts": None if self.cuts is None else list(self.cuts),
-            "na": list(self.na),
-            "weight": self.weight,
-            "weight_type": self.weight_type,
-            "weight_na": list(self.weight_na),
-            "group": self.group,
-            "group_na": list(self.group_na),
-        }
+        return {key: list(x) if isinstance(x, tuple) else x for key, x in asdict(self).items()}
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Target":
-        cuts = None if record["cuts"] is None else tuple(record["cuts"])
-        return cls(
-            record["column"],
-            tuple(record["levels"]),
-            cuts,
-            tuple(record["na"]),
-            record["weight"],
-            record["weight_type"],
-            tuple(record.get("weight_na", ())),
-            record.get("group"),
-            tuple(record.get("group_na", ())),
-        )
+        known = {field.name: record[field.name] for field in fields(cls) if field.name in record}
+        known |= {key: tuple(x) for key, x in known.items() if isinstance(x, list)}
+        return cls(**known)
+
+
+def _folded(spellings: Iterable[Any]) -> frozenset[str]:
+    return frozenset(map(fold, spellings))
 
 
 def target_rules(kind: str | None, levels: Sequence[Any]) -> ParseRules:
-    """A level is never missing. Nor is "None" among numbers: it may well be the lowest level."""
-    labels = frozenset(map(fold, levels if kind == CATEGORY else ()))
-    return ParseRules(
-        not_na=labels | {"none", "nil"},
-        labels=labels,
-        as_text=kind == CATEGORY,
-        as_number=kind == NUMBER,
-        as_shown=True,
-    )
+    """A level never means "missing". Nor does "None" among numbers: it may be the lowest level."""
+    labels = _folded(levels if kind == CATEGORY else ())
+    return ParseRules(kind, not_na=labels | {"none", "nil"}, labels=labels, as_shown=True)
 
 
 def stated_levels(levels: Iterable[Any]) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from elor_dask.core.hashing import Holdout
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.store.reading import Location, check_apart
 from elor_dask.store.writing import check_target, staged
-from elor_dask.tables.encoding import DEFAULT_MAX_CATEGORIES, Encoding, EncodingOptions
+from elor_dask.tables.encoding import DEFAULT_MAX_CATEGORIES, EncodingOptions
 from elor_dask.tables.ingestion.counting import RowCounter, TableCounts
 from elor_dask.tables.ingestion.roles import Roles
 from elor_dask.tables.ingestion.scale import LevelOptions
@@ -22,8 +22,8 @@ from elor_dask.tables.ingestion.summary import IngestSummary, summarise
 from elor_dask.tables.ingestion.writing import DatasetWriter, scratch_folder
 from elor_dask.tables.learning import EncodingLearner, resolved
 from elor_dask.tables.parsing.cells import ColumnFormat
-from elor_dask.tables.parsing.kinds import CATEGORY, choose_formats, likely_kind, named_like_id
-from elor_dask.tables.parsing.profile import ABSENT, NUMBER, TOTAL, ParseRules
+from elor_dask.tables.parsing.kinds import choose_formats, likely_kind, named_like_id
+from elor_dask.tables.parsing.profile import CATEGORY, NUMBER, ParseRules, Seen
 from elor_dask.tables.readers.files import Paths, as_paths
 from elor_dask.tables.readers.options import ReadingOptions, as_texts
 from elor_dask.tables.readers.table import Table
@@ -99,11 +99,9 @@ def ingest(
     roles = Roles.of(table, target, weight, group, features, as_texts(drop))
     scale.refuse_early(table, roles.target)
 
-    with (
-        staged(data, "dataset", overwrite, _job.listener) as draft,
-        scratch_folder(f"{draft.url}/spool") as folder,
-    ):
-        parsed, formats = _read(table, roles, scale, options, folder, _job.writing_to(draft.folder))
+    with staged(data, "dataset", overwrite, _job.listener) as draft:
+        job = _job.writing_to(draft.folder)
+        parsed, formats = _read(table, roles, scale, options, scratch_folder(draft), job)
         held_out = Holdout.held_out(holdout, int(seed))
         counter = RowCounter(formats, roles.target, roles.weight, weight_type, held_out)
         counts = counter.count(parsed, roles.features)
@@ -119,7 +117,13 @@ def ingest(
             roles.group,
             table.na(roles.group) if roles.group else (),
         )
-        encoding, left_out = _learn(table, parsed, counter, counts, options)
+        context, spellings = table.context(parsed.place), {n: table.na(n) for n in roles.features}
+        learner = EncodingLearner(options, parsed.profiles, formats, context, spellings)
+        encoding, left_out = learner.learn(
+            counts.features,
+            lambda kept: counter.count(parsed, kept, complete_only=True).features,
+            partial=counts.training < parsed.n_rows,
+        )
         encoding = replace(encoding, target=definition)
         used = {*encoding.columns, roles.target, roles.weight, roles.group}
         needed = {name: form for name, form in formats.items() if name in used}
@@ -143,33 +147,34 @@ def _check_settings(weight: str | None, weight_type: str, holdout: Any, seed: An
 def _read(
     table: Table, roles: Roles, scale: LevelOptions, options: EncodingOptions, folder: str, job: Job
 ) -> tuple[ParsedTable, dict[str, ColumnFormat]]:
-    kinds = {name: CATEGORY for name in as_texts(options.categorical) if name in roles.features}
-    kinds |= dict.fromkeys([*roles.unnamed, *([roles.group] if roles.group else [])], CATEGORY)
-    rules = {name: ParseRules(as_text=name in kinds) for name in [*roles.features, *kinds]}
+    labels = {*as_texts(options.categorical), *roles.unnamed, roles.group}
+    names = [*roles.features, *roles.unnamed, *([roles.group] if roles.group else [])]
+    rules = {name: ParseRules(CATEGORY if name in labels else None) for name in names}
     rules[roles.target] = scale.rules
     if roles.weight:
-        kinds[roles.weight], rules[roles.weight] = NUMBER, ParseRules(as_number=True)
+        rules[roles.weight] = ParseRules(NUMBER)
     rules = {name: table.rules(name, own) for name, own in rules.items()}
     parsed = parse_table(table, rules, folder, job)
-    kinds[roles.target] = scale.kind(roles.target, parsed.profiles[roles.target])
+    target_kind = scale.kind(roles.target, parsed.profiles[roles.target])
+    rules[roles.target] = replace(rules[roles.target], kind=target_kind)
     # Codes such as 007 lose their spelling in a batch where they all look like numbers.
-    misread = {
-        name: replace(rules[name], as_text=True)
+    if misread := [
+        name
         for name, profile in parsed.profiles.items()
-        if profile.converted and (kinds.get(name) or likely_kind(profile)) == CATEGORY
-    }
-    if misread:
-        parsed = parse_table(table, rules | misread, folder, job)
+        if profile.converted and (rules[name].kind or likely_kind(profile)) == CATEGORY
+    ]:
+        rules |= {name: replace(rules[name], kind=CATEGORY) for name in misread}
+        parsed = parse_table(table, rules, folder, job)
     for name in roles.unnamed:
-        if parsed.profiles[name].counts[ABSENT] < parsed.n_rows:
+        if parsed.profiles[name].counts[Seen.ABSENT] < parsed.n_rows:
             warn(f"{table.title}: left out {name}, which has no name. To use it, give it a header.")
     context = table.context(parsed.place)
-    formats = choose_formats(parsed.profiles, kinds, context)
+    formats = choose_formats(parsed.profiles, rules, context)
     for name, profile in parsed.profiles.items():
-        if TOTAL in profile.first and profile.first[TOTAL][0] == parsed.n_rows - 1:
+        if Seen.TOTAL in profile.first and profile.first[Seen.TOTAL][0] == parsed.n_rows - 1:
             warn(
-                f"{context.at(name, profile, TOTAL)} is in the last row, which was read as data. "
-                "If it is a row of totals, leave it out with --skip-lines."
+                f"{context.at(name, profile, Seen.TOTAL)} is in the last row, which was read as "
+                "data. If it is a row of totals, leave it out with --skip-lines."
             )
             break
     return parsed, formats
@@ -199,20 +204,3 @@ def _check_rows(counts: TableCounts, parsed: ParsedTable, roles: Roles) -> None:
             f"Column(s) {listing(sorted(counters))} just count the rows, and are used as "
             "features. Leave them out with --drop unless the order of the rows matters."
         )
-
-
-def _learn(
-    table: Table,
-    parsed: ParsedTable,
-    counter: RowCounter,
-    counts: TableCounts,
-    options: EncodingOptions,
-) -> tuple[Encoding, dict[str, str]]:
-    formats = {name: counter.formats[name] for name in counts.features}
-    na = {name: table.na(name) for name in formats}
-    learner = EncodingLearner(options, parsed.profiles, formats, table.context(parsed.place), na)
-    return learner.learn(
-        counts.features,
-        lambda kept: counter.count(parsed, kept, complete_only=True).features,
-        partial=counts.training < parsed.n_rows,
-    )

@@ -25,7 +25,7 @@ from elor_dask.store.reading import Location, check_apart
 from elor_dask.store.schema import Kind
 from elor_dask.store.writing import Draft
 from elor_dask.tables.encoding import Encoding
-from elor_dask.tables.output import check_table_output, is_table_output, write_table
+from elor_dask.tables.output import TableOutput, is_table_output
 from elor_dask.workflows.datasets import (
     array_options,
     arrays_of,
@@ -77,9 +77,8 @@ def predict(
         else fitted.feature_names
     )
     if to_table:
-        check_table_output(
-            out, fitted.levels.tolist(), source, keep, overwrite, columns, **reading_options
-        )
+        levels = fitted.levels.tolist()
+        table = TableOutput(out, levels, source, keep, overwrite, columns, reading_options)
     # The record holds timings, and the same fit, run again, is the same model.
     names = [item.name for item in fields(fitted) if item.name not in ("record", "compiled")]
     parts = [getattr(fitted, name) for name in names]
@@ -113,15 +112,7 @@ def predict(
                     draft.header["counts"] = _score(job, fitted, dataset, draft, members).tolist()
             header = draft.header
         if to_table:
-            write_table(
-                run.workspace.draft,
-                out,
-                source_files=source,
-                keep=keep,
-                overwrite=overwrite,
-                columns=columns,
-                **reading_options,
-            )
+            table.write(run.workspace.draft)
     return dict(zip(fitted.levels.tolist(), header["counts"], strict=True))
 
 

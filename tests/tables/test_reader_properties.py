@@ -14,7 +14,7 @@ from elor_dask.tables.ingestion import scratch
 from elor_dask.tables.ingestion.bins import equal_frequency_cuts
 from elor_dask.tables.parsing.dates import Dates
 from elor_dask.tables.parsing.numbers import Numbers
-from elor_dask.tables.parsing.profile import ParseRules
+from elor_dask.tables.parsing.profile import CATEGORY, ParseRules
 from elor_dask.tables.readers import delimited
 from elor_dask.tables.readers.options import ReadingOptions
 from elor_dask.tables.readers.table import Table
@@ -36,7 +36,7 @@ def read(path, **options):
     """The rows, and the place that messages would give for each."""
     table = Table(path, ReadingOptions.of(**options), NAMES)
     found = scratch.parse_table(
-        table, dict.fromkeys(NAMES, ParseRules(as_text=True)), f"{path}.scratch"
+        table, dict.fromkeys(NAMES, ParseRules(CATEGORY)), f"{path}.scratch"
     )
     rows = [row for part in found.files for row in pa.table(part.read(NAMES)).to_pylist()]
     return [list(row.values()) for row in rows], list(map(found.place, range(len(rows))))

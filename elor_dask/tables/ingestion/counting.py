@@ -15,8 +15,7 @@ from elor_dask.tables.ingestion.bins import equal_frequency_cuts
 from elor_dask.tables.ingestion.scratch import ParsedTable, ScratchFile
 from elor_dask.tables.ingestion.writing import checked_weights
 from elor_dask.tables.parsing.cells import ColumnFormat
-from elor_dask.tables.parsing.kinds import CATEGORY
-from elor_dask.tables.parsing.profile import NUMBER
+from elor_dask.tables.parsing.profile import CATEGORY, NUMBER
 
 _ENOUGH_LABELS = 1000
 

@@ -16,8 +16,8 @@ from elor_dask.tables.ingestion.counting import RowCounter, TableCounts, distinc
 from elor_dask.tables.ingestion.scratch import ParsedTable
 from elor_dask.tables.learning import spellings
 from elor_dask.tables.parsing.cells import ColumnFormat, is_text, prepare
-from elor_dask.tables.parsing.kinds import CATEGORY, likely_kind
-from elor_dask.tables.parsing.profile import DATE, NUMBER, ParseRules, Profile
+from elor_dask.tables.parsing.kinds import likely_kind
+from elor_dask.tables.parsing.profile import CATEGORY, DATE, NUMBER, ParseRules, Profile
 from elor_dask.tables.parsing.text import fold, plain_number
 from elor_dask.tables.readers.base import Piece, ReadLog
 from elor_dask.tables.readers.table import Table
@@ -84,7 +84,7 @@ class LevelOptions:
         return kind
 
     def refuse_early(self, table: Table, name: str) -> None:
-        """Spare a long read of a large table whose first rows show that the target is no scale."""
+        """Stop before a long read if the first rows show a target with too many distinct values."""
         reader = table.readers[0]
         if self.stated_kind or sum(reader.file.size for reader in table.readers) < _QUICK_BYTES:
             return

@@ -11,8 +11,7 @@ from elor_dask.tables.ingestion.roles import Roles
 from elor_dask.tables.ingestion.scratch import ParsedTable
 from elor_dask.tables.ingestion.writing import DatasetWriter, Written
 from elor_dask.tables.parsing.cells import ColumnFormat
-from elor_dask.tables.parsing.kinds import CATEGORY
-from elor_dask.tables.parsing.profile import ABSENT, DATE
+from elor_dask.tables.parsing.profile import CATEGORY, DATE, Seen
 from elor_dask.tables.readers.header import is_unnamed
 from elor_dask.tables.readers.table import Table
 
@@ -69,7 +68,7 @@ def summarise(
         if not is_unnamed(name)
     }
     for name in roles.unnamed:
-        if parsed.profiles[name].counts[ABSENT] < parsed.n_rows:
+        if parsed.profiles[name].counts[Seen.ABSENT] < parsed.n_rows:
             columns[name] = ColumnSummary(name, "left out", "it has no name")
     unlabelled = parsed.n_rows - sum(level_counts.values())
     how = f"{len(target.levels)} levels" + (

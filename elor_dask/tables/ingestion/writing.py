@@ -2,8 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
@@ -48,12 +47,9 @@ class Written:
         )
 
 
-@contextmanager
-def scratch_folder(url: str) -> Iterator[str]:
-    try:
-        yield url
-    finally:
-        remove(url)
+def scratch_folder(draft: Draft) -> str:
+    """It is inside the draft, so that it goes with the draft if the run fails."""
+    return f"{draft.url}/spool"
 
 
 def checked_weights(
@@ -81,6 +77,7 @@ class DatasetWriter:
     seed: int = 0
 
     def write(self, draft: Draft, parsed: ParsedTable, dtype: Any) -> Written:
+        """Fill the draft, and then remove the scratch files."""
         encoding, target = self.encoding, self.encoding.target
         arrays = create_dataset(
             draft,
@@ -103,7 +100,9 @@ class DatasetWriter:
             (start, min(start + step, parsed.n_rows)) for start in range(0, parsed.n_rows, step)
         ]
         calls = [partial(self._fill, arrays, parsed.between(*span), *span) for span in spans]
-        return parsed.job.reduce_tasks("write dataset", calls, operator.add)
+        written = parsed.job.reduce_tasks("write dataset", calls, operator.add)
+        remove(scratch_folder(draft))
+        return written
 
     def _fill(
         self, arrays: Mapping[str, zarr.Array], files: list[ScratchFile], start: int, stop: int

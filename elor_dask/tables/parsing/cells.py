@@ -14,31 +14,20 @@ import pyarrow.compute as pc
 from elor_dask.core.errors import ElorError
 from elor_dask.tables.parsing.dates import Dates
 from elor_dask.tables.parsing.numbers import (
-    BARE,
-    COMMA,
     LEADING_ZEROS,
     LIKE_THOUSANDS,
-    POINT,
-    UNCLEAR_COMMA,
-    UNCLEAR_POINT,
-    ZEROS,
     Numbers,
     in_ascii,
     matches,
     text_bytes,
 )
 from elor_dask.tables.parsing.profile import (
-    ABSENT,
-    BLANK,
     DATE,
-    INFINITE,
     MAX_DISTINCT,
     NUMBER,
-    OPEN_END,
-    TOTAL,
-    WORD,
     ParseRules,
     Profile,
+    Seen,
 )
 from elor_dask.tables.parsing.text import BLANKS, MISSING, fold, plain_number
 
@@ -57,7 +46,7 @@ def prepare(name: str, cells: pa.Array, rules: ParseRules) -> tuple[pa.Array, Pr
         prepared = pa.nulls(len(cells))
     else:
         prepared = _prepare(name, cells, rules, profile)
-    profile.counts[ABSENT] = prepared.null_count
+    profile.counts[Seen.ABSENT] = prepared.null_count
     profile.converted = prepared.null_count < len(prepared) and not is_text(prepared)
     return prepared, profile
 
@@ -129,7 +118,7 @@ def _numbers(cells: pa.Array, rules: ParseRules, profile: Profile) -> pa.Array:
         absent |= np.isin(values, codes)
     profile.counts[NUMBER] = len(values) - int(absent.sum())
     profile.note(NUMBER, ~absent, cells)
-    profile.note(INFINITE, np.isinf(values) & ~absent, cells)
+    profile.note(Seen.INFINITE, np.isinf(values) & ~absent, cells)
     return pa.array(values, mask=absent) if absent.any() else cells
 
 
@@ -153,7 +142,7 @@ def _dates(cells: pa.Array, rules: ParseRules, profile: Profile) -> pa.Array:
 
 
 def _plain(cells: pa.Array, rules: ParseRules, profile: Profile) -> pa.Array | None:
-    """The quick way, for a batch that is all numbers as programs write them, or all ISO dates."""
+    """Cast a batch that is all plain numbers or all ISO dates. Return None for any other."""
     usual = [text for text in _USUAL_MISSING if text.lower() not in rules.not_na]
     start = pc.index(cells.is_valid(), True).as_py() if cells.null_count else 0
     probe = [(text or "").strip() for text in cells[start : start + _PROBE].to_pylist()]
@@ -174,7 +163,8 @@ def _plain(cells: pa.Array, rules: ParseRules, profile: Profile) -> pa.Array | N
     if not numeric:
         return _dates(values, rules, profile)
     if rules.decimal != "." and (data == ord(".")).any():
-        # Only the full reading can weigh a point that might mark thousands.
+        # A point may mark thousands. Unless one of the first cells rules that out, leave the
+        # batch to `_text`.
         codes = _missing_codes(rules)
         proofs = (
             (row, text)
@@ -183,20 +173,23 @@ def _plain(cells: pa.Array, rules: ParseRules, profile: Profile) -> pa.Array | N
         )
         if rules.decimal == "," or (proof := next(proofs, None)) is None:
             return None
-        profile.first[POINT] = proof
+        profile.first[Seen.POINT] = proof
     if padded := [pair for pair in enumerate(probe, start) if re.match(LEADING_ZEROS, pair[1])]:
-        profile.first[ZEROS] = padded[0]
+        profile.first[Seen.ZEROS] = padded[0]
     prepared = _numbers(values, rules, profile)
     if NUMBER in profile.first:
         row = profile.first[NUMBER][0]
-        profile.first[BARE] = profile.first[NUMBER] = row, cells[row].as_py()
+        profile.first[Seen.BARE] = profile.first[NUMBER] = row, cells[row].as_py()
     return prepared
 
 
 def _text(
     indices: pa.Array, labels: pa.Array, rules: ParseRules, profile: Profile, usual: frozenset[str]
 ) -> pa.Array:
-    """Judge each distinct text once."""
+    """Prepare dictionary-coded text, looking at each distinct text once.
+
+    `usual` has the spellings that mean "missing" unless the rules say otherwise.
+    """
     labels = pc.utf8_trim_whitespace(pc.fill_null(labels, ""))
     if (text_bytes(labels) == 0).any():
         labels = pc.utf8_trim(labels, "\0 ")
@@ -226,27 +219,27 @@ def _text(
     other = np.ones(len(labels), bool)
     if numbers is not None and not rules.as_text:
         note(NUMBER, numbers.mask, counted=True)
-        for tag, distinct in numbers.signs().items():
+        for tag, distinct in numbers.findings().items():
             note(tag, distinct)
         other = ~numbers.mask
         if (other & ~absent).any():
             dates = Dates.read(plain, rules.date_order)
             note(DATE, dates.mask & other, counted=True)
-            for tag, distinct in dates.signs().items():
+            for tag, distinct in dates.findings().items():
                 note(tag, distinct)
             other &= ~dates.mask
     blank = _among(lower, BLANKS - rules.not_na)
-    note(BLANK, other & blank, counted=True)
-    note(WORD, other & ~blank, counted=True)
-    if profile.counts[WORD]:
-        note(TOTAL, _among(lower, _TOTALS))
+    note(Seen.BLANK, other & blank, counted=True)
+    note(Seen.WORD, other & ~blank, counted=True)
+    if profile.counts[Seen.WORD]:
+        note(Seen.TOTAL, _among(lower, _TOTALS))
         if numbers is not None and not rules.as_text:
-            note(OPEN_END, matches(lower, _OPEN_END), counted=True)
+            note(Seen.OPEN_END, matches(lower, _OPEN_END), counted=True)
     if numbers is None or not profile.counts[NUMBER]:
         return cells
     mark = rules.decimal or _own_mark(profile)
     values = numbers.values(mark or ".")
-    note(INFINITE, np.isinf(values))
+    note(Seen.INFINITE, np.isinf(values))
     if mark is None or profile.declared or profile.counts[NUMBER] < present.sum():
         return cells
     return pa.array(np.append(values, np.nan)[codes_of_rows], mask=~present)
@@ -258,10 +251,10 @@ def _among(texts: pa.Array, spellings: frozenset[str]) -> np.ndarray:
 
 def _own_mark(profile: Profile) -> str | None:
     """The decimal mark, if this batch alone leaves no doubt."""
-    point, comma = POINT in profile.first, COMMA in profile.first
+    point, comma = Seen.POINT in profile.first, Seen.COMMA in profile.first
     if point != comma:
         return "." if point else ","
-    unclear = point or UNCLEAR_POINT in profile.first or UNCLEAR_COMMA in profile.first
+    unclear = point or Seen.UNCLEAR_POINT in profile.first or Seen.UNCLEAR_COMMA in profile.first
     return None if unclear else "."
 
 

@@ -7,10 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from elor_dask.tables.parsing.numbers import matches
-
-DAY_FIRST, MONTH_FIRST = "day first", "month first"
-UNCLEAR_DATE, SHORT_YEAR = "day or month first", "two-digit year"
-UNKNOWN_ZONE = "a zone with no one offset"
+from elor_dask.tables.parsing.profile import Seen
 
 _MONTHS = pa.array("jan feb mar apr may jun jul aug sep oct nov dec".split())  # noqa: SIM905
 _NAME = (
@@ -73,12 +70,13 @@ class Dates:
     def mask(self) -> np.ndarray:
         return np.logical_or.reduce([~np.isnan(instants) for instants in self.instants.values()])
 
-    def signs(self) -> dict[str, np.ndarray]:
-        found = {SHORT_YEAR: self.short_year & self.mask, UNKNOWN_ZONE: self.unknown_zone}
+    def findings(self) -> dict[Seen, np.ndarray]:
+        """Which texts show each thing that a profile notes about dates."""
+        found = {Seen.SHORT_YEAR: self.short_year & self.mask, Seen.UNKNOWN_ZONE: self.unknown_zone}
         if len(self.instants) == 2:
             dmy, mdy = ~np.isnan(self.instants["dmy"]), ~np.isnan(self.instants["mdy"])
-            found[DAY_FIRST], found[MONTH_FIRST] = dmy & ~mdy, mdy & ~dmy
-            found[UNCLEAR_DATE] = dmy & mdy & (self.instants["dmy"] != self.instants["mdy"])
+            found[Seen.DAY_FIRST], found[Seen.MONTH_FIRST] = dmy & ~mdy, mdy & ~dmy
+            found[Seen.UNCLEAR_DATE] = dmy & mdy & (self.instants["dmy"] != self.instants["mdy"])
         return found
 
 

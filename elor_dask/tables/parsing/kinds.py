@@ -6,26 +6,10 @@ from dataclasses import dataclass
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.tables.parsing.cells import ColumnFormat
-from elor_dask.tables.parsing.dates import (
-    DAY_FIRST,
-    MONTH_FIRST,
-    SHORT_YEAR,
-    UNCLEAR_DATE,
-    UNKNOWN_ZONE,
-)
-from elor_dask.tables.parsing.numbers import (
-    BARE,
-    COMMA,
-    POINT,
-    UNCLEAR_COMMA,
-    UNCLEAR_POINT,
-    UNITS,
-    ZEROS,
-)
-from elor_dask.tables.parsing.profile import DATE, INFINITE, NUMBER, OPEN_END, WORD, Profile
+from elor_dask.tables.parsing.numbers import UNITS
+from elor_dask.tables.parsing.profile import CATEGORY, DATE, NUMBER, ParseRules, Profile, Seen
 from elor_dask.tables.parsing.text import label_of
 
-CATEGORY = "category"
 Place = Callable[[int], str]
 
 # As in id, user_id, userId, USERID and id_school, but not in paid, COVID or has_id.
@@ -38,11 +22,9 @@ _ID_NAME = re.compile(
 
 @dataclass(frozen=True)
 class Context:
-    """Where the columns came from. A data frame has no reading options, so its cures differ."""
+    """Where the columns came from, for messages. A data frame has no options to suggest."""
 
     place: Place
-    decimal: str | None = None
-    date_order: str | None = None
     separators: Collection[str | None] = ()
     in_frame: bool = False
 
@@ -62,53 +44,50 @@ class Context:
 
 
 def likely_kind(profile: Profile) -> str:
-    """Numbers or dates if at least half of the cells are, so that one word is an error.
+    """A column holds numbers or dates if half of its cells do. A word among them is an error.
 
-    The open end of a count, as in 0, 1, 2, 3+, is no slip: it makes the numbers labels.
+    The open end of a count, as in 0, 1, 2, 3+, is not a mistake: it makes the numbers labels.
     """
     counts = profile.counts
-    if counts[OPEN_END] and counts[OPEN_END] == counts[WORD] and not counts[DATE]:
+    if counts[Seen.OPEN_END] and counts[Seen.OPEN_END] == counts[Seen.WORD] and not counts[DATE]:
         return CATEGORY
     kind = NUMBER if counts[NUMBER] >= counts[DATE] else DATE
-    words = counts[WORD] + min(counts[NUMBER], counts[DATE])
+    words = counts[Seen.WORD] + min(counts[NUMBER], counts[DATE])
     return CATEGORY if profile.declared or counts[kind] < max(words, 1) else kind
 
 
 def choose_formats(
-    profiles: Mapping[str, Profile], kinds: Mapping[str, str], context: Context
+    profiles: Mapping[str, Profile], rules: Mapping[str, ParseRules], context: Context
 ) -> dict[str, ColumnFormat]:
-    """How to read each column. `kinds` has those whose kind is not in question."""
-    chosen = {name: kinds.get(name) or likely_kind(profile) for name, profile in profiles.items()}
+    """How to read each column. Other columns settle what a column itself leaves unclear."""
+    chosen = {name: rules[name].kind or likely_kind(profile) for name, profile in profiles.items()}
     seen = {
         tag for n, profile in profiles.items() if chosen[n] != CATEGORY for tag in profile.first
     }
     formats = {}
     for name, profile in profiles.items():
-        kind = chosen[name]
+        kind, stated = chosen[name], rules[name]
         if kind == CATEGORY:
             formats[name] = ColumnFormat(kind)
-            continue
-        if strays := [tag for tag in {NUMBER, DATE, WORD} - {kind} if tag in profile.first]:
+        elif strays := [tag for tag in {NUMBER, DATE, Seen.WORD} - {kind} if tag in profile.first]:
             first = min(strays, key=lambda tag: profile.first[tag])
-            raise stray_cell(name, profile, kind, first, context, free=name not in kinds)
-        if kind == DATE:
-            formats[name] = ColumnFormat(kind, date_order=_date_order(name, profile, seen, context))
+            raise stray_cell(name, profile, kind, first, context, free=not stated.kind)
+        elif kind == DATE:
+            order = _date_order(name, profile, stated.date_order, seen, context)
+            formats[name] = ColumnFormat(kind, date_order=order)
         else:
             _check_values(name, profile, context)
-            if ZEROS in profile.first and name not in kinds:
+            if not stated.kind and Seen.ZEROS in profile.first:
                 warn(
-                    f"{context.at(name, profile, ZEROS)} was read as a number, though it has a "
-                    f"leading zero. If the column holds codes, {context.to_categories}."
+                    f"{context.at(name, profile, Seen.ZEROS)} was read as a number, though it has "
+                    f"a leading zero. If the column holds codes, {context.to_categories}."
                 )
+            if not stated.kind and NUMBER in profile.first:
+                warn_if_id(name, profile.first[NUMBER][1], context)
             bare = "" if profile.counts[NUMBER] else None
             unit = next((unit for unit in UNITS if unit in profile.first), bare)
-            formats[name] = ColumnFormat(kind, _decimal(name, profile, seen, context), unit=unit)
-    examples = {
-        name: profiles[name].first[NUMBER][1]
-        for name, form in formats.items()
-        if form.kind == NUMBER and name not in kinds and NUMBER in profiles[name].first
-    }
-    warn_of_ids(examples, context)
+            decimal = stated.decimal or _decimal(name, profile, seen, context)
+            formats[name] = ColumnFormat(kind, decimal, unit=unit)
     return formats
 
 
@@ -116,21 +95,20 @@ def named_like_id(name: str) -> bool:
     return bool(_ID_NAME.search(name))
 
 
-def warn_of_ids(examples: Mapping[str, object], context: Context) -> None:
-    """`examples` has a value of each column that will be used as a number."""
-    for name, value in examples.items():
-        if named_like_id(name) and label_of(value).isdecimal():
-            drop = "leave it out" if context.in_frame else "leave it out with --drop"
-            warn(
-                f"Column {name!r} looks like an id, but is used as a number, with one slope. For "
-                f"an effect of each id, {context.to_categories}. Otherwise {drop}."
-            )
+def warn_if_id(name: str, example: object, context: Context) -> None:
+    """`example` is a value of a column that will be used as a number."""
+    if named_like_id(name) and label_of(example).isdecimal():
+        drop = "leave it out" if context.in_frame else "leave it out with --drop"
+        warn(
+            f"Column {name!r} looks like an id, but is used as a number, with one slope. For an "
+            f"effect of each id, {context.to_categories}. Otherwise {drop}."
+        )
 
 
 def stray_cell(
     name: str, profile: Profile, kind: str, tag: str, context: Context, free: bool
 ) -> ElorError:
-    """`free` says that the column could be something other than `kind`."""
+    """The error for a cell that is not of `kind`. `free` says that `kind` was only inferred."""
     text = profile.first[tag][1][:60]
     fault = f"{context.at(name, profile, tag)} is not a {kind}"
     for_file = f"Correct it, or if it means 'missing', pass --na {text!r}."
@@ -145,16 +123,16 @@ def stray_cell(
 
 
 def _check_values(name: str, profile: Profile, context: Context) -> None:
-    if INFINITE in profile.first:
+    if Seen.INFINITE in profile.first:
         raise context.refusal(
-            f"{context.at(name, profile, INFINITE)} is infinity",
+            f"{context.at(name, profile, Seen.INFINITE)} is infinity",
             "Correct it, or count it as missing with --na inf --na -inf.",
             "Replace it with a finite number or NaN.",
         )
     units = [unit for unit in UNITS if unit in profile.first]
     # A bare 0 among dollars is harmless, but a bare 12 among percentages could be 0.12 or 12.
-    if units == ["%"] and BARE in profile.first:
-        units.append(BARE)
+    if units == ["%"] and Seen.BARE in profile.first:
+        units.append(Seen.BARE)
     if len(units) > 1:
         raise _clash(name, profile, units[0], units[1], "unit", context)
 
@@ -173,38 +151,43 @@ def _clash(
 
 
 def _decimal(name: str, profile: Profile, in_table: set[str], context: Context) -> str:
-    if context.decimal:
-        return context.decimal
+    """The decimal mark, by the column, or else by what the other columns show (`in_table`)."""
     seen = profile.first
     if context.in_frame:
-        # Partitions are encoded one by one, so none may lean on what another shows.
-        if commas := [tag for tag in (COMMA, UNCLEAR_COMMA) if tag in seen]:
+        # Partitions are encoded one by one, so one cannot settle the mark for another.
+        if commas := [tag for tag in (Seen.COMMA, Seen.UNCLEAR_COMMA) if tag in seen]:
             raise context.refusal(
                 f"{context.at(name, profile, commas[0])} is a number written as text with a comma",
                 "",
                 "Convert the column to numbers first, or to labels with astype('category').",
             )
         return "."
-    if POINT in seen and COMMA in seen:
-        raise _clash(name, profile, POINT, COMMA, "decimal mark", context)
-    if COMMA in seen and (POINT in in_table or "," in context.separators):
-        doubt = "other columns have a decimal point" if POINT in in_table else "commas end cells"
-        warn(
-            f"{context.at(name, profile, COMMA)} was read with a decimal comma, though {doubt}. If "
-            "it is a list of choices, name the column in --categorical."
+    if Seen.POINT in seen and Seen.COMMA in seen:
+        raise _clash(name, profile, Seen.POINT, Seen.COMMA, "decimal mark", context)
+    if Seen.COMMA in seen and (Seen.POINT in in_table or "," in context.separators):
+        doubt = (
+            "other columns have a decimal point" if Seen.POINT in in_table else "commas end cells"
         )
-    if POINT in seen or COMMA in seen:
-        return "." if POINT in seen else ","
-    unclear = [tag for tag in (UNCLEAR_COMMA, UNCLEAR_POINT) if tag in seen]
-    if not unclear or (POINT in in_table and COMMA not in in_table):
+        warn(
+            f"{context.at(name, profile, Seen.COMMA)} was read with a decimal comma, though "
+            f"{doubt}. If it is a list of choices, name the column in --categorical."
+        )
+    if Seen.POINT in seen or Seen.COMMA in seen:
+        return "." if Seen.POINT in seen else ","
+    unclear = [tag for tag in (Seen.UNCLEAR_COMMA, Seen.UNCLEAR_POINT) if tag in seen]
+    if not unclear or (Seen.POINT in in_table and Seen.COMMA not in in_table):
         return "."
-    if COMMA in in_table and POINT not in in_table and "," not in context.separators:
+    if Seen.COMMA in in_table and Seen.POINT not in in_table and "," not in context.separators:
         return ","
-    if unclear == [UNCLEAR_POINT] and COMMA not in in_table and ";" not in context.separators:
+    if (
+        unclear == [Seen.UNCLEAR_POINT]
+        and Seen.COMMA not in in_table
+        and ";" not in context.separators
+    ):
         if set(context.separators) != {","}:
             warn(
-                f"{context.at(name, profile, UNCLEAR_POINT)} was read with a decimal point. If the "
-                "point marks thousands, pass --decimal ,"
+                f"{context.at(name, profile, Seen.UNCLEAR_POINT)} was read with a decimal point. "
+                "If the point marks thousands, pass --decimal ,"
             )
         return "."
     raise ElorError(
@@ -213,21 +196,23 @@ def _decimal(name: str, profile: Profile, in_table: set[str], context: Context) 
     )
 
 
-def _date_order(name: str, profile: Profile, in_table: set[str], context: Context) -> str:
-    seen, orders = profile.first, {DAY_FIRST: "dmy", MONTH_FIRST: "mdy"}
-    if SHORT_YEAR in seen:
+def _date_order(
+    name: str, profile: Profile, stated: str | None, in_table: set[str], context: Context
+) -> str:
+    seen, orders = profile.first, {Seen.DAY_FIRST: "dmy", Seen.MONTH_FIRST: "mdy"}
+    if Seen.SHORT_YEAR in seen:
         warn(
-            f"{context.at(name, profile, SHORT_YEAR)} has a two-digit year. Such years are taken "
-            "to lie between 1969 and 2068; write them in full if they do not."
+            f"{context.at(name, profile, Seen.SHORT_YEAR)} has a two-digit year. Such years are "
+            "taken to lie between 1969 and 2068; write them in full if they do not."
         )
-    if UNKNOWN_ZONE in seen:
+    if Seen.UNKNOWN_ZONE in seen:
         warn(
-            f"{context.at(name, profile, UNKNOWN_ZONE)} names a time zone whose offset is not "
-            "known, so the time is taken as UTC. If the hours matter, write the offset, as +05:30."
+            f"{context.at(name, profile, Seen.UNKNOWN_ZONE)} names a time zone whose offset is "
+            "not known, so the time is taken as UTC. If the hours matter, write it as in +05:30."
         )
-    if context.date_order:
-        return context.date_order
-    if context.in_frame and (local := [tag for tag in (*orders, UNCLEAR_DATE) if tag in seen]):
+    if stated:
+        return stated
+    if context.in_frame and (local := [tag for tag in (*orders, Seen.UNCLEAR_DATE) if tag in seen]):
         raise context.refusal(
             f"{context.at(name, profile, local[0])} is a date written as text",
             "",
@@ -235,14 +220,16 @@ def _date_order(name: str, profile: Profile, in_table: set[str], context: Contex
         )
     own = [tag for tag in orders if tag in seen]
     if len(own) > 1:
-        raise _clash(name, profile, DAY_FIRST, MONTH_FIRST, "order of day and month", context)
+        raise _clash(
+            name, profile, Seen.DAY_FIRST, Seen.MONTH_FIRST, "order of day and month", context
+        )
     shown = own or [tag for tag in orders if tag in in_table]
     if len(shown) == 1:
         return orders[shown[0]]
-    if UNCLEAR_DATE not in seen:
+    if Seen.UNCLEAR_DATE not in seen:
         return "dmy"
     raise ElorError(
-        f"{context.at(name, profile, UNCLEAR_DATE)} could have the day or the month first, and "
-        "the rest of the table does not say which. Pass --date-order, one of "
+        f"{context.at(name, profile, Seen.UNCLEAR_DATE)} could have the day or the month first, "
+        "and the rest of the table does not say which. Pass --date-order, one of "
         f"{listing(orders.values())}."
     )

@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-POINT, COMMA = "decimal point", "decimal comma"
-UNCLEAR_POINT, UNCLEAR_COMMA = "point before three digits", "comma before three digits"
-BARE, ZEROS = "no unit", "leading zeros"
+from elor_dask.tables.parsing.profile import Seen
+
 UNITS = ("%", "$", "\u20ac", "\u00a3", "\u00a5")
 
 LIKE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
@@ -58,7 +57,7 @@ def text_bytes(texts: pa.Array) -> np.ndarray:
 
 
 def in_ascii(texts: pa.Array) -> pa.Array:
-    """Typographic and full-width signs and digits as their plain twins."""
+    """Replace typographic and full-width signs and digits with their ASCII forms."""
     if text_bytes(texts).max(initial=0) < 128:
         return texts
     odd = matches(texts, r"[^\x00-\x7f]") & matches(texts, r"\p{Nd}")
@@ -70,7 +69,7 @@ def in_ascii(texts: pa.Array) -> pa.Array:
 class Numbers:
     """Which of some trimmed texts are numbers, and what they show of the way they are written."""
 
-    bare: pa.Array
+    bare: pa.Array  # without units, and with (12) and 12- written as -12
     valid: dict[str, np.ndarray]  # by decimal mark
     units: dict[str, np.ndarray]
 
@@ -89,17 +88,18 @@ class Numbers:
     def mask(self) -> np.ndarray:
         return np.logical_or.reduce(list(self.valid.values()))
 
-    def signs(self) -> dict[str, np.ndarray]:
+    def findings(self) -> dict[str, np.ndarray]:
+        """Which texts show each thing that a profile notes about numbers."""
         mask = self.mask
         found = {unit: has & mask for unit, has in self.units.items()}
-        found[BARE] = mask & ~np.logical_or.reduce([np.zeros_like(mask), *self.units.values()])
-        found[ZEROS] = matches(self.bare, LEADING_ZEROS)
+        found[Seen.BARE] = mask & ~np.logical_or.reduce([np.zeros_like(mask), *self.units.values()])
+        found[Seen.ZEROS] = matches(self.bare, LEADING_ZEROS)
         if len(self.valid) == 2:
             point, comma = self.valid["."], self.valid[","]
-            found[POINT], found[COMMA] = point & ~comma, comma & ~point
+            found[Seen.POINT], found[Seen.COMMA] = point & ~comma, comma & ~point
             if (either := point & comma).any():
-                found[UNCLEAR_POINT] = either & matches(self.bare, r"\.")
-                found[UNCLEAR_COMMA] = either & matches(self.bare, ",")
+                found[Seen.UNCLEAR_POINT] = either & matches(self.bare, r"\.")
+                found[Seen.UNCLEAR_COMMA] = either & matches(self.bare, ",")
         return found
 
     def values(self, decimal: str) -> np.ndarray:

@@ -1,28 +1,54 @@
-"""What a reader is told about a column, and what it finds there."""
+"""The rules for parsing a column, and the profile of what parsing found in it."""
 
 from collections import Counter
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 
 import numpy as np
 import pyarrow as pa
 
 MAX_DISTINCT = 50_000
-NUMBER, DATE, WORD, BLANK, ABSENT, INFINITE = "number", "date", "word", "blank", "absent", "inf"
-OPEN_END, TOTAL = "a word like 3+", "a word like Total"
+NUMBER, DATE, CATEGORY = "number", "date", "category"  # the kinds of column
+
+
+class Seen(StrEnum):
+    """What a profile notes of cells, besides that they are a NUMBER or a DATE."""
+
+    ABSENT = auto()  # missing in any column, as NA is
+    BLANK = auto()  # missing among numbers but a label among labels, as "None" is
+    WORD = auto()  # any other text
+    OPEN_END = auto()  # a word like 3+
+    TOTAL = auto()  # a word like Total
+    INFINITE = auto()
+    POINT, COMMA = auto(), auto()  # 1.5 and 1,5, which show the decimal mark
+    UNCLEAR_POINT, UNCLEAR_COMMA = auto(), auto()  # 1.234 and 1,234, which do not
+    BARE = auto()  # a number written as text, without a unit such as %
+    ZEROS = auto()  # 007
+    DAY_FIRST, MONTH_FIRST, UNCLEAR_DATE = auto(), auto(), auto()  # 31/1, 1/31 and 1/2
+    SHORT_YEAR = auto()
+    UNKNOWN_ZONE = auto()
 
 
 @dataclass(frozen=True)
 class ParseRules:
-    """How to read one column. Spellings are folded."""
+    """How to read one column. Spellings have been through `fold`."""
 
+    kind: str | None = None  # None leaves it to the cells
     na: frozenset[str] = frozenset()
     not_na: frozenset[str] = frozenset()
     labels: frozenset[str] = frozenset()  # the levels or categories, where they are known
-    as_text: bool = False
-    as_number: bool = False  # codes rather than value labels
     as_shown: bool = False  # 0.1 stored as float32 is 0.1, as it must be to meet a level or a cut
     decimal: str | None = None
     date_order: str | None = None
+
+    @property
+    def as_text(self) -> bool:
+        return self.kind == CATEGORY
+
+    @property
+    def as_number(self) -> bool:
+        """Whether a file's codes are wanted, rather than its labels for them."""
+        return self.kind in (NUMBER, DATE)
 
 
 @dataclass
@@ -47,6 +73,7 @@ class Profile:
             self.order = later.order if self.order is None else _longer(self.order, later.order)
 
     def note(self, tag: str, rows: np.ndarray, cells: pa.Array) -> None:
+        """Record the first of the marked rows as the example of `tag`."""
         if rows.any():
             row = int(rows.argmax())
             self.first[tag] = row, str(cells[row].as_py())

@@ -141,14 +141,14 @@ def _is_zarr(fs: Any, folder: str) -> bool:
 
 
 def _is_table(fs: Any, name: str) -> bool:
-    """Hive and Trino give their Parquet files no ending."""
+    """Go by the first bytes too, since Hive and Trino give their Parquet files no ending."""
     with suppress(OSError):
         return _suffix(name) in _FORMATS or fs.cat_file(name, start=0, end=4) == b"PAR1"
     return False
 
 
 def _refuse_table_formats(fs: Any, names: list[str], checked: set[str], path: str) -> None:
-    """Such a table keeps the files of deleted and replaced rows beside the current ones."""
+    """Refuse Delta Lake and its like, which keep files of deleted rows beside current ones."""
     # Only HTTP keeps the protocol in its names, and it has no folders to look in.
     parquet = [n for n in names if format_by_name(n) in ("parquet", None) and "://" not in n]
     folders = {
@@ -188,7 +188,7 @@ def _folder(fs: Any, folder: str, title: str) -> tuple[list[str], list[str]]:
 
 
 def _hidden(name: str, root: str) -> bool:
-    """Markers, checksums and lock files that writers leave beside the data."""
+    """Whether this is a marker, checksum or lock file that a writer left beside the data."""
     parts = name[len(root) :].split("/")
     return any(part.startswith((".", "_", "~$")) and "=" not in part for part in parts)
 
@@ -217,7 +217,7 @@ def _url_maker(path: str, fs: Any, inner: str, root: str) -> Callable[[str], str
 
 
 def _title(url: str) -> str:
-    """Messages show no password."""
+    """The file as messages name it, without any password."""
     return re.sub(r"(?<=://)[^/@]*:[^/@]*@", "", url).removeprefix(os.getcwd() + "/")
 
 

@@ -76,7 +76,7 @@ def find_header(
 
 
 def _best_row(rows: Sequence[Row], expected: Collection[str]) -> tuple[Score, int]:
-    """The row with the most of the expected names, and a score to compare other formats by.
+    """The row with the most of the expected names, and a score to compare separators or sheets by.
 
     Titles, export details and rows of group names have fewer of them, or fewer words. Where no row
     has any, the first full-looking row is taken, so that the error can list the columns.

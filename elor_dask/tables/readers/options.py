@@ -21,7 +21,7 @@ def as_texts(values: object) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class ReadingOptions:
-    """None means "work it out from the file, and stop if it is ambiguous"."""
+    """An option that is None is worked out from the file, which is refused if it is ambiguous."""
 
     separator: str | None = None
     encoding: str | None = None

@@ -142,4 +142,4 @@ class Table:
 
     def context(self, place: Place) -> Context:
         separators = {reader.separator for reader in self.readers}
-        return Context(place, self.options.decimal, self.options.date_order, separators)
+        return Context(place, separators)
