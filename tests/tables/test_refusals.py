@@ -196,6 +196,7 @@ def test_two_encodings_in_one_file(tmp_path, small_pieces):
         (b"y\n1\n2\n", "No column is left"),
         (b"a,y\n1,\n2,NA\n", "missing in all 2 rows"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a table"),
+        (b"\0" * 100, "not a table"),
         (b"PAR1\x15 and no more", "damaged or cut short"),
     ],
 )

@@ -83,6 +83,8 @@ FORMS = {
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz of UTF-16": lzma.compress(CLEAN.encode("utf-16")),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "lz4": pa.compress(CLEAN.encode(), "lz4", asbytes=True),
+    "DOS end mark": CLEAN + "\x1a",
     "zip": zipped("table.csv", "__MACOSX/._table.csv"),
 }
 
@@ -96,6 +98,27 @@ def test_same_store(tmp_path, small_pieces, form):
 def test_windows_text_is_read_and_said_to_be(tmp_path, small_pieces):
     with pytest.warns(ElorWarning, match="read as Windows-1252"):
         assert_is_survey(stored(write(tmp_path, CLEAN.encode("cp1252")), **RATING), FRAME)
+
+
+@pytest.mark.filterwarnings("ignore:.*read as Windows-1252")
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("label", ["ÉTÉ", "§2 €5"])
+def test_the_only_accents_may_come_late(tmp_path, small_pieces, encoding, label):
+    text = "x,y\n" + "a,0\na,1\n" * 600 + f"{label},1\n"
+    assert list(stored(write(tmp_path, text.encode(encoding)), target="y").X) == [f"x={label}"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_unmarked_utf16_that_starts_in_another_script(tmp_path, encoding):
+    path = write(tmp_path, "中,y\n5,0\n3,1\n".encode(encoding))
+    assert stored(path, target="y").X.to_dict("list") == {"中": [5, 3]}
+
+
+def test_text_that_is_not_in_its_stated_or_marked_encoding(tmp_path):
+    with pytest.raises(ElorError, match="line 3: the text is not valid utf-8"):
+        stored(write(tmp_path, b"x,y\na,0\n\xe9,1\n"), target="y", encoding="utf-8")
+    with pytest.raises(ElorError, match="the text is not valid utf-16"):
+        stored(write(tmp_path, CLEAN.encode("utf-16")[:-1]), **RATING)
 
 
 def test_other_code_pages_must_be_named(tmp_path):

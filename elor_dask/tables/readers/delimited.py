@@ -49,16 +49,7 @@ class DelimitedReader(Reader):
 
     def __init__(self, file: TableFile, options: ReadingOptions, expected: Collection[str]) -> None:
         super().__init__(file, options)
-        with open_file(file) as stream:
-            start = stream.read(4096)
-        # JSON's rule tells UTF-16 and UTF-32 by a mark or by zero bytes, and suits any such text.
-        detected = json.detect_encoding(start)
-        self.encoding = options.encoding or (None if detected == "utf-8" else detected)
-        if self.encoding is None and (start.count(0) > len(start) / 4 or b"\0" in start[:16]):
-            raise ElorError(
-                f"{self.title} is not a table that can be read. Export it as CSV, TSV, Parquet, "
-                "Excel, SPSS, Stata or SAS, or if it is text, name its encoding with --encoding."
-            )
+        self.encoding = options.encoding or _evident_encoding(file)
         self.quote = None if options.quote == "none" else options.quote or '"'
         head = self._head()
         self._read_header(head, expected)
@@ -243,6 +234,23 @@ class DelimitedReader(Reader):
             f"leave out all such rows with --ragged skip. If {self.separator!r} is not the "
             "separator, pass --separator."
         )
+
+
+def _evident_encoding(file: TableFile) -> str | None:
+    """The encoding that a byte order mark or the place of zero bytes shows, if either does."""
+    with open_file(file) as stream:
+        start = stream.read(4096)
+    encoding = json.detect_encoding(start)
+    if encoding == "utf-8" and start.count(0) > len(start) / 4:
+        # That rule expects an ASCII character first, so show it a line end.
+        encoding = json.detect_encoding(start[start.find(b"\n") // 2 * 2 :][:2])
+    text = start.decode("latin-1" if encoding.startswith("utf-8") else encoding, "replace")
+    if "\0" in text[:16] or text.count("\0") + text.count("\ufffd") > len(text) / 4:
+        raise ElorError(
+            f"{file.title} is not a table that can be read. Export it as CSV, TSV, Parquet, Excel, "
+            "SPSS, Stata or SAS."
+        )
+    return None if encoding == "utf-8" else encoding
 
 
 def _has_r_row_names(header: Row, rows: Sequence[Row], line: str, separator: str) -> bool:
