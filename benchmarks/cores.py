@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from elor_dask.core.links import LINKS
 from elor_dask.core.losses import CumulativeLoss
 from elor_dask.core.relabelling import Relabelling
 from elor_dask.core.sums import Order
@@ -21,7 +20,7 @@ ROWS, BLOCKS, ROUNDS = 160_000, 8, 9
 
 def main():
     X, ranks = Generator.of(50, 5, 0, nonlinear=False).block(0, ROWS)
-    loss, weights = CumulativeLoss(Relabelling.ensemble(5), LINKS["logit"]), np.ones(ROWS)
+    loss, weights = CumulativeLoss(Relabelling.ensemble(5), "logit"), np.ones(ROWS)
     params = np.hstack([np.full((5, 50), 0.01), loss.start(np.ones(5))])
 
     def block(_):  # the kernel holds no lock, so threads are as good as processes

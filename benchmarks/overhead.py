@@ -18,6 +18,7 @@ from scipy.optimize import nnls
 
 import elor_dask
 from benchmarks.harness import cluster, scratch
+from elor_dask.estimators.training import fit_rows
 from elor_dask.execution.blocks import block_rows
 from elor_dask.execution.passes import blocks_a_task
 from elor_dask.execution.rows import Rows
@@ -60,7 +61,7 @@ def metered_fit(meter, rows):
             return result
 
     arguments = Metered(**vars(rows)), model._settings(), None, Provenance()
-    total = meter.of(lambda: model._fit_rows(*arguments))[0]
+    total = meter.of(lambda: fit_rows(model, *arguments))[0]
     assert len(passes) == model.n_passes_
     return np.array(passes), few, total - sum(passes)
 

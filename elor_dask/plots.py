@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from elor_dask.core.errors import ElorError, listing
-from elor_dask.estimators.interpretation import rows_for
+from elor_dask.estimators.rows import rows_for
 from elor_dask.inference.kinds import require_coefficients, require_thresholds
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.performance import assess

@@ -1,6 +1,11 @@
+from contextlib import ExitStack
+
 import dask
 import pytest
 from distributed import Client, LocalCluster
+
+from elor_dask.execution.compiling import COMPILE_SETTING
+from elor_dask.fitting.first_pass import SAMPLE_ROWS_SETTING
 
 
 @pytest.fixture(scope="session")
@@ -26,18 +31,25 @@ def client(shared_client):
 
 
 @pytest.fixture
-def compiled(monkeypatch):
-    """Use the compiled kernels on data of any size."""
-    monkeypatch.setattr("elor_dask.execution.compiling._LEAST_WORK", 0)
+def compiled():
+    """Use compiled code on data of any size."""
+    with dask.config.set({COMPILE_SETTING: 0}):
+        yield
 
 
 @pytest.fixture
-def small_sample(monkeypatch):
-    """Cap the sample at 2,000 rows, so that small data take the path of large data."""
-    monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 2000)
+def sample_rows():
+    """A function that caps the sample, so that small data take the path of large data."""
+    with ExitStack() as stack:
+        yield lambda n_rows: stack.enter_context(dask.config.set({SAMPLE_ROWS_SETTING: n_rows}))
+
+
+@pytest.fixture
+def small_sample(sample_rows):
+    sample_rows(2000)
 
 
 @pytest.fixture(params=["in memory", "in passes"])
-def either_path(request, monkeypatch):
+def either_path(request, sample_rows):
     if request.param == "in passes":
-        monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 200)
+        sample_rows(200)

@@ -9,6 +9,11 @@ import zarr
 from click.testing import CliRunner
 
 from elor_dask.cli.main import main
+from elor_dask.core.losses import Targets
+from elor_dask.design.matrix import DesignMatrix
+from elor_dask.execution.blocks import Layout, default_feature_names
+from elor_dask.execution.sources import rows_from_arrays
+from elor_dask.fitting.first_pass import TrainingData
 
 PAPER_DATA = Path(__file__).parents[2] / "shared" / "data" / "paper"
 needs_paper_data = pytest.mark.skipif(
@@ -72,3 +77,20 @@ def refusal(*arguments):
     assert result.stdout == ""
     assert result.stderr.count("Error:") == 1
     return result.stderr
+
+
+def loss_sums(loss, Z, ranks, weights, params, order, meat_weights=None):
+    """A loss's sums on centred columns, by the plain NumPy path."""
+    matrix, p = DesignMatrix(Z), Z.shape[1]
+    targets = Targets(ranks, weights, weights if meat_weights is None else meat_weights)
+    return matrix.sums(
+        loss.derivatives(matrix.scores(params[:, :p]), params[:, p:], targets, order)
+    )
+
+
+def as_rows(X, y, weights=None):
+    return rows_from_arrays(X, Layout(default_feature_names(X.shape[1])), y=y, weight=weights)
+
+
+def first_pass(X, y, weights=None):
+    return TrainingData.read(as_rows(X, y, weights), np.unique(y), seed=0)

@@ -4,6 +4,8 @@ import json
 
 import click
 
+from elor_dask.cli.streams import print_csv
+
 
 @click.command("show", short_help="Print a model's coefficients.")
 @click.argument("model")
@@ -29,6 +31,6 @@ def show_command(model: str, as_json: bool, as_csv: bool) -> None:
     elif as_csv:
         if reason := why_no_coefficients(fitted):
             warn(f"The table has thresholds only. {reason}")
-        print(as_spreadsheet(fitted), end="")  # click would silently cut codes out of a name
+        print_csv(as_spreadsheet(fitted))
     else:
         print_parameters(fitted, provenance)

@@ -30,3 +30,12 @@ def printable_streams() -> Iterator[None]:
     """Escape control characters in all that goes to stdout and stderr."""
     with redirect_stdout(_Printable(sys.stdout)), redirect_stderr(_Printable(sys.stderr)):
         yield
+
+
+def print_csv(text: str) -> None:
+    """In a file, a carriage return inside a cell is part of the cell, and stays."""
+    if sys.stdout.isatty():
+        print(text, end="")
+    else:
+        stream = getattr(sys.stdout, "rich_proxied_file", sys.stdout)
+        stream.write("\r".join(map(printable, text.split("\r"))))

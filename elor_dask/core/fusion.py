@@ -1,14 +1,14 @@
-"""From the members' group probabilities to one distribution over the levels.
+"""From the members' probabilities of their segments to one distribution over the levels.
 
-Arrays here have rows last. The evidence is (3K - 2, rows): the log-probability that each member
-gives each of its non-empty groups, member by member. Equation numbers are the paper's.
+Arrays here have rows last. `log_proba` is (3K - 2, rows): the log-probability that each member
+gives each of its segments that has levels, member by member. Equation numbers are the paper's.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from elor_dask.core.links import Link
+from elor_dask.core.links import LINKS
 from elor_dask.core.relabelling import Relabelling
 
 FUSIONS = ("learned", "product", "mean", "simple")
@@ -17,33 +17,42 @@ DISTRIBUTIONS = ("equal", "frequency", "inverse")
 # The learned weights have both signs, so one member that is absurdly sure must not rule them.
 LEARNED_FLOOR = -30.0
 FINITE_FLOOR = -1e300
+_SMALLEST_GAP = 1e-9
 
 
-def group_log_proba(
-    scores: np.ndarray, thresholds: np.ndarray, relabelling: Relabelling, link: Link
+def segment_log_proba(
+    scores: np.ndarray, thresholds: np.ndarray, relabelling: Relabelling, link: str, gap: float = 0
 ) -> np.ndarray:
-    """The evidence from (members, rows) scores. For a single model, its levels' log-probability."""
-    edges = relabelling.edges(thresholds)
-    member, group = np.nonzero(relabelling.occupied)
-    lower, upper = edges[member, group, None], edges[member, group + 1, None]
+    """From (members, rows) scores. Members with thresholds under `gap` apart are stretched."""
+    # An SVM's thresholds may be equal, and then be crossed by rounding.
+    edges = np.maximum.accumulate(relabelling.edges(thresholds), axis=1)
+    if gap:
+        closed, scores = relabelling.used.all(axis=1), scores.copy()
+        ends = edges[closed, 1:-1]
+        middle, apart = ends.mean(axis=1, keepdims=True), np.diff(ends, axis=1)
+        stretch = np.maximum(gap / np.maximum(apart, _SMALLEST_GAP), 1)
+        scores[closed] = (scores[closed] - middle) * stretch
+        edges[closed, 1:-1] = np.maximum(apart, gap) * [-0.5, 0.5]
+    member, segment = np.nonzero(relabelling.occupied)
+    lower, upper = edges[member, segment, None], edges[member, segment + 1, None]
     scores, inside = scores[member], -np.expm1(lower - upper)
-    log_proba = link.log_interval(lower - scores, upper - scores, inside)
+    log_proba = LINKS[link].log_interval(lower - scores, upper - scores, inside)
     return np.maximum(log_proba, FINITE_FLOOR)
 
 
 def covering(n_levels: int) -> np.ndarray:
-    """(evidence, levels): 1 where that member's group holds the level."""
+    """(segments, levels): 1 where that member's segment holds the level."""
     relabelling = Relabelling.ensemble(n_levels)
     return relabelling.membership[relabelling.occupied]
 
 
-def own_groups(n_levels: int) -> np.ndarray:
-    """(levels, evidence): picks member k's probability of level k itself."""
+def own_segments(n_levels: int) -> np.ndarray:
+    """(levels, segments): picks member k's probability of level k itself."""
     return np.eye(3 * n_levels - 2)[::3]
 
 
 def spread(distribution: str, level_weights: np.ndarray) -> np.ndarray:
-    """(evidence, levels): gamma of eq. 4, the share of a group's probability for each level."""
+    """(segments, levels): gamma of eq. 4, the share of a segment's probability for each level."""
     cover = covering(len(level_weights))
     frequency = cover * level_weights / (cover @ level_weights)[:, None]
     alone = cover.sum(axis=1, keepdims=True) == 1
@@ -52,11 +61,11 @@ def spread(distribution: str, level_weights: np.ndarray) -> np.ndarray:
     return shares / shares.sum(axis=1, keepdims=True)
 
 
-def member_proba(evidence: np.ndarray, gamma: np.ndarray) -> np.ndarray:
+def member_proba(log_proba: np.ndarray, gamma: np.ndarray) -> np.ndarray:
     """(members, levels, rows): eq. 4."""
     n_levels = gamma.shape[1]
-    source = Relabelling.ensemble(n_levels).groups + 3 * np.arange(n_levels)[:, None] - 1
-    return np.exp(evidence)[source] * gamma[source, np.arange(n_levels), None]
+    source = Relabelling.ensemble(n_levels).segments + 3 * np.arange(n_levels)[:, None] - 1
+    return np.exp(log_proba)[source] * gamma[source, np.arange(n_levels), None]
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -67,7 +76,7 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Fusion:
-    """Every rule but the mean is a softmax of `weights @ evidence + bias`."""
+    """Every rule but the mean is a softmax of `weights @ log_proba + bias`."""
 
     rule: str
     weights: np.ndarray
@@ -78,18 +87,18 @@ class Fusion:
         n_levels = gamma.shape[1]
         prominence = gamma.sum(axis=0)  # eq. 7
         if rule == "simple":
-            return cls(rule, own_groups(n_levels), np.zeros(n_levels))
+            return cls(rule, own_segments(n_levels), np.zeros(n_levels))
         if rule == "mean":
             return cls(rule, (gamma / prominence).T, np.zeros(n_levels))
         cover = covering(n_levels)
         log_gamma = np.log(np.maximum(gamma, np.finfo(float).tiny)) * cover
         return cls(rule, cover.T, log_gamma.sum(axis=0) - np.log(prominence))
 
-    def __call__(self, evidence: np.ndarray) -> np.ndarray:
+    def __call__(self, log_proba: np.ndarray) -> np.ndarray:
         """(levels, rows) probabilities."""
         if self.rule == "mean":
-            fused = self.weights @ np.exp(evidence)
+            fused = self.weights @ np.exp(log_proba)
             return fused / fused.sum(axis=0)
         if self.rule == "learned":
-            evidence = np.maximum(evidence, LEARNED_FLOOR)
-        return softmax(self.weights @ evidence + self.bias[:, None])
+            log_proba = np.maximum(log_proba, LEARNED_FLOOR)
+        return softmax(self.weights @ log_proba + self.bias[:, None])

@@ -28,12 +28,15 @@ def solve(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
     return (solution.T / scale).T
 
 
-def redundant_columns(scatter: np.ndarray) -> np.ndarray:
-    """Whether each column is constant or a combination of earlier ones, as R decides it."""
-    rest = unit_diagonal(scatter)[0]
+def redundant_columns(scatter: np.ndarray, noise: np.ndarray | float = 0.0) -> np.ndarray:
+    """Whether each column is constant or a combination of earlier ones, as R decides it.
+
+    `noise` is the share of each one's variance that may be mere rounding.
+    """
+    rest, least = unit_diagonal(scatter)[0], np.maximum(noise, np.full(len(scatter), _REDUNDANT))
     factor = np.zeros_like(rest)
     for j in range(len(rest)):
         column = rest[j:, j] - factor[j:, :j] @ factor[j, :j]
-        if column[0] > _REDUNDANT:
+        if column[0] > least[j]:
             factor[j:, j] = column / np.sqrt(column[0])
     return np.diagonal(factor) == 0

@@ -16,7 +16,7 @@ _EXP_LIMIT = 300.0
 _SQUARE_LIMIT = 1e100
 
 
-class Terms(NamedTuple):
+class IntervalLoss(NamedTuple):
     """-log P(lower < latent <= upper) and its derivatives, element by element.
 
     Derivatives are along `shift`, which moves both ends, and `gap`, which moves the upper end of a
@@ -57,9 +57,9 @@ class Link(ABC):
             ratio = np.where(np.isneginf(small), -np.inf, np.minimum(small - large, 0))
             return large + np.log(-np.expm1(ratio))
 
-    def terms(
+    def interval_loss(
         self, lower: np.ndarray, upper: np.ndarray, inside: np.ndarray, second: bool
-    ) -> Terms:
+    ) -> IntervalLoss:
         lower, upper = lower.astype(np.float64), upper.astype(np.float64)
         log_p = self.log_interval(lower, upper, inside)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -67,13 +67,13 @@ class Link(ABC):
             at_upper, slope_upper = self._hazard(upper, log_p)
             shift = at_lower - at_upper
             if not second:
-                return Terms(-log_p, shift, -at_upper, None)
+                return IntervalLoss(-log_p, shift, -at_upper, None)
             curvature = (
                 shift * shift + slope_lower - slope_upper,
                 -shift * at_upper - slope_upper,
                 at_upper * at_upper - slope_upper,
             )
-        return Terms(-log_p, shift, -at_upper, curvature)
+        return IntervalLoss(-log_p, shift, -at_upper, curvature)
 
     def _hazard(self, end: np.ndarray, log_p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """f(end) / p and f'(end) / p, which are 0 at an open end."""
@@ -109,9 +109,9 @@ class Logit(Link):
         with np.errstate(divide="ignore"):
             return np.log(inside) - _softplus(-upper) - _softplus(lower)
 
-    def terms(
+    def interval_loss(
         self, lower: np.ndarray, upper: np.ndarray, inside: np.ndarray, second: bool
-    ) -> Terms:
+    ) -> IntervalLoss:
         # F(-upper) and F(lower), each from one exponential that cannot overflow.
         tail_upper, tail_lower = np.exp(-np.abs(upper)), np.exp(-np.abs(lower))
         bulk_upper, bulk_lower = 1 / (1 + tail_upper), 1 / (1 + tail_lower)
@@ -124,10 +124,10 @@ class Logit(Link):
             loss += np.log1p(tail_upper + tail_lower + tail_upper * tail_lower) - np.log(inside)
         pull = (1 - inside) / inside
         if not second:
-            return Terms(loss, below - above, -above - pull, None)
+            return IntervalLoss(loss, below - above, -above - pull, None)
         density = tail_upper * bulk_upper**2
         curvature = (density + tail_lower * bulk_lower**2, density, density + pull / inside)
-        return Terms(loss, below - above, -above - pull, curvature)
+        return IntervalLoss(loss, below - above, -above - pull, curvature)
 
 
 class Probit(Link):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elor_dask.core.features import pieces
+from elor_dask.core.batches import batches
 
 _PROBE_ROWS = 64
 _SIDE_BY_SIDE = 32
@@ -45,20 +45,20 @@ class ColumnSums(NamedTuple):
     second: np.ndarray
     low: np.ndarray
     high: np.ndarray
-    holes: bool  # whether any value is NaN
+    has_missing: bool  # whether any value is NaN
 
 
 def column_sums(X: np.ndarray, weights: np.ndarray, origin: np.ndarray) -> ColumnSums:
-    (weight, first, second), holes = np.zeros((3, X.shape[1])), bool(np.isnan(X.max()))
-    for piece in pieces(*X.shape):
-        Z, w = X[piece] - origin, weights[piece]
-        if holes:
+    (weight, first, second), has_missing = np.zeros((3, X.shape[1])), bool(np.isnan(X.max()))
+    for batch in batches(*X.shape):
+        Z, w = X[batch] - origin, weights[batch]
+        if has_missing:
             known = ~np.isnan(Z)
             Z = np.where(known, Z, 0)
-        weight += w @ known if holes else w.sum()
+        weight += w @ known if has_missing else w.sum()
         first += w @ Z
         second += w @ np.square(Z, out=Z)
-    return ColumnSums(weight, first, second, *column_range(X), holes)
+    return ColumnSums(weight, first, second, *column_range(X), has_missing)
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Moments:
     low: np.ndarray
     high: np.ndarray
     two_valued: np.ndarray
-    holes: bool = False  # whether any value is NaN
+    has_missing: bool = False  # whether any value is NaN
 
     @classmethod
     def of(
@@ -85,10 +85,10 @@ class Moments:
         if (unknown := np.isnan(origin)).any():
             origin[unknown] = np.nan_to_num(np.fmin.reduce(X[:, unknown]))
         with np.errstate(over="ignore", invalid="ignore"):
-            weight, first, second, low, high, holes = sums(X, weights, origin)
+            weight, first, second, low, high, has_missing = sums(X, weights, origin)
             shift = np.divide(first, weight, out=np.zeros(d), where=weight > 0)
             mean, squares = origin + shift, np.maximum(second - shift * first, 0)
-        return cls(weight, mean, squares, low, high, _two_valued(X), holes)
+        return cls(weight, mean, squares, low, high, _two_valued(X), has_missing)
 
     def __add__(self, other: "Moments") -> "Moments":
         weight = self.weight + other.weight
@@ -99,8 +99,8 @@ class Moments:
         for end in (self.low, self.high, other.low, other.high):
             two_valued &= (end == low) | (end == high) | np.isinf(end)
         squares = self.squares + other.squares + step * step * self.weight * share
-        mean, holes = self.mean + share * step, self.holes or other.holes
-        return Moments(weight, mean, squares, low, high, two_valued, holes)
+        mean, has_missing = self.mean + share * step, self.has_missing or other.has_missing
+        return Moments(weight, mean, squares, low, high, two_valued, has_missing)
 
     @property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,13 +1,16 @@
 """A bounded, weighted sample of rows that does not depend on how they were chunked.
 
-Each row has a fixed draw in [0, 1). It is kept if the draw is under the overall rate, or among the
-smallest in a stratum: its level, or its level together with whether it has the usual value of a
-lumpy column, such as a dummy or a mostly zero amount. The second kind matters on real tables.
-Without it the sample nearly separates rare dummies, and its fit and curvature are then useless as a
-start. The farthest outliers are kept for the same reason, and some rows are drawn in proportion to
-their weight, so that no heavy row is missed. Thinning parts and then their union gives
-the same rows as thinning the whole; only columns that look lumpy or long-tailed in some parts alone
-can differ, and the rows kept for them serve nothing but that start.
+Each row has a fixed draw in [0, 1), and is kept if that is under the overall rate. So that a fit to
+the sample is a good start for the fit to all rows, it also keeps the rows with the least draws:
+
+- of each level;
+- of each level on each side of a mostly constant column, such as a dummy or an amount that is
+  usually 0. Without them, the sample nearly separates rare categories;
+- for their weight, so that no heavy row is missed.
+
+It keeps each column's farthest outliers too. Thinning two blocks and then their union gives the
+same rows as thinning the whole. Only a column that looks mostly constant or long-tailed in some
+blocks alone can differ, and the rows kept for it serve nothing but that start.
 """
 
 from collections.abc import Iterator
@@ -19,15 +22,8 @@ from elor_dask.core.moments import column_range
 
 _PROBE_ROWS = 65
 _OUTLYING = 8  # interquartile ranges from the median
-_MAX_ROWS = 200_000
-_MAX_CELLS = 10_000_000
 
 Bounds = tuple[np.ndarray, np.ndarray]
-
-
-def sample_size(n_features: int) -> int:
-    """Data of up to this many rows are held whole."""
-    return min(_MAX_ROWS, _MAX_CELLS // n_features)
 
 
 @dataclass(frozen=True)
@@ -41,24 +37,30 @@ class SamplePlan:
     def of(
         cls, size: int, n_rows: int, n_levels: int, n_features: int = 0, weighted: bool = False
     ) -> "SamplePlan":
-        """About `size` of `n_rows` rows. Lumpy columns get strata if `n_features` is given."""
+        """About `size` of `n_rows` rows. Columns get strata if `n_features` is given."""
         per_cell = int(np.clip(size // (2 * n_features * n_levels), 2, 32)) if n_features else 0
         per_level = max(32, size // (20 * n_levels))
         return cls(min(1.0, size / n_rows), per_level, per_cell, weighted * (size // 10))
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Training rows. `group` holds hashed cluster ids, or zeros where there are none."""
+class Labelled:
+    """Rows with their levels' ranks and their weights."""
 
     X: np.ndarray
     ranks: np.ndarray
     weights: np.ndarray
-    draw: np.ndarray
-    group: np.ndarray
 
     def __len__(self) -> int:
         return len(self.ranks)
+
+
+@dataclass(frozen=True)
+class Sample(Labelled):
+    """`group` holds the hashes of the rows' groups, or zeros where there are none."""
+
+    draw: np.ndarray
+    group: np.ndarray
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Sample":
         if isinstance(rows, np.ndarray) and rows.dtype == bool:
@@ -113,7 +115,7 @@ class Sample:
     def _cell_cutoffs(
         self, probe: np.ndarray, plan: SamplePlan
     ) -> Iterator[tuple[np.ndarray, ...]]:
-        """The same by row, on each side of a lumpy column's usual value, where above the rate."""
+        """The same by row, on each side of a column's usual value, where above the rate."""
         at_usual_value, most = self._at_usual_value(probe), plan.per_cell
         if not at_usual_value.size:
             return
@@ -140,14 +142,14 @@ class Sample:
             yield rows[np.argsort(-distance[rows])[:most]]
 
     def _at_usual_value(self, probe: np.ndarray) -> np.ndarray:
-        """(rows, lumpy columns): whether the row has the column's commonest value."""
+        """(rows, mostly constant columns): whether the row has the column's commonest value."""
         usual = probe[_PROBE_ROWS // 2]  # a value that fills half of a column is its median
 
         def matches(X: np.ndarray) -> np.ndarray:
             return (usual == X) | (np.isnan(X) & np.isnan(usual))
 
-        lumpy = matches(probe).mean(axis=0) > 0.5
-        return matches(self.X)[:, lumpy] if lumpy.any() else np.empty((len(self), 0), bool)
+        chosen = matches(probe).mean(axis=0) > 0.5
+        return matches(self.X)[:, chosen] if chosen.any() else np.empty((len(self), 0), bool)
 
 
 def deal_folds(

@@ -71,7 +71,9 @@ def weighted_grams(Z: np.ndarray, weights: np.ndarray, dtype: Any = np.float64) 
     grams = np.empty((len(weights), Z.shape[1], Z.shape[1]), dtype)
     scaled = np.empty_like(Z)
     for gram, w in zip(grams, weights.astype(Z.dtype, copy=False), strict=True):
-        if w.min(initial=0) >= 0:  # the symmetric product takes half the work
+        if 2 * np.count_nonzero(w) < len(w):  # as with a hinge, which few rows are near
+            gram[:] = weighted_grams(Z[w != 0], w[None, w != 0], dtype)[0]
+        elif w.min(initial=0) >= 0:  # the symmetric product takes half the work
             np.multiply(Z, np.sqrt(w)[:, None], out=scaled)
             np.matmul(scaled.T, scaled, out=gram)
         else:

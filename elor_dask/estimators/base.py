@@ -1,35 +1,28 @@
-"""What every estimator shares: fitting, predicting and saving."""
+"""What every estimator shares. Predicting on data in memory needs no Dask, so the methods that do
+need it import their modules when they are called.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.exceptions import NotFittedError
 
 from elor_dask.core.decisions import as_decision
-from elor_dask.core.errors import ElorError, ElorWarning, listing, warn
-from elor_dask.core.levels import as_labels, as_levels, infer_levels
-from elor_dask.core.selection import MISSING_FEATURE, NO_LABEL
-from elor_dask.estimators.inputs import order_of, training_rows
+from elor_dask.estimators.inputs import encoded, on_checked_rows
 from elor_dask.estimators.interpretation import Interpretable
-from elor_dask.estimators.measuring import measure
-from elor_dask.estimators.pairing import check_pairing
-from elor_dask.estimators.scoring import encoded, map_rows
-from elor_dask.execution.compiling import worth_compiling
-from elor_dask.execution.rows import Rows
-from elor_dask.fitting.external import ExternalModel
-from elor_dask.fitting.stream import Stream
-from elor_dask.fitting.training import fit_members, prepare, start_stream
 from elor_dask.model.model import Model, Predictor
 from elor_dask.model.settings import Settings
 from elor_dask.store.model import Provenance, check_storable, write_model
 from elor_dask.store.reading import Location
-from elor_dask.store.writing import staged
-from elor_dask.tables.encoding import Encoding, EncodingOptions
+from elor_dask.tables.encoding import Encoding
+
+if TYPE_CHECKING:
+    from elor_dask.fitting.stream import Stream
 
 COLUMN_ARGUMENTS = ("missing", "max_categories", "reference", "categorical")
 
@@ -50,7 +43,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
     levels: Any
     decision: Any
     _whole: Predictor | None
-    _stream: Stream | None
+    _stream: "Stream | None"
     _provenance: Provenance
 
     @abstractmethod
@@ -60,16 +53,10 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
     def _arguments(self) -> dict[str, Any]:
         """`levels` and the column options, which are not part of the settings."""
 
-    def _column_options(self) -> EncodingOptions:
-        arguments = self._arguments()
-        given = {
-            name: arguments[name] for name in COLUMN_ARGUMENTS if arguments.get(name) is not None
-        }
-        return EncodingOptions(**given)
-
-    def _stated_levels(self, y: Any) -> Any:
-        stated = self._arguments()["levels"]
-        return order_of(y) if stated is None else stated
+    @property
+    def _classifier(self) -> Any:
+        """Another library's classifier, if that is what the members are."""
+        return None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit on NumPy, pandas, Dask or zarr data, on the active Dask scheduler.
@@ -77,30 +64,10 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         Rows whose label is missing are left out. `groups` gives each row's cluster, for
         cluster-robust standard errors.
         """
-        settings, levels = self._settings(), self._stated_levels(y)
-        rows, encoding = training_rows(X, y, sample_weight, groups, self._column_options())
-        return self._fit_rows(rows, settings, levels, self._provenance_of(encoding))
+        from elor_dask.estimators.training import fit
 
-    def _fit_rows(
-        self, rows: Rows, settings: Settings, levels: Any, provenance: Provenance
-    ) -> Self:
-        with rows.job.named("fit") as job:
-            rows = rows.with_job(job)
-            levels, cov_type = prepare(rows, settings, levels)
-            model, stream = self._fit_members(rows, levels, settings, cov_type)
-        for reason in (NO_LABEL, MISSING_FEATURE):
-            if count := model.record.left_out.get(reason):
-                warn(f"Left out {count:,} of the {rows.n_rows:,} rows: {reason}.")
-        for note in model.record.notes:
-            if note.warns:
-                late = note.kind == "not converged"
-                warn(note.message, ConvergenceWarning if late else ElorWarning)
-        return self._adopt(model, provenance, stream)
-
-    def _fit_members(
-        self, rows: Rows, levels: np.ndarray, settings: Settings, cov_type: str | None
-    ) -> tuple[Predictor, Stream | None]:
-        return fit_members(rows, levels, settings, cov_type)
+        fit(self, X, y, sample_weight, groups)
+        return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more batch of shuffled rows, which may lack some levels.
@@ -108,53 +75,10 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         The first batch fixes the encoding and the settings. Unless `levels` is set,
         give all labels as `classes` with it.
         """
-        stream = getattr(self, "_stream", None)
-        if stream is None and isinstance(getattr(self, "_whole", None), Model):
-            raise ElorError(
-                "A loaded model does not hold what partial_fit needs to carry on. "
-                "Start a new estimator, or keep the one that was fitted."
-            )
-        if stream is None:
-            settings, levels = self._settings(), self._levels_of_stream(y, classes)
-            rows, encoding = training_rows(X, y, sample_weight, None, self._column_options())
-            stream, provenance = start_stream(rows, settings, levels), self._provenance_of(encoding)
-        else:
-            provenance = self._provenance
-            check_pairing(X=X, y=y, sample_weight=sample_weight)
-            X, layout = encoded(X, self._feature_names, provenance, type(self).__name__, y)
-            rows = training_rows(X, y, sample_weight, None, None)[0]
-            dropping = self._arguments().get("missing") == "drop"
-            rows = replace(rows, layout=replace(layout, drop_missing=dropping))
-        if classes is not None and (extra := set(as_labels(classes).tolist()) - {*stream.levels}):
-            raise ElorError(
-                f"classes has {listing(extra)}, but the levels are {listing(stream.levels)}. "
-                "Give every level on the first call."
-            )
-        if (whole := getattr(self, "_whole", None)) and whole.record.cov_type == "cluster":
-            warn("partial_fit cannot update cluster-robust errors, so the model now has none.")
-        stream = stream.absorb(rows)
-        self._describe(stream.levels, rows.layout.feature_names, provenance)
-        if stream.is_ready:
-            self._adopt(stream.members, provenance, stream)
-        self._whole, self._stream = None, stream
+        from elor_dask.estimators.training import partial_fit
+
+        partial_fit(self, X, y, classes, sample_weight)
         return self
-
-    def _levels_of_stream(self, y: Any, classes: Any) -> Any:
-        levels = self._stated_levels(y)
-        if levels is not None or classes is None:
-            return levels
-        if (levels := order_of(classes)) is not None:
-            return levels
-        # Their order says nothing: `np.unique(y)` puts "high" before "low".
-        labels = set(as_labels(classes).tolist())
-        if any(isinstance(label, str) for label in labels):
-            return infer_levels(labels, np.iinfo(int).max)
-        return np.sort(as_levels(list(labels)))
-
-    def _provenance_of(self, encoding: Encoding | None) -> Provenance:
-        return Provenance(
-            bool(encoding), encoding.to_json() if encoding else None, self._arguments()
-        )
 
     def _describe(
         self, levels: np.ndarray, features: tuple[str, ...], provenance: Provenance
@@ -171,7 +95,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
             self.feature_names_in_ = np.array(columns, dtype=object)
 
     def _adopt(
-        self, model: Predictor, provenance: Provenance, stream: Stream | None = None
+        self, model: Predictor, provenance: Provenance, stream: "Stream | None" = None
     ) -> Self:
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)  # an earlier fit may have been of another kind
@@ -181,13 +105,12 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         self.history_ = model.record.history
         if provenance.candidates is not None:
             self.candidates_ = pd.DataFrame(provenance.candidates)
-        if isinstance(model, ExternalModel):
-            self.estimators_ = model.classifiers
+        if not isinstance(model, Model):
+            self.estimators_ = vars(model)["classifiers"]
             return self
-        assert isinstance(model, Model)
-        members = 0 if model.settings.single else slice(None)
+        members = model.settings.scheme.public
         self.thresholds_ = model.thresholds[members]
-        if kernel := model.features.kernel:
+        if kernel := model.design.kernel:
             self.landmarks_ = kernel.landmarks + model.features.center
             self.landmark_coef_, self.gamma_ = model.coef[members], kernel.gamma
             self.effective_rank_ = kernel.rank
@@ -206,7 +129,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
                 f"This {type(self).__name__} is not fitted yet. Call fit, or call partial_fit "
                 "until it has seen two levels."
             )
-        model = self._whole or (self._stream and self._stream.model)
+        model = self._whole or (self._stream.model if self._stream else None)
         assert model is not None
         # The decision rule is no part of the fit, so changing it needs no new one.
         decision = as_decision(self.decision, len(model.levels))
@@ -217,6 +140,11 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
     def _map(self, function: Any, X: Any) -> Any:
         model = self._model
         X, layout = encoded(X, model.feature_names, self._provenance, type(self).__name__)
+        if isinstance(X, np.ndarray):
+            return on_checked_rows(partial(function, model), layout, X)
+        from elor_dask.estimators.lazy import map_rows
+        from elor_dask.execution.compiling import worth_compiling
+
         return map_rows(partial(function, model.compiled_if(worth_compiling(*X.shape))), X, layout)
 
     def predict(self, X: Any) -> Any:
@@ -233,11 +161,16 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy on the rows that have a label."""
+        from elor_dask.estimators.measuring import measure
+        from elor_dask.estimators.pairing import check_pairing
+
         check_pairing(X=X, y=y, sample_weight=sample_weight)
         return measure("accuracy", y, self.predict(X), None, sample_weight)
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write a model store, which `load` and the `elor` command read."""
+        from elor_dask.store.writing import staged
+
         model = self._model
         check_storable(model.settings)
         with staged(path, "model", overwrite) as draft:

@@ -10,9 +10,6 @@ from sklearn.base import BaseEstimator
 from elor_dask.core.errors import ElorError
 from elor_dask.estimators.base import OrdinalEstimator, as_seed
 from elor_dask.estimators.threshold import OrdinalDiscriminant, OrdinalLogistic, ThresholdEstimator
-from elor_dask.execution.rows import Rows
-from elor_dask.fitting.external import fit_external
-from elor_dask.fitting.stream import Stream
 from elor_dask.model.model import Predictor
 from elor_dask.model.settings import Settings
 
@@ -130,12 +127,9 @@ class ELOR(OrdinalEstimator):
         arguments = self._base._arguments() if ours else {"levels": None}
         return arguments if self.levels is None else arguments | {"levels": self.levels}
 
-    def _fit_members(
-        self, rows: Rows, levels: np.ndarray, settings: Settings, cov_type: str | None
-    ) -> tuple[Predictor, Stream | None]:
-        if settings.base == "external":
-            return fit_external(rows, levels, settings, self.estimator), None
-        return super()._fit_members(rows, levels, settings, cov_type)
+    @property
+    def _classifier(self) -> Any:
+        return None if isinstance(self._base, ThresholdEstimator) else self.estimator
 
     def member_proba(self, X: Any) -> Any:
         """(rows, members, levels): each member's distribution over the levels, in rank order."""

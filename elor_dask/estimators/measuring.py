@@ -18,7 +18,8 @@ from elor_dask.core.levels import (
     to_ranks,
 )
 from elor_dask.core.measures import FROM_CONFUSION, FROM_PROBABILITIES, confusion_matrix
-from elor_dask.estimators.inputs import as_array, as_vector, frame_values, native, order_of
+from elor_dask.estimators.inputs import as_array, native
+from elor_dask.estimators.lazy import as_vector, frame_values, order_of
 from elor_dask.estimators.pairing import check_pairing
 from elor_dask.execution.blocks import Block, Layout
 from elor_dask.execution.decoding import Stored

@@ -17,6 +17,7 @@ from elor_dask.execution.faults import Fault
 
 _MARKERS = ("_FillValue", "missing_value")
 _PACKING = ("scale_factor", "add_offset", "_Unsigned")
+CODING_ATTRIBUTES = (*_MARKERS, *_PACKING)
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ def _fill_marker(array: zarr.Array) -> Any:
 
 def _coding(array: zarr.Array) -> dict[str, Any]:
     attributes: dict[str, Any] = dict(array.attrs)
-    coding = {n: attributes[n] for n in (*_MARKERS, *_PACKING) if attributes.get(n) is not None}
+    coding = {n: attributes[n] for n in CODING_ATTRIBUTES if attributes.get(n) is not None}
     if attributes.get("dtype") == "bool":
         coding["dtype"] = "bool"
     if array.dtype.kind == "f" and isinstance(coding.get("_FillValue"), str):

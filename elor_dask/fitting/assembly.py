@@ -1,87 +1,45 @@
-"""Turn a solver's parameters into a Model on the whole scale, in the user's units."""
-
-from typing import Any
+"""Turn fitted members into a Model on the whole scale, in the user's units."""
 
 import numpy as np
 
-from elor_dask.core.fusion import Fusion
 from elor_dask.core.links import LINKS
-from elor_dask.fitting.first_pass import Survey
-from elor_dask.fitting.problem import Problem
-from elor_dask.model.model import Model, member_names
+from elor_dask.design.design import Design
+from elor_dask.fitting.first_pass import TrainingData
+from elor_dask.fitting.members import Members
+from elor_dask.fitting.notes import Names, empty_level_note
+from elor_dask.model.model import Model
 from elor_dask.model.record import FitRecord
-from elor_dask.solvers.newton import Step
+from elor_dask.model.schemes import Estimates
+from elor_dask.model.settings import Settings
 
 
-def active_names(problem: Problem) -> list[str]:
-    return member_names(problem.settings, problem.levels[problem.present])
-
-
-def history_of(problem: Problem, stage: str, steps: list[Step]) -> list[dict[str, Any]]:
-    return [
-        {
-            "stage": stage,
-            "step": number,
-            "member": name,
-            "objective": float(step.value[member]),
-            "decrement": float(step.decrement[member]),
-            "exact_hessian": bool(step.exact),
-            "seconds": step.seconds,
-        }
-        for number, step in enumerate(steps, 1)
-        for member, name in enumerate(active_names(problem))
-        if np.isfinite(step.value[member])
-    ]
+def names_of(settings: Settings, design: Design, data: TrainingData) -> Names:
+    members = settings.scheme.labels(data.levels[data.stats.present])
+    return Names(design.names(data.rows.layout.feature_names), list(map(str, members.tolist())))
 
 
 def assemble(
-    problem: Problem,
-    survey: Survey,
-    params: np.ndarray,
-    covariance: np.ndarray | None,
-    fusion: Fusion | None,
-    record: FitRecord,
+    settings: Settings, members: Members, data: TrainingData, cov_type: str | None
 ) -> Model:
-    settings, present, p = problem.settings, problem.present, problem.features.width
-    weights, below = survey.totals * problem.factors, np.cumsum(present)
-    params = problem.on_columns(params)
-    coef = params[:, :p]
-    edges = (
-        problem.loss.relabelling.edges(params[:, p:]) + (coef @ problem.features.origin)[:, None]
-    )
-    if settings.single:
-        # A level without rows has two equal thresholds.
-        thresholds = edges[:, below[:-1]]
-        if covariance is not None:
-            source = np.append(np.arange(p), p + below[:-1] - 1)
-            source[p:][np.isinf(thresholds[0])] = -1
-            padded = np.pad(covariance, ((0, 0), (0, 1), (0, 1)), constant_values=np.nan)
-            covariance = padded[:, source[:, None], source]
-    else:
-        # The member of a level without rows has no direction, and no room between its thresholds.
-        with np.errstate(divide="ignore"):
-            cut = LINKS[settings.link].quantile(np.cumsum(weights) / np.cumsum(weights)[-1])
-        thresholds = np.column_stack([cut, cut])
-        thresholds[present] = edges[:, 1:-1]
-        thresholds[0, 0], thresholds[-1, 1] = -np.inf, np.inf
-        coef = _on_all_levels(coef, present, 0)
-        covariance = None if covariance is None else _on_all_levels(covariance, present, np.nan)
+    """Without a fusion."""
+    datafit, stats = members.objective.datafit, data.stats
+    design, weights = datafit.design, stats.totals * datafit.weighting.factors
+    coef, centred = np.hsplit(members.objective.on_columns(members.params), [design.width])
+    thresholds = datafit.loss.relabelling.edges(centred)[:, 1:-1] + (coef @ design.origin)[:, None]
+    with np.errstate(divide="ignore"):
+        cuts = LINKS[settings.link].quantile(np.cumsum(weights) / np.cumsum(weights)[-1])
+    trained = Estimates(coef, thresholds, members.covariance)
+    notes = empty_level_note(data.levels, stats.present) + members.notes
+    left_out = dict(stats.left_out)
     return Model(
         settings,
-        problem.levels,
-        survey.counts,
+        data.levels,
+        stats.counts,
         weights,
-        problem.layout.feature_names,
-        problem.features,
-        fusion,
-        record,
-        coef,
-        thresholds,
-        covariance,
+        data.rows.layout.feature_names,
+        design.features,
+        None,
+        FitRecord(data.n_passes, members.converged, cov_type, members.history, notes, left_out),
+        design.terms,
+        *settings.scheme.on_whole_scale(trained, stats.present, cuts),
     )
-
-
-def _on_all_levels(values: np.ndarray, present: np.ndarray, fill: float) -> np.ndarray:
-    whole = np.full((len(present), *values.shape[1:]), fill, np.float64)
-    whole[present] = values
-    return whole

@@ -1,24 +1,26 @@
 """Covariance of the members' parameters: classical, sandwich or cluster-robust."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from scipy import sparse
 
+from elor_dask.core.batches import batches
 from elor_dask.core.errors import ElorError
-from elor_dask.core.features import pieces
 from elor_dask.core.linalg import solve
-from elor_dask.core.losses import CumulativeLoss
-from elor_dask.core.sampling import Sample
-from elor_dask.execution.blocks import Block
-from elor_dask.execution.rows import Rows
-from elor_dask.fitting.first_pass import Survey
-from elor_dask.fitting.problem import Problem
+from elor_dask.core.sampling import Labelled, Sample
+from elor_dask.core.stats import DataStats
+from elor_dask.design.datafit import Weighting
+from elor_dask.design.objective import Objective
+from elor_dask.fitting.first_pass import TrainingData
+from elor_dask.fitting.selection import Selection
 
-_CLUSTER_BYTES = 48 * 2**20  # of summed gradients, held at once
+_GROUP_BYTES = 48 * 2**20  # of summed gradients, held at once
+_FEW_CASES = 5  # rows of a category
 
-Clusters = tuple[np.ndarray, np.ndarray]  # sorted ids, and (clusters, members x parameters) sums
+RowGradients = Callable[[Labelled], np.ndarray]  # each row's own, unweighted
+GroupSums = tuple[np.ndarray, np.ndarray]  # sorted ids, and (groups, all parameters) gradients
 
 
 def covariance(
@@ -46,8 +48,28 @@ def covariance(
     return result
 
 
-def check_clusters(survey: Survey) -> None:
-    if survey.n_groups < 2:
+def rests_on_few_cases(
+    objective: Objective, stats: DataStats, hessian: np.ndarray, robust: np.ndarray, grouped: bool
+) -> np.ndarray:
+    """(members, columns): where a robust variance collapses.
+
+    A coefficient makes the gradients of its own rows sum to 0. So if those are a few rows, or lie
+    in one or two groups, their spread says nothing of its error.
+    """
+    inputs, sampling = objective.datafit.design.inputs, objective.datafit.weighting.sampling
+    sample, dummies = stats.sample, np.flatnonzero(stats.moments.two_valued[inputs])
+    counts = np.ones(len(sample)) if sampling else np.maximum(sample.weights, 1)
+    high = counts @ (sample.X[:, inputs[dummies]] == stats.moments.high[inputs[dummies]])
+    few = np.zeros((len(robust), len(inputs)), bool)
+    few[:, dummies] = np.minimum(high, counts.sum() - high) <= _FEW_CASES
+    if grouped:  # a classical variance is too large for rows with small sampling weights
+        classical = covariance(hessian, None, objective.free) / (100 if sampling else 10)
+        few |= np.diagonal(robust < classical, axis1=1, axis2=2)[:, : len(inputs)]
+    return few & objective.fitted
+
+
+def check_groups(stats: DataStats) -> None:
+    if stats.n_groups < 2:
         raise ElorError(
             "Cluster-robust errors need at least two groups, and all rows are in one. "
             "Check the groups, or leave them out."
@@ -55,56 +77,52 @@ def check_clusters(survey: Survey) -> None:
 
 
 def cluster_meat(
-    problem: Problem,
-    params: np.ndarray,
-    rows: Rows,
-    survey: Survey,
-    pass_numbers: Iterator[int],
-    joint: bool = False,
+    gradients: RowGradients, weighting: Weighting, shape: tuple[int, ...], data: TrainingData
 ) -> np.ndarray:
-    """The outer products of each cluster's summed gradient, times G / (G - 1) as in R's sandwich.
+    """The outer products of each group's summed gradient, times G / (G - 1) as in R's sandwich.
 
-    A cluster's rows may be anywhere, so its sum must be held until a pass ends. Where there are too
-    many to hold, each pass takes one share of them. With `joint`, the result is one matrix over
-    all members' parameters.
+    `shape` is (members, parameters) for a matrix for each member, or (1, all of them) for one.
+
+    A group's rows may be anywhere, so its sum must be held until a pass ends. Where there are too
+    many to hold, each pass takes one share of them.
     """
-    n_shares = -(-survey.n_groups * params.nbytes // _CLUSTER_BYTES)
-    shape = (1, params.size) if joint else params.shape
-    meat, n_clusters = np.zeros((*shape, shape[1])), 0
+    size = shape[0] * shape[1]
+    n_shares = -(-data.stats.n_groups * 8 * size // _GROUP_BYTES)
+    meat, n_groups = np.zeros((*shape, shape[1])), 0
     for share in range(n_shares):
-        summarise = partial(_cluster_sums, problem.in_double(), params, share, n_shares)
-        if survey.is_whole:
-            ids, sums = summarise(survey.sample)
-        else:
-            ids, sums = rows.reduce(f"pass {next(pass_numbers)}", summarise, _merge)
+        summarise = partial(_group_sums, gradients, weighting, size, share, n_shares)
+        ids, sums = data.summed(summarise, _merge)
         by_member = sums.reshape(len(ids), *shape).swapaxes(0, 1)
         meat += by_member.swapaxes(1, 2) @ by_member
-        n_clusters += len(ids)
-    return (meat[0] if joint else meat) * n_clusters / (n_clusters - 1)
+        n_groups += len(ids)
+    return meat * n_groups / (n_groups - 1)
 
 
-def _cluster_sums(
-    problem: Problem, params: np.ndarray, share: int, n_shares: int, rows: Block | Sample
-) -> Clusters:
-    sample = rows if isinstance(rows, Sample) else problem.choose(rows).sample(0)
-    mine = np.flatnonzero(sample.group % np.uint64(n_shares) == share)
-    ids, cluster = np.unique(sample.group[mine], return_inverse=True)
-    sums = np.zeros((len(ids), params.size))
-    for piece in pieces(len(mine), params.size):
-        (part,) = problem.parts(sample[mine[piece]])
-        assert isinstance(problem.loss, CumulativeLoss)
-        gradients = problem.loss.row_gradients(part.Z, part.ranks, params)
-        touched, totals = _total(cluster[piece], gradients.reshape(len(part.Z), -1), part.weights)
+def _group_sums(
+    gradients: RowGradients,
+    weighting: Weighting,
+    size: int,
+    share: int,
+    n_shares: int,
+    rows: Sample | Selection,
+) -> GroupSums:
+    mine = np.flatnonzero(rows.group % np.uint64(n_shares) == share)
+    ids, group = np.unique(rows.group[mine], return_inverse=True)
+    sums = np.zeros((len(ids), size))
+    for batch in batches(len(mine), size):
+        some = Labelled(rows.X[mine[batch]], rows.ranks[mine[batch]], rows.weights[mine[batch]])
+        each = gradients(some).reshape(len(some), size)
+        touched, totals = _total(group[batch], each, weighting(some).weights)
         sums[touched] += totals
     return ids, sums
 
 
-def _total(ids: np.ndarray, values: np.ndarray, weights: np.ndarray) -> Clusters:
+def _total(ids: np.ndarray, values: np.ndarray, weights: np.ndarray) -> GroupSums:
     distinct, index = np.unique(ids, return_inverse=True)
     adder = sparse.csr_array((weights, (index, np.arange(len(ids)))), (len(distinct), len(ids)))
     return distinct, adder @ values
 
 
-def _merge(left: Clusters, right: Clusters) -> Clusters:
+def _merge(left: GroupSums, right: GroupSums) -> GroupSums:
     ids = np.concatenate([left[0], right[0]])
     return _total(ids, np.concatenate([left[1], right[1]]), np.ones(len(ids)))

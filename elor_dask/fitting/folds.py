@@ -7,21 +7,21 @@ import numpy as np
 from elor_dask.core.hashing import Purpose, content_ids, uniform
 from elor_dask.core.linalg import redundant_columns
 from elor_dask.core.sampling import Sample, SamplePlan, deal_folds
-from elor_dask.fitting.diagnostics import gram
-from elor_dask.fitting.first_pass import Survey
-from elor_dask.model.settings import Settings
+from elor_dask.core.stats import DataStats
+from elor_dask.design.datafit import Weighting
+from elor_dask.fitting.columns import gram
 
 _MOST_COPIES = 5  # more equal rows than this are no longer one observation written several times
 
 
-def fair_sample(survey: Survey, size: int) -> Sample:
+def fair_sample(stats: DataStats, size: int) -> Sample:
     """About `size` rows, with the levels' true shares and the weight of as many ordinary rows."""
-    size = size if survey.is_whole else min(size, int(survey.n_rows * survey.rate))
-    plan = SamplePlan.of(size, survey.n_rows, int(survey.present.sum()), weighted=True)
+    size = size if stats.is_whole else min(size, int(stats.n_rows * stats.plan.rate))
+    plan = SamplePlan.of(size, stats.n_rows, int(stats.present.sum()), weighted=True)
     if plan.rate == 1:
-        return survey.sample
-    sample = survey.sample.standing_for(survey.totals, plan)
-    return replace(sample, weights=sample.weights * len(sample) / survey.n_rows)
+        return stats.sample
+    sample = stats.weighted_sample(plan)
+    return replace(sample, weights=sample.weights * len(sample) / stats.n_rows)
 
 
 def _kinds(sample: Sample, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
@@ -37,44 +37,44 @@ def _kinds(sample: Sample, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, boo
     return first, kind, bool(sample.weights[mixed].sum() > sample.weights.sum() / 2)
 
 
-def _counts(sample: Sample, survey: Survey, settings: Settings, n_kinds: int) -> np.ndarray:
+def _counts(sample: Sample, stats: DataStats, sampling: bool, n_kinds: int) -> np.ndarray:
     """How many observations each row of a count table stands for.
 
     Whole weights are counts if the table has about one row of each kind. On a row for each person
     they are survey weights, whatever they were declared to be.
     """
-    tallied = sample is survey.sample and len(sample) <= _MOST_COPIES * n_kinds
-    if tallied and settings.weight_type == "frequency" and not (sample.weights % 1).any():
+    tallied = sample is stats.sample and len(sample) <= _MOST_COPIES * n_kinds
+    if tallied and not sampling and not (sample.weights % 1).any():
         return sample.weights
     return np.ones(len(sample))
 
 
-def effective_rows(
-    sample: Sample, survey: Survey, settings: Settings, factors: np.ndarray
-) -> float:
+def effective_rows(sample: Sample, stats: DataStats, weighting: Weighting) -> float:
     """How many equally weighted, separate observations would tell as much (Kish's formula)."""
-    weights = sample.weights * factors[sample.ranks]
+    weights = weighting(sample).weights
     first, kind, is_table = _kinds(sample, content_ids(sample.X))
     if is_table:
-        counts = _counts(sample, survey, settings, len(first))
+        counts = _counts(sample, stats, weighting.sampling, len(first))
     else:
         copies = np.bincount(kind)
         weights, counts = np.bincount(kind, weights), np.maximum(1, copies / _MOST_COPIES)
     return float(weights.sum() ** 2 / (weights**2 / counts).sum())
 
 
-def folds_of(sample: Sample, survey: Survey, settings: Settings, n_folds: int) -> np.ndarray:
+def folds_of(
+    sample: Sample, stats: DataStats, sampling: bool, seed: int, n_folds: int
+) -> np.ndarray:
     """(folds, rows) shares, which follow the rows' values. Groups and copies stay together."""
-    clusters, cluster = np.unique(sample.group, return_inverse=True)
-    if len(clusters) >= n_folds:
-        order = np.argsort(uniform(clusters, settings.seed, Purpose.FOLD))
-        return 1.0 * (np.argsort(order)[cluster] % n_folds == np.arange(n_folds)[:, None])
+    groups, group = np.unique(sample.group, return_inverse=True)
+    if len(groups) >= n_folds:
+        order = np.argsort(uniform(groups, seed, Purpose.FOLD))
+        return 1.0 * (np.argsort(order)[group] % n_folds == np.arange(n_folds)[:, None])
     # Columns that add nothing to the model must not change its folds either.
-    redundant = redundant_columns(gram(survey.features(), sample.X, impute=True))[1:]
+    redundant = redundant_columns(gram(stats.features, sample))[1:]
     ids = content_ids(sample.X[:, ~redundant] if redundant.any() else sample.X)
-    draw, (first, kind, is_table) = uniform(ids, settings.seed, Purpose.FOLD), _kinds(sample, ids)
+    draw, (first, kind, is_table) = uniform(ids, seed, Purpose.FOLD), _kinds(sample, ids)
     if is_table:
-        counts = _counts(sample, survey, settings, len(first))
+        counts = _counts(sample, stats, sampling, len(first))
         # Single rows of one kind are dealt in the order of their weights, not that of the file.
         return deal_folds(sample.ranks, draw, counts, n_folds, ties=sample.weights)
     return deal_folds(sample.ranks[first], draw[first], np.ones(len(first)), n_folds)[:, kind]

@@ -15,16 +15,17 @@ from typing import Any
 import numpy as np
 
 from elor_dask.core.errors import ElorError, check_choice, check_number, listing
-from elor_dask.core.fusion import FUSIONS, Fusion, spread
+from elor_dask.core.fusion import FUSIONS
 from elor_dask.core.measures import MeasureSums
 from elor_dask.core.sampling import Sample
+from elor_dask.design.nystroem import scale_gamma
 from elor_dask.execution.blocks import Layout
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays
-from elor_dask.fitting.first_pass import training_survey
 from elor_dask.fitting.folds import fair_sample, folds_of
-from elor_dask.fitting.landmarks import scale_gamma
-from elor_dask.fitting.training import check_memory, fit_members
+from elor_dask.fitting.fusion import paper_fusion
+from elor_dask.fitting.parts import Parts
+from elor_dask.fitting.training import check_memory, read_for_training, train
 from elor_dask.model.settings import Settings
 
 SCORINGS = ("rps", "mae")
@@ -81,24 +82,26 @@ class Search:
 
     def run(self, rows: Rows, levels: np.ndarray) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """The winning settings, and the table of all candidates from best to worst."""
-        settings = self.settings
-        check_memory(rows, settings, len(levels), None)
-        survey, _ = training_survey(rows, levels, settings)
-        candidates = self._candidates(scale_gamma(settings, survey))
+        settings, parts = self.settings, Parts.of(self.settings)
+        check_memory(rows, parts, len(levels), None)
+        stats = read_for_training(rows, levels, settings.seed, parts.n_landmarks).stats
+        candidates = self._candidates(scale_gamma(stats, settings.standardize))
         table: list[dict[str, Any]] = [dict(candidate) for candidate in candidates]
         layout = Layout(rows.layout.feature_names, rows.layout.nullable, coded_levels=levels)
-        width = settings.n_components if settings.kernel == "rbf" else rows.n_features
+        width = parts.n_landmarks or rows.n_features
         alive, size = list(range(len(table))), max(_FIRST_ROWS, _ROWS_PER_COEFFICIENT * width)
         while True:
-            sample = fair_sample(survey, size)
-            folds = folds_of(sample, survey, settings, self.n_folds)
+            sample = fair_sample(stats, size)
+            folds = folds_of(
+                sample, stats, settings.weight_type == "sampling", settings.seed, self.n_folds
+            )
             scores = self._round([candidates[i] for i in alive], rows, layout, sample, folds)
             for index, found in zip(alive, scores, strict=True):
                 table[index] |= {"rows": len(sample), **found}
             alive.sort(key=lambda index: table[index][self.scoring])
             alive = alive[: -(-len(alive) // _GROWTH)]
             fits = {repr(_without_fusion(candidates[index])) for index in alive}
-            if len(fits) == 1 or size >= survey.n_rows * survey.rate:
+            if len(fits) == 1 or size >= stats.n_rows * stats.plan.rate:
                 break
             size *= _GROWTH
         table.sort(key=lambda row: (-row["rows"], row[self.scoring]))
@@ -131,11 +134,11 @@ class Search:
             None,
             in_process=rows.in_process,
         )
-        tallies: dict[int, MeasureSums] = {}
+        sums: dict[int, MeasureSums] = {}
         for (family, _), found in zip(jobs, results, strict=True):
-            for index, tally in zip(family, found, strict=True):
-                tallies[index] = tallies[index] + tally if index in tallies else tally
-        measures = (tallies[index].measures() for index in range(len(candidates)))
+            for index, own in zip(family, found, strict=True):
+                sums[index] = sums[index] + own if index in sums else own
+        measures = (sums[index].measures() for index in range(len(candidates)))
         return [{name: found[name] for name in SCORINGS} for found in measures]
 
 
@@ -156,14 +159,17 @@ def _judge(
         sample.X, layout, y=sample.ranks, weight=sample.weights * share, group=sample.group
     )
     settings = next((each for each in family if each.fusion == "learned"), family[0])
-    model = fit_members(rows, layout.coded_levels, settings, None)[0]
-    gamma = spread(settings.distribution, model.level_weights[model.present])
-    tallies = []
+    model = train(rows, layout.coded_levels, Parts.of(settings))[0]
+    sums = []
     for each in family:
         fused = model
         if each.fusion != settings.fusion:
-            fused = replace(model, fusion=Fusion.from_paper(each.fusion, gamma), single=None)
+            fused = replace(
+                model,
+                fusion=paper_fusion(each, model.level_weights[model.present]),
+                mixed_with=None,
+            )
         proba = fused.level_proba(sample.X[held])
         weights = (sample.weights * folds[fold])[held]
-        tallies.append(MeasureSums.of(sample.ranks[held], model.decide(proba), proba, weights))
-    return tallies
+        sums.append(MeasureSums.of(sample.ranks[held], model.decide(proba), proba, weights))
+    return sums

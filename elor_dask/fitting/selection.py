@@ -3,7 +3,7 @@
 import operator
 from collections import Counter
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,38 +19,39 @@ from elor_dask.core.levels import (
     infer_levels,
     to_ranks,
 )
-from elor_dask.core.sampling import Sample
+from elor_dask.core.sampling import Labelled, Sample
 from elor_dask.core.selection import rows_that_count
+from elor_dask.core.stats import DataStats
+from elor_dask.design.datafit import Weighting
 from elor_dask.execution.blocks import Block, Layout
 from elor_dask.execution.rows import Rows
 from elor_dask.model.settings import Settings
 
 
 @dataclass(frozen=True)
-class Selection:
+class Selection(Labelled):
     """The rows of a block that count, and how many were left out for each reason."""
 
-    X: np.ndarray
-    ranks: np.ndarray
-    weights: np.ndarray
     numbers: np.ndarray
-    group: np.ndarray | None
+    group_labels: np.ndarray | None
     left_out: Counter[str]
 
     def sample(self, seed: int, first_row: int = 0) -> Sample:
         draw = uniform(self.numbers + first_row, seed, Purpose.SAMPLE)
-        return Sample(self.X, self.ranks, self.weights, draw, self.group_ids())
+        return Sample(self.X, self.ranks, self.weights, draw, self.group)
 
-    def group_ids(self) -> np.ndarray:
-        if self.group is None:
-            return np.zeros(len(self.ranks), np.uint64)
-        if (missing := pd.isna(self.group)).any():
+    @cached_property
+    def group(self) -> np.ndarray:
+        """As in a `Sample`."""
+        labels = self.group_labels
+        if labels is None:
+            return np.zeros(len(self), np.uint64)
+        if (missing := pd.isna(labels)).any():
             raise ElorError(
                 f"Row {self.numbers[missing.argmax()]:,} has no group. Give every row one: a row "
                 "that stands alone needs a group of its own."
             )
-        is_text = self.group.dtype.kind in "SUT"
-        return pd.util.hash_array(self.group.astype(object) if is_text else self.group)
+        return pd.util.hash_array(labels.astype(object) if labels.dtype.kind in "SUT" else labels)
 
 
 def select_rows(block: Block, layout: Layout, levels: np.ndarray) -> Selection:
@@ -114,8 +115,8 @@ def find_levels(rows: Rows, stated: Any | None) -> np.ndarray:
 
 def _labels(n_rows: int, block: Block) -> set[Any]:
     assert block.y is not None
-    weights = checked_weights(block)
-    labels = distinct_labels(block.y[weights > 0])
+    counts = rows_that_count(pd.isna(block.y), checked_weights(block))[0]
+    labels = distinct_labels(block.y[counts])
     check_inferred_levels(labels, n_rows)  # refuses at the first block, before any set grows large
     return set(labels)
 
@@ -136,6 +137,11 @@ def level_factors(
             )
         factors = np.array([settings.class_weight.get(label, 1.0) for label in levels.tolist()])
     return factors * (n_rows / totals.sum() if settings.weight_type == "sampling" else 1.0)
+
+
+def weighting_of(settings: Settings, levels: np.ndarray, stats: DataStats) -> Weighting:
+    factors = level_factors(settings, levels, stats.totals, stats.n_rows)
+    return Weighting(stats.present, factors, settings.weight_type == "sampling")
 
 
 def label_digest(rows: Rows, levels: np.ndarray) -> str:

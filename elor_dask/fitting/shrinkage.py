@@ -1,44 +1,42 @@
-"""Where the default penalty applies, and which coefficients a penalty has moved too far to test.
+"""Which members need the default penalty, and which coefficients a penalty moves too far."""
 
-With `C` unset, a linear logistic member is fitted by maximum likelihood. The ridge of C=1 is kept
-only where that would go wrong: on a member with few rows, and on a coefficient that is separated.
-"""
-
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from elor_dask.core.errors import listing
 from elor_dask.core.linalg import unit_diagonal
-from elor_dask.fitting.assembly import active_names
-from elor_dask.fitting.first_pass import Survey
-from elor_dask.fitting.problem import Problem
-from elor_dask.model.record import Note
+from elor_dask.core.stats import DataStats
+from elor_dask.design.objective import Objective
 
-ROWS_PER_COEFFICIENT = 5  # with fewer, maximum likelihood overfits and Wald intervals fail
+_ROWS_PER_COEFFICIENT = 5  # with fewer, maximum likelihood overfits and Wald intervals fail
+_INFORMATION_PER_COEFFICIENT = 2.5  # as much as 10 rows that could go either way
 _TOLERATED_SHIFT = 0.25  # standard errors; a 95% interval then still covers 94.3%
 _LOOSE_ERROR = 2.0  # even a category of two rows has a smaller standard error, unless separated
 _SINGULAR = 1e-12  # an eigenvalue of a matrix with a unit diagonal
 
 
-def has_few_rows(problem: Problem, survey: Survey) -> np.ndarray:
-    """For each member. Only the rows outside its largest group tell a member much."""
-    rows = survey.effective_counts(problem.settings.weight_type)[problem.present]
-    by_group = problem.loss.relabelling.membership @ rows
-    return by_group.sum(axis=1) - by_group.max(axis=1) < ROWS_PER_COEFFICIENT * problem.kept.sum()
+def has_few_rows(objective: Objective, stats: DataStats) -> np.ndarray:
+    """For each member. Only the rows outside its largest segment tell a member much."""
+    datafit = objective.datafit
+    rows = stats.effective_counts(datafit.weighting.sampling)[stats.present]
+    by_segment = datafit.loss.relabelling.membership @ rows
+    telling = by_segment.sum(axis=1) - by_segment.max(axis=1)
+    return telling < _ROWS_PER_COEFFICIENT * objective.fitted.sum()
 
 
-def few_rows_note(problem: Problem, few: np.ndarray) -> list[Note]:
-    members = tuple(np.array(active_names(problem), dtype=object)[few])
-    if not members:
-        return []
-    who = "The model has" if problem.settings.single else f"Member {listing(members)} has"
-    message = (
-        f"{who} fewer than {ROWS_PER_COEFFICIENT} rows outside the commonest "
-        f"{'level' if problem.settings.single else 'group'} for each coefficient, and so keeps a "
-        "ridge penalty (C=1)."
+def has_little_information(
+    objective: Objective, stats: DataStats, hessian: np.ndarray
+) -> np.ndarray:
+    """For each member, once it is fitted. Rows that it is sure of tell it nothing more.
+
+    The curvature along all its thresholds together is, for a binary logit, the sum of p (1 - p).
+    """
+    p, weighting = len(objective.fitted), objective.datafit.weighting
+    per_weight = stats.effective_counts(weighting.sampling).sum() / (
+        stats.totals @ weighting.factors
     )
-    return [Note("few rows", message, members=members, warns=False)]
+    information = hessian[:, p:, p:].sum(axis=(1, 2)) * per_weight
+    return information < _INFORMATION_PER_COEFFICIENT * objective.fitted.sum()
 
 
 @dataclass(frozen=True)
@@ -56,10 +54,10 @@ class Shrinkage:
     unidentified: np.ndarray
 
     @classmethod
-    def at(cls, problem: Problem, params: np.ndarray, hessian: np.ndarray) -> "Shrinkage":
+    def at(cls, objective: Objective, params: np.ndarray, hessian: np.ndarray) -> "Shrinkage":
         """At a penalised optimum, where the data's slope is minus the penalty's."""
-        ridge, (shift, variance, share) = problem.ridge, np.zeros((3, *params.shape))
-        for member, free in enumerate(problem.free):
+        ridge, (shift, variance, share) = objective.quadratic, np.zeros((3, *params.shape))
+        for member, free in enumerate(objective.free):
             information = (hessian[member] - ridge.matrix[member])[np.ix_(free, free)]
             if not np.isfinite(information).all():
                 continue
@@ -69,27 +67,21 @@ class Shrinkage:
             root = vectors / np.sqrt(np.maximum(np.abs(values), _SINGULAR)) / scale[:, None]
             shift[member, free] = root @ (ridge.slope(member, params[member])[free] @ root)
             variance[member, free] = np.square(root).sum(axis=1)
-        p = len(problem.kept)
+        p = len(objective.fitted)
         return cls(shift[:, :p], variance[:, :p], share[:, :p] > 1e-8)
 
     def may_be_separated(self, ranges: np.ndarray) -> np.ndarray:
         """Along a separating direction, Newton's steps never get small, and the curvature fades."""
         return (np.abs(self.shift) * ranges > 0.1) | (self.variance * ranges**2 > _LOOSE_ERROR**2)
 
+    def is_separated(self, objective: Objective, stats: DataStats) -> np.ndarray:
+        """For coefficients that are suspect already. A number that nearly repeats another has a
+        large error too, so numbers must be far looser than dummies."""
+        sizes = np.where(stats.moments.two_valued, stats.moments.range, stats.features.scale / 5)
+        return self.may_be_separated(sizes[objective.datafit.design.inputs])
 
-def penalised_note(
-    problem: Problem, shrinkage: Shrinkage, covariance: np.ndarray, separated: np.ndarray
-) -> list[Note]:
-    se = np.sqrt(np.abs(np.diagonal(covariance, axis1=1, axis2=2)))[:, : len(problem.kept)]
-    moved = (np.abs(shrinkage.shift) > _TOLERATED_SHIFT * se) | shrinkage.unidentified
-    moved &= np.isfinite(se) & ~separated & problem.strengths.any(axis=1, keepdims=True)
-    if not moved.any():
-        return []
-    names = problem.layout.feature_names
-    message = (
-        f"The penalty moves the coefficient of {listing(np.array(names, object)[moved.any(0)])} "
-        "by over a quarter of its standard error, so it has no p-value or interval. "
-        "C=inf (-C inf) fits without a penalty."
-    )
-    note = Note.on_coefficients("penalised", message, moved, names, active_names(problem))
-    return [replace(note, warns=problem.settings.C is None)]
+    def moved(self, objective: Objective, covariance: np.ndarray) -> np.ndarray:
+        """Whether the penalty makes a coefficient's test and interval misleading."""
+        se = np.sqrt(np.abs(np.diagonal(covariance, axis1=1, axis2=2)))[:, : len(objective.fitted)]
+        moved = (np.abs(self.shift) > _TOLERATED_SHIFT * se) | self.unidentified
+        return moved & np.isfinite(se) & objective.penalty.strength.any(axis=1, keepdims=True)

@@ -1,19 +1,19 @@
-"""What the incremental solver learns from one block, and how such findings merge."""
+"""What a stream learns from one block, and how the findings of several blocks merge."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from elor_dask.core.sampling import SamplePlan
+from elor_dask.core.sampling import Labelled
+from elor_dask.core.stats import DataStats
 from elor_dask.core.sums import Order, add_known
-from elor_dask.execution.blocks import Block, Layout
-from elor_dask.fitting.first_pass import Survey
-from elor_dask.fitting.problem import Problem
-from elor_dask.fitting.selection import select_rows
-from elor_dask.solvers.discriminant import Scatter
-from elor_dask.solvers.objective import Quadratic
+from elor_dask.design.objective import Objective
+from elor_dask.design.penalty import Quadratic
+from elor_dask.fitting.selection import Selection
+from elor_dask.solvers.newton import solve
 
 _BLOCK_TOL = 0.1
 WINDOW = 100  # rows whose level shares are compared with those before
@@ -34,16 +34,37 @@ class Update:
         return Update(self.hessian + other.hessian, self.pull + other.pull, meat, optima)
 
 
+def newton_update(
+    objective: Objective, past: Quadratic, order: Order, rows: Labelled
+) -> Update | None:
+    """Fit the rows with the past as their prior. Rows with a new level call for a refit instead."""
+    if not len(rows) or not objective.datafit.weighting.present[rows.ranks].all():
+        return None
+    found = solve(replace(objective, prior=past).in_memory(rows), _BLOCK_TOL, past.center, order)
+    # At the joint optimum the block's slope balances the past's, which fixes its quadratic.
+    pull = (found.hessian @ (found.params - past.center)[..., None])[..., 0]
+    return Update(found.hessian - past.matrix, pull, found.meat, found.params[None])
+
+
 @dataclass(frozen=True)
-class Round:
-    survey: Survey
+class Visit:
+    stats: DataStats
     update: Any  # an Update, the discriminant's Scatter, or None
     counts: list[np.ndarray]  # by level, for each block
 
-    def merged(self, other: "Round", plan: SamplePlan) -> "Round":
-        update = self.update + other.update if self.update and other.update else None
-        survey = self.survey.merged(other.survey, plan)
-        return Round(survey, update or self.update or other.update, self.counts + other.counts)
+    def __add__(self, other: "Visit") -> "Visit":
+        both = self.update and other.update
+        update = self.update + other.update if both else self.update or other.update
+        return Visit(self.stats + other.stats, update, self.counts + other.counts)
+
+
+def visit(
+    describe: Callable[[Selection], DataStats],
+    learn: Callable[[Labelled], Any] | None,
+    rows: Selection,
+) -> Visit:
+    stats = describe(rows)
+    return Visit(stats, learn(rows) if learn else None, [stats.counts])
 
 
 def shares_differ(recent: np.ndarray, earlier: np.ndarray) -> bool:
@@ -55,33 +76,3 @@ def shares_differ(recent: np.ndarray, earlier: np.ndarray) -> bool:
     expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
     chance = special.chdtrc(table.shape[1] - 1, ((table - expected) ** 2 / expected).sum())
     return bool(np.abs(shares[0] - shares[1]).sum() / 2 > 0.4 and chance < 1e-9)
-
-
-def visit_block(
-    seed: int,
-    order: Order,
-    layout: Layout,
-    levels: np.ndarray,
-    plan: SamplePlan,
-    first_row: int,
-    problem: Problem | None,
-    past: Quadratic | Scatter | None,
-    block: Block,
-) -> Round:
-    chosen = select_rows(block, layout, levels)
-    sample, compiled = chosen.sample(seed, first_row), bool(problem and problem.compiled)
-    survey = Survey.of(chosen, layout, len(levels), plan, sample, compiled)
-    if problem is not None and isinstance(past, Scatter):
-        return Round(survey, problem.scatter(chosen), [survey.counts])
-    if (
-        problem is None
-        or not isinstance(past, Quadratic)
-        or not survey.n_rows
-        or survey.counts[~problem.present].any()
-    ):
-        return Round(survey, None, [survey.counts])
-    found = problem.solve(chosen, _BLOCK_TOL, past.center, order, past)
-    # At the joint optimum the block's slope balances the past's, which fixes its quadratic.
-    pull = (found.hessian @ (found.params - past.center)[..., None])[..., 0]
-    update = Update(found.hessian - past.matrix, pull, found.meat, found.params[None])
-    return Round(survey, update, [survey.counts])

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elor_dask.core.features import Features, pieces
-from elor_dask.execution.blocks import Block, Layout
-from elor_dask.fitting.selection import select_rows
+from elor_dask.core.batches import batches
+from elor_dask.core.sampling import Labelled
 from elor_dask.inference.response import Response, respond
 from elor_dask.model.model import Predictor
 
@@ -25,7 +24,6 @@ class Switches:
 class Changes:
     """How each feature is changed: along a slope, or as one of some switches."""
 
-    columns: Features
     slopes: np.ndarray
     switches: Sequence[Switches]
 
@@ -43,15 +41,12 @@ def effect_sums(
 ) -> np.ndarray:
     """(3, features, levels): the sums over the rows of w e, w^2 e and w^2 e^2."""
     sums = np.zeros((3, X.shape[1], len(model.levels)))
-    for piece in pieces(len(X), sums[0].size):
-        w = weights[piece]
-        for features, effects in changes.row_effects(respond(model, changes.columns, X[piece])):
+    for batch in batches(len(X), sums[0].size):
+        w = weights[batch]
+        for features, effects in changes.row_effects(respond(model, X[batch])):
             sums[:, features] += [effects @ w, effects @ w**2, effects**2 @ w**2]
     return sums
 
 
-def block_effect_sums(
-    model: Predictor, changes: Changes, layout: Layout, block: Block
-) -> np.ndarray:
-    chosen = select_rows(block, layout, model.levels)
-    return effect_sums(model, changes, chosen.X, chosen.weights)
+def all_effect_sums(model: Predictor, changes: Changes, rows: Labelled) -> np.ndarray:
+    return effect_sums(model, changes, rows.X, rows.weights)

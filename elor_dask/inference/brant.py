@@ -5,10 +5,8 @@ splits are fitted freely, in shared passes, and a Wald test compares them. ELOR'
 not do: neighbours share a cut, so their differences have a nearly singular covariance.
 """
 
-import operator
-from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from itertools import count
 
 import numpy as np
 import pandas as pd
@@ -16,18 +14,21 @@ from dask.utils import format_bytes
 from scipy import linalg, special
 
 from elor_dask.core.errors import ElorError
-from elor_dask.core.linalg import solve, unit_diagonal
-from elor_dask.core.sums import Order
+from elor_dask.core.linalg import unit_diagonal
+from elor_dask.core.relabelling import Relabelling
+from elor_dask.design.penalty import Quadratic
 from elor_dask.execution.cluster import memory_per_task
-from elor_dask.execution.passes import FAN_IN
-from elor_dask.fitting.covariance import check_clusters, cluster_meat
-from elor_dask.fitting.posing import checked_columns, pose
-from elor_dask.fitting.problem import Problem
-from elor_dask.fitting.threshold import solve_members
-from elor_dask.inference.kinds import cut_names, require_coefficients
+from elor_dask.execution.tasks import FAN_IN
+from elor_dask.fitting.covariance import check_groups, cluster_meat, covariance
+from elor_dask.fitting.first_pass import TrainingData
+from elor_dask.fitting.members import Members, fit_members
+from elor_dask.fitting.notes import Names
+from elor_dask.fitting.parts import Parts
+from elor_dask.inference.kinds import require_coefficients
 from elor_dask.inference.observed import Observed
-from elor_dask.inference.splits import SplitSettings, joined, pair_sums
-from elor_dask.solvers.newton import Solution
+from elor_dask.inference.splits import joined, pair_sums
+from elor_dask.model.schemes import cut_names
+from elor_dask.model.settings import Settings
 
 OVERALL = "(overall)"
 _SINGULAR = 1e-10
@@ -36,39 +37,43 @@ _SINGULAR = 1e-10
 def parallel_slopes(observed: Observed) -> pd.DataFrame:
     """A row for all features together, and then one for each."""
     _check(observed)
-    model, rows, survey, passes = observed.model, observed.rows, observed.survey, count(2)
-    problem = pose(SplitSettings.like(model.settings), rows.layout, model.levels, survey)
-    problem, _ = checked_columns(problem, survey, rows, passes)
-    splits = solve_members(problem, survey, observed.plan, rows, passes, Order.HESSIAN)
-    solution, separated = splits.solution, splits.separated.any(axis=0)
-    if not (solution.decrement <= problem.settings.tol).all():
+    model, rows, stats, data = observed.model, observed.rows, observed.stats, observed.data()
+    cuts, shared = cut_names(model.levels[stats.present]), model.settings
+    # A penalty would bias the comparison.
+    settings = Settings(C=np.inf, link=shared.link, weight_type=shared.weight_type)
+    parts = replace(Parts.of(settings), relabelling=Relabelling.binary)
+    objective, names = parts.objective(stats, model.levels), Names(model.feature_names, cuts)
+    splits = fit_members(objective, data, names, "classical", shared.tol, shared.max_passes)
+    if not splits.converged:
         raise ElorError(
             "The binary fits behind the test did not converge, so it would mean nothing. "
             "Raise max_passes, or pool rare categories and levels."
         )
-    tested, p = problem.kept & ~separated, rows.n_features
-    slopes = np.where(problem.kept, solution.params[:, :p], np.nan)
+    named = {name for note in splits.notes if note.kind == "separated" for name in note.columns}
+    fitted, separated = splits.objective.fitted, np.array([name in named for name in names.columns])
+    tested, p = fitted & ~separated, rows.n_features
+    slopes = np.where(fitted, splits.params[:, :p], np.nan)
     steps = np.diff(slopes, axis=0)
-    covariance = _covariance(problem, solution, observed, passes)[:, :p, :, :p]
-    covariance = np.diff(np.diff(covariance, axis=0), axis=2)  # of the steps
+    joint = _covariance(splits, shared.link, data)[:, :p, :, :p]
+    joint = np.diff(np.diff(joint, axis=0), axis=2)  # of the steps
 
     def wald(features: np.ndarray) -> tuple[float, int, float]:
         step = steps[:, features].ravel()
-        own = covariance[:, features[:, None], :, features].transpose(2, 0, 3, 1)
-        return _wald(step, own.reshape(len(step), len(step)), survey.n_groups * rows.grouped)
+        own = joint[:, features[:, None], :, features].transpose(2, 0, 3, 1)
+        return _wald(step, own.reshape(len(step), len(step)), stats.n_groups * rows.grouped)
 
     chosen = [np.flatnonzero(tested), *(np.array([j])[: int(tested[j])] for j in range(p))]
     table = pd.DataFrame(map(wald, chosen), columns=["statistic", "df", "p_value"])
     table.insert(0, "feature", [OVERALL, *model.feature_names])
     spread = np.ptp(slopes, axis=0)
-    standardised = spread * problem.features.scale
+    standardised = spread * stats.features.scale
     table["spread"] = np.append(np.nan, spread)
     table["spread_std"] = np.append(
         standardised[tested].max() if tested.any() else np.nan, standardised
     )
-    for cut, slope in zip(cut_names(model.levels[survey.present]), slopes, strict=True):
+    for cut, slope in zip(cuts, slopes, strict=True):
         table[f"coef_{cut}"] = np.append(np.nan, slope)
-    notes = np.append("", np.select([~problem.kept, separated], ["redundant", "separated"], ""))
+    notes = np.append("", np.select([~fitted, separated], ["redundant", "separated"], ""))
     untestable = (table["df"] > 0) & table["p_value"].isna()
     table["note"] = np.where(
         untestable, "too few groups" if rows.grouped else "too few rows", notes
@@ -77,8 +82,8 @@ def parallel_slopes(observed: Observed) -> pd.DataFrame:
 
 
 def _check(observed: Observed) -> None:
-    model, survey = require_coefficients(observed.model), observed.survey
-    if (n_splits := int(survey.present.sum()) - 1) < 2:
+    model, stats = require_coefficients(observed.model), observed.stats
+    if (n_splits := int(stats.present.sum()) - 1) < 2:
         raise ElorError(
             "Slopes can differ only between cuts, and fewer than three levels have rows. "
             "There is nothing to test."
@@ -91,7 +96,7 @@ def _check(observed: Observed) -> None:
     if observed.has_training_labels and not observed.is_training and not observed.rows.weighted:
         raise ElorError("The model was fitted with weights on these rows. Give the weights too.")
     if observed.rows.grouped:
-        check_clusters(survey)
+        check_groups(stats)
     needed = (FAN_IN + 2) * 4 * n_splits * (n_splits + 1) * (observed.rows.n_features + 1) ** 2
     if needed > (available := memory_per_task()):
         raise ElorError(
@@ -100,35 +105,27 @@ def _check(observed: Observed) -> None:
         )
 
 
-def _covariance(
-    problem: Problem, solution: Solution, observed: Observed, passes: Iterator[int]
-) -> np.ndarray:
+def _covariance(splits: Members, link: str, data: TrainingData) -> np.ndarray:
     """(split, parameter, split, parameter). The splits share rows, so it is far from diagonal."""
-    rows, survey, params = observed.rows, observed.survey, solution.params
-    sampled = rows.weighted and problem.settings.weight_type == "sampling"
-    hessians = solution.hessian
-    if rows.grouped:
-        meat = cluster_meat(problem, params, rows, survey, passes, joint=True)
+    assert isinstance(splits.summary, Quadratic)
+    datafit, params, hessians = splits.objective.datafit, splits.params, splits.summary.matrix
+    sampled = data.rows.weighted and datafit.weighting.sampling
+    if data.rows.grouped:
+        gradients = partial(datafit.row_gradients, params)
+        meat = cluster_meat(gradients, datafit.weighting, (1, params.size), data)[0]
     else:
-        summarise = partial(pair_sums, problem, params, sampled)
-        if survey.is_whole:
-            pairs = summarise(survey.sample)
-        else:
-            pairs = rows.reduce(f"pass {next(passes)}", summarise, operator.add)
+        pairs = data.summed(partial(pair_sums, datafit, link, params, sampled))
         meat = joined(pairs, len(params))
         if not sampled:
             hessians = pairs[np.equal(*np.triu_indices(len(params)))]
-    breads, cells = np.zeros_like(hessians), np.ix_(problem.free[0], problem.free[0])
-    for bread, hessian in zip(breads, hessians, strict=True):
-        bread[cells] = solve(hessian[cells], np.eye(problem.free[0].sum()))
-    bread = linalg.block_diag(*breads)
+    bread = linalg.block_diag(*np.nan_to_num(covariance(hessians, None, splits.objective.free)))
     return (bread @ meat @ bread).reshape(params.shape * 2)
 
 
-def _wald(estimate: np.ndarray, covariance: np.ndarray, n_groups: int) -> tuple[float, int, float]:
+def _wald(estimate: np.ndarray, joint: np.ndarray, n_groups: int) -> tuple[float, int, float]:
     """The statistic, its degrees of freedom and its p-value. `n_groups` is 0 without clusters."""
     df = len(estimate)
-    scaled, scale = unit_diagonal(covariance)
+    scaled, scale = unit_diagonal(joint)
     factor, failed = linalg.lapack.dpotrf(scaled, lower=True) if df else (scaled, True)
     if failed or np.diagonal(factor).min() ** 2 < _SINGULAR or 0 < n_groups <= df:
         return np.nan, df, np.nan

@@ -15,18 +15,21 @@ import pandas as pd
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.sampling import Sample
-from elor_dask.inference.averages import Changes, Switches, block_effect_sums, effect_sums
-from elor_dask.inference.joint import joint_covariance, own_covariances, why_no_joint
+from elor_dask.fitting.first_pass import on_selection
+from elor_dask.inference.averages import Changes, Switches, all_effect_sums, effect_sums
+from elor_dask.inference.joint import joint_covariance, why_no_joint
 from elor_dask.inference.kinds import why_no_coefficients
 from elor_dask.inference.observed import Observed, weighted_quantiles
+from elor_dask.inference.residuals import missed_effects
 from elor_dask.inference.response import LinearResponse, prediction_cost, respond
-from elor_dask.inference.second_step import fusion_size
+from elor_dask.inference.second_step import fusion_rows, fusion_size
 from elor_dask.inference.summary import flags, is_untestable
 from elor_dask.inference.variables import Variable, variables_of
 from elor_dask.inference.wald import CONFIDENCE, against_zero, interval
 from elor_dask.model.model import Model
 
 STEEP = "too steep"
+_CLEAR = 2  # standard errors
 _BUDGET = 2.5e9  # of `prediction_cost`, for each job that is done on a sample
 _FEWEST_ROWS = 1_000
 _CURVE_ROWS = 20_000  # also enough for gradients, which only scale the standard errors
@@ -38,15 +41,14 @@ class Effects:
     """The effects of one model on some rows. `why_no_errors` is None if they have intervals."""
 
     def __init__(self, observed: Observed, encoding: dict[str, Any] | None) -> None:
-        self.observed, self.model, self.columns = observed, observed.model, observed.columns
+        self.observed, self.model, self.features = observed, observed.model, observed.model.features
         self.encoding = encoding
         self.variables = variables_of(self.model.feature_names, encoding)
         self.why_no_errors = why_no_joint(observed)
         self.changes = Changes(
-            self.columns,
             np.array([v.features[0] for v in self.variables if not v.labels], np.intp),
             [
-                Switches(v.features, v.states(self.columns.center), v.switched)
+                Switches(v.features, v.states(self.features.center), v.switched)
                 for v in self.variables
                 if len(v.switched)
             ],
@@ -69,10 +71,11 @@ class Effects:
 
     def averages(self, confidence: float = CONFIDENCE, over: Sample | None = None) -> pd.DataFrame:
         """Each feature's mean effect on each level: over all rows in one pass, or a sample."""
-        model, rows, total = self.model, self.observed.rows, self.observed.survey.totals.sum()
+        model, rows, total = self.model, self.observed.rows, self.observed.stats.totals.sum()
         if over is None:
-            summarise = partial(block_effect_sums, model, self.changes, rows.layout)
-            effect = rows.reduce("effects", summarise, operator.add)[0] / total
+            summarise = partial(all_effect_sums, model, self.changes)
+            on_block = partial(on_selection, summarise, rows.layout, model.levels)
+            effect = rows.reduce("effects", on_block, operator.add)[0] / total
             variance = np.zeros_like(effect)
         else:
             weights = over.weights / over.weights.sum()
@@ -80,12 +83,12 @@ class Effects:
             spread = squares - 2 * effect * weighted + effect**2 * (weights @ weights)
             variance = spread.clip(0) * self._unsampled(over)
         se = np.sqrt(variance + self._of_mixture(Effects._effect_variances))
-        notes, effect_std = self._notes(effect * self.columns.scale[:, None])
+        notes, effect_std = self._notes(effect * self.features.scale[:, None])
         tested = np.where(is_untestable(notes)[:, None], np.nan, se).ravel()
         change = np.full(len(effect), "discrete", object)
         change[self.changes.slopes] = "slope" if isinstance(model, Model) else "secant"
         each_level = partial(np.repeat, repeats=len(model.levels))
-        return pd.DataFrame(
+        table = pd.DataFrame(
             {
                 "feature": each_level(np.array(model.feature_names, object)),
                 "level": np.tile(model.levels, len(effect)),
@@ -98,6 +101,27 @@ class Effects:
                 "note": each_level(notes),
             }
         )
+        is_shrunk = not self.why_no_errors and model.fusion and model.fusion.rule == "learned"
+        return self._widened(table, confidence) if is_shrunk else table
+
+    def _widened(self, table: pd.DataFrame, confidence: float) -> pd.DataFrame:
+        """On few rows a learned fusion leans on one model, which can hide part of an effect.
+
+        Where the residuals show that, the interval also takes in the effect that they imply.
+        """
+        rows = fusion_rows(self.observed)
+        if rows.are_many or len(rows.sample) < self.observed.stats.n_rows:
+            return table
+        missed, se = (
+            each.ravel() for each in missed_effects(self.model, rows.sample, rows.weighting)
+        )
+        shrunk = (np.abs(missed) > _CLEAR * se) & table["ci_low"].notna()
+        implied = interval(table["effect"] + missed, se, confidence)
+        return table.assign(
+            ci_low=table["ci_low"].mask(shrunk, np.minimum(table["ci_low"], implied["ci_low"])),
+            ci_high=table["ci_high"].mask(shrunk, np.maximum(table["ci_high"], implied["ci_high"])),
+            note=table["note"].mask(shrunk, (table["note"] + ", shrunk").str.removeprefix(", ")),
+        )
 
     def _notes(self, effect_std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each feature's note, and its effects per standard deviation where they can be true.
@@ -105,7 +129,7 @@ class Effects:
         A slope holds only nearby. Carried a whole deviation, it may move a probability by over 1.
         """
         steep = (np.abs(effect_std) > 1).any(axis=1)
-        found = flags(self.model, list(self.model.feature_names))
+        found = flags(self.model)
         notes = [
             ", ".join(filter(None, [n, STEEP * s]))
             for n, s in zip(found, steep.tolist(), strict=True)
@@ -117,7 +141,7 @@ class Effects:
 
         They are fitted to the same rows, so this overstates the errors only a little.
         """
-        if self.why_no_errors or not self.model.single:
+        if self.why_no_errors or not self.model.mixed_with:
             return variances(self)
         parts = [
             share * np.sqrt(variances(Effects(replace(self.observed, model=part), self.encoding)))
@@ -126,7 +150,7 @@ class Effects:
         return np.sum(parts, axis=0) ** 2
 
     def _unsampled(self, sample: Sample) -> float:
-        return 1 - len(sample) / self.observed.survey.n_rows
+        return 1 - len(sample) / self.observed.stats.n_rows
 
     @cached_property
     def _covariance(self) -> np.ndarray:
@@ -146,7 +170,7 @@ class Effects:
     def _differentiable(self, n_gradients: int) -> tuple[LinearResponse, np.ndarray]:
         """Rows to take gradients on, and their weights, which sum to 1."""
         sample = self._sample(n_gradients * 3 * len(self.model.levels), _CURVE_ROWS)
-        response = LinearResponse(self.model, self.columns, sample.X, self.fusion_varies)
+        response = LinearResponse(self.model, sample.X, self.fusion_varies)
         return response, sample.weights / sample.weights.sum()
 
     def _effect_variances(self) -> np.ndarray:
@@ -168,7 +192,7 @@ class Effects:
     @property
     def _unfitted(self) -> np.ndarray:
         """Redundant features, whose effect of 0 is a convention and not a finding."""
-        variances = np.diagonal(own_covariances(self.model), axis1=1, axis2=2)
+        variances = np.diagonal(self.model.trained.covariance, axis1=1, axis2=2)
         return np.isnan(variances[:, : len(self.model.feature_names)]).any(axis=0)
 
     def named(self, names: Sequence[str] | str | None) -> list[Variable]:
@@ -186,7 +210,7 @@ class Effects:
         pilot = self.observed.sample(_CURVE_ROWS)
         points = [(v, *point) for v in variables for point in self._points(v, pilot)]
         sample = self._sample(len(points), _CURVE_ROWS)
-        response = respond(self.model, self.columns, sample.X)
+        response = respond(self.model, sample.X)
         weights = sample.weights / sample.weights.sum()
         proba, variance = np.empty((2, len(points), len(self.model.levels)))
         for index, (variable, _, state) in enumerate(points):
@@ -217,11 +241,11 @@ class Effects:
     def _points(self, variable: Variable, sample: Sample) -> list[tuple[Any, np.ndarray]]:
         """Each value on a variable's curve, and the state of its features there."""
         if variable.labels:
-            return list(zip(variable.labels, variable.states(self.columns.center), strict=True))
+            return list(zip(variable.labels, variable.states(self.features.center), strict=True))
         values = sample.X[:, variable.features[0]].astype(np.float64)
         known = ~np.isnan(values)
         grid = (
-            np.unique(values[known]) if known.any() else self.columns.center[variable.features[:1]]
+            np.unique(values[known]) if known.any() else self.features.center[variable.features[:1]]
         )
         if len(grid) > _CURVE_POINTS:
             low, high = weighted_quantiles(values[known], sample.weights[known], _CURVE_RANGE)

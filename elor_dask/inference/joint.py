@@ -6,23 +6,21 @@ H_m^-1 (sum of g_m g_n') H_n^-1, taken from the training rows.
 """
 
 from dataclasses import replace
-from itertools import count
+from functools import partial
 
 import numpy as np
 
-from elor_dask.core.features import pieces
-from elor_dask.core.linalg import solve, unit_diagonal
-from elor_dask.core.losses import CumulativeLoss
+from elor_dask.core.batches import batches
+from elor_dask.core.linalg import unit_diagonal
 from elor_dask.core.sampling import Sample
 from elor_dask.core.sums import Order
-from elor_dask.fitting.covariance import check_clusters, cluster_meat
-from elor_dask.fitting.posing import pose
-from elor_dask.fitting.problem import Problem
+from elor_dask.design.datafit import Weighting
+from elor_dask.design.objective import Objective
+from elor_dask.fitting.covariance import RowGradients, check_groups, cluster_meat, covariance
+from elor_dask.fitting.parts import Parts
 from elor_dask.inference.kinds import why_no_errors
 from elor_dask.inference.observed import Observed
-from elor_dask.inference.second_step import BothSteps, fusion_size, member_params, take_second_step
-from elor_dask.inference.summary import flags, is_untestable
-from elor_dask.model.model import Model
+from elor_dask.inference.second_step import both_gradients, fusion_size, take_second_step
 
 _MOST_PARAMETERS = 6_000  # their covariance takes 300 MB
 _NEGLIGIBLE = 1e-12
@@ -32,7 +30,9 @@ def why_no_joint(observed: Observed) -> str | None:
     model = observed.model
     if reason := why_no_errors(model):
         return reason
-    variances = np.diagonal(own_covariances(model), axis1=1, axis2=2)
+    if not model.design.is_linear:
+        return "Only effects of models with one slope for each feature have standard errors."
+    variances = np.diagonal(model.trained.covariance, axis1=1, axis2=2)
     if np.isnan(variances).all(axis=1).any():
         return "A member stopped too early to have standard errors. Raise max_passes."
     if model.settings.single:
@@ -52,70 +52,58 @@ def why_no_joint(observed: Observed) -> str | None:
     return None
 
 
-def own_covariances(model: Model) -> np.ndarray:
-    """The stored covariances, among the levels that have rows."""
-    assert model.covariance is not None
-    if not model.settings.single:
-        return model.covariance[model.present]
-    p = model.coef.shape[1]
-    kept = np.append(np.arange(p), p + np.flatnonzero(model.present)[:-1])
-    return model.covariance[:, kept[:, None], kept]
-
-
 def joint_covariance(observed: Observed) -> np.ndarray:
     """Over (member, parameter) and then any fusion's, with zeros for those not fitted."""
-    model, survey = observed.model, observed.survey
-    stored = own_covariances(model)
+    model, (coef, thresholds, stored) = observed.model, observed.model.trained
     free, stored = np.isfinite(np.diagonal(stored, axis1=1, axis2=2)), np.nan_to_num(stored)
-    if model.settings.single:
+    if len(stored) == 1:
         return stored[0]
-    problem = pose(model.settings, observed.rows.layout, model.levels, survey)
-    problem = replace(problem, features=model.features)
-    if model.settings.has_default_penalty:
-        problem = replace(problem, strength=1.0 * _had_ridge(model))
-    params, in_fusion = member_params(model), fusion_size(observed)
-    sample, copies = observed.whole_sample()
-    objective = problem.in_memory(replace(sample, weights=sample.weights * copies))
-    hessians = objective(np.arange(len(params)), params, Order.HESSIAN).hessian
+    objective, (sample, copies) = _objective(observed), observed.whole_sample()
+    params = np.nan_to_num(np.hstack([coef, thresholds]), posinf=0, neginf=0)
+    on_sample = objective.in_memory(replace(sample, weights=sample.weights * copies))
+    hessians = on_sample(np.arange(len(params)), params, Order.HESSIAN).hessian
     assert hessians is not None
+
+    gradients: RowGradients = partial(objective.datafit.row_gradients, params)
+    weighting, in_fusion = objective.datafit.weighting, fusion_size(observed)
     if in_fusion:
-        problem, params = BothSteps.of(problem, model), np.zeros((1, params.size + in_fusion))
+        gradients = partial(both_gradients, gradients, model, weighting)
+    size = params.size + in_fusion
     if model.record.cov_type == "cluster":
-        check_clusters(survey)
-        joint = cluster_meat(problem, params, observed.rows, survey, count(2), joint=True)
+        check_groups(observed.stats)
+        joint = cluster_meat(gradients, weighting, (1, size), observed.data())[0]
     else:
-        joint = _row_meat(problem, params, sample, copies)
-    for member, (hessian, fitted) in enumerate(zip(hessians, free, strict=True)):
-        own = slice(member * len(fitted), (member + 1) * len(fitted))
-        cells, bread = np.ix_(fitted, fitted), np.zeros_like(hessian)
-        bread[cells] = solve(hessian[cells], np.eye(fitted.sum()))
+        joint = _row_meat(gradients, weighting, size, sample, copies)
+
+    for member, bread in enumerate(np.nan_to_num(covariance(hessians, None, free))):
+        own = slice(member * len(bread), (member + 1) * len(bread))
         bread = _matching(bread @ joint[own, own] @ bread, stored[member]) @ bread
         joint[own] = bread @ joint[own]
         joint[:, own] = joint[:, own] @ bread.T
         joint[own, own] = stored[member]
     if in_fusion:
-        take_second_step(joint, problem, observed)
+        take_second_step(joint, observed)
     return joint
 
 
-def _had_ridge(model: Model) -> np.ndarray:
-    """(members, features): where the default penalty applied, as the model's notes tell."""
-    members = np.array(model.member_names)[model.present]
-    few = [name for note in model.record.notes if note.kind == "few rows" for name in note.members]
-    noted = [flags(model, list(model.feature_names), member) for member in members]
-    return np.isin(members, few)[:, None] | is_untestable(np.array(noted))
+def _objective(observed: Observed) -> Objective:
+    """The one that the model was fitted with. Its notes tell where the default penalty applied."""
+    model = observed.model
+    objective = Parts.of(model.settings).objective(observed.stats, model.levels, model.design)
+    if not objective.penalty.adaptive:
+        return objective
+    names = model.feature_names, [model.member_names[member] for member in model.trained_members]
+    kinds = "few rows", "separated", "penalised"
+    had_ridge = np.any([model.record.marked(kind, *names) for kind in kinds], axis=0)
+    return replace(objective, penalty=objective.penalty.only_on(had_ridge))
 
 
 def _row_meat(
-    problem: Problem, params: np.ndarray, sample: Sample, copies: np.ndarray
+    gradients: RowGradients, weighting: Weighting, size: int, sample: Sample, copies: np.ndarray
 ) -> np.ndarray:
-    meat, loss = np.zeros((params.size, params.size)), problem.loss
-    assert isinstance(loss, CumulativeLoss)
-    for piece in pieces(len(sample), params.size):
-        (part,) = problem.parts(sample[piece])
-        gradients = loss.row_gradients(part.Z, part.ranks, params)
-        scaled = gradients.reshape(len(part.Z), -1)
-        scaled *= np.sqrt(part.meat_weights * copies[piece])[:, None]
+    meat, weights = np.zeros((size, size)), weighting(sample).meat_weights * copies
+    for batch in batches(len(sample), size):
+        scaled = gradients(sample[batch]).reshape(-1, size) * np.sqrt(weights[batch])[:, None]
         meat += scaled.T @ scaled
     return meat
 

@@ -1,9 +1,5 @@
 """What each kind of model can be asked, and why not the rest."""
 
-from itertools import pairwise
-
-import numpy as np
-
 from elor_dask.core.errors import ElorError
 from elor_dask.model.model import Model, Predictor
 
@@ -13,7 +9,7 @@ _INSTEAD = "Marginal effects and effect curves show what the model has learned."
 def why_no_coefficients(model: Predictor) -> str | None:
     if not isinstance(model, Model):
         return f"These members are another library's classifiers, not thresholds. {_INSTEAD}"
-    if model.features.kernel is not None:
+    if model.design.kernel is not None:
         return f"A kernel model has no coefficient for each feature. {_INSTEAD}"
     return None
 
@@ -41,13 +37,3 @@ def require_coefficients(model: Predictor) -> Model:
 def has_odds_ratios(model: Model) -> bool:
     """An SVM's scores pass through the logit too, but they were never fitted as log-odds."""
     return model.settings.is_likelihood and model.settings.link == "logit"
-
-
-def cut_names(levels: np.ndarray) -> list[str]:
-    """Each boundary of the scale, named as in R."""
-    return [f"{low}|{high}" for low, high in pairwise(levels.tolist())]
-
-
-def fitted_members(model: Model) -> np.ndarray:
-    """Which members were trained: all but those of levels without rows."""
-    return np.array([0]) if model.settings.single else np.flatnonzero(model.present)

@@ -1,18 +1,18 @@
 """The rows on which a model is explained, after one pass that samples them."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from elor_dask.core.errors import ElorError
-from elor_dask.core.features import Features
-from elor_dask.core.sampling import Sample, SamplePlan
+from elor_dask.core.sampling import Sample
+from elor_dask.core.stats import DataStats
+from elor_dask.design.datafit import Weighting
 from elor_dask.execution.rows import Rows
-from elor_dask.fitting.first_pass import Survey, plan_for, take_survey
+from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.folds import fair_sample
-from elor_dask.fitting.selection import level_factors
+from elor_dask.fitting.selection import weighting_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,53 +22,49 @@ class Observed:
     model: Any
     rows: Rows
     labelled: bool
-    plan: SamplePlan
-    survey: Survey
+    stats: DataStats
 
     @classmethod
     def of(cls, model: Any, rows: Rows, labelled: bool = True) -> "Observed":
-        plan = plan_for(rows, rows.n_rows, len(model.levels))
-        survey = take_survey(rows, model.levels, plan, model.settings.seed)
-        if not survey.n_rows:
+        stats = TrainingData.read(rows, model.levels, model.settings.seed).stats
+        if not stats.n_rows:
             raise ElorError(
                 "There is nothing to explain: no row has a label and a weight above 0. "
                 "Check the target and the weights."
             )
-        return cls(model, rows, labelled, plan, survey)
+        return cls(model, rows, labelled, stats)
 
-    @cached_property
-    def columns(self) -> Features:
-        """Each feature's mean and standard deviation in training."""
-        return replace(self.model.features, kernel=None)
+    def data(self) -> TrainingData:
+        """For more passes, which are counted from the first."""
+        return TrainingData(self.rows, self.model.levels, self.stats)
+
+    @property
+    def weighting(self) -> Weighting:
+        """How the model's settings weigh these rows."""
+        return weighting_of(self.model.settings, self.model.levels, self.stats)
 
     @property
     def has_training_labels(self) -> bool:
-        return self.labelled and np.array_equal(self.survey.counts, self.model.level_counts)
+        return self.labelled and np.array_equal(self.stats.counts, self.model.level_counts)
 
     @property
     def is_training(self) -> bool:
         """Whether each level has the rows and the weight that it had in training."""
         if not self.has_training_labels:
             return False
-        weights = self.survey.totals * self.factors
+        weights = self.stats.totals * self.weighting.factors
         return np.allclose(weights, self.model.level_weights, rtol=1e-6, atol=0)
-
-    @property
-    def factors(self) -> np.ndarray:
-        """What multiplies each level's row weights in the model's objective."""
-        model, survey = self.model, self.survey
-        return level_factors(model.settings, model.levels, survey.totals, survey.n_rows)
 
     def sample(self, size: float) -> Sample:
         """About `size` rows, with rare levels represented, and weighted to their true shares."""
-        return fair_sample(self.survey, int(min(size, self.survey.n_rows)))
+        return fair_sample(self.stats, int(min(size, self.stats.n_rows)))
 
     def whole_sample(self) -> tuple[Sample, np.ndarray]:
         """All sampled rows with their own weights, and how many rows each stands for."""
-        sample = self.survey.sample.thinned(self.plan)
-        copies = 1 / sample.inclusion(self.plan)
-        totals = np.bincount(sample.ranks, copies, len(self.survey.counts))
-        return sample, copies * self.survey.counts[sample.ranks] / totals[sample.ranks]
+        sample, counts = self.stats.sample.thinned(self.stats.plan), self.stats.counts
+        copies = 1 / sample.inclusion(self.stats.plan)
+        totals = np.bincount(sample.ranks, copies, len(counts))
+        return sample, copies * counts[sample.ranks] / totals[sample.ranks]
 
 
 def weighted_quantiles(values: np.ndarray, weights: np.ndarray, shares: Any) -> np.ndarray:

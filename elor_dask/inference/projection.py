@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elor_dask.core.features import pieces
-from elor_dask.inference.kinds import fitted_members, require_thresholds
+from elor_dask.inference.kinds import require_thresholds
 from elor_dask.inference.observed import Observed, weighted_quantiles
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
@@ -23,13 +22,9 @@ class Projection:
 
 def project(observed: Observed) -> list[Projection]:
     model, sample = require_thresholds(observed.model), observed.sample(_ROWS)
-    members = fitted_members(model)
+    members, design = model.trained_members, model.design
     coef = model.coef[members]
-    expanded = (
-        model.features.expand(sample.X[piece], np.dtype(np.float64), True)
-        for piece in pieces(len(sample), coef.shape[1])
-    )
-    scores = np.hstack([coef @ Z.T for Z in expanded]) + (coef @ model.features.origin)[:, None]
+    scores = design.scores(coef, sample.X) + (coef @ design.origin)[:, None]
     projections = []
     for member, score in zip(members, scores, strict=True):
         thresholds = model.thresholds[member][np.isfinite(model.thresholds[member])]

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from elor_dask.core.features import Features
-from elor_dask.core.fusion import LEARNED_FLOOR, softmax
+from elor_dask.core.fusion import LEARNED_FLOOR
 from elor_dask.inference.kinds import why_no_coefficients
-from elor_dask.model.model import Model, evidence_from
+from elor_dask.model.model import Model
 
 _STEP = 1e-5  # in a score, or in standard deviations of a feature
 _PARAMETER_STEP = 1e-6
@@ -24,9 +23,9 @@ _SECANT = 0.5  # standard deviations to each side
 class Response:
     """Works on any model, at one prediction for each change."""
 
-    def __init__(self, model: Any, columns: Features, X: np.ndarray) -> None:
-        self.model, self.columns = model, columns
-        self.X = np.where(np.isnan(X), columns.center, X)
+    def __init__(self, model: Any, X: np.ndarray) -> None:
+        self.model, self.features = model, model.features
+        self.X = np.where(np.isnan(X), model.features.center, X)
 
     def at(self, features: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The probabilities with some features set to other values."""
@@ -39,7 +38,7 @@ class Response:
     def slopes(self, features: np.ndarray) -> np.ndarray:
         """(features, levels, rows)."""
         # Another library's classifier may be a tree, whose derivative is 0 almost everywhere.
-        steps = self.columns.scale * (_STEP if isinstance(self.model, Model) else _SECANT)
+        steps = self.features.scale * (_STEP if isinstance(self.model, Model) else _SECANT)
         slopes = np.empty((len(features), len(self.model.levels), len(self.X)))
         for slope, feature in zip(slopes, features[:, None], strict=True):
             low, high = (self.X[:, feature] + sign * steps[feature] for sign in (-1, 1))
@@ -54,24 +53,21 @@ class LinearResponse(Response):
     thresholds, and then, `with_fusion`, over the learned fusion's weights.
     """
 
-    def __init__(
-        self, model: Model, columns: Features, X: np.ndarray, with_fusion: bool = False
-    ) -> None:
-        self.model, self.columns, self.with_fusion = model, columns, with_fusion
-        self.coef, self.thresholds = model._active
-        self.Z = columns.expand(X, np.dtype(np.float64), impute=True)
-        self.scores = self.coef @ self.Z.T
+    def __init__(self, model: Model, X: np.ndarray, with_fusion: bool = False) -> None:
+        self.model, self.features, self.with_fusion = model, model.features, with_fusion
+        self.coef, self.thresholds, _ = model.trained
+        matrix = model.design.matrix(X)
+        self.Z, self.scores = matrix.columns, matrix.scores(self.coef)
 
     def _proba(self, scores: np.ndarray, thresholds: np.ndarray | None = None) -> np.ndarray:
         model, present = self.model, self.model.present
         thresholds = self.thresholds if thresholds is None else thresholds
-        evidence = evidence_from(model.settings, int(present.sum()), scores, thresholds)
         proba = np.zeros((len(present), scores.shape[1]))
-        proba[present] = (model.fusion or softmax)(evidence)
+        proba[present] = model.fuse(model.log_proba_at(scores, thresholds))
         return proba
 
     def _scores_at(self, features: np.ndarray, values: np.ndarray) -> np.ndarray:
-        moved = values - self.columns.center[features] - self.Z[:, features]
+        moved = values - self.features.center[features] - self.Z[:, features]
         return self.scores + self.coef[:, features] @ moved.T
 
     def _along(
@@ -126,7 +122,7 @@ class LinearResponse(Response):
         """(levels, parameters): the gradient of `at(features, values) @ weights`."""
         scores = self._scores_at(features, values)
         gradient, along = self.on_members(self._proba, weights, scores)
-        gradient[..., features] = along[..., None] * (values - self.columns.center[features])
+        gradient[..., features] = along[..., None] * (values - self.features.center[features])
         return _side_by_side(gradient, self._on_fusion(weights, scores))
 
     def gradient_of_slopes(self, weights: np.ndarray, features: np.ndarray) -> np.ndarray:
@@ -143,9 +139,9 @@ def fusion_inputs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """What a learned fusion is linear in, with a last row of ones, and its probabilities."""
     assert model.fusion is not None
-    evidence = evidence_from(model.settings, len(scores), scores, thresholds)
-    design = np.vstack([np.maximum(evidence, LEARNED_FLOOR), np.ones(scores.shape[1])])
-    return design, model.fusion(evidence)
+    log_proba = model.log_proba_at(scores, thresholds)
+    design = np.vstack([np.maximum(log_proba, LEARNED_FLOOR), np.ones(scores.shape[1])])
+    return design, model.fusion(log_proba)
 
 
 def _side_by_side(on_members: np.ndarray, on_fusion: np.ndarray) -> np.ndarray:
@@ -155,8 +151,8 @@ def _side_by_side(on_members: np.ndarray, on_fusion: np.ndarray) -> np.ndarray:
 class MixedResponse(Response):
     """Of a model whose probabilities are a mixture of linear models'."""
 
-    def __init__(self, model: Model, columns: Features, X: np.ndarray) -> None:
-        self.parts = [(share, LinearResponse(part, columns, X)) for share, part in model.mixture]
+    def __init__(self, model: Model, X: np.ndarray) -> None:
+        self.parts = [(share, LinearResponse(part, X)) for share, part in model.mixture]
 
     def at(self, features: np.ndarray, values: np.ndarray) -> np.ndarray:
         return np.sum([share * part.at(features, values) for share, part in self.parts], axis=0)
@@ -165,10 +161,10 @@ class MixedResponse(Response):
         return np.sum([share * part.slopes(features) for share, part in self.parts], axis=0)
 
 
-def respond(model: Any, columns: Features, X: np.ndarray) -> Response:
-    if why_no_coefficients(model):
-        return Response(model, columns, X)
-    return (MixedResponse if model.single else LinearResponse)(model, columns, X)
+def respond(model: Any, X: np.ndarray) -> Response:
+    if not isinstance(model, Model) or not model.design.is_linear:
+        return Response(model, X)
+    return (MixedResponse if model.mixed_with else LinearResponse)(model, X)
 
 
 def prediction_cost(model: Any) -> float:

@@ -8,43 +8,24 @@ from typing import Any, Self
 
 import numpy as np
 
+from elor_dask.core.batches import batches
 from elor_dask.core.decisions import decide
-from elor_dask.core.features import Features, pieces
-from elor_dask.core.fusion import Fusion, group_log_proba, member_proba, softmax, spread
-from elor_dask.core.links import LINKS
+from elor_dask.core.features import Features
+from elor_dask.core.fusion import Fusion, member_proba, segment_log_proba, softmax, spread
 from elor_dask.core.relabelling import Relabelling
+from elor_dask.design.datafit import has_compiled_code
+from elor_dask.design.design import Design
+from elor_dask.design.term import Term
 from elor_dask.model.record import FitRecord
+from elor_dask.model.schemes import Estimates
 from elor_dask.model.settings import Settings
 
-_DOUBLE = np.dtype(np.float64)
-_SMALLEST_GAP = 1e-9
 _COMPILED_CELLS = 2**16  # of probabilities, fused at once
-
-
-def member_names(settings: Settings, levels: np.ndarray) -> list[str]:
-    return ["all"] if settings.single else [str(label) for label in levels.tolist()]
-
-
-def evidence_from(
-    settings: Settings, n_levels: int, scores: np.ndarray, thresholds: np.ndarray
-) -> np.ndarray:
-    """Log group probabilities, after stretching any member whose thresholds are under min_gap."""
-    relabelling, thresholds = settings.relabelling(n_levels), thresholds.copy()
-    if settings.base == "svm":  # its equal thresholds may be crossed by rounding
-        thresholds = np.maximum.accumulate(relabelling.edges(thresholds), axis=1)[:, 1:-1]
-    if settings.gap:
-        closed, scores = relabelling.used.all(axis=1), scores.copy()
-        middle = thresholds[closed].mean(axis=1, keepdims=True)
-        gap = np.diff(thresholds[closed], axis=1)
-        stretch = np.maximum(settings.gap / np.maximum(gap, _SMALLEST_GAP), 1)
-        scores[closed] = (scores[closed] - middle) * stretch
-        thresholds[closed] = np.maximum(gap, settings.gap) * [-0.5, 0.5]
-    return group_log_proba(scores, thresholds, relabelling, LINKS[settings.link])
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor(ABC):
-    """From members' evidence to probabilities. Arrays cover the whole scale, empty levels too.
+    """From members' log-probabilities to the levels'. Arrays cover the whole scale.
 
     fusion: over the levels that have rows; None for a single model.
     """
@@ -60,27 +41,33 @@ class Predictor(ABC):
 
     @cached_property
     def present(self) -> np.ndarray:
+        """Whether each level had training rows."""
         return self.level_counts > 0
 
     @property
     def member_names(self) -> list[str]:
-        return member_names(self.settings, self.levels)
+        return [str(label) for label in self.settings.scheme.labels(self.levels).tolist()]
 
     @abstractmethod
-    def _evidence(self, X: np.ndarray) -> np.ndarray: ...
+    def log_proba(self, X: np.ndarray) -> np.ndarray:
+        """(segments, rows): of each trained member's segments; see `core.fusion`."""
+
+    @abstractmethod
+    def _batches(self, n_rows: int) -> Iterator[slice]: ...
 
     def compiled_if(self, worthwhile: bool) -> Self:
         """The same model, set to score rows with compiled code if it has any."""
         return self
 
-    def _pieces(self, n_rows: int) -> Iterator[slice]:
-        return pieces(n_rows, self.features.width)
+    def fuse(self, log_proba: np.ndarray) -> np.ndarray:
+        """(levels that have rows, rows)."""
+        return (self.fusion or softmax)(log_proba)
 
     def level_proba(self, X: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
         """(rows, levels), in rank order."""
-        proba, fuse = np.zeros((len(X), len(self.levels)), dtype), self.fusion or softmax
-        for piece in self._pieces(len(X)):
-            proba[piece, self.present] = fuse(self._evidence(X[piece])).T
+        proba = np.zeros((len(X), len(self.levels)), dtype)
+        for rows in self._batches(len(X)):
+            proba[rows, self.present] = self.fuse(self.log_proba(X[rows])).T
         return np.maximum(proba, np.finfo(dtype).tiny, out=proba)
 
     def member_proba(self, X: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
@@ -89,9 +76,9 @@ class Predictor(ABC):
         gamma = spread(self.settings.distribution, weights[present])
         proba = np.empty((len(X), len(weights), len(weights)), dtype)
         proba[:] = weights / weights.sum()
-        for piece in self._pieces(len(X)):
-            by_member = member_proba(self._evidence(X[piece]), gamma)
-            proba[piece, present[:, None], present] = by_member.transpose(2, 0, 1)
+        for rows in self._batches(len(X)):
+            by_member = member_proba(self.log_proba(X[rows]), gamma)
+            proba[rows, present[:, None], present] = by_member.transpose(2, 0, 1)
         return np.maximum(proba, np.finfo(dtype).tiny, out=proba)
 
     def decide(self, level_proba: np.ndarray) -> np.ndarray:
@@ -110,40 +97,42 @@ class SingleModel:
 class Model(Predictor):
     """Threshold members, in the user's units.
 
-    coef: (members, features), or for a kernel model (members, landmarks).
+    coef: (members, the terms' columns).
     thresholds: (members, cuts), infinite at open ends.
     covariance: (members, parameters, parameters), with thresholds taken at centred features.
-    single: what a fusion that was learned from few rows is mixed with.
+    mixed_with: what a fusion that was learned from few rows is mixed with.
     """
 
+    terms: tuple[Term, ...]
     coef: np.ndarray
     thresholds: np.ndarray
     covariance: np.ndarray | None
+    mixed_with: SingleModel | None = None
     compiled: bool = False
-    single: SingleModel | None = None
 
     @property
-    def mixture(self) -> list[tuple[float, "Model"]]:
-        """The unmixed models whose probabilities, in these shares, add up to this one's."""
-        if self.single is None:
-            return [(1.0, self)]
-        parts = (
-            (1 - self.single.share, replace(self, single=None)),
-            (self.single.share, self.single.model),
-        )
-        return [(share, model) for share, model in parts if share]
+    def design(self) -> Design:
+        return Design(self.features, self.terms)
 
-    def level_proba(self, X: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
-        if self.single is None:
-            return super().level_proba(X, dtype)
-        proba = np.sum([share * model.level_proba(X) for share, model in self.mixture], axis=0)
-        return np.maximum(proba.astype(dtype), np.finfo(dtype).tiny)
+    @cached_property
+    def relabelling(self) -> Relabelling:
+        return self.settings.scheme.relabelling(int(self.present.sum()))
 
-    def compiled_if(self, worthwhile: bool) -> Self:
-        compiled = (
-            worthwhile and self.settings.compiles(self.features.width) and not self.settings.gap
-        )
-        return self if compiled == self.compiled else replace(self, compiled=compiled)
+    @property
+    def trained_members(self) -> np.ndarray:
+        """All but those of levels without rows."""
+        return self.settings.scheme.trained(self.present)[0]
+
+    @cached_property
+    def trained(self) -> Estimates:
+        """The estimates among the levels that have rows, with thresholds at centred features."""
+        members, cuts = self.settings.scheme.trained(self.present)
+        coef, p, covariance = self.coef[members], self.coef.shape[1], self.covariance
+        thresholds = self.thresholds[np.ix_(members, cuts)] - (coef @ self.design.origin)[:, None]
+        if covariance is not None and not self.present.all():
+            parameters = np.append(np.arange(p), p + cuts)
+            covariance = covariance[np.ix_(members, parameters, parameters)]
+        return Estimates(coef, thresholds, covariance)
 
     @cached_property
     def standard_errors(self) -> tuple[np.ndarray, np.ndarray]:
@@ -151,33 +140,47 @@ class Model(Predictor):
         if self.covariance is None:
             return np.full(self.coef.shape, np.nan), np.full(self.thresholds.shape, np.nan)
         p, variance = self.coef.shape[1], np.diagonal(self.covariance, axis1=1, axis2=2)
-        known, center = np.nan_to_num(self.covariance), self.features.center
-        shift = (known[:, :p, :p] @ center @ center)[:, None] + 2 * known[:, p:, :p] @ center
+        known, origin = np.nan_to_num(self.covariance), self.design.origin
+        shift = (known[:, :p, :p] @ origin @ origin)[:, None] + 2 * known[:, p:, :p] @ origin
         return np.sqrt(np.abs(variance[:, :p])), np.sqrt(np.abs(variance[:, p:] + shift))
 
-    @cached_property
-    def _active(self) -> tuple[np.ndarray, np.ndarray]:
-        """Coefficients and centred thresholds among the levels that have rows."""
-        centred = self.thresholds - (self.coef @ self.features.origin)[:, None]
-        if self.settings.single:
-            return self.coef, centred[:, np.flatnonzero(self.present)[:-1]]
-        return self.coef[self.present], centred[self.present]
+    @property
+    def mixture(self) -> list[tuple[float, "Model"]]:
+        """The unmixed models whose probabilities, in these shares, add up to this one's."""
+        if (single := self.mixed_with) is None:
+            return [(1.0, self)]
+        parts = (1 - single.share, replace(self, mixed_with=None)), (single.share, single.model)
+        return [(share, model) for share, model in parts if share]
 
-    def _pieces(self, n_rows: int) -> Iterator[slice]:
+    def level_proba(self, X: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
+        if self.mixed_with is None:
+            return super().level_proba(X, dtype)
+        proba = np.sum([share * model.level_proba(X) for share, model in self.mixture], axis=0)
+        return np.maximum(proba.astype(dtype), np.finfo(dtype).tiny)
+
+    def compiled_if(self, worthwhile: bool) -> Self:
+        compiled = worthwhile and has_compiled_code(self.design, self.settings.link)
+        return replace(self, compiled=True) if compiled and self._is_plain else self
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether thresholds go to the link as they are, neither stretched nor put in order."""
+        return not self.settings.gap and bool((np.diff(self.trained.thresholds) > 0).all())
+
+    def _batches(self, n_rows: int) -> Iterator[slice]:
         if not self.compiled:
-            return super()._pieces(n_rows)
+            return batches(n_rows, self.coef.shape[1])
         step = max(_COMPILED_CELLS // len(self.levels), 2048)  # it takes its rows a tile at a time
         return (slice(start, start + step) for start in range(0, n_rows, step))
 
-    @cached_property
-    def _relabelling(self) -> Relabelling:
-        return self.settings.relabelling(int(self.present.sum()))
-
-    def _evidence(self, X: np.ndarray) -> np.ndarray:
-        coef, thresholds = self._active
+    def log_proba(self, X: np.ndarray) -> np.ndarray:
+        coef, thresholds, _ = self.trained
         if self.compiled and X.dtype in (np.float32, np.float64):
-            from elor_dask.design.compiled.evidence import logit_evidence
+            from elor_dask.design.compiled.log_proba import logit_log_proba
 
-            return logit_evidence(X, self.features.center, coef, thresholds, self._relabelling)
-        scores = coef @ self.features.expand(X, _DOUBLE, impute=True).T
-        return evidence_from(self.settings, int(self.present.sum()), scores, thresholds)
+            return logit_log_proba(X, self.features.center, coef, thresholds, self.relabelling)
+        return self.log_proba_at(self.design.scores(coef, X), thresholds)
+
+    def log_proba_at(self, scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+        link, gap = self.settings.link, self.settings.gap
+        return segment_log_proba(scores, thresholds, self.relabelling, link, gap)

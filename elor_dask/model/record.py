@@ -22,21 +22,6 @@ class Note:
     members: tuple[str, ...] = ()
     warns: bool = True
 
-    @classmethod
-    def on_coefficients(
-        cls,
-        kind: str,
-        message: str,
-        where: np.ndarray,
-        names: Sequence[str],
-        members: Sequence[str],
-    ) -> "Note":
-        """`where` is (members, columns)."""
-        columns, whose = np.argwhere(where.T).T.tolist()
-        return cls(
-            kind, message, tuple(names[c] for c in columns), tuple(members[m] for m in whose)
-        )
-
 
 @dataclass(frozen=True)
 class FitRecord:
@@ -51,3 +36,19 @@ class FitRecord:
 
     def with_notes(self, notes: list[Note]) -> "FitRecord":
         return replace(self, notes=self.notes + notes)
+
+    def of_kind(self, *kinds: str) -> list[Note]:
+        return [note for note in self.notes if note.kind in kinds]
+
+    def marked(self, kind: str, columns: Sequence[str], members: Sequence[str]) -> np.ndarray:
+        """(members, columns): the coefficients that notes of this kind concern."""
+        marked = np.zeros((len(members), len(columns)), bool)
+        for note in self.of_kind(kind):
+            if note.columns and note.members:
+                pairs = set(zip(note.members, note.columns, strict=True))
+                marked |= [[(m, column) in pairs for column in columns] for m in members]
+            else:  # it names only columns or only members, and concerns all of the other
+                own_members = [not note.members or member in note.members for member in members]
+                own_columns = [not note.columns or column in note.columns for column in columns]
+                marked |= np.outer(own_members, own_columns).astype(bool)
+        return marked

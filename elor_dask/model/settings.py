@@ -11,8 +11,7 @@ from elor_dask.core.decisions import Decision, as_decision
 from elor_dask.core.errors import ElorError, check_choice, check_number
 from elor_dask.core.fusion import DISTRIBUTIONS, FUSIONS
 from elor_dask.core.links import LINKS
-from elor_dask.core.relabelling import Relabelling
-from elor_dask.design.compiled import WIDEST_TILE
+from elor_dask.model.schemes import OneModel, OnePerLevel, Scheme
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "base": ("logistic", "svm", "discriminant", "external"),
@@ -91,22 +90,8 @@ class Settings:
         return self.base == "logistic" and self.kernel == "linear"
 
     @property
-    def has_default_penalty(self) -> bool:
-        """Whether the data decide where a ridge is needed; see `shrinkage`."""
-        return self.is_likelihood and self.C is None
-
-    @property
-    def fewest_rows(self) -> int:
-        """What the sample must hold, so that every row can be a landmark."""
-        return self.n_components if self.kernel == "rbf" else 0
-
-    def compiles(self, n_features: int) -> bool:
-        """Whether this model has compiled kernels."""
-        plain = (self.base, self.link, self.kernel) == ("logistic", "logit", "linear")
-        return plain and n_features <= WIDEST_TILE
-
-    def relabelling(self, n_levels: int) -> Relabelling:
-        return Relabelling.single(n_levels) if self.single else Relabelling.ensemble(n_levels)
+    def scheme(self) -> Scheme:
+        return OneModel() if self.single else OnePerLevel()
 
     @property
     def gap(self) -> float:

@@ -42,7 +42,9 @@ def write_report(
     check_report_target(out, overwrite)
     check_apart(out, model, data)
     if data is None and reading_options:
-        raise ElorError(f"{listing(reading_options)} can apply only to data. Give --data too.")
+        raise ElorError(
+            f"{listing(reading_options)} can apply only to a table or a store. Give --data too."
+        )
     findings = (
         None if data is None else investigate(_job, fitted, provenance, data, out, reading_options)
     )

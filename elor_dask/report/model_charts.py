@@ -56,7 +56,7 @@ def draw_reliability(ax: Axes, performance: Performance, levels: np.ndarray) -> 
 
 
 def draw_confusion(ax: Axes, performance: Performance, levels: np.ndarray) -> Axes:
-    confusion = performance.tally.confusion
+    confusion = performance.sums.confusion
     totals = confusion.sum(axis=1, keepdims=True)
     shares = np.divide(confusion, totals, out=np.full(confusion.shape, np.nan), where=totals > 0)
     colour_cells(ax, shares, ".0%", cmap="Blues", vmin=0, vmax=1)

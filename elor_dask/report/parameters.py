@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from elor_dask.inference.kinds import fitted_members
 from elor_dask.inference.summary import summarise
 from elor_dask.model.model import Model
 from elor_dask.report.text import describe_fit, print_table
@@ -56,7 +55,7 @@ def print_parameters(model: Model, provenance: Provenance) -> None:
 def print_main_coefficients(model: Model, provenance: Provenance) -> None:
     """Each member's best-established coefficients: those largest against their standard errors."""
     errors, rows = model.standard_errors[0], []
-    for member in fitted_members(model):
+    for member in model.trained_members:
         strength = np.nan_to_num(np.abs(model.coef[member]) / errors[member])
         for place, column in enumerate(np.argsort(-strength)[:_MAIN]):
             numbers = model.coef[member, column], errors[member, column]

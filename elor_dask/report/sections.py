@@ -111,7 +111,7 @@ def _effect_row(own: pd.DataFrame) -> list[str]:
     ]
     first = own.iloc[0]
     cells = [""] * len(cells) if STEEP in first["note"] else cells
-    return [first["feature"], first["change"], *cells, first["note"]]
+    return [first["feature"], first["change"], *cells, max(own["note"], key=len)]
 
 
 def _trimmed(header: list[str], rows: list[list[str]]) -> Table:
@@ -159,7 +159,7 @@ def predictions(model: Any, findings: Findings) -> dict[str, Any]:
     performance, size = findings.performance, (_HALF, 3.6)
     rows = [
         [name, f"{value:.4f}", "lower" if name in LOWER_IS_BETTER else "higher"]
-        for name, value in performance.tally.measures().items()
+        for name, value in performance.sums.measures().items()
     ]
     return {
         "rows": describe_rows(findings.scored),

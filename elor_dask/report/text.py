@@ -46,12 +46,12 @@ def describe_fit(model: Model) -> str:
     outcome = f"{'Converged' if record.converged else 'Did not converge'} in {passes}."
     if settings.solver == "incremental":
         outcome = "Approximated in one incremental pass."
-    if single := getattr(model, "single", None):
+    if single := getattr(model, "mixed_with", None):
         outcome += f"\nOn so few rows, {single.share:.0%} of each probability is one model's."
-    elif any(note.kind == FALLBACK for note in record.notes):
+    elif record.of_kind(FALLBACK):
         outcome += "\nThe simple rule did as well as the learned fusion, and stands in for it."
     left_out = "; ".join(f"{count:,} ({reason})" for reason, count in record.left_out.items())
-    if kernel := model.features.kernel:
+    if isinstance(model, Model) and (kernel := model.design.kernel):
         outcome += (
             f"\nGaussian kernel with gamma {kernel.gamma:.4g}, on {len(kernel.landmarks):,} "
             f"landmarks of effective rank {kernel.rank:,}."

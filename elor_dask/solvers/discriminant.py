@@ -1,6 +1,6 @@
 """Discriminant learning for ordinal regression (Sun et al., 2010), from sums over the rows.
 
-With D the differences of adjacent group means and H the within-group scatter plus a ridge, it
+With D the differences of adjacent segment means and H the within-segment scatter plus a ridge, it
 minimises a' D H^-1 D' a over a >= 0 with sum(a) = C. The direction is H^-1 D' a / 2, and the
 thresholds lie midway between the projected means.
 """
@@ -15,7 +15,7 @@ from elor_dask.core.relabelling import Relabelling
 from elor_dask.core.sums import weighted_grams
 
 _RIDGE_FLOOR = 1e-8  # of the mean scatter: a fixed ridge fades to nothing as the rows grow
-_NO_DIRECTION = 1e-12  # squared distance between adjacent groups, in within-group deviations
+_NO_DIRECTION = 1e-12  # squared distance between adjacent segments, in within-segment deviations
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,9 @@ def discriminate(
 ) -> np.ndarray:
     """Each member's direction and thresholds. The ridge is `u` on columns measured in `units`.
 
-    Without `C`, projections are scaled to a within-group variance of 1. A member whose groups no
-    direction puts in order gets none, and the thresholds at which a probit gives the group shares.
+    Without `C`, projections are scaled to a within-segment variance of 1. A member whose segments
+    no direction puts in order gets none, and the thresholds at which a probit gives the segment
+    shares.
     """
     present, p = scatter.weights > 0, len(units)
     level_weights, totals = scatter.weights[present], scatter.totals[present] / units

@@ -11,19 +11,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elor_dask.core.linalg import solve
+from elor_dask.core import linalg
 from elor_dask.core.sums import Order, Sums
-from elor_dask.solvers.objective import Objective
+from elor_dask.design.objective import Objective
 
 _SLOW = 1 / 3  # a decrement that falls by less than this factor calls for an exact Hessian
-_SLOW_IF_DEAR = 0.85
-_CAUTION_IF_DEAR = 2  # on the expected contraction, lest the last evaluation have to be repeated
+_SLOW_IF_COSTLY = 0.85
+_CAUTION_IF_COSTLY = 2  # on the expected contraction, lest the last evaluation have to be repeated
 _FIRST_CONTRACTION = 0.04  # typical of a step with a large sample's Hessian
 _UNDERSTATEMENT = 3.5  # a decrement from a sample's Hessian has been seen this much too small
 # A Newton step that changes no row's curvature by more than this leaves at most that share of the
 # decrement, and standard errors from before it are right to half as much. It needs no check.
 _SAFE_REACH = 0.01
 _SHORTEST = 1e-12
+_MAX_ITERATIONS = 200
+MACHINE_TOL = 1e-6  # in standard errors; the last Newton step then squares it
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class _Descent:
         self.finishing = False  # whether it wants more than a gradient only in order to end
         allowed = self.value + self.objective.noise * abs(self.value)
         if not (value <= allowed and np.isfinite(gradient).all()):
-            if self.length < 1 or not self.objective.dear:
+            if self.length < 1 or not self.objective.costly_hessian:
                 self.wants = max(self.wants, Order.HESSIAN)
             self._retreat(value)
             return
@@ -88,7 +90,7 @@ class _Descent:
 
     def _newton_step(self, hessian: np.ndarray) -> np.ndarray:
         step = np.zeros_like(self.gradient)
-        step[self.free] = -solve(hessian[self.free][:, self.free], self.gradient[self.free])
+        step[self.free] = -linalg.solve(hessian[self.free][:, self.free], self.gradient[self.free])
         return step
 
     def _plan(self, before: float, tol: float, final: Order) -> None:
@@ -109,10 +111,14 @@ class _Descent:
         contraction = self.decrement / before if 0 < before < np.inf else _FIRST_CONTRACTION
         if self.always_exact:
             self.wants = max(final, Order.HESSIAN) if self.decrement**2 <= tol else Order.HESSIAN
-        elif contraction > (_SLOW_IF_DEAR if self.objective.dear else _SLOW):
+        elif contraction > (_SLOW_IF_COSTLY if self.objective.costly_hessian else _SLOW):
             self.wants = max(final, Order.HESSIAN) if self.decrement <= 2 * tol else Order.HESSIAN
         else:
-            caution = _CAUTION_IF_DEAR if self.objective.dear and final > Order.GRADIENT else 1
+            caution = (
+                _CAUTION_IF_COSTLY
+                if self.objective.costly_hessian and final > Order.GRADIENT
+                else 1
+            )
             self.finishing = remaining(caution * contraction) <= tol
             self.wants = final if self.finishing else Order.GRADIENT
 
@@ -151,9 +157,9 @@ class _Descent:
         self.length, self.trial = length, self.params + length * self.step
 
 
-def _order(active: list[_Descent], final: Order, dear: bool) -> Order:
+def _order(active: list[_Descent], final: Order, costly: bool) -> Order:
     """What the members' next evaluation computes."""
-    if dear and (early := [descent for descent in active if not descent.finishing]):
+    if costly and (early := [descent for descent in active if not descent.finishing]):
         return max(descent.wants for descent in early)  # the others can wait for these
     order = max(descent.wants for descent in active)
     # Where an evaluation is a pass, one with exact Hessians may as well be able to be the last.
@@ -181,7 +187,7 @@ def minimise(
     steps: list[Step] = []
     while (active := [d for d in descents if not d.done]) and len(steps) < max_evaluations:
         began = time.perf_counter()
-        order = _order(active, final, objective.dear)
+        order = _order(active, final, objective.costly_hessian)
         if len(steps) + 1 == max_evaluations:
             order = max(order, final)
         members = np.array([descent.member for descent in active])
@@ -202,3 +208,19 @@ def minimise(
         np.array([descent.decrement for descent in descents]),
         steps,
     )
+
+
+def solve(
+    objective: Objective,
+    tol: float = MACHINE_TOL,
+    start: np.ndarray | None = None,
+    final: Order = Order.HESSIAN,
+) -> Solution:
+    """Exact Newton on rows in memory. A loss with a corner is sharpened in steps."""
+    strength = float(objective.penalty.strength.max())
+    params = objective.start() if start is None else start
+    for loss, own_tol in objective.datafit.loss.path(tol, strength, cold=start is None):
+        step = objective.with_datafit(loss=loss)
+        found = minimise(step, params, tol=own_tol, max_evaluations=_MAX_ITERATIONS, final=final)
+        params = found.params
+    return found

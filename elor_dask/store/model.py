@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -10,13 +10,18 @@ import pandas as pd
 from elor_dask.core.errors import ElorError
 from elor_dask.core.features import Features
 from elor_dask.core.fusion import Fusion
-from elor_dask.core.kernel import Kernel
+from elor_dask.design.design import TERMS
+from elor_dask.design.linear import Linear
+from elor_dask.design.nystroem import Nystroem
+from elor_dask.design.term import Term
 from elor_dask.model.model import Model, SingleModel
 from elor_dask.model.record import FitRecord, Note
 from elor_dask.model.settings import Settings
 from elor_dask.store.axes import axes_of, check_model_axes
 from elor_dask.store.reading import Location, check_whole, open_group, read_whole
-from elor_dask.store.writing import Draft
+
+if TYPE_CHECKING:
+    from elor_dask.store.writing import Draft
 
 
 @dataclass(frozen=True)
@@ -82,14 +87,12 @@ def check_storable(settings: Settings) -> None:
         )
 
 
-def write_model(draft: Draft, model: Model, provenance: Provenance) -> None:
+def write_model(draft: "Draft", model: Model, provenance: Provenance) -> None:
     check_storable(model.settings)
     coef_se, thresholds_se = model.standard_errors
     arrays = {
         "level": model.levels,
-        "member": np.array(model.member_names, dtype=object)
-        if model.settings.single
-        else model.levels,
+        "member": model.settings.scheme.labels(model.levels),
         "feature": np.array(model.feature_names, dtype=object),
         "level_count": model.level_counts,
         "level_weight": model.level_weights,
@@ -103,12 +106,19 @@ def write_model(draft: Draft, model: Model, provenance: Provenance) -> None:
         "fusion_weights": model.fusion.weights if model.fusion else None,
         "fusion_bias": model.fusion.bias if model.fusion else None,
     }
-    if kernel := model.features.kernel:
+    design, kernel = model.design, model.design.kernel
+    if not design.is_linear:
         del arrays["coef_se"]
-        arrays["landmark_coef"] = arrays.pop("coef")
-        arrays |= {"landmarks": kernel.landmarks, "landmark_offset": kernel.offset}
-        draft.header["kernel_gamma"] = kernel.gamma
-    if single := model.single:
+        if kernel and len(design.terms) == 1:
+            arrays["landmark_coef"] = arrays.pop("coef")
+            arrays |= {"landmarks": kernel.landmarks, "landmark_offset": kernel.origin}
+            draft.header["kernel_gamma"] = kernel.gamma
+        else:
+            arrays["term_coef"] = arrays.pop("coef")
+            kinds = {kind: name for name, kind in TERMS.items()}
+            terms = [[kinds[type(term)], term.to_json()] for term in design.terms]
+            draft.header |= {"terms": terms, "format_version": 2}
+    if single := model.mixed_with:
         covariance = single.model.covariance
         arrays |= {
             "single_coef": single.model.coef[0],
@@ -145,22 +155,19 @@ def read_model(path: Location) -> tuple[Model, Provenance]:
     fusion = None
     if not settings.single:
         fusion = Fusion(settings.fusion, arrays["fusion_weights"], arrays["fusion_bias"])
-    kernel = None
-    if settings.kernel == "rbf":
-        unit = arrays["scale"] if settings.standardize else np.ones_like(arrays["scale"])
-        kernel = Kernel(
-            arrays["landmarks"], header["kernel_gamma"], unit, arrays["landmark_offset"]
-        )
+    features = Features(arrays["center"], arrays["scale"])
+    terms, coef = _terms(header, arrays, features.unit(settings.standardize))
     model = Model(
         settings,
         arrays["level"],
         arrays["level_count"],
         arrays["level_weight"],
         tuple(arrays["feature"]),
-        Features(arrays["center"], arrays["scale"], kernel),
+        features,
         fusion,
         FitRecord(**{**fit, "notes": notes}),
-        arrays["landmark_coef" if kernel else "coef"],
+        terms,
+        coef,
         arrays["thresholds"],
         arrays.get("covariance"),
     )
@@ -173,7 +180,23 @@ def read_model(path: Location) -> tuple[Model, Provenance]:
             thresholds=arrays["single_thresholds"][None],
             covariance=arrays["single_covariance"][None] if "single_covariance" in arrays else None,
         )
-        model = replace(model, single=SingleModel(single, header["single_share"]))
+        model = replace(model, mixed_with=SingleModel(single, header["single_share"]))
     return model, Provenance(
         **{f.name: header[f.name] for f in fields(Provenance) if f.name in header}
     )
+
+
+def _terms(
+    header: dict[str, Any], arrays: dict[str, np.ndarray], unit: np.ndarray
+) -> tuple[tuple[Term, ...], np.ndarray]:
+    """The design's terms and their coefficients. Format 1 has arrays for its two designs."""
+    if "terms" in header:
+        terms = tuple(TERMS[kind].from_json(values) for kind, values in header["terms"])
+        return terms, arrays["term_coef"]
+    inputs = np.arange(len(unit))
+    if "kernel_gamma" not in header:
+        return (Linear(inputs, arrays["center"], unit),), arrays["coef"]
+    kernel = Nystroem(
+        inputs, arrays["landmark_offset"], arrays["landmarks"], header["kernel_gamma"], unit
+    )
+    return (kernel,), arrays["landmark_coef"]

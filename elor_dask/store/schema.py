@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 FORMAT_VERSION = 1  # a store is marked with the oldest format that describes all of it
-NEWEST_FORMAT = 2  # adds the single model that an ensemble may be mixed with
+NEWEST_FORMAT = 2  # adds the single model that an ensemble may be mixed with, and other terms
 ATTRIBUTE = "elor"  # the root attribute that marks a store as ours
 
 Kind = Literal["dataset", "model", "predictions"]
@@ -45,7 +45,10 @@ SCHEMAS: dict[Kind, dict[str, ArraySpec]] = {
         "landmark_offset": ArraySpec(("landmark",), "roughly the mean of each kernel column"),
         "fusion_weights": ArraySpec(("fused_level", "evidence"), "the learned fusion's weights"),
         "fusion_bias": ArraySpec(("fused_level",), "the learned fusion's intercepts"),
-        "single_coef": ArraySpec(("feature",), "coefficients of the single model in the mixture"),
+        "term_coef": ArraySpec(("member", "column"), "coefficients of the terms in the header"),
+        "single_coef": ArraySpec(
+            ("single_column",), "coefficients of the single model in the mixture"
+        ),
         "single_thresholds": ArraySpec(("level_cut",), "its thresholds"),
         "single_covariance": ArraySpec(("single_parameter", "other_single_parameter"), "of both"),
         "feature": _FEATURE,

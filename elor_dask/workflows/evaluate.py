@@ -1,7 +1,5 @@
 """Measure a model on a dataset, in one pass."""
 
-import operator
-from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -10,7 +8,7 @@ from elor_dask.core.hashing import Holdout
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import label_digest
-from elor_dask.inference.assessment import tally_block
+from elor_dask.inference.performance import measure_sums
 from elor_dask.model.model import Model
 from elor_dask.store.model import Provenance
 from elor_dask.workflows.datasets import dataset_for, model_from
@@ -41,20 +39,14 @@ def evaluate(
         chosen, which, is_training = choose_split(
             dataset.rows().with_job(_job), fitted, provenance, rows
         )
-        score = partial(tally_block, fitted.compiled_if(chosen.worth_compiling), chosen.layout)
-        tally = chosen.reduce("evaluate", score, operator.add)
-    if not tally.n_rows:
-        raise ElorError(
-            f"There is nothing to score: none of the rows ({which}) has a label and a weight. "
-            "Check the target column, or hold out more rows."
-        )
+        sums = measure_sums(fitted.compiled_if(chosen.worth_compiling), chosen)
     return {
         "rows": which,
-        "n_rows": tally.n_rows,
+        "n_rows": sums.n_rows,
         "training_data": is_training,
-        **tally.measures(),
+        **sums.measures(),
         "levels": fitted.levels.tolist(),
-        "confusion": tally.confusion.tolist(),
+        "confusion": sums.confusion.tolist(),
     }
 
 

@@ -11,6 +11,7 @@ from elor_dask.core.hashing import Holdout
 from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator
 from elor_dask.estimators.elor import ELOR
 from elor_dask.estimators.loading import load
+from elor_dask.estimators.training import fit_rows
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import find_levels, label_digest
@@ -74,7 +75,7 @@ def fit(
         if run.finished:
             return load(model)
         with run.draft() as draft:
-            estimator._fit_rows(*training_data(run, estimator, holdout, seed, table_options))
+            fit_rows(estimator, *training_data(run, estimator, holdout, seed, table_options))
             write_model(draft, estimator._model, estimator._provenance)
     return estimator
 

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from elor_dask.core.errors import ElorError
-from elor_dask.estimators.interpretation import as_in_training
+from elor_dask.estimators.rows import as_in_training
 from elor_dask.execution.jobs import Job
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.inference.brant import parallel_slopes
@@ -72,7 +72,7 @@ def investigate(
         averages = effects.averages(over=sample)
         scored = {
             "rows": which,
-            "n_rows": performance.tally.n_rows,
+            "n_rows": performance.sums.n_rows,
             "training_data": is_training or observed.has_training_labels,
         }
         return Findings(
@@ -80,7 +80,7 @@ def investigate(
             performance,
             rows.weighted,
             observed.rows.grouped,
-            observed.survey.n_rows,
+            observed.stats.n_rows,
             len(sample),
             averages,
             effects.curves(_main_variables(effects, averages)),

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from elor_dask.estimators.loading import load
+from elor_dask.estimators.training import fit_rows
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.fitting.search import Search
 from elor_dask.store.model import write_model
@@ -52,6 +53,6 @@ def tune(
             own = estimator.get_params(deep=False)
             estimator.set_params(**{"estimator__" * (k not in own) + k: v for k, v in best.items()})
             provenance = replace(provenance, candidates=table)
-            estimator._fit_rows(rows, replace(settings, **best), levels, provenance)
+            fit_rows(estimator, rows, replace(settings, **best), levels, provenance)
             write_model(draft, estimator._model, estimator._provenance)
     return estimator

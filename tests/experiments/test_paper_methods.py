@@ -230,7 +230,7 @@ def test_a_failure_of_the_learned_fusion_is_its_own(monkeypatch):
     def broken(*_):
         raise FloatingPointError("overflow")
 
-    monkeypatch.setattr("elor_dask.fitting.ensemble.learn_fusion", broken)
+    monkeypatch.setattr("elor_dask.fitting.fusion.learn_fusion", broken)
     found = run_cell("logistic ensemble", SPLIT, Protocol(logistic_C=(1.0,)))["methods"]
     assert found["ELL"] == {"error": "FloatingPointError at C=1: overflow"}
     assert found["EPL"]["mae"] < 1

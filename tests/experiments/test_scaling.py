@@ -180,7 +180,7 @@ def test_the_peer_is_scikit_learns_sgd_on_each_block_in_turn():
 
 def test_warming_up_loads_the_kernels_that_a_large_cell_will_use(tmp_path):
     def loaded():
-        return {"elor_dask.design.compiled.logit", "elor_dask.design.compiled.evidence"} <= {
+        return {"elor_dask.design.compiled.logit", "elor_dask.design.compiled.log_proba"} <= {
             *sys.modules
         }
 

@@ -25,13 +25,13 @@ def assert_matches(expected, coef, coef_se, thresholds, thresholds_se):
 
 @pytest.mark.parametrize("way", ["in memory", "in passes", "compiled", "as if wide"])
 @pytest.mark.parametrize("case", ["logit", "probit", "cloglog", "loglog", "cauchit", "weighted"])
-def test_the_base_model_and_every_member_match_clm(case, way, monkeypatch, request):
+def test_the_base_model_and_every_member_match_clm(case, way, monkeypatch, sample_rows, request):
     if way == "compiled":
         request.getfixturevalue("compiled")
     if way == "as if wide":
-        monkeypatch.setattr("elor_dask.fitting.problem._WIDE", 1)
+        monkeypatch.setattr("elor_dask.design.datafit._WIDE", 1)
     if in_passes := way != "in memory":
-        monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 100)
+        sample_rows(100)
     link, weight = ("logit", DATA["weight"]) if case == "weighted" else (case, None)
     X, y = DATA[["age", "income", "member", "noise"]], DATA["y"]
     single = OrdinalLogistic(C=np.inf, link=link, cov_type="classical").fit(X, y, weight)

@@ -333,13 +333,13 @@ def test_few_clusters_draw_a_warning_and_one_is_refused():
         OrdinalLogistic().fit(X, y, groups=np.zeros(600))
 
 
-def test_clusters_too_many_to_hold_are_summed_in_shares(monkeypatch):
+def test_clusters_too_many_to_hold_are_summed_in_shares(monkeypatch, sample_rows):
     X, y = ordinal_data()
     groups = np.array([f"school {row % 150}" for row in range(600)])
     expected = ELOR().fit(X, y, groups=groups)
-    monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 200)
+    sample_rows(200)
     at_once = ELOR().fit(*chunked(X, y, 170), groups=groups)
-    monkeypatch.setattr("elor_dask.fitting.covariance._CLUSTER_BYTES", 10_000)
+    monkeypatch.setattr("elor_dask.fitting.covariance._GROUP_BYTES", 10_000)
     in_shares = ELOR().fit(*chunked(X, y, 170), groups=groups)
     assert in_shares.n_passes_ == at_once.n_passes_ + 2
     assert_same_members(in_shares, expected)

@@ -136,11 +136,11 @@ def test_fractional_counts_draw_a_warning():
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_few_very_heavy_rows_converge_in_passes(monkeypatch):
+def test_a_few_very_heavy_rows_converge_in_passes(sample_rows):
     X, y = ordinal_data(40_000, d=5)
     weights = np.where(np.arange(len(y)) % 8000 == 17, 1e9, 1)
     exact = ELOR(fusion="simple").fit(X, y, weights)
-    monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 5000)
+    sample_rows(5000)
     model = ELOR(fusion="simple").fit(X, y, weights)
     assert 1 < model.n_passes_ <= 12
     assert_same_members(model, exact)
@@ -162,3 +162,68 @@ def test_collinear_columns_are_named_and_no_effect_is_impossible(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "Nearly collinear columns" in page
     assert "<bdi>table</bdi></b>, per standard" in page and "<bdi>x</bdi></b>, per" not in page
+
+
+def test_a_member_that_is_sure_of_nearly_every_row_keeps_the_ridge():
+    X = ordinal_data(200, d=5)[0]
+    y = 1 * (X @ np.full(5, 9) + np.random.default_rng(1).logistic(size=200) > 0)
+    with pytest.warns(ElorWarning, match="penalty moves"):
+        model = OrdinalLogistic().fit(X, y)
+    np.testing.assert_allclose(model.coef_, OrdinalLogistic(C=1).fit(X, y).coef_)
+
+
+def test_counts_on_fewer_rows_than_columns_are_not_taken_for_plenty():
+    X, y = ordinal_data(60, d=80)
+    with pytest.warns(ElorWarning):
+        model = OrdinalLogistic().fit(X, y, np.full(60, 30))
+    assert coefficients(model)["p_value"].isna().all()
+    assert np.abs(model.coef_).max() < 10
+
+
+def test_a_combination_that_float32_has_rounded_is_still_aliased():
+    X, y = ordinal_data(2000, d=2)
+    X = np.column_stack([X + 100, (X.sum(axis=1) + 200) / 3]).astype(np.float32)
+    with pytest.warns(ElorWarning, match="Redundant.*'x2'"):
+        model = OrdinalLogistic().fit(X, y)
+    np.testing.assert_allclose(
+        model.coef_, [*OrdinalLogistic().fit(X[:, :2], y).coef_, 0], atol=1e-6
+    )
+
+
+def test_thresholds_run_off_only_with_a_separated_reference():
+    X, y = ordinal_data(2000)
+    rare = np.isin(np.arange(2000), np.flatnonzero(y == 0)[:12])
+    for dummy, note in [(rare, ""), (~rare, "separated")]:
+        with pytest.warns(ElorWarning, match="Separation"):
+            table = OrdinalLogistic().fit(np.column_stack([X, dummy]), y).summary()
+        thresholds = table[table["kind"] == "threshold"]
+        assert set(thresholds["note"]) == {note}
+        assert (thresholds["ci_low"].isna() == bool(note)).all()
+
+
+@pytest.mark.filterwarnings("ignore::elor_dask.ElorWarning")
+def test_later_batches_undo_an_alias_and_a_separation():
+    X, y = ordinal_data(20_000, d=2)
+    X = np.column_stack([X, np.arange(20_000) % 50 == 0])
+    first, labels = X[:200].copy(), y[:200].copy()
+    first[:, 1], labels[first[:, 2] == 1] = first[:, 0], 3
+    model = OrdinalLogistic().fit(first, labels)
+    assert coefficients(model)["note"].tolist() == ["", "redundant", "separated"]
+    model.partial_fit(X[200:], y[200:])
+    np.testing.assert_allclose(model.coef_, [1.5, -1, 0], atol=0.15)
+    assert coefficients(model)["p_value"].notna().all()
+
+
+@pytest.mark.filterwarnings("ignore::elor_dask.ElorWarning")
+def test_a_robust_error_that_rests_on_a_few_rows_or_one_group_gives_no_test():
+    X, y = ordinal_data(2000)
+    groups = np.arange(2000) % 40
+    one_row = np.arange(2000) == np.flatnonzero(y == 1)[0]
+    X = pd.DataFrame(
+        {"a": X[:, 0], "one_row": one_row, "one_group": groups == 7, "many": groups < 20}
+    )
+    sandwich = coefficients(ELOR().fit(X, y)).xs("1", level="member")
+    assert sandwich.index[sandwich["p_value"].isna()].tolist() == ["one_row"]
+    clustered = coefficients(OrdinalLogistic().fit(X, y, groups=groups)).droplevel("member")
+    assert clustered.index[clustered["note"] == "few cases"].tolist() == ["one_group", "one_row"]
+    assert coefficients(OrdinalLogistic().fit(X, y))["p_value"].notna().all()

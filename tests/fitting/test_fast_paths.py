@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import dask
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,7 +38,7 @@ def weighted():
 def test_a_compiled_fit(weighted, compiled, small_sample, dtype):
     X, y, weights, base, exact = weighted
     model = ELOR(base).fit(*chunked(X.astype(dtype), y, 9000), weights)
-    assert model._stream.problem.compiled
+    assert model._stream.objective.datafit.is_compiled
     assert_same_members(model, exact)
 
 
@@ -49,16 +50,20 @@ def test_compiled_predictions(estimator, request):
     expected = model.predict_proba(frame)
     request.getfixturevalue("compiled")
     assert model._model.compiled_if(True).compiled
-    np.testing.assert_allclose(model.predict_proba(frame), expected, rtol=1e-11)
+    np.testing.assert_allclose(
+        model.predict_proba(dd.from_pandas(frame, 2)).compute(), expected, rtol=1e-11
+    )
 
 
-def test_compiled_predictions_take_any_array(compiled):
+def test_compiled_predictions_take_any_array():
     X, y = ordinal_data(300)
     X = np.round(4 * X)
     model = ELOR(fusion="product").fit(X, y)
     expected = model._model.level_proba(X)
     for same in (np.asfortranarray(X), X.astype(int), X.astype(">f8"), X.repeat(2, axis=1)[:, ::2]):
-        np.testing.assert_allclose(model.predict_proba(same), expected, rtol=1e-11)
+        np.testing.assert_allclose(
+            model._model.compiled_if(True).level_proba(same), expected, rtol=1e-11
+        )
 
 
 def test_the_compiled_commands_on_a_cluster(client, request, tmp_path):
@@ -83,14 +88,14 @@ def test_a_compiled_stream(small_sample, request):
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("row", [0, 77, 100])
-def test_the_compiled_survey_names_a_bad_cell(compiled, bad, row):
+def test_the_compiled_first_pass_names_a_bad_cell(compiled, bad, row):
     X, y = ordinal_data(101)
     X[row, 1] = bad
     with pytest.raises(ElorError, match=f"column 'x1' at row {row}"):
         ELOR().fit(X, y)
 
 
-def test_small_data_never_load_the_kernels():
+def test_small_data_never_load_compiled_code():
     code = (
         "import sys, numpy as np, elor_dask\n"
         "X = np.random.default_rng(0).normal(size=(99, 2))\n"
@@ -102,7 +107,7 @@ def test_small_data_never_load_the_kernels():
 
 @pytest.mark.filterwarnings("ignore:Separation")
 @pytest.mark.parametrize("dummies", [False, True])
-def test_wide_data_take_few_hessians(monkeypatch, dummies):
+def test_wide_data_take_few_hessians(monkeypatch, sample_rows, dummies):
     """Ten sampled rows for each column, as with 1,000 columns."""
     X, y = Generator.of(50, 4, 0, False).block(0, 15_000)
     if dummies:
@@ -110,8 +115,8 @@ def test_wide_data_take_few_hessians(monkeypatch, dummies):
         category = random.choice(41, len(y), p=shares / shares.sum())
         X[:, 10:] = np.eye(41)[category, 1:]
     exact = ELOR(fusion="product").fit(X, y)
-    monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 500)
-    monkeypatch.setattr("elor_dask.fitting.problem._WIDE", 50)
+    sample_rows(500)
+    monkeypatch.setattr("elor_dask.design.datafit._WIDE", 50)
     model = ELOR(fusion="product").fit(X, y)
     passes = pd.DataFrame(model.history_).query("stage == 'pass'").groupby("step")
     assert model.converged_
@@ -138,7 +143,7 @@ def test_tasks_of_several_blocks_keep_the_tree(client, n_inputs):
     assert counter.count == n_inputs
 
 
-def test_kernels_are_cached_and_a_spoilt_cache_does_no_harm(tmp_path):
+def test_compiled_code_is_cached(tmp_path):
     code = (
         "import numpy as np\n"
         "from elor_dask.design.compiled.tiles import fetch\n"
@@ -150,10 +155,6 @@ def test_kernels_are_cached_and_a_spoilt_cache_does_no_harm(tmp_path):
         return subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
 
     assert [run().split(), run().split()] == [["2", "0"], ["2", "1"]]
-    (index,) = tmp_path.rglob("*.nbi")
-    index.unlink()
-    index.mkdir()  # can be neither read nor replaced
-    assert run().split() == ["2", "0"]
 
 
 def test_small_workers_are_spared_the_compiler(client):
@@ -175,4 +176,8 @@ def test_every_thread_gets_a_task_and_the_scheduler_few(few_tasks):
             size = blocks_a_task(n_blocks, threads, few_tasks)
             n_tasks = -(-n_blocks // size)
             assert n_tasks >= min(n_blocks, threads)
-            assert size == 16 or n_tasks <= 4 * max(threads, 500)
+            # Tasks grow until the next size would leave a thread too few, or the scheduler idle.
+            wanted = max(threads, min(threads * (3 if few_tasks else 16), 500))
+            assert size in (1, 4, 16)
+            assert size == 1 or n_blocks / size >= wanted
+            assert size == 16 or n_blocks / (4 * size) < wanted

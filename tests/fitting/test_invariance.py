@@ -48,7 +48,7 @@ def test_chunking_and_row_order(rare, small_sample, rows, order):
 
 
 @pytest.mark.parametrize("C", [1.0, np.inf])
-def test_amounts_that_are_almost_always_zero(monkeypatch, C):
+def test_amounts_that_are_almost_always_zero(sample_rows, C):
     X, y = ordinal_data(20_000)
     random = np.random.default_rng(3)
     rare = random.lognormal(size=(20_000, 4)) * (
@@ -56,7 +56,7 @@ def test_amounts_that_are_almost_always_zero(monkeypatch, C):
     )
     X = np.hstack([X, rare])
     exact = ELOR(OrdinalLogistic(C)).fit(X, y)
-    monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 2000)
+    sample_rows(2000)
     model = ELOR(OrdinalLogistic(C)).fit(*chunked(X, y, 3000))
     assert 1 < model.n_passes_ <= 12
     assert_same_members(model, exact)
@@ -139,8 +139,8 @@ def test_a_filtered_dask_frame_with_an_empty_partition(small_sample, shuffled):
 
 
 @pytest.mark.parametrize(("solver", "most"), [("newton", 5), ("incremental", 1)])
-def test_n_passes_counts_the_reads_of_x(monkeypatch, solver, most):
-    monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 10_000)
+def test_n_passes_counts_the_reads_of_x(sample_rows, solver, most):
+    sample_rows(10_000)
     X, y = ordinal_data(100_000, d=5, levels=5)
     X, y = chunked(X.astype(np.float32), y, 20_000)
     reads = []
@@ -166,14 +166,14 @@ def test_the_flights_converge_in_at_most_12_passes():
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("kind", ["three wild cells", "cauchy", "lognormal"])
 @pytest.mark.parametrize("base", [OrdinalLogistic(np.inf), OrdinalLogistic(link="cloglog")])
-def test_outliers_that_the_sample_would_miss(monkeypatch, base, kind):
+def test_outliers_that_the_sample_would_miss(sample_rows, base, kind):
     X, y = ordinal_data(12_000, d=4)
     wild = X.copy()
     wild[[100, 5000, 9000], 0] = 99_999
     heavy = X * np.abs(np.random.default_rng(1).standard_cauchy(X.shape))
     X = {"three wild cells": wild, "cauchy": heavy, "lognormal": np.exp(3 * X)}[kind]
     exact = ELOR(base, fusion="simple").fit(X, y)
-    monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 2000)
+    sample_rows(2000)
     model = ELOR(base, fusion="simple").fit(*chunked(X, y, 4000))
     assert 1 < model.n_passes_ <= 12
     assert_same_members(model, exact)

@@ -25,7 +25,7 @@ from elor_dask.core.hinge import HingeLoss
 from elor_dask.core.relabelling import Relabelling
 from elor_dask.core.sums import Order
 from elor_dask.core.synthetic import Generator
-from tests.helpers import PAPER_DATA, chunked, needs_paper_data, ordinal_data
+from tests.helpers import PAPER_DATA, chunked, loss_sums, needs_paper_data, ordinal_data
 from tests.reference.exact_svm import exact_svm
 
 bases = pytest.mark.parametrize("base", [OrdinalLogistic, OrdinalSVM, OrdinalDiscriminant])
@@ -85,12 +85,14 @@ def test_the_svm_agrees_with_exact_solvers_on_the_papers_data(oracle, C, gamma):
 
 @pytest.mark.parametrize("relabelling", [Relabelling.single(4), Relabelling.ensemble(4)])
 def test_hinge_derivatives_match_finite_differences(relabelling):
-    random, loss = np.random.default_rng(0), HingeLoss(relabelling, 0.25)
+    random, loss = np.random.default_rng(0), HingeLoss(relabelling)
     rows = random.normal(size=(40, 3)), random.integers(0, 4, 40), random.random(40)
     params = random.normal(size=(relabelling.n_members, 3 + relabelling.width))
-    sums = loss.sums(*rows, params, Order.HESSIAN)
+    sums = loss_sums(loss, *rows, params, Order.HESSIAN)
     for index, step in enumerate(1e-6 * np.eye(params.shape[1])):
-        up, down = (loss.sums(*rows, params + sign * step, Order.GRADIENT) for sign in (1, -1))
+        up, down = (
+            loss_sums(loss, *rows, params + sign * step, Order.GRADIENT) for sign in (1, -1)
+        )
         np.testing.assert_allclose(
             sums.gradient[:, index], (up.value - down.value) / 2e-6, atol=1e-6
         )
@@ -153,11 +155,11 @@ def test_with_a_landmark_for_each_row_the_kernel_model_is_exact():
 
 @bases
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_passes_give_the_fit_in_memory(base, dtype, monkeypatch):
+def test_passes_give_the_fit_in_memory(base, dtype, sample_rows):
     (X, y), (X_test, y_test) = curved(8000), curved(3000, 1)
     X, options = X.astype(dtype), {"kernel": "rbf", "n_components": 30, "gamma": 1.0}
     whole = ELOR(base(**options), fusion="product").fit(X, y)
-    monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 2000)
+    sample_rows(2000)
     model = ELOR(base(**options), fusion="product").fit(*chunked(X, y, 1100))
     assert model.converged_
     assert 1 < model.n_passes_ <= (3 if base is OrdinalDiscriminant else 25)

@@ -1,13 +1,14 @@
 """The learned fusion must never do harm."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
 from benchmarks.quality import paper_splits
 from benchmarks.small_sets import WEIGHTS, weighted_ratio
 from elor_dask import ELOR, OrdinalLogistic, load, metrics
-from elor_dask.solvers.combiner import Contest
+from elor_dask.solvers.fusion import Contest
 from tests.helpers import PAPER_DATA, elor, emptied_middle, needs_paper_data, ordinal_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::elor_dask.ElorWarning")
@@ -18,8 +19,8 @@ def fallback(model):
 
 
 @pytest.mark.parametrize("weights", WEIGHTS)
-def test_heavy_tailed_weights(weights, monkeypatch):
-    monkeypatch.setattr("elor_dask.core.sampling._MAX_ROWS", 10_000)
+def test_heavy_tailed_weights(weights, sample_rows):
+    sample_rows(10_000)
     assert weighted_ratio(WEIGHTS[weights], seed=11, n=40_000) < 1.02
 
 
@@ -73,7 +74,7 @@ def test_later_batches_outweigh_the_single_model():
     model = ELOR().fit(X, y)
     before = model.predict_proba(X)
     model.partial_fit(*ordinal_data(2700, d=8, seed=1))
-    assert model._model.single.share == pytest.approx(0.1)
+    assert model._model.mixed_with.share == pytest.approx(0.1)
     assert np.abs(model.predict_proba(X) - before).max() > 0.01
 
 
@@ -86,3 +87,21 @@ def test_the_best_share_is_found_by_a_search_too():
     contest = Contest.of(learned, safe, y, weights)
     assert contest.best_share == pytest.approx(shares[np.argmin(rps)], abs=0.005)
     assert (contest.safe, contest.learned) == pytest.approx((rps[0], rps[-1]))
+
+
+def test_an_effect_that_shrinkage_hides_in_part_says_so_and_its_interval_grows():
+    """Two arms with the shares 45/10/45 and 25/50/25, so the effect on the middle is -0.4."""
+    y = np.repeat([0, 1, 2, 0, 1, 2], [45, 10, 45, 25, 50, 25])
+    X = pd.DataFrame(
+        {"treated": np.arange(200) < 100, "z": np.random.default_rng(0).normal(size=200)}
+    )
+    middle = ELOR().fit(X, y).marginal_effects(X, y).iloc[1]
+    assert middle["note"] == "shrunk"
+    assert middle["ci_low"] < -0.4 < middle["effect"] < middle["ci_high"] < 0
+
+
+def test_the_single_model_of_a_stream_has_its_redundant_columns_aliased():
+    X, y = ordinal_data(300)
+    X = np.column_stack([X, np.eye(3)[np.arange(300) % 3]])
+    model = ELOR(OrdinalLogistic(solver="incremental")).fit(X, y)
+    assert model.marginal_effects(X, y)["se"].max() < 1

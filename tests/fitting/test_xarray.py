@@ -244,3 +244,13 @@ def test_our_own_stores_do_not_import_xarray(ours):
     # Dask's arrays import it where it is installed, so it is made to fail instead.
     code = "import sys, elor_dask; sys.modules['xarray'] = None; elor_dask.evaluate(*sys.argv[1:])"
     subprocess.run([sys.executable, "-c", code, ours / "model", ours / "data"], check=True)
+
+
+def test_a_data_array_that_was_opened_raw_is_decoded(tmp_path):
+    X, y = ordinal_data()
+    packing = {"dtype": "int16", "scale_factor": 0.001, "_FillValue": -9999}
+    data = xr.Dataset({"bands": (("row", "band"), X), "grade": ("row", y)})
+    data.to_zarr(tmp_path / "packed", encoding={"bands": packing}, consolidated=False)
+    raw = xr.open_zarr(tmp_path / "packed", mask_and_scale=False, consolidated=False)
+    model = OrdinalLogistic().fit(raw["bands"], raw["grade"])
+    np.testing.assert_allclose(model.coef_, OrdinalLogistic().fit(X, y).coef_, atol=1e-3)

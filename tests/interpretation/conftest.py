@@ -4,7 +4,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from elor_dask.core import sampling
 from elor_dask.execution import blocks
 
 HERE = Path(__file__).parent
@@ -22,11 +21,11 @@ def pupils():
 
 
 @pytest.fixture
-def treat_as_large(monkeypatch):
+def treat_as_large(monkeypatch, sample_rows):
     """Call it to make small data take the path of large data: a sample, and passes over blocks."""
 
-    def shrink(sample_rows, block_rows):
-        monkeypatch.setattr(sampling, "_MAX_ROWS", sample_rows)
+    def shrink(in_sample, block_rows):
+        sample_rows(in_sample)
         monkeypatch.setattr(blocks, "MAX_BLOCK_ROWS", block_rows)
 
     return shrink

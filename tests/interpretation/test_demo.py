@@ -6,6 +6,7 @@ import pytest
 
 import elor_dask
 from elor_dask.cli import demo as command
+from elor_dask.execution.jobs import Job
 from elor_dask.workflows import demo
 from tests.helpers import elor
 
@@ -31,7 +32,7 @@ def timetable(rows=600):
 @pytest.mark.filterwarnings("ignore:Left out 12 of the 600 rows")
 def test_the_demo_compares_two_models_and_leaves_out_the_distance(tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "flights", timetable)
-    monkeypatch.setattr(command, "connected", nullcontext)
+    monkeypatch.setattr(command, "connected", lambda cluster: nullcontext(Job()))
     monkeypatch.setattr("elor_dask.report.document.write_report", lambda *args, **kwargs: None)
     printed = elor("demo", tmp_path)
     assert "fitted on" in printed.stdout and " and 5 features" in printed.stdout

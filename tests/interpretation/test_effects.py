@@ -5,8 +5,7 @@ import pytest
 
 import elor_dask
 from elor_dask import ELOR, ElorError, ElorWarning, OrdinalLogistic
-from elor_dask.core import sampling
-from elor_dask.estimators.interpretation import observe
+from elor_dask.estimators.rows import observe
 from elor_dask.inference.effects import Effects
 from tests.helpers import chunked, emptied_middle, ordinal_data, plain_store
 
@@ -109,11 +108,11 @@ def test_blocks_and_a_sampled_covariance_agree_with_memory(clustered, client, tr
     np.testing.assert_allclose(found.se, expected.se, rtol=0.05)
 
 
-def test_errors_include_the_noise_of_a_fusion_learned_from_a_sample(monkeypatch):
+def test_errors_include_the_noise_of_a_fusion_learned_from_a_sample(sample_rows):
     """Other seeds learn from other samples of the same rows, which is all that then varies."""
     X, y = emptied_middle(8_000)  # on which the learned fusion is sure to be kept
     whole = ELOR().fit(X, y).marginal_effects(X, y)
-    monkeypatch.setattr(sampling, "_MAX_ROWS", 1_600)
+    sample_rows(1_600)
     models = [ELOR(random_state=seed).fit(X, y) for seed in range(60)]
     spread = np.std([by_differences(model, X).ravel() for model in models], axis=0, ddof=1)
     added = np.sqrt(models[0].marginal_effects(X, y).se ** 2 - whole.se**2)

@@ -1,21 +1,21 @@
-"""Each compiled kernel against its NumPy twin."""
+"""Each compiled routine against its NumPy twin."""
 
 import numba
 import numpy as np
 import pytest
 
-from elor_dask.core.fusion import group_log_proba
-from elor_dask.core.links import LINKS
+from elor_dask.core.fusion import segment_log_proba
 from elor_dask.core.losses import CumulativeLoss
 from elor_dask.core.moments import Moments, column_sums
 from elor_dask.core.relabelling import Relabelling
 from elor_dask.core.sums import Order
 from elor_dask.design.compiled import columns
 from elor_dask.design.compiled.elementary import decay, log1p
-from elor_dask.design.compiled.evidence import logit_evidence
+from elor_dask.design.compiled.log_proba import logit_log_proba
 from elor_dask.design.compiled.logit import logit_sums
+from tests.helpers import loss_sums
 
-GROUPINGS = [
+RELABELLINGS = [
     Relabelling.single(2),
     Relabelling.single(6),
     Relabelling.ensemble(2),
@@ -44,20 +44,20 @@ def case(relabelling, n, p, dtype, size=0.4):
     random = np.random.default_rng([n, p])
     X = (100 + random.normal(size=(n, p))).astype(dtype)
     X[random.random((n, p)) < 0.02] = np.nan
-    loss = CumulativeLoss(relabelling, LINKS["logit"])
+    loss = CumulativeLoss(relabelling, "logit")
     coef = size * random.normal(size=(relabelling.n_members, p))
     params = np.hstack([coef, loss.start(np.arange(1.0, 1 + relabelling.n_levels))])
     rest = random.integers(0, relabelling.n_levels, n), random.random(n), random.random(n)
     return loss, X, np.nan_to_num(X.astype(float) - 100), rest, params
 
 
-@pytest.mark.parametrize("relabelling", GROUPINGS)
+@pytest.mark.parametrize("relabelling", RELABELLINGS)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-6), (np.float64, 1e-13)])
 @pytest.mark.parametrize("size", [0.4, 30])
 def test_sums(relabelling, dtype, tolerance, size):
     for n, p in SHAPES:
         loss, X, Z, (ranks, weights, squared), params = case(relabelling, n, p, dtype, size)
-        expected = loss.sums(Z, ranks, weights, params, Order.MEAT, squared)
+        expected = loss_sums(loss, Z, ranks, weights, params, Order.MEAT, squared)
         for need in Order:
             center = np.full(p, 100, dtype)
             found = logit_sums(loss, X, center, ranks, weights, squared, params, need)
@@ -74,7 +74,7 @@ def test_float32_stays_accurate_for_a_very_rare_level():
     params[1, 3:] = 0.1, 0.1 + 1e-6
     center = np.full(3, 100, np.float32)
     single = logit_sums(loss, X, center, ranks, weights, weights, params, Order.HESSIAN)
-    double = loss.sums(Z, ranks, weights, params, Order.HESSIAN)
+    double = loss_sums(loss, Z, ranks, weights, params, Order.HESSIAN)
     steps = (np.linalg.solve(s.hessian[1], s.gradient[1]) for s in (single, double))
     np.testing.assert_allclose(*steps, rtol=1e-3)
 
@@ -88,28 +88,28 @@ def test_a_wild_step_never_looks_good(wild):
     assert not found.value[0] < 1e30
 
 
-@pytest.mark.parametrize("relabelling", GROUPINGS)
+@pytest.mark.parametrize("relabelling", RELABELLINGS)
 @pytest.mark.parametrize("size", [0.4, 1e4])
 def test_evidence(relabelling, size):
     for n, p in SHAPES:
         _, X, Z, _, params = case(relabelling, n, p, np.float32, size)
         coef, thresholds = params[:, :p], params[:, p:]
-        found = logit_evidence(X, np.full(p, 100.0), coef, thresholds, relabelling)
-        expected = group_log_proba(coef @ Z.T, thresholds, relabelling, LINKS["logit"])
+        found = logit_log_proba(X, np.full(p, 100.0), coef, thresholds, relabelling)
+        expected = segment_log_proba(coef @ Z.T, thresholds, relabelling, "logit")
         np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-14 * size)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("holes", [False, True])
-def test_moments(dtype, holes):
+@pytest.mark.parametrize("has_missing", [False, True])
+def test_moments(dtype, has_missing):
     for n, p in SHAPES[1:]:
         _, X, _, (_, weights, _), _ = case(Relabelling.single(2), n, p, dtype)
         X = np.nan_to_num(X)
-        if holes:
+        if has_missing:
             X[0], X[:, -1] = np.nan, np.nan
         found, expected = (
             Moments.of(X, weights, sums) for sums in (columns.column_sums, column_sums)
         )
-        assert found.holes == expected.holes == holes
+        assert found.has_missing == expected.has_missing == has_missing
         for name in ("weight", "mean", "squares", "low", "high"):
             np.testing.assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-10)

@@ -13,7 +13,7 @@ import pytest
 
 from elor_dask import OrdinalLogistic
 from elor_dask.core.errors import ElorError, ElorWarning
-from elor_dask.estimators.inputs import encoded_frame
+from elor_dask.estimators.lazy import encoded_frame
 from elor_dask.tables.encoding import EncodingOptions
 from elor_dask.tables.frame_training import learn_and_encode
 from elor_dask.tables.frames import encode_frame

@@ -151,3 +151,19 @@ def test_a_polars_lazy_frame_is_to_be_collected():
     with pytest.raises(ElorError, match=r"frame.collect\(\)"):
         OrdinalLogistic().fit(frame.lazy(), Y)
     assert OrdinalLogistic().fit(frame, Y).feature_names_in_.tolist() == ["a"]
+
+
+def test_an_ordered_target_keeps_its_order_over_many_files(tmp_path):
+    X, ranks = ordinal_data(1200, levels=3)
+    names = ["lo", "mid", "hi"]
+    frame = pd.DataFrame({"a": X[:, 0], "y": pd.Categorical.from_codes(ranks, names, ordered=True)})
+    dd.from_pandas(frame, 6).to_parquet(tmp_path)
+    lazy = dd.read_parquet(tmp_path)
+    model = OrdinalLogistic().fit(lazy[["a"]], lazy["y"])
+    assert model.levels_.tolist() == names
+    predicted = model.predict(frame)
+    assert metrics.mae(lazy["y"], predicted) == metrics.mae(frame["y"], predicted)
+    other = frame.assign(y=frame["y"].cat.reorder_categories(names[::-1]))
+    dd.from_pandas(other, 1).to_parquet(tmp_path, name_function=lambda _: "part.6.parquet")
+    with pytest.raises(ElorError, match=r"partitions have different categories.*levels="):
+        OrdinalLogistic().fit(*(dd.read_parquet(tmp_path)[name] for name in (["a"], "y")))

@@ -1,4 +1,4 @@
-"""Row kernels compiled by numba, for large data. Each has a NumPy twin, against which it is tested.
+"""Routines compiled by numba, for large data. Each has a NumPy twin, against which it is tested.
 
 Loading them takes a process half a second, and compiling them several seconds, once on a machine.
 So these modules are imported only where they are about to be used.

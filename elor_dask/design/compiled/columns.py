@@ -1,4 +1,4 @@
-"""The survey's column sums in one sweep over the rows: the twin of `moments.column_sums`."""
+"""The first pass's column sums in one sweep over the rows: the twin of `moments.column_sums`."""
 
 import numpy as np
 
@@ -9,8 +9,10 @@ from elor_dask.design.compiled.jit import given, in_order
 def column_sums(X: np.ndarray, weights: np.ndarray, origin: np.ndarray) -> ColumnSums:
     known, first, second = np.zeros((3, X.shape[1]))
     low, high = (np.full(X.shape[1], end, X.dtype) for end in (np.inf, -np.inf))
-    holes = _sweep(given(X), given(weights, float), given(origin), known, first, second, low, high)
-    return ColumnSums(known, first, second, low.astype(float), high.astype(float), holes)
+    has_missing = _sweep(
+        given(X), given(weights, float), given(origin), known, first, second, low, high
+    )
+    return ColumnSums(known, first, second, low.astype(float), high.astype(float), has_missing)
 
 
 @in_order
@@ -24,7 +26,7 @@ def _sweep(
     low: np.ndarray,
     high: np.ndarray,
 ) -> bool:
-    holes, last = False, len(X) - 1
+    has_missing, last = False, len(X) - 1
     for step in range((len(X) + 1) // 2):  # two rows at a time, which halves the stores
         a, b = np.uintp(2 * step), np.uintp(min(2 * step + 1, last))
         weight_a, weight_b = weights[a], weights[b] if a != b else 0.0
@@ -39,6 +41,6 @@ def _sweep(
             least, most = low[j], high[j]
             for value in (X[a, j], X[b, j]):
                 least, most = value if value < least else least, value if value > most else most
-                holes |= value != value
+                has_missing |= value != value
             low[j], high[j] = least, most
-    return holes
+    return has_missing

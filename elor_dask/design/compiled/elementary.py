@@ -1,7 +1,7 @@
 """exp and log1p as polynomials, right to the last digit or two of either float type.
 
 A call to the C library's own would keep a loop from becoming vector instructions. They serve only
-inside kernels.
+inside routines.
 """
 
 import math

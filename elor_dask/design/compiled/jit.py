@@ -1,40 +1,26 @@
-"""How kernels are compiled and called."""
+"""How routines are compiled and called."""
 
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
 
 _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
-
-
-class _ForgivingCache(FunctionCache):
-    """A cache that is full, damaged or somebody else's only costs a compilation."""
-
-    def load_overload(self, *arguments: Any) -> Any:
-        with suppress(Exception):
-            return super().load_overload(*arguments)
-
-    def save_overload(self, *arguments: Any) -> None:
-        with suppress(Exception):
-            super().save_overload(*arguments)
 
 
 def _compiler(*liberties: str) -> Callable[[Callable[..., Any]], Any]:
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": set(liberties)}
 
     def compiled(function: Callable[..., Any]) -> Any:
-        # numba's cache notices a change in a kernel's own file, but not in those that it calls.
+        # numba's cache notices a change in a routine's own file, but not in those that it calls.
         function.__qualname__ += f"_{_SOURCES:08x}"
-        kernel = numba.njit(**options)(function)
-        with suppress(RuntimeError):  # no folder can be written to
-            kernel._cache = _ForgivingCache(function)
-        return kernel
+        try:
+            return numba.njit(cache=True, **options)(function)
+        except RuntimeError:  # no folder can be written to, as in a read-only container
+            return numba.njit(**options)(function)
 
     return compiled
 

@@ -1,4 +1,4 @@
-"""The logit loss and its derivatives in one sweep over the rows: the twin of `CumulativeLoss.sums`.
+"""The logit loss and its derivatives in one sweep over the rows: the twin of `DataFit.batch_sums`.
 
 A tile holds rows of one level. A member's two thresholds are then constants, and an open end costs
 nothing, since the loss is a term for each end plus a constant.
@@ -23,7 +23,7 @@ from elor_dask.design.compiled.tiles import (
 )
 
 _SPAN_ROWS = 8192  # sorted by level together; they stay in the cache while their tiles are filled
-# The lines of a tile of terms (see `Terms`): three for each step of `Order`.
+# The lines of a tile of terms (see `IntervalLoss`): three for each step of `Order`.
 _LOSS, _SHIFT, _GAP, _SHIFT_SHIFT, _SHIFT_GAP, _GAP_GAP, _MEAT = range(7)
 
 
@@ -39,15 +39,20 @@ def logit_sums(
 ) -> Sums:
     """On rows that are not yet centred. Products are taken in the float type of `center`."""
     dtype, p, edges = center.dtype, len(center), loss.relabelling.edges(params[:, len(center) :])
-    # (members, groups, terms, a one and then the columns)
+    # (members, segments, terms, a one and then the columns)
     totals = np.zeros((len(params), edges.shape[1] - 1, 3 * order, 1 + p))
     grams = np.zeros((order - 1, len(params), p + SPARE, p + SPARE))
     rows = given(X), given(ranks, np.intp), given(weights, float), given(meat_weights, float)
-    members = given(loss.relabelling.groups), edges, _constants(edges), padded(params[:, :p], dtype)
+    members = (
+        given(loss.relabelling.segments),
+        edges,
+        _constants(edges),
+        padded(params[:, :p], dtype),
+    )
     room = new_tile(1 + p, dtype), new_tile(9, dtype), new_tile(3, dtype), new_tile(0, dtype)
     _sweep(*rows, given(center), *members, *room, totals, grams)
 
-    shift, gap = loss.by_group
+    shift, gap = loss.by_segment
     plain, by_column = totals[..., 0].transpose(2, 0, 1), totals[..., 1:].transpose(2, 0, 1, 3)
     on_thresholds = shift @ plain[_SHIFT][..., None] + gap @ plain[_GAP][..., None]
     gradient = np.hstack([-by_column[_SHIFT].sum(axis=1), on_thresholds[..., 0]])
@@ -63,8 +68,8 @@ def logit_sums(
 
 
 def _constants(edges: np.ndarray) -> np.ndarray:
-    """(members, groups, terms): the part of each term that is the same for all rows of a group."""
-    with np.errstate(invalid="ignore", divide="ignore"):  # an empty group has two equal ends
+    """(members, segments, terms): the part of each that is the same for all rows of a segment."""
+    with np.errstate(invalid="ignore", divide="ignore"):  # an empty segment has two equal ends
         inside = -np.expm1(edges[:, :-1] - edges[:, 1:])
         pull, zero = (1 - inside) / inside, np.zeros_like(inside)
         return np.stack([-np.log(inside), zero, -pull, zero, zero, pull / inside], axis=2)
@@ -77,7 +82,7 @@ def _sweep(
     weights: np.ndarray,
     meat_weights: np.ndarray,
     center: np.ndarray,
-    groups: np.ndarray,
+    segments: np.ndarray,
     edges: np.ndarray,
     constants: np.ndarray,
     coef: np.ndarray,
@@ -95,7 +100,7 @@ def _sweep(
     for start in range(0, len(X), _SPAN_ROWS):
         stop = min(start + _SPAN_ROWS, len(X))
         fetched += fetch(X[start:stop])
-        for level in range(groups.shape[1]):
+        for level in range(segments.shape[1]):
             count = 0
             for row in range(start, stop):
                 order[count] = row
@@ -109,16 +114,16 @@ def _sweep(
                     by_row[0, i] = weights[order[first + i]]
                     by_row[1, i] = meat_weights[order[first + i]]
                 for member in range(len(coef)):
-                    group = groups[member, level]
-                    lower, upper = edges[member, group], edges[member, group + 1]
+                    segment = segments[member, level]
+                    lower, upper = edges[member, segment], edges[member, segment + 1]
                     combine(coef[member], columns, n, scores)
-                    _find_terms(by_row, n, lower, upper, constants[member, group], terms)
+                    _find_terms(by_row, n, lower, upper, constants[member, segment], terms)
                     closed = np.isfinite(lower) and np.isfinite(upper)
                     for line in range(totals.shape[2]):
                         along_gap = line in (_GAP, _SHIFT_GAP, _GAP_GAP) or line > _MEAT
                         if closed or not along_gap:
                             plain = line == _LOSS or line % 3 == 2
-                            out = totals[member, group, line, : 1 if plain else len(Z)]
+                            out = totals[member, segment, line, : 1 if plain else len(Z)]
                             add_dots(terms[line], Z, n, out)
                     for form in range(len(grams)):
                         add_gram(terms[3 + 3 * form], columns, n, spare, grams[form, member])

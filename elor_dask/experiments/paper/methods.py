@@ -9,7 +9,7 @@ import numpy as np
 
 from elor_dask.experiments.paper import comparators, svm_comparators
 from elor_dask.experiments.paper.fitter import Candidate, Fitter, Fold
-from elor_dask.experiments.paper.members import DiscriminantMembers, Members, SVMMembers
+from elor_dask.experiments.paper.members import DiscriminantMembers, OwnModels, SVMMembers
 from elor_dask.experiments.paper.protocol import Protocol
 from elor_dask.model.settings import Settings
 
@@ -62,14 +62,14 @@ FAMILIES = {
         ("KDO",), partial(DiscriminantMembers, _discriminant(single=True), ()), _DISCRIMINANT_GRIDS
     ),
     "logistic ensemble": Family(
-        ("EPL",), partial(Members, Settings(), _RULES[:1]), {"C": "logistic_C"}, "ELL"
+        ("EPL",), partial(OwnModels, Settings(), _RULES[:1]), {"C": "logistic_C"}, "ELL"
     ),
     "tree cuts": Family(("OCC",), comparators.TreeCuts, {"leaf_rows": "leaf_rows"}),
     "extreme machine": Family(
         ("ELMOR",), comparators.ExtremeLearningMachine, {"hidden_units": "hidden_units"}
     ),
     "proportional odds": Family(
-        ("POM",), partial(Members, Settings(single=True, C=np.inf), ()), {}
+        ("POM",), partial(OwnModels, Settings(single=True, C=np.inf), ()), {}
     ),
     "adaboost": Family(("AdaB",), comparators.AdaBoost, {}),
 }

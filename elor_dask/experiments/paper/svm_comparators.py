@@ -13,7 +13,7 @@ from elor_dask.core.errors import ElorError
 from elor_dask.core.fusion import softmax
 from elor_dask.execution.cluster import describe_memory, memory_per_task
 from elor_dask.experiments.paper.fitter import Candidate, Fitter, Fold, Prediction
-from elor_dask.experiments.paper.members import Width
+from elor_dask.experiments.paper.members import SharedKernel
 from elor_dask.model.settings import Settings
 
 _NEWTON_STEPS = 50
@@ -74,10 +74,13 @@ class _KernelSVMs(Fitter):
     def _svm(self, candidate: Candidate) -> SVC:
         """Return an unfitted SVM, and compute `gram` and `new_gram` if gamma has changed."""
         if candidate["gamma"] != self._gamma:
-            width = Width.of(self.fold, Settings("svm", kernel="rbf"), candidate["gamma"])
-            basis = width.problem.basis
-            features = width.problem.expand(self.fold.X) @ basis
-            self.gram, self.new_gram = features @ features.T, width.new_columns @ basis @ features.T
+            kernel = SharedKernel.of(self.fold, Settings("svm", kernel="rbf"), candidate["gamma"])
+            basis = kernel.objective.basis
+            features = kernel.objective.datafit.design.matrix(self.fold.X).columns @ basis
+            self.gram, self.new_gram = (
+                features @ features.T,
+                kernel.new_rows.columns @ basis @ features.T,
+            )
             self._gamma = candidate["gamma"]
         return SVC(C=candidate["C"], kernel="precomputed")
 

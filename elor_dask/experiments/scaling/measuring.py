@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 from distributed import Client
 
 from elor_dask.core.errors import ElorError
-from elor_dask.core.sampling import sample_size
 from elor_dask.estimators.elor import ELOR
 from elor_dask.estimators.threshold import OrdinalLogistic
+from elor_dask.estimators.training import fit_rows
 from elor_dask.execution.cluster import threads_of
 from elor_dask.execution.compiling import worth_compiling
 from elor_dask.execution.rows import Rows
@@ -23,6 +23,7 @@ from elor_dask.experiments.scaling.plan import Point
 from elor_dask.experiments.scaling.presets import PEER
 from elor_dask.experiments.scaling.scoring import predict_all, quality
 from elor_dask.experiments.scaling.workers import restricted
+from elor_dask.fitting.first_pass import sample_size
 from elor_dask.store.model import Provenance
 
 T = TypeVar("T")
@@ -107,7 +108,7 @@ def _fit(point: Point, data: SweepData, rows: Rows) -> tuple[Any, dict[str, Any]
     if point.landmarks:
         base.set_params(kernel="rbf", n_components=point.landmarks)
     estimator = base if point.method == "single" else ELOR(base)
-    estimator._fit_rows(rows, estimator._settings(), data.levels, Provenance())
+    fit_rows(estimator, rows, estimator._settings(), data.levels, Provenance())
     model = estimator._model.compiled_if(rows.worth_compiling)
     converged = estimator.converged_ if exact else None
     return model, {"passes": estimator.n_passes_, "converged": converged}

@@ -4,10 +4,9 @@ import operator
 from functools import partial
 from typing import Any
 
-from elor_dask.core.errors import ElorError
 from elor_dask.execution.blocks import Block, Layout, check_finite
 from elor_dask.execution.rows import Rows
-from elor_dask.inference.assessment import tally_block
+from elor_dask.inference.performance import measure_sums
 
 
 def predict_all(model: Any, rows: Rows) -> int:
@@ -21,7 +20,5 @@ def _predict(model: Any, layout: Layout, block: Block) -> int:
 
 
 def quality(model: Any, rows: Rows) -> dict[str, float]:
-    tally = rows.reduce("evaluate", partial(tally_block, model, rows.layout), operator.add)
-    if not tally.n_rows:
-        raise ElorError("No held-out row has a label and a weight. Sweep over more rows.")
-    return {"test_rows": tally.n_rows, **tally.measures()}
+    sums = measure_sums(model, rows)
+    return {"test_rows": sums.n_rows, **sums.measures()}

@@ -1,4 +1,4 @@
-"""Logit members' evidence, straight from the rows: the twin of `fusion.group_log_proba`."""
+"""Logit members' log-probabilities from the rows: the twin of `fusion.segment_log_proba`."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from elor_dask.design.compiled.jit import given, in_order
 from elor_dask.design.compiled.tiles import TILE_ROWS, combine, fill, new_tile, padded
 
 
-def logit_evidence(
+def logit_log_proba(
     X: np.ndarray,
     center: np.ndarray,
     coef: np.ndarray,
@@ -18,16 +18,18 @@ def logit_evidence(
 ) -> np.ndarray:
     """In float64, whatever the type of the rows."""
     edges, occupied = relabelling.edges(thresholds), relabelling.occupied
-    member, group = np.nonzero(occupied)
+    member, segment = np.nonzero(occupied)
     with np.errstate(divide="ignore"):
-        log_inside = np.log(-np.expm1(edges[member, group] - edges[member, group + 1]))
-    evidence = np.empty((len(member), len(X)))
-    evidence[:] = log_inside[:, None]
-    line_below = np.cumsum(occupied).reshape(occupied.shape) - 1  # of evidence, for each cut
+        log_inside = np.log(-np.expm1(edges[member, segment] - edges[member, segment + 1]))
+    log_proba = np.empty((len(member), len(X)))
+    log_proba[:] = log_inside[:, None]
+    line_below = (
+        np.cumsum(occupied).reshape(occupied.shape) - 1
+    )  # of log-probabilities, for each cut
     room = new_tile(len(center), float), new_tile(1, float)[0]
     members = padded(coef, float), edges, line_below
-    _sweep(given(X), given(np.arange(len(X))), given(center), *members, *room, evidence)
-    return np.maximum(evidence, FINITE_FLOOR, out=evidence)
+    _sweep(given(X), given(np.arange(len(X))), given(center), *members, *room, log_proba)
+    return np.maximum(log_proba, FINITE_FLOOR, out=log_proba)
 
 
 @in_order
@@ -40,7 +42,7 @@ def _sweep(
     line_below: np.ndarray,
     Z: np.ndarray,
     scores: np.ndarray,
-    evidence: np.ndarray,
+    log_proba: np.ndarray,
 ) -> None:
     for start in range(0, len(X), TILE_ROWS):
         n = min(TILE_ROWS, len(X) - start)
@@ -50,7 +52,7 @@ def _sweep(
             for cut in range(edges.shape[1] - 2):
                 edge, line = edges[member, cut + 1], line_below[member, cut]
                 if np.isfinite(edge):
-                    below, above = evidence[line, start:], evidence[line + 1, start:]
+                    below, above = log_proba[line, start:], log_proba[line + 1, start:]
                     for i in range(n):
                         x = edge - scores[i]
                         rounded = log1p(decay(abs(x)))

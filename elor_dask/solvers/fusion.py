@@ -1,8 +1,9 @@
-"""Fit the learned fusion: a softmax on the members' evidence, shrunk to a blend of two rules.
+"""The learned fusion: a softmax on the members' log-probabilities, shrunk to a blend of rules.
 
-The evidence is first taken relative to each group's share of the rows, so that members which know
-nothing give back the level shares. The blend weighs the product rule (all members' evidence on a
-level) and the simple rule (its own member's). A ridge holds back any departure from the blend.
+The log-probabilities are first taken relative to each segment's share of the rows, so that members
+which know nothing give back the level shares. The blend weighs the product rule (all members'
+log-probabilities on a level) and the simple rule (its own member's). A ridge holds back any
+departure from the blend.
 """
 
 from collections.abc import Callable
@@ -11,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-from elor_dask.core.features import pieces
-from elor_dask.core.fusion import LEARNED_FLOOR, Fusion, covering, own_groups, softmax
+from elor_dask.core.batches import batches
+from elor_dask.core.fusion import LEARNED_FLOOR, Fusion, covering, own_segments, softmax
 from elor_dask.core.measures import row_rps
 
 _RIDGES = (1000.0, 100.0, 10.0, 1.0, 0.1)
@@ -53,7 +54,7 @@ class Contest:
 
 
 def learn_fusion(
-    evidence: np.ndarray,
+    log_proba: np.ndarray,
     ranks: np.ndarray,
     weights: np.ndarray,
     folds: np.ndarray,
@@ -68,8 +69,8 @@ def learn_fusion(
     n_levels, shares = len(totals), totals / totals.sum()
     cover = covering(n_levels)
     neutral = np.log(cover @ shares)
-    relative = np.maximum(evidence, LEARNED_FLOOR) - neutral[:, None]
-    rules = np.array([cover.T * 2 / n_levels, own_groups(n_levels)])
+    relative = np.maximum(log_proba, LEARNED_FLOOR) - neutral[:, None]
+    rules = np.array([cover.T * 2 / n_levels, own_segments(n_levels)])
     blend = np.tensordot(_blend(rules @ relative, np.log(shares), ranks, weights), rules, 1)
     departure = _Departure(relative, blend @ relative + np.log(shares)[:, None], ranks, weights)
     tol = 1e-3
@@ -138,15 +139,15 @@ def _blend(
 class _Departure:
     """Ridge softmax regression on top of fixed logits, for several weightings of the rows at once.
 
-    The evidence is nearly collinear, so L-BFGS runs in coordinates that whiten the Hessian's
-    Kronecker approximation, (mean covariance of the levels) x (Gram matrix) + ridge.
+    The log-probabilities are nearly collinear, so L-BFGS runs in coordinates that whiten the
+    Hessian's Kronecker approximation, (mean covariance of the levels) x (Gram matrix) + ridge.
     """
 
     def __init__(
-        self, evidence: np.ndarray, offset: np.ndarray, ranks: np.ndarray, weights: np.ndarray
+        self, log_proba: np.ndarray, offset: np.ndarray, ranks: np.ndarray, weights: np.ndarray
     ) -> None:
         self.offset, self.ranks, self.weights = offset, ranks, weights
-        self.design = np.vstack([evidence, np.ones(len(ranks))])
+        self.design = np.vstack([log_proba, np.ones(len(ranks))])
         proba = softmax(offset)
         doubt = weights * (1 - np.square(proba).sum(axis=0))
         covariance = np.diag(proba @ weights) - (proba * weights) @ proba.T
@@ -157,11 +158,11 @@ class _Departure:
     def fit(
         self, weights: np.ndarray, ridge: float, start: np.ndarray, tol: float = 1e-3
     ) -> np.ndarray:
-        """(weightings, levels, evidence + 1) coefficients."""
+        """(weightings, levels, segments + 1) coefficients."""
         root, n_levels = np.sqrt(self.curvature + ridge), len(self.offset)
         parts = [
             (rows, _targets(self.ranks[rows], weights[:, rows], n_levels), weights[:, rows])
-            for rows in pieces(len(self.ranks), len(self.design))
+            for rows in batches(len(self.ranks), len(self.design))
         ]
 
         def coefficients(flat: np.ndarray) -> np.ndarray:

@@ -1,0 +1,93 @@
+"""The terms together. A member's score is the sum of their columns times its coefficients."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from elor_dask.core.batches import batches
+from elor_dask.core.features import Features
+from elor_dask.core.stats import DataStats
+from elor_dask.design.linear import Linear
+from elor_dask.design.matrix import DesignMatrix
+from elor_dask.design.nystroem import Nystroem
+from elor_dask.design.term import Term
+
+# Each kind of term, under the name that stores know it by.
+TERMS: dict[str, type[Term]] = {
+    "linear": Linear,
+    "nystroem": Nystroem,
+}
+
+
+class TermSpec(NamedTuple):
+    """A term before it has seen any data. `inputs` are feature indices, or None for all."""
+
+    kind: str
+    inputs: Sequence[int] | None
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    features: Features
+    terms: tuple[Term, ...]
+
+    @classmethod
+    def learn(cls, specs: Sequence[TermSpec], stats: DataStats) -> "Design":
+        features = stats.features
+        every = range(len(features.center))
+        terms = (
+            TERMS[kind].learn(np.array(every if inputs is None else inputs), stats, **options)
+            for kind, inputs, options in specs
+        )
+        return cls(features, tuple(terms))
+
+    @property
+    def origin(self) -> np.ndarray:
+        """What has been taken off each column."""
+        return np.concatenate([term.origin for term in self.terms])
+
+    @property
+    def width(self) -> int:
+        return sum(len(term.origin) for term in self.terms)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the columns are just the features, with one slope each."""
+        first, *others = self.terms
+        return not others and isinstance(first, Linear) and self._reads_all(first)
+
+    @property
+    def kernel(self) -> Nystroem | None:
+        return next((term for term in self.terms if isinstance(term, Nystroem)), None)
+
+    @property
+    def inputs(self) -> np.ndarray:
+        """The feature behind each column, in a design without a kernel."""
+        return np.concatenate([term.inputs for term in self.terms])
+
+    def names(self, feature_names: Sequence[str]) -> list[str]:
+        return [name for term in self.terms for name in term.names(feature_names)]
+
+    def matrix(
+        self, X: np.ndarray, dtype: DTypeLike = np.float64, impute: bool = True
+    ) -> DesignMatrix:
+        centred = self.features.centred(X, dtype, impute)
+        blocks = [
+            term.columns(centred if self._reads_all(term) else centred[:, term.inputs])
+            for term in self.terms
+        ]
+        return DesignMatrix(blocks[0] if len(blocks) == 1 else np.hstack(blocks))
+
+    def scores(self, coef: np.ndarray, X: np.ndarray, dtype: DTypeLike = np.float64) -> np.ndarray:
+        """(members, rows), for any number of rows. They go with the centred thresholds."""
+        scores = np.empty((len(coef), len(X)))
+        for rows in batches(len(X), self.width):
+            scores[:, rows] = self.matrix(X[rows], dtype).scores(coef)
+        return scores
+
+    def _reads_all(self, term: Term) -> bool:
+        return np.array_equal(term.inputs, np.arange(len(self.features.center)))

@@ -1,0 +1,38 @@
+"""The design's columns on a batch of rows, and the three products that a fit takes with them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elor_dask.core.losses import Curvature, Derivatives
+from elor_dask.core.sums import Sums, join_blocks, weighted_grams
+
+
+@dataclass(frozen=True, eq=False)
+class DesignMatrix:
+    """(rows, coefficients). Products are taken in its float type."""
+
+    columns: np.ndarray
+
+    def scores(self, coef: np.ndarray) -> np.ndarray:
+        """(members, rows). Every score is computed here, or in the compiled twins of this."""
+        return coef.astype(self.columns.dtype, copy=False) @ self.columns.T
+
+    def gradient(self, on_scores: np.ndarray) -> np.ndarray:
+        """Carries (..., rows) derivatives along the scores to the (..., coefficients)."""
+        *lead, n_rows = on_scores.shape
+        flat = on_scores.reshape(np.prod(lead), n_rows).astype(self.columns.dtype, copy=False)
+        return (flat @ self.columns).reshape(*lead, self.columns.shape[1])
+
+    def cross_products(self, weights: np.ndarray) -> np.ndarray:
+        """Z' diag(w) Z for each member's w."""
+        return weighted_grams(self.columns, weights, self.columns.dtype)
+
+    def sums(self, loss: Derivatives) -> Sums:
+        """The chain rule: from a loss's derivatives to those along coefficients and thresholds."""
+        gradient = np.hstack([self.gradient(loss.on_scores), loss.on_thresholds], dtype=np.float64)
+        return Sums(loss.value.astype(np.float64), gradient, *map(self._matrices, loss.curvatures))
+
+    def _matrices(self, form: Curvature) -> np.ndarray:
+        on_coefs = self.cross_products(form.scores)
+        return join_blocks(on_coefs, self.gradient(form.mixed), form.thresholds)

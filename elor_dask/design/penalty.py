@@ -1,0 +1,48 @@
+"""The penalty on the members' coefficients."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """(params - center)' matrix (params - center) / 2 for each member: a penalty, or past data."""
+
+    center: np.ndarray
+    matrix: np.ndarray
+
+    def slope(self, member: int, params: np.ndarray) -> np.ndarray:
+        return self.matrix[member] @ (params - self.center[member])
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """strength * coef' matrix coef / 2. It is added to the summed loss, so a strength is 1 / C.
+
+    matrix: the terms' own matrices, along its diagonal.
+    strength: (members, coefficients).
+    adaptive: whether the fit may choose the strengths, because the user stated none.
+    """
+
+    matrix: np.ndarray
+    strength: np.ndarray
+    adaptive: bool = False
+
+    def only_on(self, where: np.ndarray) -> "Penalty":
+        """A strength of 1 on some (members, coefficients), and none on the rest."""
+        return replace(self, strength=np.broadcast_to(1.0 * where, self.strength.shape))
+
+    def at_least(self, strength: np.ndarray | float) -> "Penalty":
+        return replace(self, strength=np.maximum(self.strength, strength))
+
+    def quadratic(self, n_thresholds: int) -> Quadratic:
+        """Over the coefficients and then the thresholds, which are never penalised."""
+        alike = (self.strength == self.strength[0]).all()  # members then share one matrix
+        root = np.sqrt(self.strength[:1] if alike else self.strength)
+        padding = (0, 0), (0, n_thresholds), (0, n_thresholds)
+        matrix = np.pad(root[:, None] * self.matrix * root[..., None], padding)
+        n_members, size = len(self.strength), matrix.shape[1]
+        return Quadratic(
+            np.zeros((n_members, size)), np.broadcast_to(matrix, (n_members, size, size))
+        )

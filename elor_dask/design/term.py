@@ -1,0 +1,64 @@
+"""A term turns some features into some columns, each of which gets a coefficient in each member."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from elor_dask.core.stats import DataStats
+
+
+class Coefficients(NamedTuple):
+    """How a solver treats a term's coefficients.
+
+    penalty: S, in the penalty `strength * coef' S coef / 2`.
+    extent: the largest size of each one's column, which bounds what a step does to a score.
+    basis: where given, the solver's coefficients are not the columns' own, which are basis @ coef.
+    fixed: where given, the value that they all keep.
+    """
+
+    penalty: np.ndarray
+    extent: np.ndarray
+    basis: np.ndarray | None = None
+    fixed: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Term(ABC):
+    """Fields are arrays or plain values, so that a term can save itself.
+
+    inputs: the indices of the features that it reads.
+    origin: what has been taken off each of its columns to keep sums small. The thresholds that
+        users see have it added back.
+    """
+
+    inputs: np.ndarray
+    origin: np.ndarray
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, inputs: np.ndarray, stats: DataStats, **options: Any) -> Self:
+        """The term for the training rows of which the first pass found these `stats`."""
+
+    @abstractmethod
+    def coefficients(self, reach: np.ndarray) -> Coefficients:
+        """`reach` is the largest distance of each input from its mean."""
+
+    def columns(self, centred: np.ndarray) -> np.ndarray:
+        """(rows, columns), from the centred inputs and in their float type."""
+        return centred
+
+    def names(self, feature_names: Sequence[str]) -> list[str]:
+        """Of its columns, or none if their coefficients mean nothing to a reader."""
+        return [feature_names[index] for index in self.inputs]
+
+    def to_json(self) -> dict[str, Any]:
+        values = ((field.name, getattr(self, field.name)) for field in fields(self))
+        return {name: np.asarray(value).tolist() for name, value in values}
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Self:
+        arrays = {name: np.array(v) for name, v in values.items() if isinstance(v, list)}
+        return cls(**values | arrays)

@@ -1,0 +1,98 @@
+"""From what users pass as X, y, weights and groups to rows that passes can read."""
+
+from dataclasses import replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+
+from elor_dask.core.errors import ElorError
+from elor_dask.core.hashing import Holdout
+from elor_dask.core.selection import rows_that_count
+from elor_dask.estimators.inputs import as_matrix, encoded, is_frame, native
+from elor_dask.estimators.lazy import as_lazy, as_vector
+from elor_dask.estimators.pairing import check_pairing
+from elor_dask.execution.blocks import Layout, default_feature_names
+from elor_dask.execution.rows import Rows
+from elor_dask.execution.sources import as_dask, rows_from_arrays, with_known_length
+from elor_dask.fitting.selection import label_digest
+from elor_dask.inference.observed import Observed
+from elor_dask.model.model import Predictor
+from elor_dask.store.model import Provenance
+from elor_dask.tables.encoding import Encoding, EncodingOptions
+from elor_dask.tables.frame_training import learn_and_encode
+from elor_dask.tables.missing import with_missing
+
+
+def training_rows(
+    X: Any, y: Any, weight: Any, group: Any, options: EncodingOptions | None
+) -> tuple[Rows, Encoding | None]:
+    """Rows to train on. Given options, a frame's encoding is learned from the rows that count."""
+    if y is None:
+        raise ElorError("Fitting requires y to be passed, but the target y is None.")
+    X = native(X)
+    check_pairing(X=X, y=y, sample_weight=weight, groups=group)
+    matrix = None if is_frame(X) else as_matrix(X, y)
+    y, weight, group = as_vector(y, "y"), as_vector(weight, "weight"), as_vector(group, "group")
+    if matrix is not None:
+        layout = Layout(matrix.names or default_feature_names(matrix.values.shape[1]))
+        rows = rows_from_arrays(matrix.values, layout, y=y, weight=weight, group=group)
+        if options is None:
+            return rows, None
+        named = Encoding.of_numbers(matrix.names, options.missing) if matrix.names else None
+        rows, found = with_missing(rows, options.missing) if matrix.marks_missing else (rows, None)
+        return rows, found or named
+    options = options or EncodingOptions(missing="error")
+    X, encoding = learn_and_encode(X, options, _counted(y, weight))
+    nullable = encoding.nullable if encoding.nullable.any() else None
+    layout = Layout(tuple(encoding.feature_names), nullable, encoding.missing == "drop")
+    return rows_from_arrays(X, layout, y=y, weight=weight, group=group), encoding
+
+
+def _counted(y: Any, weight: Any) -> Any:
+    """Which rows have a label and a weight, or None if all do or if the shapes are wrong."""
+    y, weight = with_known_length(y), with_known_length(weight)
+    if y.ndim != 1 or (weight is not None and weight.shape != y.shape):
+        return None
+    if isinstance(y, np.ndarray) and (weight is None or isinstance(weight, np.ndarray)):
+        counted = _counts(y, weight)
+        return None if counted.all() else counted
+    y = as_lazy(y)
+    weight = None if weight is None else as_dask(weight, y.chunks[0])
+    return da.map_blocks(_counts, y, weight, dtype=bool, meta=np.empty(0, bool))
+
+
+def _counts(y: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+    return rows_that_count(pd.isna(y), weight)[0]
+
+
+def rows_for(
+    model: Predictor, provenance: Provenance, X: Any, y: Any, weight: Any, group: Any = None
+) -> Rows:
+    """The user's data in the model's features. Without y, all rows get the lowest level."""
+    check_pairing(X=X, y=y, sample_weight=weight, groups=group)
+    matrix, layout = encoded(X, model.feature_names, provenance, "the model", y, counted=True)
+    if y is None:
+        matrix = with_known_length(matrix)
+        y = np.broadcast_to(np.int8(0), matrix.shape[:1])
+        layout = replace(layout, coded_levels=model.levels)
+    given = {"y": y, "weight": weight, "group": group}
+    vectors = {name: as_vector(vector, name) for name, vector in given.items()}
+    return rows_from_arrays(matrix, layout, **vectors)
+
+
+def as_in_training(rows: Rows, provenance: Provenance) -> Rows:
+    """Leave out rows with a missing feature, if the fit did."""
+    return rows.with_layout(drop_missing=provenance.missing == "drop")
+
+
+def observe(
+    model: Predictor, provenance: Provenance, X: Any, y: Any, weight: Any, group: Any = None
+) -> Observed:
+    """Given the whole data set of a fit that held rows out, this keeps to the training rows."""
+    rows = as_in_training(rows_for(model, provenance, X, y, weight, group), provenance)
+    fit = provenance.training or {}
+    if y is not None and fit.get("holdout") and label_digest(rows, model.levels) == fit["labels"]:
+        rows = rows.with_layout(split=Holdout.training(fit["holdout"], fit["seed"]))
+    return Observed.of(model, rows, labelled=y is not None)

@@ -1,0 +1,115 @@
+"""The bodies of the estimators' `fit` and `partial_fit`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from elor_dask.core.errors import ElorError, ElorWarning, listing, warn
+from elor_dask.core.levels import as_labels, as_levels, infer_levels
+from elor_dask.core.selection import MISSING_FEATURE, NO_LABEL
+from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator
+from elor_dask.estimators.inputs import encoded
+from elor_dask.estimators.lazy import order_of
+from elor_dask.estimators.pairing import check_pairing
+from elor_dask.estimators.rows import training_rows
+from elor_dask.execution.rows import Rows
+from elor_dask.fitting.external import fit_external
+from elor_dask.fitting.parts import Parts
+from elor_dask.fitting.training import scale_of, start_stream, train
+from elor_dask.model.model import Predictor
+from elor_dask.model.settings import Settings
+from elor_dask.store.model import Provenance
+from elor_dask.tables.encoding import EncodingOptions
+
+
+def fit(estimator: OrdinalEstimator, X: Any, y: Any, weight: Any, groups: Any) -> None:
+    settings, levels = estimator._settings(), _stated_levels(estimator, y)
+    rows, provenance = _first_rows(estimator, X, y, weight, groups)
+    fit_rows(estimator, rows, settings, levels, provenance)
+
+
+def fit_rows(
+    estimator: OrdinalEstimator, rows: Rows, settings: Settings, levels: Any, provenance: Provenance
+) -> None:
+    model: Predictor
+    with rows.job.named("fit") as job:
+        rows = rows.with_job(job)
+        levels = scale_of(rows, settings, levels)
+        if (classifier := estimator._classifier) is None:
+            model, stream = train(rows, levels, Parts.of(settings))
+        else:
+            model, stream = fit_external(rows, levels, settings, classifier), None
+    for reason in (NO_LABEL, MISSING_FEATURE):
+        if count := model.record.left_out.get(reason):
+            warn(f"Left out {count:,} of the {rows.n_rows:,} rows: {reason}.")
+    for note in model.record.notes:
+        if note.warns:
+            warn(note.message, ConvergenceWarning if note.kind == "not converged" else ElorWarning)
+    estimator._adopt(model, provenance, stream)
+
+
+def partial_fit(estimator: OrdinalEstimator, X: Any, y: Any, classes: Any, weight: Any) -> None:
+    stream, fitted = getattr(estimator, "_stream", None), getattr(estimator, "_whole", None)
+    if stream is None:
+        settings = estimator._settings()
+        if estimator._classifier is not None:
+            raise ElorError(
+                "partial_fit needs one of this package's base models. Pass all the data to fit, "
+                "which streams it to a classifier that has partial_fit."
+            )
+        if fitted is not None:
+            raise ElorError(
+                "A loaded model does not hold what partial_fit needs to carry on. "
+                "Start a new estimator, or keep the one that was fitted."
+            )
+        levels = _levels_of_stream(estimator, y, classes)
+        rows, provenance = _first_rows(estimator, X, y, weight, None)
+        stream = start_stream(rows, scale_of(rows, settings, levels), Parts.of(settings))
+    else:
+        provenance = estimator._provenance
+        check_pairing(X=X, y=y, sample_weight=weight)
+        X, layout = encoded(X, estimator._feature_names, provenance, type(estimator).__name__, y)
+        layout = replace(layout, drop_missing=estimator._arguments().get("missing") == "drop")
+        rows = replace(training_rows(X, y, weight, None, None)[0], layout=layout)
+    if classes is not None and (extra := set(as_labels(classes).tolist()) - {*stream.levels}):
+        raise ElorError(
+            f"classes has {listing(extra)}, but the levels are {listing(stream.levels)}. "
+            "Give every level on the first call."
+        )
+    if fitted and fitted.record.cov_type == "cluster":
+        warn("partial_fit cannot update cluster-robust errors, so the model now has none.")
+    stream = stream.absorb(rows)
+    estimator._describe(stream.levels, rows.layout.feature_names, provenance)
+    if stream.is_ready:
+        estimator._adopt(stream.unfused, provenance, stream)
+    estimator._whole, estimator._stream = None, stream
+
+
+def _first_rows(
+    estimator: OrdinalEstimator, X: Any, y: Any, weight: Any, groups: Any
+) -> tuple[Rows, Provenance]:
+    """Rows from which the encoding of a frame is learned."""
+    arguments = estimator._arguments()
+    given = {name: arguments[name] for name in COLUMN_ARGUMENTS if arguments.get(name) is not None}
+    rows, encoding = training_rows(X, y, weight, groups, EncodingOptions(**given))
+    return rows, Provenance(bool(encoding), encoding.to_json() if encoding else None, arguments)
+
+
+def _stated_levels(estimator: OrdinalEstimator, y: Any) -> Any:
+    stated = estimator._arguments()["levels"]
+    return order_of(y) if stated is None else stated
+
+
+def _levels_of_stream(estimator: OrdinalEstimator, y: Any, classes: Any) -> Any:
+    levels = _stated_levels(estimator, y)
+    if levels is not None or classes is None:
+        return levels
+    if (levels := order_of(classes)) is not None:
+        return levels
+    # Their order says nothing: `np.unique(y)` puts "high" before "low".
+    labels = set(as_labels(classes).tolist())
+    if any(isinstance(label, str) for label in labels):
+        return infer_levels(labels, np.iinfo(int).max)
+    return np.sort(as_levels(list(labels)))

@@ -1,0 +1,244 @@
+"""The one driver: fit the members to the sample, polish them in passes, and take the covariance."""
+
+import operator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from elor_dask.core.hinge import SHARPEST
+from elor_dask.core.linalg import redundant_columns
+from elor_dask.core.sampling import Labelled
+from elor_dask.core.stats import DataStats
+from elor_dask.core.sums import Order, Sums
+from elor_dask.design.datafit import DataFit
+from elor_dask.design.objective import Objective
+from elor_dask.design.penalty import Quadratic
+from elor_dask.fitting import notes
+from elor_dask.fitting.columns import check_columns, fits_in_memory, gram
+from elor_dask.fitting.covariance import cluster_meat, covariance, rests_on_few_cases
+from elor_dask.fitting.first_pass import TrainingData
+from elor_dask.fitting.notes import Names
+from elor_dask.fitting.separation import Separation, fit_within_bounds, separating_columns
+from elor_dask.model.record import Note
+from elor_dask.solvers.discriminant import Scatter
+from elor_dask.solvers.newton import MACHINE_TOL, Solution, minimise, solve
+
+_ROUGH_SHARE = 0.1  # of the sample, for a first fit
+_LEAST_STRENGTH = 1e-4  # of the ridge on a sample, which may happen to lack some direction
+_FOLD_TOL = 0.01
+_FOLD_SMOOTHING = 0.05
+_FOLD_STRENGTH = 0.01
+
+
+@dataclass(frozen=True)
+class Members:
+    """Fitted members, in the solver's terms.
+
+    objective: with the columns, precision and penalty that the fit chose.
+    summary: all that is needed of their rows to carry on with more.
+    """
+
+    objective: Objective
+    params: np.ndarray
+    summary: Quadratic | Scatter
+    meat: np.ndarray | None = None
+    covariance: np.ndarray | None = None
+    history: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    converged: bool = True
+
+
+@dataclass(frozen=True)
+class Newton:
+    """The solver of every base model that minimises a loss."""
+
+    tol: float
+    max_passes: int
+
+    def fit(
+        self, objective: Objective, data: TrainingData, names: Names, cov_type: str | None
+    ) -> Members:
+        return fit_members(objective, data, names, cov_type, self.tol, self.max_passes)
+
+    def n_matrices(self, n_members: int, cov_type: str | None) -> int:
+        """How many square matrices a pass sums."""
+        return n_members * (2 if cov_type == "sandwich" else 1)
+
+    def refit(self, members: Members, rows: Labelled) -> np.ndarray:
+        """The parameters that the same members get on some of their rows, roughly."""
+        objective, summary = members.objective, members.summary
+        assert isinstance(summary, Quadratic)
+        if objective.basis is not None and objective.datafit.loss.is_likelihood:
+            # A kernel's Hessians take long, and the full fit's is close.
+            descend = partial(
+                minimise, tol=10 * _FOLD_TOL, max_evaluations=100, final=Order.GRADIENT
+            )
+            return descend(objective.in_memory(rows), members.params, hessian=summary.matrix).params
+        if objective.penalty.adaptive:  # these rows may be separated where all rows are not
+            separated = separating_columns(objective, rows)
+            objective = objective.penalised_at_least(np.maximum(separated, _FOLD_STRENGTH))
+        # Starting from the full fit would leave the other rows' mark on separated columns.
+        objective = objective.smoothed(max(objective.datafit.loss.smoothing, _FOLD_SMOOTHING))
+        return solve(objective.in_memory(rows), _FOLD_TOL).params
+
+
+def fit_members(
+    objective: Objective,
+    data: TrainingData,
+    names: Names,
+    cov_type: str | None,
+    tol: float,
+    max_passes: int,
+) -> Members:
+    """Bring each member within `tol` standard errors of its optimum on all the rows."""
+    stats, final = data.stats, _final_order(cov_type)
+    objective, found = check_columns(objective, data, names, tol)
+
+    # 1. Fit the sample. If it holds every row, that is the answer.
+    if in_memory := fits_in_memory(objective, stats):
+        objective = objective.smoothed(SHARPEST)
+        fit = partial(_fit_whole, stats.sample, min(tol, MACHINE_TOL), final)
+    else:
+        fit = partial(_fit_sample, stats)
+    if objective.is_likelihood:
+        objective, solution, separation = fit_within_bounds(objective, stats, fit, bool(cov_type))
+    else:
+        solution, separation = fit(objective), None
+    history = _history(names, "memory" if in_memory else "sample", solution)
+
+    # 2. Polish on all rows, at one pass for each step.
+    if not in_memory:
+        solution = minimise(
+            objective.in_passes(partial(_sums_of_one_pass, data)),
+            solution.params,
+            tol=tol,
+            max_evaluations=max_passes - data.n_passes,
+            final=final,
+            hessian=solution.hessian,
+            report=partial(data.rows.job.listener.stepped, names.members),
+        )
+        history += _history(names, "pass", solution)
+        separation = separation and separation.confirmed(objective, stats, solution)
+
+    # 3. Take the covariance, and say which coefficients it cannot be trusted for.
+    errors = None
+    if separation:
+        found += notes.few_rows_note(names, separation.few_rows)
+        found += notes.separation_note(names, separation.separated)
+    if separation and cov_type:
+        errors, doubts = _covariance(objective, solution, separation, data, names, cov_type)
+        found += doubts
+    late = notes.convergence_note(names, solution.decrement, tol, data.n_passes >= max_passes)
+    summary = Quadratic(solution.params, solution.hessian)
+    return Members(
+        objective, solution.params, summary, solution.meat, errors, history, found + late, not late
+    )
+
+
+def _covariance(
+    objective: Objective,
+    solution: Solution,
+    separation: Separation,
+    data: TrainingData,
+    names: Names,
+    cov_type: str,
+) -> tuple[np.ndarray, list[Note]]:
+    meat, datafit, stats, separated = (
+        solution.meat,
+        objective.datafit,
+        data.stats,
+        separation.separated,
+    )
+    found = notes.fractional_counts_note(stats, datafit.weighting.sampling, cov_type)
+    if grouped := cov_type == "cluster":
+        gradients = partial(datafit.row_gradients, solution.params)
+        meat = cluster_meat(gradients, datafit.weighting, solution.params.shape, data)
+        found += notes.few_groups_note(stats.n_groups)
+    errors = covariance(solution.hessian, meat, objective.free, separated)
+    errors[~solution.exact] = np.nan
+    moved = separation.shrinkage.moved(objective, errors)
+    found += notes.penalised_note(names, moved & ~separated, warns=objective.penalty.adaptive)
+    if meat is not None:
+        few = rests_on_few_cases(objective, stats, solution.hessian, errors, grouped)
+        found += notes.few_cases_note(names, few & ~separated)
+    return errors, found
+
+
+def _final_order(cov_type: str | None) -> Order:
+    """What the last evaluation has to compute for these standard errors."""
+    return {None: Order.GRADIENT, "sandwich": Order.MEAT}.get(cov_type, Order.HESSIAN)
+
+
+def _fit_whole(rows: Labelled, tol: float, final: Order, objective: Objective) -> Solution:
+    return solve(objective.in_memory(rows), tol, final=final)
+
+
+def _fit_sample(stats: DataStats, objective: Objective) -> Solution:
+    """The sample's optimum and Hessian, reached from those of a smaller sample."""
+    design, plan = objective.datafit.design, stats.plan
+    if objective.datafit.is_wide:
+        # With so few rows for each column, its optimum overfits. Stop within the sampling error.
+        sample = stats.weighted_sample()
+        error = (design.width * stats.n_rows / len(sample)) ** 0.5
+        return solve(objective.penalised_at_least(_LEAST_STRENGTH).in_memory(sample), error)
+    if design.kernel:  # dummies mean nothing to a kernel, and its columns are many
+        plan = replace(
+            plan,
+            rate=min(plan.rate, 0.9 * objective.capacity / stats.n_rows),
+            per_level=plan.per_level // 10 + 32,
+            per_cell=0,
+            by_weight=min(plan.by_weight, objective.capacity // 20),
+        )
+    small = stats.weighted_sample(
+        replace(plan, rate=plan.rate * _ROUGH_SHARE, by_weight=int(plan.by_weight * _ROUGH_SHARE))
+    )
+    if design.kernel:
+        rough, tol = solve(objective.in_memory(small), 10.0), 10.0
+    else:
+        rough, tol = solve(objective.penalised_at_least(1.0).in_memory(small), 0.01), 0.1
+        redundant = redundant_columns(gram(design.features, small))[1:]
+        if (redundant[design.inputs] & objective.fitted).any():
+            objective = objective.penalised_at_least(_LEAST_STRENGTH)
+    objective = objective.in_memory(stats.weighted_sample(plan))
+    return minimise(objective, rough.params, tol=tol, max_evaluations=50, hessian=rough.hessian)
+
+
+def _sums_of_one_pass(
+    data: TrainingData, datafit: DataFit, members: np.ndarray, params: np.ndarray, order: Order
+) -> Sums:
+    second = order >= Order.HESSIAN
+    if second and datafit.design.kernel:  # in float32, it would not survive the change of basis
+        datafit = replace(datafit, dtype=np.float64)
+    # Few tasks suit results that are bulky, and work that is slight.
+    few_tasks = datafit.is_wide if second else datafit.is_compiled
+    summarise = partial(_block_sums, datafit, members, params, order)
+    return data.one_pass(summarise, operator.add, few_tasks).unpacked()
+
+
+def _block_sums(
+    datafit: DataFit, members: np.ndarray, params: np.ndarray, order: Order, rows: Labelled
+) -> Sums:
+    if not datafit.is_wide or order < Order.HESSIAN:
+        return datafit.sums(rows, members, params, order).packed()
+    # One member at a time, whose matrices are then small enough to reuse their memory.
+    alone = zip(members[:, None], params[:, None], strict=True)
+    return Sums.stacked([datafit.sums(rows, *member, order).packed() for member in alone])
+
+
+def _history(names: Names, stage: str, solution: Solution) -> list[dict[str, Any]]:
+    return [
+        {
+            "stage": stage,
+            "step": number,
+            "member": name,
+            "objective": float(step.value[member]),
+            "decrement": float(step.decrement[member]),
+            "exact_hessian": bool(step.exact),
+            "seconds": step.seconds,
+        }
+        for number, step in enumerate(solution.steps, 1)
+        for member, name in enumerate(names.members)
+        if np.isfinite(step.value[member])
+    ]

@@ -1,0 +1,191 @@
+"""How each solver sums up the rows of a stream.
+
+For Newton's method the summary is a quadratic: the rows' optimum and their curvature. Each block is
+fitted with that as its prior, and its own quadratic is then added. A quadratic taken far from the
+final optimum is a poor summary, so while the sample still holds every row they are refitted exactly
+each time their number doubles. They are also refitted when a new level appears.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from elor_dask.core import linalg
+from elor_dask.core.errors import ElorError, listing
+from elor_dask.core.hinge import SMOOTHING_IN_PASSES
+from elor_dask.core.sampling import Labelled
+from elor_dask.core.sums import Order, add_known
+from elor_dask.design.objective import Objective
+from elor_dask.design.penalty import Quadratic
+from elor_dask.fitting import notes
+from elor_dask.fitting.assembly import names_of
+from elor_dask.fitting.covariance import covariance
+from elor_dask.fitting.discriminant import Discriminant, scatter_of
+from elor_dask.fitting.first_pass import TrainingData
+from elor_dask.fitting.members import Members, Newton
+from elor_dask.fitting.parts import Parts
+from elor_dask.fitting.separation import separated_alone
+from elor_dask.fitting.shrinkage import Shrinkage
+from elor_dask.fitting.stream import Stream
+from elor_dask.fitting.visit import Update, newton_update
+from elor_dask.model.model import Model
+from elor_dask.model.record import Note
+from elor_dask.solvers.newton import solve
+
+
+class NewtonStream(Stream):
+    past: Quadratic
+
+    @property
+    def _order(self) -> Order:
+        return Order.MEAT if self.cov_type == "sandwich" else Order.HESSIAN
+
+    def _learner(self, objective: Objective) -> Callable[[Labelled], Any]:
+        return partial(newton_update, objective, self.past, self._order)
+
+    def _updated(self, update: Update | None, afresh: bool, new_level: bool) -> Self:
+        assert self.stats and self.objective
+        if new_level and self.settled:
+            new = self.levels[self.stats.present & ~self.settled.present]
+            raise ElorError(
+                f"This batch has the level {listing(new)}, which the rows given to fit lacked. "
+                "Fit again on all the rows."
+            )
+        if self.stats.present.sum() < 2:
+            return self
+        if new_level or afresh or self.past is None:
+            return self._rescaled()._refitted()
+        stream = self._with(update) if update else self
+        rescaled = stream._rescaled()
+        assert rescaled.objective
+        return replace(
+            rescaled, past=_with_penalty(stream.past, self.objective, rescaled.objective)
+        )
+
+    def _refitted(self) -> Self:
+        assert self.stats and self.objective
+        stats = self.stats
+        # A sample that has dropped rows counts for no more than the rows that it holds.
+        sample = stats.sample.standing_for(
+            stats.totals * len(stats.sample) / stats.n_rows, stats.plan
+        )
+        found = solve(self.objective.in_memory(sample), tol=0.01, final=self._order)
+        past = Quadratic(found.params, found.hessian)
+        return replace(self, past=past, meat=found.meat, rows_at_refit=stats.n_rows)
+
+    def _with(self, update: Update) -> Self:
+        assert self.objective
+        hessian = self.past.matrix + update.hessian
+        params = self.past.center + _solved(hessian, update.pull, self.objective.free)
+        cuts = slice(len(self.objective.fitted), None)
+        for member, free in enumerate(self.objective.free):
+            if (np.diff(params[member, cuts][free[cuts]]) <= 0).any():
+                params[member] = update.optima[:, member].mean(axis=0)
+        meat = add_known(self.meat, update.meat)
+        return replace(self, past=Quadratic(params, hessian), meat=meat)
+
+    @cached_property
+    def _members(self) -> Members:
+        assert self.objective
+        errors = (
+            covariance(self.past.matrix, self.meat, self.objective.free) if self.cov_type else None
+        )
+        return Members(self.objective, self.past.center, self.past, self.meat, errors)
+
+    def _notes(self) -> list[Note]:
+        """Which coefficients are separated, or moved by the ridge that a stream keeps."""
+        objective, stats, errors = self.objective, self.stats, self._members.covariance
+        assert objective and stats
+        if not objective.is_likelihood:
+            return []
+        design = objective.datafit.design
+        names = names_of(self.parts.settings, design, self._data)
+        shrinkage, found = Shrinkage.at(objective, self.past.center, self.past.matrix), []
+        if self.settled:  # more rows may end a separation, but cannot make one
+            before = self.settled.record.marked("separated", *names)
+            separated = before & shrinkage.is_separated(objective, stats)
+            found += self.settled.record.of_kind("collinear", "few rows")
+            found += notes.redundancy_note(names, ~objective.fitted, dropped=True)
+        else:
+            separated = separated_alone(objective, stats)
+        found += notes.separation_note(names, separated)
+        if errors is not None:
+            moved = shrinkage.moved(objective, errors) & ~separated
+            found += notes.penalised_note(names, moved, warns=objective.penalty.adaptive)
+        sampling = objective.datafit.weighting.sampling
+        return found + notes.fractional_counts_note(stats, sampling, self.cov_type)
+
+
+class DiscriminantStream(Stream):
+    """The discriminant's sums simply add up, so its stream is exact."""
+
+    def _learner(self, objective: Objective) -> Callable[[Labelled], Any]:
+        return partial(scatter_of, objective.datafit)
+
+    def _updated(self, update: Any, afresh: bool, new_level: bool) -> Self:
+        assert self.stats and self.objective
+        if afresh or self.past is None:
+            whole = scatter_of(self.objective.datafit, self.stats.sample)
+            return replace(self, past=whole, rows_at_refit=self.stats.n_rows)._rescaled()
+        return replace(self, past=self.past + update)._rescaled()
+
+    @cached_property
+    def _members(self) -> Members:
+        assert self.objective and isinstance(self.parts.solver, Discriminant)
+        return Members(
+            self.objective, self.parts.solver.solve(self.objective, self.past), self.past
+        )
+
+
+_STREAMS = {Newton: NewtonStream, Discriminant: DiscriminantStream}
+
+
+def new_stream(parts: Parts, levels: np.ndarray, cov_type: str | None) -> Stream:
+    return _STREAMS[type(parts.solver)](parts, levels, cov_type)
+
+
+def stream_after(model: Model, members: Members, parts: Parts, data: TrainingData) -> Stream:
+    """The state in which to carry on from an exact fit."""
+    past, objective = members.summary, members.objective.smoothed(SMOOTHING_IN_PASSES)
+    objective = objective.with_datafit(dtype=np.float64, impute=True)
+    if objective.penalty.adaptive and isinstance(past, Quadratic):
+        # Later rows may tell redundant columns apart, so those come back under the ridge.
+        aliased = ~objective.fitted & (objective.initial == 0)
+        freed = replace(objective.penalised_at_least(aliased), fitted=objective.fitted | aliased)
+        past, objective = _with_penalty(past, objective, freed), freed
+    stream = replace(
+        new_stream(
+            parts,
+            data.levels,
+            None if model.record.cov_type == "cluster" else model.record.cov_type,
+        ),
+        rows_offered=data.stats.n_rows,
+        stats=data.stats,
+        objective=objective,
+        past=past,
+        meat=members.meat,
+    )
+    return stream.settled_on(model)
+
+
+def _with_penalty(past: Quadratic, old: Objective, new: Objective) -> Quadratic:
+    """The same rows' summary, with the penalty of `new` in place of that of `old`."""
+    change = new.quadratic.matrix - old.quadratic.matrix
+    if not change.any():
+        return past
+    matrix, pull = past.matrix + change, (change @ past.center[..., None])[..., 0]
+    return Quadratic(past.center - _solved(matrix, pull, new.free), matrix)
+
+
+def _solved(matrices: np.ndarray, right: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Each member's matrix^-1 @ right over its free parameters, and 0 for the others."""
+    result = np.zeros_like(right)
+    for member, own in enumerate(free):
+        if right[member].any():
+            result[member, own] = linalg.solve(
+                matrices[member][np.ix_(own, own)], right[member, own]
+            )
+    return result

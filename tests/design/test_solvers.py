@@ -1,0 +1,97 @@
+"""The solvers alone, against general-purpose optimisers and closed forms."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import optimize
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+from elor_dask.core.fusion import covering, own_segments, softmax
+from elor_dask.core.relabelling import Relabelling
+from elor_dask.core.sums import Order
+from elor_dask.design.penalty import Quadratic
+from elor_dask.fitting.parts import Parts
+from elor_dask.model.settings import Settings
+from elor_dask.solvers.discriminant import Scatter, discriminate
+from elor_dask.solvers.fusion import learn_fusion
+from elor_dask.solvers.newton import minimise, solve
+from tests.helpers import first_pass, ordinal_data
+
+
+def objective_of(**settings):
+    data = first_pass(*ordinal_data(400))
+    objective = Parts.of(Settings(**settings)).objective(data.stats, data.levels)
+    return objective.in_memory(data.stats.sample)
+
+
+@pytest.mark.parametrize("settings", [{}, {"link": "cauchit"}, {"base": "svm"}, {"C": 1e-3}])
+def test_newton_finds_what_a_derivative_free_method_finds(settings):
+    objective = objective_of(single=True, **settings)
+
+    def value(params):
+        feasible = objective.is_feasible(0, params)
+        return objective(np.array([0]), params[None], Order.GRADIENT).value[0] if feasible else 1e9
+
+    best = optimize.minimize(value, objective.start()[0], method="Powell", tol=1e-10)
+    found = solve(objective).params[0]
+    assert value(found) <= best.fun + 1e-3
+    np.testing.assert_allclose(found, best.x, atol=5e-3)
+
+
+def test_a_good_approximate_hessian_saves_all_exact_ones_but_the_last():
+    objective = objective_of()
+    exact = solve(objective)
+    start = exact.params + 0.03 * objective.free
+    found = minimise(objective, start, tol=0.01, max_evaluations=20, hessian=1.05 * exact.hessian)
+    assert [step.exact for step in found.steps] == [False] * (len(found.steps) - 1) + [True]
+    assert found.exact.all() and (found.decrement <= 0.01).all()
+    np.testing.assert_allclose(found.params, exact.params, atol=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_wild_start_and_a_wrong_hessian_never_go_uphill(seed):
+    objective, random = objective_of(), np.random.default_rng(seed)
+    exact, start = solve(objective), objective.start()
+    start[:, :3] = random.normal(scale=8, size=(4, 3))
+    hessian = exact.hessian * 10 ** random.uniform(-3, 3)
+    found = minimise(objective, start, tol=1e-4, max_evaluations=200, hessian=hessian)
+    values = np.array([step.value for step in found.steps])
+    assert not (np.diff(values, axis=0) > 1e-9).any()
+    np.testing.assert_allclose(found.params, exact.params, atol=1e-4)
+
+
+def test_coefficients_that_are_not_fitted_stay_and_a_firm_prior_holds():
+    objective = objective_of(single=True)
+    held = replace(objective, fitted=np.array([True, False, True]), initial=np.array([0, 0.7, 0]))
+    assert solve(held).params[0, 1] == 0.7
+    prior = Quadratic(objective.start() + 0.1, 1e12 * np.eye(6)[None])
+    np.testing.assert_allclose(
+        solve(replace(objective, prior=prior)).params, prior.center, atol=1e-8
+    )
+
+
+def test_running_out_of_evaluations_is_reported():
+    objective = objective_of()
+    found = minimise(objective, objective.start(), tol=1e-6, max_evaluations=2)
+    assert len(found.steps) == 2 and (found.decrement > 1e-6).all()
+
+
+def test_the_discriminant_of_two_levels_is_fishers():
+    X, y = ordinal_data(levels=2)
+    scatter = Scatter.of(X, y, np.ones(len(y)), 2)
+    direction = discriminate(scatter, Relabelling.single(2), np.ones(3), 0.0, None)[0, :3]
+    fisher = LinearDiscriminantAnalysis().fit(X, y).coef_[0]
+    np.testing.assert_allclose(direction / direction[0], fisher / fisher[0], rtol=1e-6)
+
+
+def test_the_learned_fusion_calibrates_members_that_are_too_sure():
+    random = np.random.default_rng(0)
+    logits = random.normal(size=(3, 20_000))
+    truth, too_sure = softmax(logits), softmax(2 * logits)
+    ranks = (random.random(20_000) > truth.cumsum(axis=0)[:-1]).sum(axis=0)
+    log_proba, folds = np.log(covering(3) @ too_sure), np.tile(np.eye(5), 4000)
+    safe = softmax(own_segments(3) @ log_proba)
+    fusion, contest = learn_fusion(log_proba, ranks, np.ones(20_000), folds, safe, many_rows=True)
+    assert contest.is_won
+    assert np.abs(fusion(log_proba) - truth).mean() < 0.01 < np.abs(safe - truth).mean() / 5
