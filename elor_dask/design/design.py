@@ -13,12 +13,14 @@ from elor_dask.core.stats import DataStats
 from elor_dask.design.linear import Linear
 from elor_dask.design.matrix import DesignMatrix
 from elor_dask.design.nystroem import Nystroem
+from elor_dask.design.offset import Offset
 from elor_dask.design.term import Term
 
 # Each kind of term, under the name that stores know it by.
 TERMS: dict[str, type[Term]] = {
     "linear": Linear,
     "nystroem": Nystroem,
+    "offset": Offset,
 }
 
 
