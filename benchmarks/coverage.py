@@ -2,8 +2,8 @@
 
 Every model has the default penalty.
 
-python -m benchmarks.coverage    # 2,000 data sets for each study but the two slow ones
-python -m benchmarks.coverage --replicates 400 medium
+python -m benchmarks.coverage    # 2,000 data sets for each study of coefficients and of the test
+python -m benchmarks.coverage --replicates 400 learned emptied emptied_1000 medium
 python -m benchmarks.coverage --replicates 40 large
 """
 
@@ -12,6 +12,7 @@ from collections import defaultdict
 
 import click
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from elor_dask import ELOR, ElorWarning, OrdinalLogistic
@@ -144,8 +145,28 @@ def redundant(random):
     return coefficients_cover(random, X, np.array([1.0, 0.5, -0.5]))
 
 
-_QUICK = single, members, squared, interaction, redundant, planted, clustered, learned
-STUDIES = {study.__name__: study for study in (*_QUICK, medium, large)}
+def emptied(random, n=300):
+    """Half the rows are treated, which widens their noise and so empties the middle level."""
+    a, treated, cuts = random.normal(size=n), random.random(n) < 0.5, np.array([-1.0, 1.0])
+    y = np.searchsorted(cuts, 0.8 * a + random.logistic(size=n) * np.where(treated, 2, 0.7))
+    middle = [np.diff(special.expit((cuts - 0.8 * a[:, None]) / s)).mean() for s in (2, 0.7)]
+    X = pd.DataFrame({"treated": treated, "a": a})
+    effect = ELOR().fit(X, y).marginal_effects(X, y)[1:2]
+    truth = middle[0] - middle[1]
+    return {
+        "the middle's interval covers": covers(effect, truth),
+        "share of that effect found": effect["effect"].to_numpy() / truth,
+    }
+
+
+def emptied_1000(random):
+    return emptied(random, 1_000)
+
+
+_QUICK = single, members, squared, interaction, redundant, planted, clustered
+STUDIES = {
+    study.__name__: study for study in (*_QUICK, learned, emptied, emptied_1000, medium, large)
+}
 
 
 def rates(study, replicates):
@@ -161,7 +182,7 @@ def rates(study, replicates):
 @click.argument("studies", nargs=-1, type=click.Choice(list(STUDIES)))
 @click.option("--replicates", default=2_000, show_default=True)
 def main(studies, replicates):
-    for study in studies or list(STUDIES)[:-2]:
+    for study in studies or list(STUDIES)[: len(_QUICK)]:
         for name, shares in rates(STUDIES[study], replicates).items():
             spread = f"  ({shares.min():.1%} to {shares.max():.1%} over {len(shares)})"
             print(

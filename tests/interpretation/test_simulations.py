@@ -20,6 +20,12 @@ def test_intervals_cover_and_the_test_keeps_its_size(study, replicates):
             assert 0.93 <= shares.mean() <= 0.97, name
 
 
+@pytest.mark.parametrize("study", ["squared", "interaction", "redundant"])
+def test_default_intervals_cover_on_awkward_columns(study):
+    for name, shares in coverage.rates(coverage.STUDIES[study], 40).items():
+        assert shares.tolist() == [plausible(0.95, 40)] * len(shares), name
+
+
 def test_a_planted_feature_is_found():
     found = coverage.rates(coverage.planted, 15)
     assert found["overall test rejects"] >= 0.9
