@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from elor_dask.execution.progress import Listener
 from elor_dask.execution.requirements import Requirement
 from elor_dask.execution.tasks import FAN_IN
 from elor_dask.execution.threads import one_blas_thread
-from elor_dask.execution.waiting import POLL_SECONDS, Watchdog, attempt
+from elor_dask.execution.waiting import Watchdog, attempt
 
 # A task costs the scheduler milliseconds, so it takes several blocks where that still leaves
 # enough tasks that no thread waits long for the last.
@@ -132,29 +132,19 @@ def _tree(nodes: list[Delayed], merge: Callable[[Any, Any], Any], name: str) -> 
 def _wait_for(client: Client, result: Future, ticks: dict[Future, int], listener: Listener) -> Any:
     """Report progress until the result is there. `ticks` has the inputs that each stands for."""
 
-    def advance(finished: list[Future]) -> None:
-        for tick in finished:
+    def advance(everything: bool = False) -> None:
+        for tick in [tick for tick in ticks if everything or tick.status == "finished"]:
             tick.release()  # or its leaf would be computed again if its worker died
             for _ in range(ticks.pop(tick)):
                 listener.advanced()
 
-    watchdog = Watchdog(client)
     try:
-        while not _is_done(result):
-            advance([tick for tick in ticks if tick.status == "finished"])
-            watchdog.poll()
-        answer = watchdog.until(result.result)
-        advance(list(ticks))
+        answer = Watchdog(client).until(result.result, advance)
+        advance(everything=True)
         return answer
     finally:
         for future in (result, *ticks):
             future.release()
-
-
-def _is_done(future: Future) -> bool:
-    with suppress(TimeoutError):
-        future.exception(timeout=POLL_SECONDS)  # waits, and fetches no result
-    return future.done()
 
 
 def _halt(client: Client | None, token: str) -> None:

@@ -126,11 +126,12 @@ class Watchdog:
         self._client, self._last_running = client, time.monotonic()
         self._beats: dict[str, tuple[float, int]] = {}  # the last heartbeat, and the polls since
 
-    def until(self, call: Callable[[], T]) -> T:
+    def until(self, call: Callable[[], T], on_poll: Callable[[], None] = lambda: None) -> T:
         """The result of a call that needs workers, however long they take."""
         with connection(self._client):
             answer = in_background(call)
             while not ends_within(answer, POLL_SECONDS):
+                on_poll()
                 self.poll()
             return answer.result()
 

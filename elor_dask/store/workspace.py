@@ -32,7 +32,8 @@ from elor_dask.store.reading import (
 )
 
 RUN_FILE = "run.json"
-_FINISHED_WORK = re.compile(r"stages/.*\.gz|data/zarr\.json|store/proba/c/\d+/0")
+# Release 0.2.0 saved its stages as .npz, and its checkpoints must not be taken for litter.
+_FINISHED_WORK = re.compile(r"stages/.*\.(gz|npz)|data/zarr\.json|store/proba/c/\d+/0")
 
 Fingerprint = dict[str, str]  # a hash of each thing that a result depends on, by its name
 
