@@ -57,6 +57,7 @@ def in_background(call: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             answer.set_exception(error)
 
+    # Dask keeps its current client and span in context variables, which the call may read.
     Thread(target=copy_context().run, args=[run], daemon=True).start()
     return answer
 
