@@ -30,6 +30,7 @@ class Target:
     weight_na: tuple[str, ...] = ()
     group: str | None = None
     group_na: tuple[str, ...] = ()
+    by_label: bool = False  # the levels are numbers that a file gave as labels for its codes
 
     @property
     def kind(self) -> str:
@@ -40,7 +41,8 @@ class Target:
     @property
     def rules(self) -> dict[str, ParseRules]:
         """How to read the target, and any weight and group."""
-        rules = {self.column: replace(target_rules(self.kind, self.levels), na=_folded(self.na))}
+        own = target_rules(self.kind, self.levels)
+        rules = {self.column: replace(own, na=_folded(self.na), by_label=self.by_label)}
         if self.weight:
             rules[self.weight] = ParseRules(NUMBER, _folded(self.weight_na))
         if self.group:
@@ -72,7 +74,8 @@ class Target:
         return ranks.astype(np.int16)
 
     def to_json(self) -> dict[str, Any]:
-        return {key: list(x) if isinstance(x, tuple) else x for key, x in asdict(self).items()}
+        record = {key: x for key, x in asdict(self).items() if key != "by_label" or x}
+        return {key: list(x) if isinstance(x, tuple) else x for key, x in record.items()}
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Target":

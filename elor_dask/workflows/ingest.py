@@ -117,6 +117,8 @@ def ingest(
             roles.group,
             table.na(roles.group) if roles.group else (),
         )
+        if definition.kind == NUMBER and not scale.stated_kind:
+            definition = replace(definition, by_label=parsed.profiles[roles.target].ordered)
         context, spellings = table.context(parsed.place), {n: table.na(n) for n in roles.features}
         learner = EncodingLearner(options, parsed.profiles, formats, context, spellings)
         encoding, left_out = learner.learn(
@@ -165,6 +167,7 @@ def _read(
     ]:
         rules |= {name: replace(rules[name], kind=CATEGORY) for name in misread}
         parsed = parse_table(table, rules, folder, job)
+    table.warn_of_unused_na(rules, parsed.marked)
     for name in roles.unnamed:
         if parsed.profiles[name].counts[Seen.ABSENT] < parsed.n_rows:
             warn(f"{table.title}: left out {name}, which has no name. To use it, give it a header.")

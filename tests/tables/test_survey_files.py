@@ -1,6 +1,7 @@
 """Files as survey tools and statistics packages write them."""
 
 import json
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -55,7 +56,9 @@ QUESTIONS = {"target": "Q3", "features": ["Q1", "Q2"]}
     ["three rows", "two rows", "ids only", "names only", "legacy", "legacy ids", "questions only"],
 )
 def test_qualtrics(tmp_path, layout, form):
-    result = stored(export(tmp_path, qualtrics(layout), form), **QUESTIONS)
+    guessed = pytest.warns(ElorWarning, match="2 looks like the wording.*--header-line 1")
+    with guessed if layout == "questions only" else nullcontext():
+        result = stored(export(tmp_path, qualtrics(layout), form), **QUESTIONS)
     assert result.X.to_dict("list") == {"Q1": AGES, "Q2=S": [0, 1] * 15}
     assert result.labels == RATINGS
 
@@ -91,7 +94,9 @@ def test_surveymonkey(tmp_path, form, first):
         [103, 1, "N", "", "Tea", "", ""],
     ]
     path = export(tmp_path, [row[first:] for row in rows], form)
-    result = stored(path, target="y", drop=["Respondent ID"][first:])
+    with pytest.warns(ElorWarning, match="row of choices") if first else nullcontext():
+        result = stored(path, target="y", drop=["Respondent ID"][first:])
+        assert stored(path, target="y", features=["Tea", "Milk"]).labels == [1, 2, 1]
     assert result.X.to_dict("list") == {
         "Area=S": [0, 1, 0],
         "Area - Other=(missing)": [1, 0, 1],
@@ -99,7 +104,6 @@ def test_surveymonkey(tmp_path, form, first):
         "Milk=(missing)": [0, 0, 1],
         "Drinks - Other=(missing)": [0, 1, 1],
     }
-    assert stored(path, target="y", features=["Tea", "Milk"]).labels == [1, 2, 1]
 
 
 @pytest.mark.parametrize("units", [["-", "-", ""], ["kg", "-", ""], ["cm", "cm", "(code)"]])
@@ -123,6 +127,64 @@ def test_a_row_of_units(tmp_path, units, form):
 def test_a_first_row_without_answers_is_a_row(tmp_path, first, options):
     path = write(tmp_path, f"a,b,y\n{first}\n5,2,u\n3,4,v\n")
     assert stored(path, target="y", levels=["u", "v"], **options).summary.n_rows == 3
+
+
+@pytest.mark.parametrize("options", [{}, {"na": ["?"]}, {"header_line": 1}])
+def test_question_marks_are_not_questions(tmp_path, options):
+    path = write(tmp_path, "q1,q2,q3,y\n?,?,1,0\n5,2,7,1\n3,4,2,0\n")
+    assert stored(path, target="y", **options).labels == [0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "text", ["q1,q2,y\nwhy?,who?,0\na,b,1\nb,a,0\n", "Respondent ID,q1,y\n,a,0\n7,a,1\n8,b,0\n"]
+)
+def test_a_guess_about_the_first_row_is_told_and_can_be_undone(tmp_path, text):
+    path, options = write(tmp_path, text), {"target": "y", "features": ["q1"]}
+    with pytest.warns(ElorWarning, match="line 2 looks like.*--header-line 1"):
+        assert stored(path, **options).labels == [1, 0]
+    assert stored(path, **options, header_line=1).labels == [0, 1, 0]
+
+
+@pytest.mark.parametrize("na", ["98,99", "98, 99", "98 99", "a=98;99", "aa=99", "b=99", "Refuse"])
+def test_an_na_that_matches_nothing(tmp_path, na):
+    path = write(tmp_path, "a,b,y\n98,1,0\n99,NA,1\n5,2,1\n")
+    with pytest.warns(ElorWarning) as caught:
+        stored(path, target="y", na=[na])
+    assert f"--na {na!r} matches no cell" in str(caught[-1].message)
+
+
+def test_an_na_that_matches_by_value_draws_no_warning(tmp_path):
+    text = "a;b;c;d;y\n-99,00;1900-01-01;NO IDEA;7;0\n1,5;2020-01-01;u;7;1\nNA;2020-01-02;v;7;1\n"
+    na = ["-99", "b=1.1.1900", "no idea", "d=8", "NULL"]
+    result = stored(write(tmp_path, text), target="y", na=na, drop=["d"])
+    assert result.X.filter(like="(missing)").iloc[0].tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("kind", ["sav", "dta"])
+def test_a_labelled_code_among_numbers(tmp_path, kind):
+    path = tmp_path / f"t.{kind}"
+    frame = pd.DataFrame({"a": [99, 20, 150, 31], "scale": [1, 2, 3, 4], "y": [0, 1, 0, 1]})
+    labels = {"a": {99: "Refused"}, "scale": {1: "Never", 4: "Always"}}
+    getattr(pyreadstat, f"write_{kind}")(frame, path, variable_value_labels=labels)
+    with pytest.warns(ElorWarning, match=r"'a' .* 99 \('Refused'\).*--na 'a=99'"):
+        stored(path, target="y")
+    for na in ("a=99", "refused"):
+        assert stored(path, target="y", na=[na]).X["a=(missing)"].tolist() == [1, 0, 0, 0]
+    for option in ("drop", "categorical"):
+        assert "a" not in stored(path, target="y", **{option: ["a"]}).X
+
+
+@pytest.mark.parametrize("texts", [["2", "3", "1"], ["0", "10", "20"]])
+@pytest.mark.parametrize("levels", [None, [1, 2, 3]], ids=["by label", "by code"])
+def test_labels_that_are_other_numbers_than_their_codes(tmp_path, texts, levels):
+    path, frame = tmp_path / "t.sav", pd.DataFrame({"x": AGES, "y": [1, 2, 2, 3, 3, 3] * 5})
+    pyreadstat.write_sav(frame, path, variable_value_labels={"y": dict(enumerate(texts, 1))})
+    fit(path, tmp_path / "m", OrdinalLogistic(), target="y", levels=levels)
+    assert np.sum(evaluate(tmp_path / "m", path)["confusion"], axis=1).tolist() == [5, 10, 15]
+
+
+def test_text_that_starts_as_bzip2_does(tmp_path):
+    assert list(stored(write(tmp_path, "BZh9,y\n5,0\n3,1\n"), target="y").X) == ["BZh9"]
 
 
 def test_first_rows_that_only_resemble_surveymonkeys(tmp_path):

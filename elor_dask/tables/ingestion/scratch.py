@@ -17,7 +17,7 @@ import pyarrow as pa
 from elor_dask.core.errors import ElorError, warn
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.store.reading import locate
-from elor_dask.tables.parsing.cells import prepare
+from elor_dask.tables.parsing.cells import marked_texts, prepare
 from elor_dask.tables.parsing.profile import Profile
 from elor_dask.tables.readers.base import BATCH_CELLS, RAGGED, Piece, Reader, ReadLog, Rules
 from elor_dask.tables.readers.lines import report_encodings
@@ -63,6 +63,7 @@ class ParsedTable:
     files: list[ScratchFile] = field(default_factory=list)
     profiles: dict[str, Profile] = field(default_factory=dict)
     skipped: Counter[str] = field(default_factory=Counter)
+    marked: set[tuple[str, str]] = field(default_factory=set)  # as in ReadLog
     job: Job = DEFAULT_JOB  # runs the later passes
 
     @property
@@ -97,7 +98,7 @@ def parse_table(table: Table, rules: Rules, folder: str, job: Job = DEFAULT_JOB)
         partial(work, reader, piece) for reader in table.readers for piece in table.pieces[reader]
     ]
     results = iter(job.run_tasks("read table", calls))
-    parsed = ParsedTable(job=job)
+    parsed, messages = ParsedTable(job=job), set[str]()
     for reader, pieces in table.pieces.items():
         line = 1
         encodings: dict[str, int] = {}
@@ -112,11 +113,15 @@ def parse_table(table: Table, rules: Rules, folder: str, job: Job = DEFAULT_JOB)
             offset = line if piece.first_line is None else 0
             parsed.add(found.files, found.profiles, offset)
             parsed.skipped.update(log.skipped)
+            parsed.marked |= log.marked
+            messages |= log.warnings
             encodings = {name: at + offset for name, at in log.encodings.items()} | encodings
             line += log.lines
             if piece.stop is None:
                 break
         report_encodings(reader.title, encodings)
+    for message in sorted(messages):
+        warn(message)
     if parsed.skipped[RAGGED]:
         warn(f"Skipped {parsed.skipped[RAGGED]:,} row(s) {RAGGED}.")
     if not parsed.n_rows:
@@ -133,7 +138,10 @@ def _parse_piece(
         for columns, lines in reader.batches(piece, rules, log, BATCH_CELLS):
             profiles = {}
             for name in rules:
-                columns[name], profiles[name] = prepare(name, columns[name], rules[name])
+                cells = columns[name]
+                columns[name], profiles[name] = prepare(name, cells, rules[name])
+                if rules[name].na and columns[name].null_count > cells.null_count:
+                    log.marked |= {(name, x) for x in marked_texts(name, cells, columns[name])}
             file = ScratchFile(f"{folder}/{uuid4().hex}.arrow", tuple(rules), len(lines), where)
             file.write([*(columns[name] for name in rules), pa.array(lines)])
             parsed.add([file], profiles)

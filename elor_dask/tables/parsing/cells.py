@@ -51,6 +51,13 @@ def prepare(name: str, cells: pa.Array, rules: ParseRules) -> tuple[pa.Array, Pr
     return prepared, profile
 
 
+def marked_texts(name: str, cells: pa.Array, prepared: pa.Array) -> list[str]:
+    """The distinct texts of the cells that `prepare` took as missing."""
+    cells = cells.cast(pa.string()) if is_string(cells.type) else cells  # Arrow filters no views.
+    marked = as_strings(name, cells.filter(prepared.is_null()).unique())
+    return marked.drop_null().to_pylist()
+
+
 def is_string(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 

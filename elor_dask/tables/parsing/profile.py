@@ -38,6 +38,7 @@ class ParseRules:
     not_na: frozenset[str] = frozenset()
     labels: frozenset[str] = frozenset()  # the levels or categories, where they are known
     as_shown: bool = False  # 0.1 stored as float32 is 0.1, as it must be to meet a level or a cut
+    by_label: bool = False  # the numbers are a file's value labels, and not its codes
     decimal: str | None = None
     date_order: str | None = None
 
@@ -48,7 +49,7 @@ class ParseRules:
     @property
     def as_number(self) -> bool:
         """Whether a file's codes are wanted, rather than its labels for them."""
-        return self.kind in (NUMBER, DATE)
+        return self.kind in (NUMBER, DATE) and not self.by_label
 
 
 @dataclass

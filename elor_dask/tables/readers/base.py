@@ -46,6 +46,8 @@ class ReadLog:
     lines: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     encodings: dict[str, int] = field(default_factory=dict)  # the first line that shows each
+    marked: set[tuple[str, str]] = field(default_factory=set)  # each column's texts for "missing"
+    warnings: set[str] = field(default_factory=set)
 
 
 class Reader(ABC):

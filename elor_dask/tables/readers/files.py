@@ -56,6 +56,8 @@ _UNPACK: dict[str, Callable[[Any], Any]] = {
     "lz4": partial(pa.CompressedInputStream, compression="lz4"),
     "zip": zipfile.ZipFile,
 }
+# Text may start with BZh too. In bzip2, a block size follows, and the mark of a block or the end.
+_BZIP2 = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")
 _ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInvalid)
 
@@ -237,6 +239,8 @@ def identify(file: TableFile) -> TableFile:
         raise EmptyFile(f"{file.title} is empty. Export it again.")
     archive = filetype.archive_match(magic)
     compression = archive.extension if archive and archive.extension in _UNPACK else None
+    if compression == "bz2" and not _BZIP2.match(magic):
+        compression = None
     name = locate(file.path)[1]
     by_name = format_by_name(name) or "text"
     kind = next((kind for start, kind in _FORMAT_MAGIC.items() if magic.startswith(start)), by_name)

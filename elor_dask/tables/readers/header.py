@@ -1,14 +1,16 @@
 """Which of the first rows of a sheet or a text file is the header."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from elor_dask.core.errors import ElorError
 from elor_dask.tables.parsing.text import fold, plain_number, tidy
 from elor_dask.tables.readers.options import ReadingOptions
 from elor_dask.tables.readers.subheaders import (
     Row,
+    asks_questions,
     describes_columns,
+    is_surveymonkey,
     qualtrics_rows,
     surveymonkey_names,
 )
@@ -29,7 +31,7 @@ class HeaderRows:
     below: Sequence[Row]
     first_line: int
     last_line: int
-    units_line: int | None = None  # Its last row starts here, if that only looks like units.
+    guess: tuple[int, str] | None  # the line of a row that only looks like a part of it, and why
 
     def check_nothing_lost(self, title: str, unit: str) -> None:
         """What is above the header is not read, so it must not be data, as in a shuffled file."""
@@ -47,11 +49,13 @@ class HeaderRows:
         return f"{title}: the header is on {lines}."
 
     def warnings(self, title: str, unit: str) -> tuple[str, ...]:
-        message = (
-            f"{title}, {unit} {self.units_line} looks like units or descriptions of the columns, "
-            f"and was left out. If it is data, pass --header-line {self.first_line}."
+        if not self.guess:
+            return ()
+        line, looks = self.guess
+        return (
+            f"{title}, {unit} {line} looks like {looks}, and was left out. If it is data, pass "
+            f"--header-line {self.first_line}.",
         )
-        return (message,) if self.units_line else ()
 
 
 def find_header(
@@ -59,20 +63,28 @@ def find_header(
 ) -> HeaderRows:
     """The header among some rows. `lines` has the line on which each starts, and then one more."""
 
-    def header(score: Score, cells: Row, start: int, stop: int) -> HeaderRows:
-        return HeaderRows(score, cells, rows[:start], rows[stop:], lines[start], lines[stop] - 1)
+    def header(score: Score, cells: Row, start: int, stop: int, looks: str = "") -> HeaderRows:
+        guess = (lines[stop - 1], looks) if looks else None
+        first, last = lines[start], lines[stop] - 1
+        return HeaderRows(score, cells, rows[:start], rows[stop:], first, last, guess)
 
     score, start = _best_row(rows[:1] if options.header_line else rows, expected)
+    cells, below, may_guess = rows[start], rows[start + 1 :], not options.header_line
     if lines[start + 1] in options.skip_lines:
-        return header(score, rows[start], start, start + 1)
+        return header(score, cells, start, start + 1)
     # The expected names may be SurveyMonkey's choices, which recur in the rows of data.
     for i in range(start + 1):
-        if names := surveymonkey_names(rows[i], rows[i + 1 :]):
-            return header(_best_row([names], expected)[0], names, i, i + 2)
-    more = qualtrics_rows(rows[start], rows[start + 1 :])
-    if not (more or options.header_line) and describes_columns(rows[start + 1 :], options.na):
-        return replace(header(score, rows[start], start, start + 2), units_line=lines[start + 1])
-    return header(score, rows[start], start, start + 1 + more)
+        sure = is_surveymonkey(rows[i], rows[i + 1 :])
+        if (sure or may_guess) and (names := surveymonkey_names(rows[i], rows[i + 1 :])):
+            looks = "" if sure else "SurveyMonkey's row of choices"
+            return header(_best_row([names], expected)[0], names, i, i + 2, looks)
+    if more := qualtrics_rows(cells, below):
+        return header(score, cells, start, start + 1 + more)
+    if may_guess and asks_questions(cells, below):
+        return header(score, cells, start, start + 2, "the wording of the questions")
+    if may_guess and describes_columns(below, options.na):
+        return header(score, cells, start, start + 2, "units or descriptions of the columns")
+    return header(score, cells, start, start + 1)
 
 
 def _best_row(rows: Sequence[Row], expected: Collection[str]) -> tuple[Score, int]:

@@ -45,19 +45,20 @@ class LabelledReader(Reader):
         self.labels: dict[str, dict[Any, str]] = meta.variable_value_labels
         # Declared missing values have labels too, so find which codes the rows really use.
         self.used: dict[str, set[Any]] = {field: set() for field in self.labels}
-        self.partly_labelled: set[str] = set()
+        self.unlabelled: dict[str, tuple[Any, Any]] = {}  # the range of the values with no label
         for frame in self._frames(list(self.labels), BATCH_CELLS) if self.labels else ():
             for field, labels in self.labels.items():
                 codes = set(frame[field].dropna().unique()) - {""}
                 self.used[field] |= codes & labels.keys()
-                if codes - labels.keys():
-                    self.partly_labelled.add(field)
+                if others := codes - labels.keys():
+                    others.update(self.unlabelled.get(field, ()))
+                    self.unlabelled[field] = min(others), max(others)
         self.notes = tuple(
             f"{self.title}: only some values of {field!r} have labels ("
             + ", ".join(f"{label_of(c)} is {self.labels[field][c]!r}" for c in sorted(used)[:4])
             + "), so its codes are used. Name any that mean 'missing' with --na."
             for field, used in self.used.items()
-            if used and field in self.partly_labelled
+            if used and field in self.unlabelled
         )
 
     def _load(self, **options: Any) -> tuple[pd.DataFrame, Any]:
@@ -88,16 +89,23 @@ class LabelledReader(Reader):
         fields = {name: self.fields[i] for name, i in positions.items()}
         row = 1
         for frame in self._frames(list(fields.values()) or self.fields[:1], cells):
-            columns = {name: self._column(frame[f], rules[name]) for name, f in fields.items()}
+            columns = {n: self._column(n, frame[f], rules[n], log) for n, f in fields.items()}
             yield columns, np.arange(row, row + len(frame))
             row += len(frame)
 
-    def _column(self, values: pd.Series, rules: ParseRules) -> pa.Array:
+    def _column(self, name: str, values: pd.Series, rules: ParseRules, log: ReadLog) -> pa.Array:
         field = str(values.name)
         labels, na = self.labels.get(field, {}), rules.na
         missing = [code for code, label in labels.items() if {fold(code), fold(label)} & na]
         values = values.mask(values.isin(missing))
-        as_codes = field in self.partly_labelled and not rules.as_text
+        log.marked |= {(name, label_of(x)) for code in missing for x in (code, labels[code])}
+        as_codes = field in self.unlabelled and not (rules.as_text or rules.by_label)
+        if as_codes and (odd := sorted(self._off_scale(field).difference(missing))):
+            log.warnings.add(
+                f"{self.title}: column {name!r} is read as numbers, among them "
+                + ", ".join(f"{label_of(code)} ({labels[code]!r})" for code in odd[:4])
+                + f". If such a code means 'missing', pass --na {f'{name}={label_of(odd[0])}'!r}."
+            )
         if not self.used.get(field) or rules.as_number or as_codes:
             return pa.array(values, from_pandas=True)
         codes = sorted((self.used[field] | set(values.dropna().unique())) - {"", *missing})
@@ -105,6 +113,16 @@ class LabelledReader(Reader):
         shown = {code: texts[code] for code in codes}
         order = list(dict.fromkeys(shown.values()))
         return pa.array(pd.Categorical(values.map(shown), categories=order, ordered=True))
+
+    def _off_scale(self, field: str) -> set[Any]:
+        """The labelled numbers in use, except those of a scale that is labelled at both ends."""
+        low, high = self.unlabelled[field]
+        if (
+            isinstance(low, float | int | np.number)
+            and {low - 1, high + 1} <= self.labels[field].keys()
+        ):
+            return {code for code in self.used[field] if not low - 1 <= code <= high + 1}
+        return {code for code in self.used[field] if not isinstance(code, str)}
 
 
 def _distinct_labels(labels: dict[Any, str], rules: ParseRules) -> dict[Any, str]:

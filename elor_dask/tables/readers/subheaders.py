@@ -27,9 +27,23 @@ def qualtrics_rows(header: Row, below: Sequence[Row]) -> int:
         if any(map(_IMPORT_ID.match, row)):
             return count
     pairs = [(_squeezed(a), _squeezed(b)) for a, b in zip(header, _first(below), strict=False)]
-    own = any(b in _QUALTRICS_COLUMNS and (a == b or re.fullmatch(r"v\d+", a)) for a, b in pairs)
-    asked = ["?" in text for name, text in pairs if re.match(r"q(id)?\d", name)]
-    return int(own or sum(asked) > max(1, len(asked) / 2))
+    return int(
+        any(b in _QUALTRICS_COLUMNS and (a == b or re.fullmatch(r"v\d+", a)) for a, b in pairs)
+    )
+
+
+def asks_questions(header: Row, below: Sequence[Row]) -> bool:
+    """Whether the first of some rows has questions in words under most of the names like Q1."""
+    pairs = zip(header, _first(below), strict=False)
+    texts = [fold(text) for name, text in pairs if re.match(r"q(id)?\d", _squeezed(name))]
+    asked = sum("?" in text and any(map(str.isalpha, text)) for text in texts)
+    return asked > max(1, len(texts) / 2)
+
+
+def is_surveymonkey(header: Row, below: Sequence[Row]) -> bool:
+    """Whether both its column of ids and its word "Response" leave no doubt of the layout."""
+    has_ids = "respondentid" in map(_squeezed, header[:1])
+    return has_ids and not _ONE_ANSWER.isdisjoint(map(fold, _first(below)))
 
 
 def surveymonkey_names(header: Row, below: Sequence[Row]) -> list[str] | None:

@@ -1,15 +1,18 @@
 """Several files as one table, with their columns matched by name."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
+import pyarrow as pa
+
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
+from elor_dask.tables.parsing.cells import prepare
 from elor_dask.tables.parsing.kinds import Context, Place
 from elor_dask.tables.parsing.profile import ParseRules
-from elor_dask.tables.parsing.text import Header, fold
+from elor_dask.tables.parsing.text import MISSING, Header, fold
 from elor_dask.tables.readers.base import Piece, Reader
 from elor_dask.tables.readers.delimited import DelimitedReader
 from elor_dask.tables.readers.files import EmptyFile, Paths, TableFile, find_files, identify
@@ -129,6 +132,27 @@ class Table:
     def na(self, name: str) -> tuple[str, ...]:
         """The user's spellings of "missing" for a column."""
         return tuple(text for scope, text in self._na if scope in (None, self.header.matches(name)))
+
+    def warn_of_unused_na(
+        self, rules: Mapping[str, ParseRules], marked: Collection[tuple[str, str]]
+    ) -> None:
+        """`marked` has the texts that were taken as missing in the columns that have `rules`."""
+        texts: dict[str, list[str]] = {name: [] for name in rules}
+        for name, text in marked:
+            if fold(text) not in MISSING:
+                texts[name].append(text)
+
+        def occurs(spelling: str, name: str) -> bool:
+            alone = replace(rules[name], na=frozenset({fold(spelling)}))
+            return prepare(name, pa.array(texts[name]), alone)[0].null_count > 0
+
+        for given, (scope, text) in zip(self.options.na, self._na, strict=True):
+            names = [name for name in rules if scope in (None, self.header.matches(name))]
+            if names and fold(text) not in MISSING and not any(occurs(text, n) for n in names):
+                warn(
+                    f"--na {given!r} matches no cell of the columns in use. Check its spelling, "
+                    "and repeat --na for each value, as in --na 98 --na age=99."
+                )
 
     def rules(self, name: str, rules: ParseRules) -> ParseRules:
         """A column's own rules, with the options for the whole table."""
