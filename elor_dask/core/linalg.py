@@ -5,6 +5,7 @@ from scipy import linalg
 
 _EIGENVALUE_FLOOR = 1e-14
 _REDUNDANT = 1e-11  # of a column's variance, left once earlier columns have explained it
+_NEARLY = 1e-3  # more than this is never put down to rounding
 
 
 def unit_diagonal(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -28,15 +29,20 @@ def solve(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
     return (solution.T / scale).T
 
 
-def redundant_columns(scatter: np.ndarray, noise: np.ndarray | float = 0.0) -> np.ndarray:
+def redundant_columns(scatter: np.ndarray, noise: np.ndarray | None = None) -> np.ndarray:
     """Whether each column is constant or a combination of earlier ones, as R decides it.
 
     `noise` is the share of each one's variance that may be mere rounding.
     """
-    rest, least = unit_diagonal(scatter)[0], np.maximum(noise, np.full(len(scatter), _REDUNDANT))
+    rest = unit_diagonal(scatter)[0]
     factor = np.zeros_like(rest)
     for j in range(len(rest)):
-        column = rest[j:, j] - factor[j:, :j] @ factor[j, :j]
-        if column[0] > least[j]:
+        column, least = rest[j:, j] - factor[j:, :j] @ factor[j, :j], _REDUNDANT
+        if noise is not None and least < column[0] < _NEARLY:
+            # What is left holds the rounding of every column in the combination.
+            kept = np.flatnonzero(np.diagonal(factor))
+            weights = linalg.solve_triangular(factor[np.ix_(kept, kept)].T, factor[j, kept])
+            least = noise[j] + weights**2 @ noise[kept]
+        if column[0] > least:
             factor[j:, j] = column / np.sqrt(column[0])
     return np.diagonal(factor) == 0

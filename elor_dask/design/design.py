@@ -1,20 +1,24 @@
 """The terms together. A member's score is the sum of their columns times its coefficients."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from elor_dask.core.batches import batches
 from elor_dask.core.features import Features
+from elor_dask.core.moments import Moments
+from elor_dask.core.sampling import Labelled
 from elor_dask.core.stats import DataStats
 from elor_dask.design.linear import Linear
 from elor_dask.design.matrix import DesignMatrix
 from elor_dask.design.nystroem import Nystroem
 from elor_dask.design.offset import Offset
 from elor_dask.design.term import Term
+
+SomeRows = TypeVar("SomeRows", bound=Labelled)
 
 # Each kind of term, under the name that stores know it by.
 TERMS: dict[str, type[Term]] = {
@@ -60,16 +64,11 @@ class Design:
     def is_linear(self) -> bool:
         """Whether the columns are just the features, with one slope each."""
         first, *others = self.terms
-        return not others and isinstance(first, Linear) and self._reads_all(first)
+        return not others and type(first) is Linear and self.reads_all(first)
 
     @property
     def kernel(self) -> Nystroem | None:
         return next((term for term in self.terms if isinstance(term, Nystroem)), None)
-
-    @property
-    def inputs(self) -> np.ndarray:
-        """The feature behind each column, in a design without a kernel."""
-        return np.concatenate([term.inputs for term in self.terms])
 
     def names(self, feature_names: Sequence[str]) -> list[str]:
         return [name for term in self.terms for name in term.names(feature_names)]
@@ -79,7 +78,7 @@ class Design:
     ) -> DesignMatrix:
         centred = self.features.centred(X, dtype, impute)
         blocks = [
-            term.columns(centred if self._reads_all(term) else centred[:, term.inputs])
+            term.columns(centred if self.reads_all(term) else centred[:, term.inputs])
             for term in self.terms
         ]
         return DesignMatrix(blocks[0] if len(blocks) == 1 else np.hstack(blocks))
@@ -91,5 +90,17 @@ class Design:
             scores[:, rows] = self.matrix(X[rows], dtype).scores(coef)
         return scores
 
-    def _reads_all(self, term: Term) -> bool:
+    def in_columns(self, rows: SomeRows) -> SomeRows:
+        """The same rows, with the design's columns in place of the features."""
+        return rows if self.is_linear else replace(rows, X=self.matrix(rows.X).columns)
+
+    def column_stats(self, stats: DataStats) -> DataStats:
+        """The same for the first pass's findings. The moments of new columns are the sample's."""
+        if self.is_linear or not len(stats.sample):
+            return stats
+        sample = self.in_columns(stats.sample)
+        moments = Moments.of(sample.X, sample.weights * stats.totals.sum() / sample.weights.sum())
+        return replace(stats, sample=sample, moments=moments)
+
+    def reads_all(self, term: Term) -> bool:
         return np.array_equal(term.inputs, np.arange(len(self.features.center)))

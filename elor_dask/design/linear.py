@@ -20,5 +20,5 @@ class Linear(Term):
         features = stats.features
         return cls(inputs, features.center[inputs], features.unit(options["standardize"])[inputs])
 
-    def coefficients(self, reach: np.ndarray) -> Coefficients:
-        return Coefficients(np.diag(self.unit**2), reach)
+    def coefficients(self, extent: np.ndarray) -> Coefficients:
+        return Coefficients(np.diag(self.unit**2), extent)

@@ -81,13 +81,13 @@ class Nystroem(Term):
         values -= self.origin.astype(dtype)
         return values
 
-    def coefficients(self, reach: np.ndarray) -> Coefficients:
+    def coefficients(self, extent: np.ndarray) -> Coefficients:
         basis, size = None, len(self.landmarks)
         if self.whitened:  # the columns times this basis are the usual Nystrom features
             values, vectors = np.linalg.eigh(self._between_landmarks())
             kept = values > _RANK_CUTOFF * values[-1]
             basis, size = vectors[:, kept] / np.sqrt(values[kept]), int(kept.sum())
-        return Coefficients(np.eye(size), np.ones(size), basis)
+        return Coefficients(np.eye(size), np.ones(size), basis=basis)
 
     @cached_property
     def rank(self) -> int:

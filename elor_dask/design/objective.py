@@ -28,8 +28,8 @@ Evaluate = Callable[[DataFit, np.ndarray, np.ndarray, Order], Sums]
 class Objective:
     """One independent problem for each member. `in_memory` or `in_passes` gives it its rows.
 
-    fitted: the coefficients that are fitted. The others keep their `initial` values.
-    extent, basis: as in `term.Coefficients`, over all the terms.
+    fitted: the coefficients that are fitted. The others are `fixed`, or else redundant and 0.
+    fixed, extent, basis: as in `term.Coefficients`, over all the terms. `fixed` is NaN for none.
     prior: where given, it replaces the penalty. A stream sums up its past in one.
     costly_hessian: whether a Hessian takes as long as dozens of gradients.
     """
@@ -37,7 +37,7 @@ class Objective:
     datafit: DataFit
     penalty: Penalty
     fitted: np.ndarray
-    initial: np.ndarray
+    fixed: np.ndarray
     extent: np.ndarray
     basis: np.ndarray | None
     prior: Quadratic | None = None
@@ -47,30 +47,34 @@ class Objective:
 
     @classmethod
     def of(cls, datafit: DataFit, stats: DataStats, strength: float | None) -> Self:
-        """With one `strength` on every coefficient. None is 1, until a fit chooses otherwise."""
+        """`strength` is for terms that have none of their own. None is 1, until a fit chooses."""
         design, moments = datafit.design, stats.moments
         center = design.features.center
-        reach = np.maximum(moments.high - center, center - moments.low).clip(0)
-        terms = [term.coefficients(reach[term.inputs]) for term in design.terms]
-        extent = np.concatenate([term.extent for term in terms])
-        fixed = np.concatenate([[term.fixed] * len(term.extent) for term in terms]).astype(float)
-        fitted, basis = np.isnan(fixed), None
-        if any(term.basis is not None for term in terms):
-            bases = (
-                np.eye(len(term.extent)) if term.basis is None else term.basis for term in terms
-            )
-            basis = linalg.block_diag(*bases)
-        shape = datafit.loss.relabelling.n_members, len(extent)
-        matrix = linalg.block_diag(*(term.penalty for term in terms))
-        penalty = Penalty(
-            matrix, np.full(shape, 1.0 if strength is None else strength), strength is None
+        of_features = np.maximum(moments.high - center, center - moments.low).clip(0)
+        terms = [term.coefficients(of_features[term.inputs]) for term in design.terms]
+        extent, widths = (
+            np.concatenate([term.extent for term in terms]),
+            [len(term.extent) for term in terms],
         )
-        return cls(datafit, penalty, fitted, np.nan_to_num(fixed), extent, basis)
+        fixed = np.repeat(np.array([term.fixed for term in terms], float), widths)
+        own = np.repeat(np.array([term.strength for term in terms], float), widths)
+        basis = None
+        if any(term.basis is not None for term in terms):
+            basis = linalg.block_diag(
+                *(np.eye(len(t.extent)) if t.basis is None else t.basis for t in terms)
+            )
+        strengths = np.nan_to_num(own, nan=1.0 if strength is None else strength)
+        penalty = Penalty(
+            linalg.block_diag(*(term.penalty for term in terms)),
+            np.tile(strengths, (datafit.loss.relabelling.n_members, 1)),
+            least=np.nan_to_num(own),
+            adaptive=strength is None,
+        )
+        return cls(datafit, penalty, np.isnan(fixed), fixed, extent, basis)
 
     @property
-    def is_likelihood(self) -> bool:
-        """Whether its coefficients can be read, and have standard errors."""
-        return self.datafit.loss.is_likelihood and self.datafit.design.kernel is None
+    def has_errors(self) -> bool:
+        return self.datafit.loss.is_likelihood and self.basis is None
 
     @property
     def capacity(self) -> int:
@@ -140,7 +144,7 @@ class Objective:
         ranks, weights, _ = self.datafit.weighting(self.rows)
         loss = self.datafit.loss
         thresholds = loss.start(np.bincount(ranks, weights, loss.relabelling.n_levels))
-        return np.hstack([np.tile(self.initial, (len(thresholds), 1)), thresholds])
+        return np.hstack([np.tile(np.nan_to_num(self.fixed), (len(thresholds), 1)), thresholds])
 
     def __call__(self, members: np.ndarray, params: np.ndarray, order: Order) -> Sums:
         assert self.evaluate is not None
@@ -166,7 +170,7 @@ class Objective:
     def is_feasible(self, member: int, params: np.ndarray) -> bool:
         return not self.datafit.loss.is_likelihood or bool((self._gaps(member, params) > 0).all())
 
-    def reach(self, member: int, params: np.ndarray, step: np.ndarray) -> float:
+    def curvature_change(self, member: int, params: np.ndarray, step: np.ndarray) -> float:
         """About the largest relative change that a step can make to any row's curvature."""
         if not self.datafit.loss.is_likelihood:
             return np.inf

@@ -15,5 +15,5 @@ class Offset(Term):
     def learn(cls, inputs: np.ndarray, stats: DataStats, **options: Any) -> Self:
         return cls(inputs, stats.features.center[inputs])
 
-    def coefficients(self, reach: np.ndarray) -> Coefficients:
-        return Coefficients(np.zeros((len(reach), len(reach))), reach, fixed=1.0)
+    def coefficients(self, extent: np.ndarray) -> Coefficients:
+        return Coefficients(np.zeros((len(extent), len(extent))), extent, fixed=1.0)

@@ -22,16 +22,20 @@ class Penalty:
 
     matrix: the terms' own matrices, along its diagonal.
     strength: (members, coefficients).
+    least: for each coefficient, the strength that its term asks for, or else 0.
     adaptive: whether the fit may choose the strengths, because the user stated none.
     """
 
     matrix: np.ndarray
     strength: np.ndarray
+    least: np.ndarray | float = 0.0
     adaptive: bool = False
 
     def only_on(self, where: np.ndarray) -> "Penalty":
-        """A strength of 1 on some (members, coefficients), and none on the rest."""
-        return replace(self, strength=np.broadcast_to(1.0 * where, self.strength.shape))
+        """A strength of 1 on some (members, coefficients), and the least on the rest."""
+        return replace(
+            self, strength=np.broadcast_to(np.maximum(where, self.least), self.strength.shape)
+        )
 
     def at_least(self, strength: np.ndarray | float) -> "Penalty":
         return replace(self, strength=np.maximum(self.strength, strength))

@@ -14,15 +14,19 @@ class Coefficients(NamedTuple):
     """How a solver treats a term's coefficients.
 
     penalty: S, in the penalty `strength * coef' S coef / 2`.
-    extent: the largest size of each one's column, which bounds what a step does to a score.
-    basis: where given, the solver's coefficients are not the columns' own, which are basis @ coef.
+    extent: the largest absolute value of each one's column, which bounds what a step does to a
+    score.
+    strength: where given, the penalty's strength, whatever the user's C.
     fixed: where given, the value that they all keep.
+    basis: where given, the solver's coefficients are not the columns' own, which are basis @ coef.
+        Such a model has no standard errors.
     """
 
     penalty: np.ndarray
     extent: np.ndarray
-    basis: np.ndarray | None = None
+    strength: float | None = None
     fixed: float | None = None
+    basis: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +47,8 @@ class Term(ABC):
         """The term for the training rows of which the first pass found these `stats`."""
 
     @abstractmethod
-    def coefficients(self, reach: np.ndarray) -> Coefficients:
-        """`reach` is the largest distance of each input from its mean."""
+    def coefficients(self, extent: np.ndarray) -> Coefficients:
+        """`extent` is the largest absolute value of each centred input."""
 
     def columns(self, centred: np.ndarray) -> np.ndarray:
         """(rows, columns), from the centred inputs and in their float type."""

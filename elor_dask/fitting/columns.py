@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from elor_dask.core.batches import batches
-from elor_dask.core.features import Features
 from elor_dask.core.linalg import redundant_columns, solve, unit_diagonal
 from elor_dask.core.sampling import Labelled
 from elor_dask.core.stats import DataStats
+from elor_dask.design.design import Design
 from elor_dask.design.objective import Objective
 from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.notes import Names, collinear_note, redundancy_note
@@ -18,7 +18,6 @@ from elor_dask.model.record import Note
 
 _INFLATED = 10  # the usual limit on a variance inflation factor
 _EXTREME = 1e8  # of that factor: the coefficients then rest on the last digits of the data
-_MOST_NOISE = 1e-6
 # Limits within which float32 loses nothing that matters.
 _FLOAT32_CONDITION = 1e4  # Hessians lose as many digits
 _FLOAT32_SCALES = (1e-10, 1e10)
@@ -28,12 +27,11 @@ _FLOAT32_RADIUS = 100.0
 _FLOAT32_GAIN = 1e6
 
 
-def gram(features: Features, rows: Labelled) -> np.ndarray:
-    """Z'Z, where Z is a column of ones and then the centred features."""
-    total = np.zeros((rows.X.shape[1] + 1,) * 2)
-    for batch in batches(*rows.X.shape):
-        Z = features.centred(rows.X[batch])
-        Z = np.hstack([np.ones((len(Z), 1)), Z])
+def gram(design: Design, rows: Labelled) -> np.ndarray:
+    """Z'Z, where Z is a column of ones and then the design's columns."""
+    total = np.zeros((design.width + 1,) * 2)
+    for batch in batches(len(rows), design.width):
+        Z = np.pad(design.matrix(rows.X[batch]).columns, ((0, 0), (1, 0)), constant_values=1)
         total += Z.T @ Z
     return total
 
@@ -47,25 +45,25 @@ def check_columns(
 ) -> tuple[Objective, list[Note]]:
     """The objective with redundant columns aliased, unless a penalty shares out their effect."""
     design, stats, penalty = objective.datafit.design, data.stats, objective.penalty
-    if kernel := design.kernel:
-        assert objective.basis is not None
+    if objective.basis is not None:
         # The basis magnifies a gradient's rounding by up to this, and only the penalty resists.
-        gain = np.square(objective.basis).sum(axis=0).max() / penalty.strength.min()
-        well_posed = gain < _FLOAT32_GAIN and kernel.radius < _FLOAT32_RADIUS
+        resisted = (
+            np.square(objective.basis).sum(axis=0).max() < _FLOAT32_GAIN * penalty.strength.min()
+        )
+        well_posed = resisted and design.kernel and design.kernel.radius < _FLOAT32_RADIUS
         return _in_float32(objective, stats, tol) if well_posed else objective, []
 
+    columns, chosen = design.column_stats(stats), np.append(True, objective.fitted)
+    moments, cells = columns.moments, np.ix_(chosen, chosen)
     # Each value is rounded to its type, which for float32 can hide an exact combination.
-    moments, columns = stats.moments, np.append(0, 1 + design.inputs[objective.fitted])
-    rounding = 4 * np.finfo(data.rows.dtype).eps * np.abs(moments.mean) / design.features.scale
-    noise = np.append(0, np.where(moments.two_valued, 0, rounding**2).clip(max=_MOST_NOISE))[
-        columns
-    ]
-    constant, redundant = moments.constant[design.inputs], np.zeros(design.width, bool)
-    products = gram(design.features, stats.sample)[np.ix_(columns, columns)]
+    rounding = np.finfo(data.rows.dtype).eps * moments.mean / columns.features.scale
+    noise = np.append(0, np.where(moments.two_valued, 0, rounding**2))[chosen]
+    constant, redundant = moments.constant & design.is_linear, np.zeros(design.width, bool)
+    products = gram(design, stats.sample)[cells]
     redundant[objective.fitted] = redundant_columns(products, noise)[1:]
     if (redundant & ~constant).any() and not stats.is_whole:
         # The rows that tell two columns apart may all be outside the sample.
-        products = data.one_pass(partial(gram, design.features))[np.ix_(columns, columns)]
+        products = data.one_pass(partial(gram, design))[cells]
         redundant[objective.fitted] = redundant_columns(products, noise)[1:]
     independent = objective.fitted & ~redundant
     correlation = _correlation(products, independent[objective.fitted])
@@ -84,7 +82,7 @@ def check_columns(
         inflation = np.zeros(design.width)
         inflation[independent] = np.diagonal(solve(correlation, np.eye(len(correlation))))[1:]
         # Dummies are not named. A rare reference category inflates them all, and does no harm.
-        collinear = (inflation > _INFLATED) & ~stats.moments.two_valued[design.inputs]
+        collinear = (inflation > _INFLATED) & ~moments.two_valued
         notes += redundancy_note(names, shared, dropped=False)
         notes += collinear_note(names, collinear, 1 - 1 / _INFLATED, inflation.max() > _EXTREME)
     return objective, notes

@@ -56,15 +56,25 @@ def rests_on_few_cases(
     A coefficient makes the gradients of its own rows sum to 0. So if those are a few rows, or lie
     in one or two groups, their spread says nothing of its error.
     """
-    inputs, sampling = objective.datafit.design.inputs, objective.datafit.weighting.sampling
-    sample, dummies = stats.sample, np.flatnonzero(stats.moments.two_valued[inputs])
+    columns = objective.datafit.design.column_stats(stats)
+    sample, moments, sampling = (
+        columns.sample,
+        columns.moments,
+        objective.datafit.weighting.sampling,
+    )
+    dummies = np.flatnonzero(moments.two_valued & ~moments.constant)
     counts = np.ones(len(sample)) if sampling else np.maximum(sample.weights, 1)
-    high = counts @ (sample.X[:, inputs[dummies]] == stats.moments.high[inputs[dummies]])
-    few = np.zeros((len(robust), len(inputs)), bool)
-    few[:, dummies] = np.minimum(high, counts.sum() - high) <= _FEW_CASES
+    high = counts @ (sample.X[:, dummies] == moments.high[dummies])
+    cases = np.minimum(high, counts.sum() - high)
+    if not stats.is_whole:  # the sample has only some of them
+        share = (moments.mean - moments.low)[dummies] / moments.range[dummies]
+        total = stats.n_rows if sampling else stats.totals.sum()
+        cases = np.maximum(cases, np.round(np.minimum(share, 1 - share) * total))
+    few = np.zeros((len(robust), len(objective.fitted)), bool)
+    few[:, dummies] = cases <= _FEW_CASES
     if grouped:  # a classical variance is too large for rows with small sampling weights
         classical = covariance(hessian, None, objective.free) / (100 if sampling else 10)
-        few |= np.diagonal(robust < classical, axis1=1, axis2=2)[:, : len(inputs)]
+        few |= np.diagonal(robust < classical, axis1=1, axis2=2)[:, : few.shape[1]]
     return few & objective.fitted
 
 

@@ -9,8 +9,10 @@ from elor_dask.core.linalg import redundant_columns
 from elor_dask.core.sampling import Sample, SamplePlan, deal_folds
 from elor_dask.core.stats import DataStats
 from elor_dask.design.datafit import Weighting
+from elor_dask.design.design import Design, TermSpec
 from elor_dask.fitting.columns import gram
 
+_SLOPES = [TermSpec("linear", None, {"standardize": True})]
 _MOST_COPIES = 5  # more equal rows than this are no longer one observation written several times
 
 
@@ -70,7 +72,7 @@ def folds_of(
         order = np.argsort(uniform(groups, seed, Purpose.FOLD))
         return 1.0 * (np.argsort(order)[group] % n_folds == np.arange(n_folds)[:, None])
     # Columns that add nothing to the model must not change its folds either.
-    redundant = redundant_columns(gram(stats.features, sample))[1:]
+    redundant = redundant_columns(gram(Design.learn(_SLOPES, stats), sample))[1:]
     ids = content_ids(sample.X[:, ~redundant] if redundant.any() else sample.X)
     draw, (first, kind, is_table) = uniform(ids, seed, Purpose.FOLD), _kinds(sample, ids)
     if is_table:

@@ -31,7 +31,7 @@ _MAX_ROWS = 50_000
 _MAX_CELLS = 4_000_000  # of the members' log-probabilities
 _ROWS_PER_PARAMETER = 50  # with fewer, a fit looks too good on its own rows
 _MOST = 0.8  # of the effective rows, for a sample to stand in for them all
-_PRIOR_ROWS = 25  # a contest on this many rows is believed by half
+_PRIOR_ROWS = 25  # on this many rows, the learned fusion gets half of its best share
 
 
 class Contender(NamedTuple):
@@ -89,7 +89,7 @@ def with_fusion(model: Model, members: Members, parts: Parts, data: TrainingData
         return replace(model, fusion=paper_fusion(settings, model.level_weights[model.present]))
     rows = FusionRows.of(stats, objective.datafit.weighting, objective.fitted.sum())
     ensemble, whole = _contender(model, members, parts), None
-    if settings.is_likelihood and not rows.are_many:
+    if settings.has_errors and not rows.are_many:
         whole = _sample_as_data(data, rows.weighting)
     if whole is None:
         fusion, notes = learned_or_simple(ensemble, rows, stats, settings.seed)

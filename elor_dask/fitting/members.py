@@ -20,10 +20,11 @@ from elor_dask.fitting.columns import check_columns, fits_in_memory, gram
 from elor_dask.fitting.covariance import cluster_meat, covariance, rests_on_few_cases
 from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.notes import Names
-from elor_dask.fitting.separation import Separation, fit_within_bounds, separating_columns
+from elor_dask.fitting.separation import fit_and_find_separation, separating_columns
+from elor_dask.fitting.shrinkage import Shrinkage
 from elor_dask.model.record import Note
 from elor_dask.solvers.discriminant import Scatter
-from elor_dask.solvers.newton import MACHINE_TOL, Solution, minimise, solve
+from elor_dask.solvers.newton import MACHINE_TOL, Solution, minimise, minimise_exactly
 
 _ROUGH_SHARE = 0.1  # of the sample, for a first fit
 _LEAST_STRENGTH = 1e-4  # of the ridge on a sample, which may happen to lack some direction
@@ -77,11 +78,11 @@ class Newton:
             )
             return descend(objective.in_memory(rows), members.params, hessian=summary.matrix).params
         if objective.penalty.adaptive:  # these rows may be separated where all rows are not
-            separated = separating_columns(objective, rows)
+            separated = separating_columns(objective, objective.datafit.design.in_columns(rows))
             objective = objective.penalised_at_least(np.maximum(separated, _FOLD_STRENGTH))
         # Starting from the full fit would leave the other rows' mark on separated columns.
         objective = objective.smoothed(max(objective.datafit.loss.smoothing, _FOLD_SMOOTHING))
-        return solve(objective.in_memory(rows), _FOLD_TOL).params
+        return minimise_exactly(objective.in_memory(rows), _FOLD_TOL).params
 
 
 def fit_members(
@@ -102,8 +103,10 @@ def fit_members(
         fit = partial(_fit_whole, stats.sample, min(tol, MACHINE_TOL), final)
     else:
         fit = partial(_fit_sample, stats)
-    if objective.is_likelihood:
-        objective, solution, separation = fit_within_bounds(objective, stats, fit, bool(cov_type))
+    if objective.has_errors:
+        objective, solution, separation = fit_and_find_separation(
+            objective, stats, fit, bool(cov_type)
+        )
     else:
         solution, separation = fit(objective), None
     history = _history(names, "memory" if in_memory else "sample", solution)
@@ -128,8 +131,23 @@ def fit_members(
         found += notes.few_rows_note(names, separation.few_rows)
         found += notes.separation_note(names, separation.separated)
     if separation and cov_type:
-        errors, doubts = _covariance(objective, solution, separation, data, names, cov_type)
-        found += doubts
+        meat, datafit = solution.meat, objective.datafit
+        if cov_type == "cluster":
+            gradients = partial(datafit.row_gradients, solution.params)
+            meat = cluster_meat(gradients, datafit.weighting, solution.params.shape, data)
+            found += notes.few_groups_note(stats.n_groups)
+        errors = covariance(solution.hessian, meat, objective.free, separation.separated)
+        errors[~solution.exact] = np.nan
+        found += doubts(
+            objective,
+            stats,
+            names,
+            solution.hessian,
+            errors,
+            separation.shrinkage,
+            separation.separated,
+            cov_type,
+        )
     late = notes.convergence_note(names, solution.decrement, tol, data.n_passes >= max_passes)
     summary = Quadratic(solution.params, solution.hessian)
     return Members(
@@ -137,33 +155,24 @@ def fit_members(
     )
 
 
-def _covariance(
+def doubts(
     objective: Objective,
-    solution: Solution,
-    separation: Separation,
-    data: TrainingData,
+    stats: DataStats,
     names: Names,
+    hessian: np.ndarray,
+    errors: np.ndarray,
+    shrinkage: Shrinkage,
+    separated: np.ndarray,
     cov_type: str,
-) -> tuple[np.ndarray, list[Note]]:
-    meat, datafit, stats, separated = (
-        solution.meat,
-        objective.datafit,
-        data.stats,
-        separation.separated,
-    )
-    found = notes.fractional_counts_note(stats, datafit.weighting.sampling, cov_type)
-    if grouped := cov_type == "cluster":
-        gradients = partial(datafit.row_gradients, solution.params)
-        meat = cluster_meat(gradients, datafit.weighting, solution.params.shape, data)
-        found += notes.few_groups_note(stats.n_groups)
-    errors = covariance(solution.hessian, meat, objective.free, separated)
-    errors[~solution.exact] = np.nan
-    moved = separation.shrinkage.moved(objective, errors)
-    found += notes.penalised_note(names, moved & ~separated, warns=objective.penalty.adaptive)
-    if meat is not None:
-        few = rests_on_few_cases(objective, stats, solution.hessian, errors, grouped)
+) -> list[Note]:
+    """Notes on the coefficients, other than `separated` ones, whose `errors` would mislead."""
+    moved = shrinkage.moved(objective, errors) & ~separated
+    found = notes.fractional_counts_note(stats, objective.datafit.weighting.sampling, cov_type)
+    found += notes.penalised_note(names, moved, warns=objective.penalty.adaptive)
+    if cov_type != "classical":
+        few = rests_on_few_cases(objective, stats, hessian, errors, cov_type == "cluster")
         found += notes.few_cases_note(names, few & ~separated)
-    return errors, found
+    return found
 
 
 def _final_order(cov_type: str | None) -> Order:
@@ -172,7 +181,7 @@ def _final_order(cov_type: str | None) -> Order:
 
 
 def _fit_whole(rows: Labelled, tol: float, final: Order, objective: Objective) -> Solution:
-    return solve(objective.in_memory(rows), tol, final=final)
+    return minimise_exactly(objective.in_memory(rows), tol, final=final)
 
 
 def _fit_sample(stats: DataStats, objective: Objective) -> Solution:
@@ -182,8 +191,10 @@ def _fit_sample(stats: DataStats, objective: Objective) -> Solution:
         # With so few rows for each column, its optimum overfits. Stop within the sampling error.
         sample = stats.weighted_sample()
         error = (design.width * stats.n_rows / len(sample)) ** 0.5
-        return solve(objective.penalised_at_least(_LEAST_STRENGTH).in_memory(sample), error)
-    if design.kernel:  # dummies mean nothing to a kernel, and its columns are many
+        return minimise_exactly(
+            objective.penalised_at_least(_LEAST_STRENGTH).in_memory(sample), error
+        )
+    if objective.basis is not None:  # dummies mean nothing to a kernel, and its columns are many
         plan = replace(
             plan,
             rate=min(plan.rate, 0.9 * objective.capacity / stats.n_rows),
@@ -194,12 +205,12 @@ def _fit_sample(stats: DataStats, objective: Objective) -> Solution:
     small = stats.weighted_sample(
         replace(plan, rate=plan.rate * _ROUGH_SHARE, by_weight=int(plan.by_weight * _ROUGH_SHARE))
     )
-    if design.kernel:
-        rough, tol = solve(objective.in_memory(small), 10.0), 10.0
+    if objective.basis is not None:
+        rough, tol = minimise_exactly(objective.in_memory(small), 10.0), 10.0
     else:
-        rough, tol = solve(objective.penalised_at_least(1.0).in_memory(small), 0.01), 0.1
-        redundant = redundant_columns(gram(design.features, small))[1:]
-        if (redundant[design.inputs] & objective.fitted).any():
+        rough, tol = minimise_exactly(objective.penalised_at_least(1.0).in_memory(small), 0.01), 0.1
+        redundant = redundant_columns(gram(design, small))[1:]
+        if (redundant & objective.fitted).any():
             objective = objective.penalised_at_least(_LEAST_STRENGTH)
     objective = objective.in_memory(stats.weighted_sample(plan))
     return minimise(objective, rough.params, tol=tol, max_evaluations=50, hessian=rough.hessian)
@@ -211,7 +222,8 @@ def _sums_of_one_pass(
     second = order >= Order.HESSIAN
     if second and datafit.design.kernel:  # in float32, it would not survive the change of basis
         datafit = replace(datafit, dtype=np.float64)
-    # Few tasks suit results that are bulky, and work that is slight.
+    # Large Hessians should be merged where they are made, and a compiled gradient is too quick
+    # to be worth a task of its own.
     few_tasks = datafit.is_wide if second else datafit.is_compiled
     summarise = partial(_block_sums, datafit, members, params, order)
     return data.one_pass(summarise, operator.add, few_tasks).unpacked()

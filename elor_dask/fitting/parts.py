@@ -46,7 +46,7 @@ class Parts:
             term = TermSpec(
                 "nystroem", None, options | {"whitened": settings.base != "discriminant"}
             )
-        unstated = settings.C is None and settings.is_likelihood
+        unstated = settings.C is None and settings.has_errors
         strength = None if unstated else 1 / (settings.C or 1)
         return cls(settings, [term], settings.scheme.relabelling, loss, strength, solver)
 

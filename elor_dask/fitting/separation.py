@@ -19,7 +19,7 @@ from elor_dask.core.sums import Order
 from elor_dask.design.objective import Objective
 from elor_dask.fitting.covariance import covariance
 from elor_dask.fitting.shrinkage import Shrinkage, has_few_rows, has_little_information
-from elor_dask.solvers.newton import Solution, solve
+from elor_dask.solvers.newton import Solution, minimise_exactly
 
 _PROBE_ROWS = 200
 _RUNAWAY = 1e3  # a standard error, times the column's extent, that only separation explains
@@ -27,13 +27,16 @@ _SUSPECT_STRENGTH = 0.01  # bounds a separated coefficient, and barely moves any
 
 
 def separating_columns(objective: Objective, rows: Labelled) -> np.ndarray:
-    """(members, columns): whether the column alone sorts these rows into the member's segments."""
-    inputs, segments = objective.datafit.design.inputs, objective.datafit.loss.relabelling.segments
+    """(members, columns): whether the column alone sorts the rows into the member's segments.
+
+    The rows hold the design's columns.
+    """
+    segments = objective.datafit.loss.relabelling.segments
     by_level = [np.flatnonzero(rows.ranks == rank) for rank in np.unique(rows.ranks)]
     # A few rows rule out most columns.
-    probes = [rows.X[own[:_PROBE_ROWS]][:, inputs] for own in by_level]
+    probes = [rows.X[own[:_PROBE_ROWS]] for own in by_level]
     suspects = _sorting(probes, segments).any(axis=0) & objective.fitted
-    found, X = np.zeros((len(segments), len(inputs)), bool), rows.X[:, inputs[suspects]]
+    found, X = np.zeros((len(segments), len(suspects)), bool), rows.X[:, suspects]
     varies = X.min(axis=0) < X.max(axis=0)
     found[:, suspects] = _sorting([X[own] for own in by_level], segments) & varies
     return found
@@ -52,12 +55,12 @@ def _sorting(by_level: list[np.ndarray], segments: np.ndarray) -> np.ndarray:
 
 
 def separated_alone(objective: Objective, stats: DataStats) -> np.ndarray:
-    """The same for all the training rows."""
+    """The same for all the training rows, from the `stats` of the design's columns."""
     found = separating_columns(objective, stats.sample)
     if found.any() and not stats.is_whole:
         # The sample has every level at each value of a dummy, but can miss other rare values.
         varied = [np.unique(column).size > 100 for column in stats.sample.X[:1000].T]
-        found &= (stats.moments.two_valued | varied)[objective.datafit.design.inputs]
+        found &= stats.moments.two_valued | varied
     return found
 
 
@@ -82,24 +85,28 @@ class Separation:
         """Once the members have been fitted to all the rows."""
         shrinkage = Shrinkage.at(objective, solution.params, solution.hessian)
         redundant = shrinkage.unidentified & objective.penalty.strength.all()
-        together = self.together & shrinkage.is_separated(objective, stats) & ~redundant
+        together = (
+            self.together
+            & shrinkage.is_separated(objective.datafit.design.column_stats(stats))
+            & ~redundant
+        )
         return replace(self, together=together, shrinkage=shrinkage)
 
 
-def fit_within_bounds(
+def fit_and_find_separation(
     objective: Objective, stats: DataStats, fit: Callable[[Objective], Solution], errors: bool
 ) -> tuple[Objective, Solution, Separation]:
     """The objective with the penalty that it needs, its `fit` to the sample, and what is separated.
 
     Without `errors`, separation is not looked for where a penalty bounds it anyway.
     """
-    inputs, penalty = objective.datafit.design.inputs, objective.penalty
-    alone, ranges = separated_alone(objective, stats), stats.moments.range[inputs]
+    columns, penalty = objective.datafit.design.column_stats(stats), objective.penalty
+    alone, ranges = separated_alone(objective, columns), columns.moments.range
     together, few_rows = np.zeros_like(alone), has_few_rows(objective, stats) & penalty.adaptive
     # A wide sample has so few rows for each column that it is separated where the data are not.
-    sample_tells = stats.is_whole or not objective.datafit.is_wide
-    if not sample_tells and (penalty.adaptive or not penalty.strength.any()):
-        together |= stats.moments.two_valued[inputs]
+    sample_suffices = stats.is_whole or not objective.datafit.is_wide
+    if not sample_suffices and (penalty.adaptive or not penalty.strength.any()):
+        together |= columns.moments.two_valued
     if penalty.adaptive:
         ridge = penalty.only_on(few_rows[:, None] | alone).at_least(together * _SUSPECT_STRENGTH)
         objective = replace(objective, penalty=ridge)
@@ -111,7 +118,7 @@ def fit_within_bounds(
     unbounded = objective.penalty.strength == 0
     shrinkage = Shrinkage.at(objective, solution.params, solution.hessian)
     suspects = shrinkage.may_be_separated(ranges) & ~alone & (unbounded | errors)
-    if suspects.any() and sample_tells and stats.n_rows > objective.fitted.sum():
+    if suspects.any() and sample_suffices and stats.n_rows > objective.fitted.sum():
         together, unpenalised = _without_penalty(objective, stats, solution.params, alone)
         if penalty.adaptive and (together & unbounded).any():
             strength = 1.0 if stats.is_whole else _SUSPECT_STRENGTH
@@ -119,7 +126,7 @@ def fit_within_bounds(
             solution = fit(objective)
         # One Newton step understates a long way, and here the whole way is known.
         shrinkage = Shrinkage.at(objective, solution.params, solution.hessian)
-        shrinkage = replace(shrinkage, shift=unpenalised - solution.params[:, : len(inputs)])
+        shrinkage = replace(shrinkage, shift=unpenalised - solution.params[:, : len(ranges)])
     return objective, solution, Separation(few_rows, alone, together, shrinkage)
 
 
@@ -135,7 +142,7 @@ def _without_penalty(
     weighting = replace(weighting, factors=weighting.factors / weighting(sample).weights.mean())
     loose = replace(objective, penalty=objective.penalty.only_on(known))
     loose = loose.with_datafit(weighting=weighting, dtype=np.float64).in_memory(sample)
-    solution = solve(loose, start=start)
+    solution = minimise_exactly(loose, start=start)
 
     def variances(hessian: np.ndarray | None) -> np.ndarray:
         assert hessian is not None

@@ -74,11 +74,13 @@ class Shrinkage:
         """Along a separating direction, Newton's steps never get small, and the curvature fades."""
         return (np.abs(self.shift) * ranges > 0.1) | (self.variance * ranges**2 > _LOOSE_ERROR**2)
 
-    def is_separated(self, objective: Objective, stats: DataStats) -> np.ndarray:
+    def is_separated(self, columns: DataStats) -> np.ndarray:
         """For coefficients that are suspect already. A number that nearly repeats another has a
         large error too, so numbers must be far looser than dummies."""
-        sizes = np.where(stats.moments.two_valued, stats.moments.range, stats.features.scale / 5)
-        return self.may_be_separated(sizes[objective.datafit.design.inputs])
+        moments = columns.moments
+        return self.may_be_separated(
+            np.where(moments.two_valued, moments.range, columns.features.scale / 5)
+        )
 
     def moved(self, objective: Objective, covariance: np.ndarray) -> np.ndarray:
         """Whether the penalty makes a coefficient's test and interval misleading."""

@@ -1,6 +1,6 @@
 """A stream looks at each row once: it is the incremental solver, and the state of `partial_fit`.
 
-This module has what all streams share. How the rows so far are summed up is in `streams`.
+This module has what all streams share. How the rows so far are summed up is in `stream_summaries`.
 """
 
 import operator
@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from elor_dask.core.errors import warn
+from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.core.hashing import Purpose, uniform
 from elor_dask.core.sampling import Labelled
 from elor_dask.core.stats import DataStats
@@ -41,7 +41,8 @@ class Stream(ABC):
 
     factors: multiply the weights, by level. Where not given, the first batch fixes them.
     past: the summary of the rows so far.
-    settled: the model of an earlier `fit`. Its rows are gone, so its fusion stays.
+    earlier_fit: the model of an earlier `fit`. Its rows are gone, so its fusion stays.
+    aliased: the columns that that fit found redundant.
     """
 
     parts: Parts
@@ -58,15 +59,16 @@ class Stream(ABC):
     window: np.ndarray | None = None
     unshuffled: bool = False
     n_passes: int = 1
-    settled: Model | None = None
+    earlier_fit: Model | None = None
+    aliased: np.ndarray | None = None
 
     @abstractmethod
     def _learner(self, objective: Objective) -> Callable[[Labelled], Any]:
         """What a task does with a block's rows. Its results add up to an update."""
 
     @abstractmethod
-    def _updated(self, update: Any, afresh: bool, new_level: bool) -> Self:
-        """With the update, or if `afresh`, with a summary of the whole sample."""
+    def _updated(self, update: Any, refit: bool, new_level: bool) -> Self:
+        """With the update, or if `refit`, with a summary of the whole sample."""
 
     @property
     @abstractmethod
@@ -76,11 +78,11 @@ class Stream(ABC):
         """Those that take too long to find after every batch."""
         return []
 
-    def settled_on(self, model: Model) -> Self:
+    def after_fit(self, model: Model) -> Self:
         """Forget the sample, so that a fitted estimator holds none of its training rows."""
         assert self.stats
         stats = replace(self.stats, sample=self.stats.sample[np.arange(0)])
-        return replace(self, stats=stats, settled=model)
+        return replace(self, stats=stats, earlier_fit=model)
 
     def new_objective(self, stats: DataStats, design: Design | None = None) -> Objective:
         objective = self.parts.objective(stats, self.levels, design, self.factors)
@@ -121,19 +123,27 @@ class Stream(ABC):
         found = rows.reduce(f"rows to {offered:,}", on_block, operator.add)
 
         stats = self.stats + found.stats if self.stats else found.stats
-        stream = replace(self._watched(found.counts), stats=stats)
+        stream = replace(self._checked_for_sorting(found.counts), stats=stats)
         if not stats.n_rows:
             return stream
-        afresh = stats.is_whole and stats.n_rows >= 2 * self.rows_at_refit
+        refit = stats.is_whole and stats.n_rows >= 2 * self.rows_at_refit
         new_level = (
             objective is None or (stats.present != objective.datafit.weighting.present).any()
         )
-        if objective is None or (afresh and self._is_provisional(objective.datafit.design)):
+        if objective is None or (refit and self._is_provisional(objective.datafit.design)):
             objective = self.new_objective(stats)
         elif new_level:
             same_factors = replace(self, factors=objective.datafit.weighting.factors)
             objective = same_factors.new_objective(stats, objective.datafit.design)
-        return replace(stream, objective=objective)._updated(found.update, afresh, bool(new_level))
+        return replace(stream, objective=objective)._updated(found.update, refit, bool(new_level))
+
+    def _refuse_new_level(self) -> None:
+        if self.earlier_fit and self.stats:
+            new = self.levels[self.stats.present & ~self.earlier_fit.present]
+            raise ElorError(
+                f"This batch has the level {listing(new)}, which the rows given to fit lacked. "
+                "Fit again on all the rows."
+            )
 
     def _is_provisional(self, design: Design) -> bool:
         """Whether to take new means or landmarks. A full set of landmarks stays."""
@@ -151,7 +161,7 @@ class Stream(ABC):
         objective = self.objective.with_datafit(design=replace(design, features=features))
         return replace(self, objective=replace(objective, penalty=penalty))
 
-    def _watched(self, counts: list[np.ndarray]) -> Self:
+    def _checked_for_sorting(self, counts: list[np.ndarray]) -> Self:
         """Compare the level shares of the latest rows with those of all before them."""
         seen = self.stats.counts if self.stats else np.zeros(len(self.levels), int)
         window, unshuffled = 0 * seen if self.window is None else self.window, self.unshuffled
@@ -186,10 +196,12 @@ class Stream(ABC):
     def model(self) -> Model:
         with one_blas_thread():
             model = replace(self.unfused, record=self.unfused.record.with_notes(self._notes()))
-            if not self.settled or self.parts.settings.fusion != "learned":
+            if not self.earlier_fit or self.parts.settings.fusion != "learned":
                 return with_fusion(model, self._members, self.parts, self._data)
-        if single := self.settled.mixed_with:  # it has seen only the rows that `fit` was given
-            seen = self.settled.level_weights.sum() / model.level_weights.sum()
+        if single := self.earlier_fit.mixed_with:  # it has seen only the rows that `fit` was given
+            seen = self.earlier_fit.level_weights.sum() / model.level_weights.sum()
             single = replace(single, share=single.share * seen)
-        record = model.record.with_notes([] if single else self.settled.record.of_kind(FALLBACK))
-        return replace(model, fusion=self.settled.fusion, mixed_with=single, record=record)
+        record = model.record.with_notes(
+            [] if single else self.earlier_fit.record.of_kind(FALLBACK)
+        )
+        return replace(model, fusion=self.earlier_fit.fusion, mixed_with=single, record=record)

@@ -22,7 +22,7 @@ from elor_dask.fitting.fusion import with_fusion
 from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.selection import find_levels, level_factors, select_rows
 from elor_dask.fitting.stream import Stream
-from elor_dask.fitting.streams import new_stream, stream_after
+from elor_dask.fitting.stream_summaries import new_stream, stream_after
 from elor_dask.model.model import Model
 from elor_dask.model.settings import Settings
 
@@ -101,7 +101,7 @@ def _train_incrementally(
     stream = stream.absorb(rows)
     assert stream.stats
     check_trainable(stream.stats, levels)
-    return stream.model, stream.settled_on(stream.model)
+    return stream.model, stream.after_fit(stream.model)
 
 
 def _count(layout: Layout, levels: np.ndarray, block: Block) -> np.ndarray:

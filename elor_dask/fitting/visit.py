@@ -13,7 +13,7 @@ from elor_dask.core.sums import Order, add_known
 from elor_dask.design.objective import Objective
 from elor_dask.design.penalty import Quadratic
 from elor_dask.fitting.selection import Selection
-from elor_dask.solvers.newton import solve
+from elor_dask.solvers.newton import minimise_exactly
 
 _BLOCK_TOL = 0.1
 WINDOW = 100  # rows whose level shares are compared with those before
@@ -40,7 +40,9 @@ def newton_update(
     """Fit the rows with the past as their prior. Rows with a new level call for a refit instead."""
     if not len(rows) or not objective.datafit.weighting.present[rows.ranks].all():
         return None
-    found = solve(replace(objective, prior=past).in_memory(rows), _BLOCK_TOL, past.center, order)
+    found = minimise_exactly(
+        replace(objective, prior=past).in_memory(rows), _BLOCK_TOL, past.center, order
+    )
     # At the joint optimum the block's slope balances the past's, which fixes its quadratic.
     pull = (found.hessian @ (found.params - past.center)[..., None])[..., 0]
     return Update(found.hessian - past.matrix, pull, found.meat, found.params[None])

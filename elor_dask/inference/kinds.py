@@ -15,7 +15,7 @@ def why_no_coefficients(model: Predictor) -> str | None:
 
 
 def why_no_errors(model: Predictor) -> str | None:
-    if not isinstance(model, Model) or not model.settings.is_likelihood:
+    if not isinstance(model, Model) or not model.settings.has_errors:
         return "Only linear logistic models have standard errors."
     if model.covariance is None:
         return "The model was fitted without standard errors. Refit it with cov_type='auto'."
@@ -36,4 +36,4 @@ def require_coefficients(model: Predictor) -> Model:
 
 def has_odds_ratios(model: Model) -> bool:
     """An SVM's scores pass through the logit too, but they were never fitted as log-odds."""
-    return model.settings.is_likelihood and model.settings.link == "logit"
+    return model.settings.has_errors and model.settings.link == "logit"

@@ -46,7 +46,10 @@ def _member_table(model: Model, member: int, confidence: float) -> pd.DataFrame:
                 **against_zero(coef * slopes, tested),
                 **bounds,
                 "coef_std": coef
-                * np.append(model.features.scale[model.design.inputs[:p]], [np.nan] * len(own)),
+                * np.append(
+                    model.features.scale if model.design.is_linear else [np.nan] * p,
+                    [np.nan] * len(own),
+                ),
                 "odds_ratio": np.exp(coef * odds),
                 "odds_ratio_low": np.exp(bounds["ci_low"] * odds),
                 "odds_ratio_high": np.exp(bounds["ci_high"] * odds),

@@ -58,11 +58,11 @@ class Settings:
             check_choice(name, getattr(self, name), choices)
         if self.C is None and self.base != "svm":
             pass
-        elif self.is_likelihood:
+        elif self.has_errors:
             check_number("C", self.C, "above 0, or inf for no penalty", lambda C: C > 1e-300)
         else:
             check_number("C", self.C, "above 0 and finite here", lambda C: 1e-300 < C < np.inf)
-        if not self.is_likelihood and self.cov_type not in ("auto", None):
+        if not self.has_errors and self.cov_type not in ("auto", None):
             raise ElorError("A kernel model has no standard errors. Leave out cov_type (--cov).")
         check_number("u", self.u, "0 or more", lambda u: 0 <= u < np.inf)
         check_number("n_components", self.n_components, "1 or more", lambda n: n >= 1, Integral)
@@ -85,7 +85,7 @@ class Settings:
         object.__setattr__(self, "decision", as_decision(self.decision))
 
     @property
-    def is_likelihood(self) -> bool:
+    def has_errors(self) -> bool:
         """Whether this is a linear logistic model, which alone has standard errors."""
         return self.base == "logistic" and self.kernel == "linear"
 
@@ -101,7 +101,7 @@ class Settings:
 
     def covariance_type(self, weighted: bool, grouped: bool) -> str | None:
         """What `cov_type` means for data with or without weights and groups."""
-        if not self.is_likelihood:
+        if not self.has_errors:
             return None
         if self.cov_type == "cluster" and not grouped:
             raise ElorError(

@@ -22,7 +22,7 @@ _FIRST_CONTRACTION = 0.04  # typical of a step with a large sample's Hessian
 _UNDERSTATEMENT = 3.5  # a decrement from a sample's Hessian has been seen this much too small
 # A Newton step that changes no row's curvature by more than this leaves at most that share of the
 # decrement, and standard errors from before it are right to half as much. It needs no check.
-_SAFE_REACH = 0.01
+_SAFE_CHANGE = 0.01
 _SHORTEST = 1e-12
 _MAX_ITERATIONS = 200
 MACHINE_TOL = 1e-6  # in standard errors; the last Newton step then squares it
@@ -94,19 +94,19 @@ class _Descent:
         return step
 
     def _plan(self, before: float, tol: float, final: Order) -> None:
-        reach = self.objective.reach(self.member, self.params, self.step)
+        bend = self.objective.curvature_change(self.member, self.params, self.step)
 
         def remaining(factor: float) -> float:
             """What is left after a last, unchecked step, if the present one shrank by `factor`."""
-            safe = factor * reach <= _SAFE_REACH
-            return factor * self.decrement * (3 * factor * reach if safe else 1)
+            safe = factor * bend <= _SAFE_CHANGE
+            return factor * self.decrement * (3 * factor * bend if safe else 1)
 
         left = remaining(1) if self.exact else _UNDERSTATEMENT * self.decrement
         has = Order.MEAT if self.meat is not None else Order(1 + self.exact)
         if left <= tol and has >= final:
             self.done, self.decrement = True, min(left, self.decrement)
             # Far out on a flat tail a tiny decrement can go with a wild step.
-            self.params = self.trial if reach <= 1 else self.params
+            self.params = self.trial if bend <= 1 else self.params
             return
         contraction = self.decrement / before if 0 < before < np.inf else _FIRST_CONTRACTION
         if self.always_exact:
@@ -138,8 +138,8 @@ class _Descent:
         if not self.damped and self.decrement**2 / 2 > self.value:
             # The step promised more than the whole loss, so some direction has almost no curvature.
             # Shortening would freeze the others. Add enough that no column moves a score past 4.
-            reach = np.append(extent, np.ones(len(self.step) - len(extent)))
-            damping = np.diag(np.abs(self.gradient) * reach / 4)
+            sizes = np.append(extent, np.ones(len(self.step) - len(extent)))
+            damping = np.diag(np.abs(self.gradient) * sizes / 4)
             self.step, self.damped = self._newton_step(self.hessian + damping), True
             self._propose(1.0)
             return
@@ -210,7 +210,7 @@ def minimise(
     )
 
 
-def solve(
+def minimise_exactly(
     objective: Objective,
     tol: float = MACHINE_TOL,
     start: np.ndarray | None = None,

@@ -109,7 +109,7 @@ def write_model(draft: "Draft", model: Model, provenance: Provenance) -> None:
     design, kernel = model.design, model.design.kernel
     if not design.is_linear:
         del arrays["coef_se"]
-        if kernel and len(design.terms) == 1:
+        if kernel and len(design.terms) == 1 and design.reads_all(kernel):
             arrays["landmark_coef"] = arrays.pop("coef")
             arrays |= {"landmarks": kernel.landmarks, "landmark_offset": kernel.origin}
             draft.header["kernel_gamma"] = kernel.gamma

@@ -1,19 +1,25 @@
 """Terms, the design, the penalty and the objective, on rows in memory."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.kernel_approximation import Nystroem
 from sklearn.metrics.pairwise import rbf_kernel
 
+from elor_dask import ELOR, OrdinalLogistic, load
 from elor_dask.core.sums import Order
 from elor_dask.design.design import TERMS, Design, TermSpec
 from elor_dask.design.matrix import DesignMatrix
 from elor_dask.design.penalty import Penalty
+from elor_dask.design.term import Coefficients, Term
 from elor_dask.fitting.parts import Parts
+from elor_dask.fitting.training import train
 from elor_dask.model.settings import Settings
-from tests.helpers import first_pass, ordinal_data
+from elor_dask.store.model import Provenance
+from tests.helpers import as_rows, assert_same_members, first_pass, ordinal_data
 
 KERNEL = {"gamma": 0.3, "n_components": 12, "landmark_method": "uniform", "whitened": True}
 SLOPES = TermSpec("linear", [2, 0], {"standardize": True})
@@ -97,3 +103,45 @@ def test_the_objective_in_memory_in_passes_and_by_finite_differences(data, base,
         np.testing.assert_allclose(
             sums.gradient[:, index], (up.value - down.value) / 2e-6, atol=1e-4
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Parabola(Term):
+    """Two columns from one feature, written as the guide to the architecture says."""
+
+    strength: float
+
+    @classmethod
+    def learn(cls, inputs, stats, **options):
+        return cls(inputs, np.zeros(2), options["strength"])
+
+    def coefficients(self, extent):
+        return Coefficients(np.diag([0.0, 1.0]), np.append(extent, extent**2), self.strength)
+
+    def columns(self, centred):
+        return np.hstack([centred, centred**2])
+
+    def names(self, feature_names):
+        return ["x", "x^2"]
+
+
+@pytest.mark.parametrize("estimator", [OrdinalLogistic(), ELOR(fusion="simple")])
+def test_a_new_term_with_columns_of_its_own(estimator, either_path, monkeypatch, tmp_path):
+    monkeypatch.setitem(TERMS, "parabola", Parabola)
+    X, y = ordinal_data(2000, d=2)
+    y = np.minimum(y + (np.abs(X[:, 1]) > 1), 3)
+
+    def fitted(strength):
+        terms = [SLOPES._replace(inputs=[0]), TermSpec("parabola", [1], {"strength": strength})]
+        parts = replace(Parts.of(estimator._settings()), terms=terms)
+        return clone(estimator)._adopt(train(as_rows(X, y), np.arange(4), parts)[0], Provenance())
+
+    centred = X[:, 1] - X[:, 1].mean()
+    by_hand = clone(estimator).fit(np.column_stack([X[:, 0], centred, centred**2]), y)
+    model = fitted(strength=0.0)
+    assert_same_members(model, by_hand)
+    model.save(tmp_path / "model")
+    pd.testing.assert_frame_equal(load(tmp_path / "model").summary(), model.summary())
+    assert (
+        np.abs(fitted(strength=1e9).coef_[..., 2]).max() < 1e-4 < np.abs(model.coef_[..., 2]).min()
+    )

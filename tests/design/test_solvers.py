@@ -15,7 +15,7 @@ from elor_dask.fitting.parts import Parts
 from elor_dask.model.settings import Settings
 from elor_dask.solvers.discriminant import Scatter, discriminate
 from elor_dask.solvers.fusion import learn_fusion
-from elor_dask.solvers.newton import minimise, solve
+from elor_dask.solvers.newton import minimise, minimise_exactly
 from tests.helpers import first_pass, ordinal_data
 
 
@@ -34,14 +34,14 @@ def test_newton_finds_what_a_derivative_free_method_finds(settings):
         return objective(np.array([0]), params[None], Order.GRADIENT).value[0] if feasible else 1e9
 
     best = optimize.minimize(value, objective.start()[0], method="Powell", tol=1e-10)
-    found = solve(objective).params[0]
+    found = minimise_exactly(objective).params[0]
     assert value(found) <= best.fun + 1e-3
     np.testing.assert_allclose(found, best.x, atol=5e-3)
 
 
 def test_a_good_approximate_hessian_saves_all_exact_ones_but_the_last():
     objective = objective_of()
-    exact = solve(objective)
+    exact = minimise_exactly(objective)
     start = exact.params + 0.03 * objective.free
     found = minimise(objective, start, tol=0.01, max_evaluations=20, hessian=1.05 * exact.hessian)
     assert [step.exact for step in found.steps] == [False] * (len(found.steps) - 1) + [True]
@@ -52,7 +52,7 @@ def test_a_good_approximate_hessian_saves_all_exact_ones_but_the_last():
 @pytest.mark.parametrize("seed", range(5))
 def test_a_wild_start_and_a_wrong_hessian_never_go_uphill(seed):
     objective, random = objective_of(), np.random.default_rng(seed)
-    exact, start = solve(objective), objective.start()
+    exact, start = minimise_exactly(objective), objective.start()
     start[:, :3] = random.normal(scale=8, size=(4, 3))
     hessian = exact.hessian * 10 ** random.uniform(-3, 3)
     found = minimise(objective, start, tol=1e-4, max_evaluations=200, hessian=hessian)
@@ -63,11 +63,13 @@ def test_a_wild_start_and_a_wrong_hessian_never_go_uphill(seed):
 
 def test_coefficients_that_are_not_fitted_stay_and_a_firm_prior_holds():
     objective = objective_of(single=True)
-    held = replace(objective, fitted=np.array([True, False, True]), initial=np.array([0, 0.7, 0]))
-    assert solve(held).params[0, 1] == 0.7
+    held = replace(
+        objective, fitted=np.array([True, False, True]), fixed=np.array([np.nan, 0.7, np.nan])
+    )
+    assert minimise_exactly(held).params[0, 1] == 0.7
     prior = Quadratic(objective.start() + 0.1, 1e12 * np.eye(6)[None])
     np.testing.assert_allclose(
-        solve(replace(objective, prior=prior)).params, prior.center, atol=1e-8
+        minimise_exactly(replace(objective, prior=prior)).params, prior.center, atol=1e-8
     )
 
 

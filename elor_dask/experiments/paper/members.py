@@ -17,7 +17,7 @@ from elor_dask.fitting.discriminant import Discriminant, scatter_of
 from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.training import check_memory, read_for_training, train
 from elor_dask.model.settings import Settings
-from elor_dask.solvers.newton import solve
+from elor_dask.solvers.newton import minimise_exactly
 
 # Of the hinge, while a candidate is judged. The exact hinge takes about three times as long.
 TRIAL_SMOOTHING = 0.05
@@ -111,7 +111,7 @@ class SVMMembers(_KernelMembers):
         penalty = kernel.objective.penalty
         penalty = replace(penalty, strength=np.full_like(penalty.strength, 1 / candidate["C"]))
         objective = replace(kernel.objective, penalty=penalty).smoothed(TRIAL_SMOOTHING)
-        found = solve(objective.in_memory(kernel.sample), start=self._known.get(None))
+        found = minimise_exactly(objective.in_memory(kernel.sample), start=self._known.get(None))
         self._known[None] = found.params
         return found.params
 

@@ -14,7 +14,6 @@ from typing import Any, Self
 import numpy as np
 
 from elor_dask.core import linalg
-from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.hinge import SMOOTHING_IN_PASSES
 from elor_dask.core.sampling import Labelled
 from elor_dask.core.sums import Order, add_known
@@ -25,7 +24,7 @@ from elor_dask.fitting.assembly import names_of
 from elor_dask.fitting.covariance import covariance
 from elor_dask.fitting.discriminant import Discriminant, scatter_of
 from elor_dask.fitting.first_pass import TrainingData
-from elor_dask.fitting.members import Members, Newton
+from elor_dask.fitting.members import Members, Newton, doubts
 from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.separation import separated_alone
 from elor_dask.fitting.shrinkage import Shrinkage
@@ -33,7 +32,9 @@ from elor_dask.fitting.stream import Stream
 from elor_dask.fitting.visit import Update, newton_update
 from elor_dask.model.model import Model
 from elor_dask.model.record import Note
-from elor_dask.solvers.newton import solve
+from elor_dask.solvers.newton import minimise_exactly
+
+_ALIAS_STRENGTH = 0.01
 
 
 class NewtonStream(Stream):
@@ -46,17 +47,13 @@ class NewtonStream(Stream):
     def _learner(self, objective: Objective) -> Callable[[Labelled], Any]:
         return partial(newton_update, objective, self.past, self._order)
 
-    def _updated(self, update: Update | None, afresh: bool, new_level: bool) -> Self:
+    def _updated(self, update: Update | None, refit: bool, new_level: bool) -> Self:
         assert self.stats and self.objective
-        if new_level and self.settled:
-            new = self.levels[self.stats.present & ~self.settled.present]
-            raise ElorError(
-                f"This batch has the level {listing(new)}, which the rows given to fit lacked. "
-                "Fit again on all the rows."
-            )
+        if new_level:
+            self._refuse_new_level()
         if self.stats.present.sum() < 2:
             return self
-        if new_level or afresh or self.past is None:
+        if new_level or refit or self.past is None:
             return self._rescaled()._refitted()
         stream = self._with(update) if update else self
         rescaled = stream._rescaled()
@@ -72,7 +69,7 @@ class NewtonStream(Stream):
         sample = stats.sample.standing_for(
             stats.totals * len(stats.sample) / stats.n_rows, stats.plan
         )
-        found = solve(self.objective.in_memory(sample), tol=0.01, final=self._order)
+        found = minimise_exactly(self.objective.in_memory(sample), tol=0.01, final=self._order)
         past = Quadratic(found.params, found.hessian)
         return replace(self, past=past, meat=found.meat, rows_at_refit=stats.n_rows)
 
@@ -89,34 +86,54 @@ class NewtonStream(Stream):
 
     @cached_property
     def _members(self) -> Members:
+        """Columns that `fit` found redundant are left out for as long as they still are."""
         assert self.objective
-        errors = (
-            covariance(self.past.matrix, self.meat, self.objective.free) if self.cov_type else None
-        )
-        return Members(self.objective, self.past.center, self.past, self.meat, errors)
+        objective, past = self.objective, self.past
+        if self.aliased is not None and self.aliased.any():
+            information = past.matrix[0] - objective.quadratic.matrix[0]
+            # The thresholds go first, since they stand for the constant.
+            order = np.roll(np.arange(len(information)), -len(objective.fitted))
+            redundant = linalg.redundant_columns(information[np.ix_(order, order)])[
+                -len(objective.fitted) :
+            ]
+            objective = replace(objective, fitted=objective.fitted & ~(self.aliased & redundant))
+        errors = covariance(past.matrix, self.meat, objective.free) if self.cov_type else None
+        return Members(objective, past.center, past, self.meat, errors)
 
     def _notes(self) -> list[Note]:
         """Which coefficients are separated, or moved by the ridge that a stream keeps."""
-        objective, stats, errors = self.objective, self.stats, self._members.covariance
-        assert objective and stats
-        if not objective.is_likelihood:
-            return []
+        objective, errors, stats = self._members.objective, self._members.covariance, self.stats
+        assert stats
         design = objective.datafit.design
-        names = names_of(self.parts.settings, design, self._data)
+        if not objective.has_errors or (self.earlier_fit and not design.is_linear):
+            return []
+        names, columns = (
+            names_of(self.parts.settings, design, self._data),
+            design.column_stats(stats),
+        )
         shrinkage, found = Shrinkage.at(objective, self.past.center, self.past.matrix), []
-        if self.settled:  # more rows may end a separation, but cannot make one
-            before = self.settled.record.marked("separated", *names)
-            separated = before & shrinkage.is_separated(objective, stats)
-            found += self.settled.record.of_kind("collinear", "few rows")
+        if (
+            self.earlier_fit
+        ):  # new rows can separate only a column that the earlier rows did not vary
+            suspects = self.earlier_fit.record.marked("separated", *names) | self.aliased
+            separated = suspects & shrinkage.is_separated(columns)
+            found += self.earlier_fit.record.of_kind("collinear", "few rows")
             found += notes.redundancy_note(names, ~objective.fitted, dropped=True)
         else:
-            separated = separated_alone(objective, stats)
+            separated = separated_alone(objective, columns)
         found += notes.separation_note(names, separated)
         if errors is not None:
-            moved = shrinkage.moved(objective, errors) & ~separated
-            found += notes.penalised_note(names, moved, warns=objective.penalty.adaptive)
-        sampling = objective.datafit.weighting.sampling
-        return found + notes.fractional_counts_note(stats, sampling, self.cov_type)
+            found += doubts(
+                objective,
+                stats,
+                names,
+                self.past.matrix,
+                errors,
+                shrinkage,
+                separated,
+                str(self.cov_type),
+            )
+        return found
 
 
 class DiscriminantStream(Stream):
@@ -125,9 +142,11 @@ class DiscriminantStream(Stream):
     def _learner(self, objective: Objective) -> Callable[[Labelled], Any]:
         return partial(scatter_of, objective.datafit)
 
-    def _updated(self, update: Any, afresh: bool, new_level: bool) -> Self:
+    def _updated(self, update: Any, refit: bool, new_level: bool) -> Self:
         assert self.stats and self.objective
-        if afresh or self.past is None:
+        if new_level and self.parts.settings.fusion == "learned" and not self.parts.settings.single:
+            self._refuse_new_level()
+        if refit or self.past is None:
             whole = scatter_of(self.objective.datafit, self.stats.sample)
             return replace(self, past=whole, rows_at_refit=self.stats.n_rows)._rescaled()
         return replace(self, past=self.past + update)._rescaled()
@@ -151,10 +170,11 @@ def stream_after(model: Model, members: Members, parts: Parts, data: TrainingDat
     """The state in which to carry on from an exact fit."""
     past, objective = members.summary, members.objective.smoothed(SMOOTHING_IN_PASSES)
     objective = objective.with_datafit(dtype=np.float64, impute=True)
-    if objective.penalty.adaptive and isinstance(past, Quadratic):
-        # Later rows may tell redundant columns apart, so those come back under the ridge.
-        aliased = ~objective.fitted & (objective.initial == 0)
-        freed = replace(objective.penalised_at_least(aliased), fitted=objective.fitted | aliased)
+    aliased = ~objective.fitted & np.isnan(objective.fixed)
+    if isinstance(past, Quadratic):
+        # Later rows may tell redundant columns apart, so those are fitted again, under a ridge.
+        freed = objective.penalised_at_least(_ALIAS_STRENGTH * aliased)
+        freed = replace(freed, fitted=objective.fitted | aliased)
         past, objective = _with_penalty(past, objective, freed), freed
     stream = replace(
         new_stream(
@@ -167,8 +187,9 @@ def stream_after(model: Model, members: Members, parts: Parts, data: TrainingDat
         objective=objective,
         past=past,
         meat=members.meat,
+        aliased=aliased,
     )
-    return stream.settled_on(model)
+    return stream.after_fit(model)
 
 
 def _with_penalty(past: Quadratic, old: Objective, new: Objective) -> Quadratic:
