@@ -1,7 +1,10 @@
 """The DATA of a command: table files, or a store whose arrays may have names of their own."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import click
 
 from elor_dask.cli.ingest import _gathered
 
@@ -36,3 +39,22 @@ def input_bytes(data: Any, arrays: Mapping[str, str], model: str | None = None) 
     training = (header_of(open_group(model)) or {}).get("training") if model else None
     names = array_names(data, group, arrays, (training or {}).get("arrays", {}))
     return open_array(data, group, names["x"]).nbytes
+
+
+def check_store_name(context: click.Context, argument: click.Parameter, store: str) -> str:
+    """Refuse a last path that looks like one more table, as when the store's name was forgotten."""
+    from elor_dask.tables.readers.files import format_by_name
+    from elor_dask.workflows.datasets import is_table
+
+    if context.resilient_parsing:  # the shell is only completing a word
+        return store
+    files = context.params["files"]
+    # These endings say little, so they count only if an input has the same one.
+    vague = tuple(end for end in (".dat", ".txt") if not any(f.endswith(end) for f in files))
+    named_as_table = format_by_name(store) and not store.endswith(vague)
+    if named_as_table and is_table(files) and not os.path.exists(store):
+        raise click.UsageError(
+            f"The last path is the store to write, and {store} is named like a table. Add the "
+            "store's name after it, or give it another ending, such as .zarr."
+        )
+    return store

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from elor_dask._version import __version__
+from elor_dask.cli.data import check_store_name
 from elor_dask.cli.demo import demo_command
 from elor_dask.cli.experiment import experiment_command
 from elor_dask.cli.fit import fit_command
@@ -95,3 +96,5 @@ def main() -> None:
 
 
 ignore_duplicates(main)
+for _command in (ingest_command, fit_command, tune_command):
+    _command.params[1].callback = check_store_name  # the argument after the tables

@@ -1,11 +1,14 @@
 """A run from data to an output, which can be stopped and resumed."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 from typing import Any
 
 from dask.tokenize import tokenize
+from fsspec.utils import glob_translate
 
 from elor_dask._version import __version__
 from elor_dask.core.errors import ElorError
@@ -64,7 +67,7 @@ class ResumableRun:
                 self.workspace.discard()  # its results mix two versions of the data
                 raise ElorError(
                     f"{self.data} changed while it was being read, so {self.workspace.title} was "
-                    "not written. ResumableRun again when nothing is writing to it."
+                    "not written. Run again when nothing is writing to it."
                 )
             draft.header["run"] = self.fingerprint
         if self.kind:
@@ -92,6 +95,8 @@ def running(
     check_apart(out, *as_paths(data))
     if kind:
         check_target(out, kind, overwrite or resume)
+    else:
+        _check_not_among(out, as_paths(data))
     fingerprint = {_DATA: _data_digest(data, *arrays), "the release of elor-dask": __version__}
     fingerprint |= {name: tokenize(value) for name, value in settings.items()}
     with job.named(f"{verb} {absolute(out).rpartition('/')[2]}") as job:
@@ -104,6 +109,19 @@ def running(
             if resume and not (finished or work.resumed):
                 job.listener.noted(f"{out} has no checkpoint, so this run starts afresh.")
             yield ResumableRun(job, work, kind, data, arrays, fingerprint, overwrite, finished)
+
+
+def _check_not_among(out: Location, inputs: list[str]) -> None:
+    """Refuse a table that the next reading of an input folder or pattern would take in."""
+    target = PurePosixPath(absolute(out))
+    for path in inputs:
+        given = PurePosixPath(absolute(path))
+        pattern = re.compile(glob_translate(str(given)))
+        if any(place == given or pattern.match(str(place)) for place in (target, *target.parents)):
+            raise ElorError(
+                f"The output {out} would be one of the tables in {path}, and be read with them "
+                "next time. Put it somewhere else."
+            )
 
 
 def _finished(

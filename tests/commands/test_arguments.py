@@ -6,6 +6,7 @@ import shutil
 import click
 import numpy as np
 import pandas as pd
+import pytest
 
 from elor_dask import OrdinalLogistic, fit, load, synth
 from elor_dask.cli.main import main
@@ -79,3 +80,26 @@ def test_an_output_and_an_input_may_not_hold_each_other(tmp_path):
     ]:
         assert " is inside the " in refusal(*command, "--overwrite"), command
     assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.fixture
+def tables(tmp_path):
+    (tmp_path / "in").mkdir()
+    FRAME.to_csv(tmp_path / "in/t.csv", index=False)
+    return tmp_path / "in"
+
+
+@pytest.mark.parametrize("command", ["fit", "tune", "ingest"])
+def test_a_store_is_not_named_like_one_more_table(tables, command):
+    last = tables / "t2.csv"
+    assert "named like a table" in refusal(command, tables / "t.csv", last, "--target", "y")
+    assert not last.exists()
+
+
+def test_predictions_do_not_join_the_input_tables(tables):
+    model = tables.parent / "model.dat"
+    elor("fit", tables, model, "--target", "y", "--single")
+    for data, out in [("", "p.csv"), ("", "new/p.parquet"), ("*.csv", "p.csv")]:
+        assert "be read with them" in refusal("predict", model, tables / data, tables / out)
+    elor("predict", model, tables / "*.csv", tables / "new/p.csv")
+    elor("predict", model, tables / "t.csv", tables / "p.csv")
