@@ -71,9 +71,10 @@ def check_model_axes(
     path: Location, group: zarr.Group, header: dict[str, Any], arrays: dict[str, np.ndarray]
 ) -> None:
     """A model's covariance, fusion and encoding do not follow its coordinates, so none may move."""
-    recorded = header.get("axes") or _older_axes(header, arrays)
+    if not (recorded := header.get("axes")):  # release 0.2.0 recorded none
+        return
     found = {name: arrays[name].tolist() for name in ("feature", "level", "member")}
-    changed = [name for name in found if _moved(found[name], recorded.get(name, found[name]))]
+    changed = [name for name in found if _moved(found[name], recorded[name])]
     for name, values in arrays.items():
         shape = tuple(recorded["shapes"].get(name, values.shape))
         known = SCHEMAS["model"].get(name)
@@ -85,22 +86,3 @@ def check_model_axes(
             f"{listing(dict.fromkeys(changed), 3)}, so its parts no longer fit together. Use the "
             "original store, or fit the model again."
         )
-
-
-def _older_axes(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-    """As much of the record as can be told from a store of release 0.2.0, which has none."""
-    axes: dict[str, Any] = {"shapes": {}} | _encoded_axes(header)
-    features = arrays["feature"].tolist()
-    if "fusion_weights" in arrays:
-        axes["member"] = arrays["level"].tolist()
-    if "covariance" in arrays and "coef_se" in arrays and "feature" not in axes:
-        errors, width = arrays["coef_se"], len(features) + arrays["thresholds"].shape[-1]
-        axes["shapes"]["covariance"] = (len(errors), width, width)
-        if arrays["covariance"].shape == axes["shapes"]["covariance"]:
-            variances = np.diagonal(arrays["covariance"], 0, 1, 2)[:, : len(features)]
-            known = np.isfinite(errors)
-            if errors.shape != variances.shape or not np.allclose(
-                errors[known] ** 2, variances[known], atol=0
-            ):
-                axes["feature"] = []
-    return axes

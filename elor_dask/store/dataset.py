@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from uuid import uuid4
 
@@ -11,13 +11,21 @@ import zarr
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.core.levels import as_levels
-from elor_dask.execution.blocks import Layout, block_rows, check_matrix, default_feature_names
+from elor_dask.execution.blocks import (
+    MAX_BLOCK_ROWS,
+    Layout,
+    block_rows,
+    check_matrix,
+    default_feature_names,
+)
 from elor_dask.execution.decoding import (
+    Decoded,
     Stored,
     decoded,
     dimensions_of,
     is_transposed,
     marks_missing,
+    read_rows,
 )
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays
@@ -126,8 +134,15 @@ def open_dataset(
     given: Mapping[str, str] | None = None,
     usual: Mapping[str, str] | None = None,
     features: Sequence[str] = (),
+    *,
+    labelled: bool = True,
+    raw: bool = False,
 ) -> Dataset:
-    """`given` is the user's --x, --y and so on. `usual` and `features` are a model's own names."""
+    """`given` is the user's --x, --y and so on. `usual` and `features` are a model's own names.
+
+    `labelled` says that the labels will be used. `raw` is for a model that release 0.2.0 fitted on
+    a store: that release decoded nothing, and took any array called level for the levels.
+    """
     group, usual = open_group(path), usual or {}
     header = check_whole(path, group, "dataset") if header_of(group) else {}
     names = array_names(path, group, given or {}, usual)
@@ -148,9 +163,25 @@ def open_dataset(
     coordinates = [*dimensions[1:], *(["feature"] if names["x"] == "X" or not dimensions else [])]
     coordinate = next((name for name in coordinates if name and name in group), None)
     columns = _column_names(path, group, coordinate, width)
+    has_levels = "level" in group and open_array(path, group, "level").ndim == 1
+    indexed = has_levels and names.get("y", "y") == "y" and "level" not in dimensions
+    unrelated = indexed and not header and _shares_its_dimension(path, group, "level")
+    coded = {name: a for name, a in arrays.items() if isinstance(a, Decoded) and a.coding}
+    if raw and (coded or unrelated):
+        warn(
+            f"Release 0.2.0 fitted this model, and read stores without decoding them, so {path} is "
+            "read in that way too: packed numbers and fill codes as they are stored, and y as an "
+            "index into any array called level. Fit the model again to have it read as xarray does."
+        )
+        arrays |= {name: replace(a, coding={}, dtype=a.stored.dtype) for name, a in coded.items()}
     levels = None
-    if names.get("y", "y") == "y" and "level" in group and "level" not in dimensions:
+    if indexed and (raw or not unrelated):
         levels = as_levels(read_whole(path, group, "level"))
+    if labelled and not header and names.get("y") == "y":
+        if "y" not in (given or {}) and usual.get("y") != "y":
+            _warn_if_coordinate(path, X)
+        if levels is not None:
+            _warn_if_not_indexes(path, arrays["y"], levels.tolist())
     header = dataset_header(path, header, columns, levels)
     nullable = np.isin(np.arange(width), header["nullable"]) if header.get("nullable") else None
     layout = Layout(columns, nullable, header.get("drop_missing", False), levels)
@@ -171,9 +202,10 @@ def array_names(
         if name := next((name for name in choices if name and name in group), None):
             names[option] = name
         elif option == "x" or given.get(option):
+            contents = f" It has {listing(keys)}." if (keys := _array_keys(group)) else ""
             raise ElorError(
                 f"{path} has no readable array {given.get(option, default)!r}. Name the array "
-                f"with --{option} ({option}= in Python).{_contents(group)}"
+                f"with --{option} ({option}= in Python).{contents}"
             )
     if "y" in names and names["y"] in (names.get("weight"), names.get("group")):
         raise ElorError(
@@ -183,11 +215,42 @@ def array_names(
     return names
 
 
-def _contents(group: zarr.Group) -> str:
+def _shares_its_dimension(path: Location, group: zarr.Group, name: str) -> bool:
+    """Whether an array lies along other data, as the pressure levels of a temperature do."""
+    own = {name, *filter(None, dimensions_of(open_array(path, group, name)))}
+    others = (open_array(path, group, other) for other in _array_keys(group) if other != name)
+    return any(own.intersection(dimensions_of(other)) for other in others)
+
+
+def _warn_if_coordinate(path: Location, X: zarr.Array) -> None:
+    if "y" in (*dimensions_of(X), *str(X.attrs.get("coordinates", "")).split()):
+        warn(
+            f"The array 'y' in {path} is a coordinate of the rows, and is taken as their labels. "
+            "Name the labels' array with --y (y= in Python), or confirm this one with --y y."
+        )
+
+
+def _warn_if_not_indexes(path: Location, y: Stored, levels: list[Any]) -> None:
+    """Warn if y could as well hold the levels themselves, and would then mean something else."""
+    moved = {label for index, label in enumerate(levels) if label != index}
+    found: set[Any] = set()
+    for start in range(0, y.shape[0] if moved and y.ndim == 1 else 0, MAX_BLOCK_ROWS):
+        values = read_rows(y, start, min(start + MAX_BLOCK_ROWS, y.shape[0]))
+        found.update(values[values == values].tolist())  # NaN is no label
+        if not found.issubset(levels):
+            return
+    if found & moved:
+        warn(
+            f"y in {path} is read as indexes into its array 'level', from 0, though all of its "
+            f"values are among those levels: {listing(levels)}. If y holds the labels themselves, "
+            "rename or remove the array 'level'."
+        )
+
+
+def _array_keys(group: zarr.Group) -> list[str]:
     with suppress(Exception):  # not every file system can list, and each has errors of its own
-        if names := sorted(group.array_keys()):
-            return f" It has {listing(names)}."
-    return ""
+        return sorted(group.array_keys())
+    return []
 
 
 def _column_names(

@@ -63,6 +63,11 @@ def arrays_of(provenance: Provenance) -> dict[str, str]:
     return (provenance.training or {}).get("arrays", {})
 
 
+def learned_from_raw_values(provenance: Provenance) -> bool:
+    """Whether release 0.2.0 fitted the model on a store that came from no table."""
+    return bool(provenance.training) and not (provenance.encoding or arrays_of(provenance))
+
+
 @contextmanager
 def dataset_for(
     job: Job,
@@ -77,7 +82,8 @@ def dataset_for(
     """The data in the model's features. A table passes through a temporary store beside `near`."""
     if not is_table(data):
         usual = arrays_of(provenance)
-        dataset = open_dataset(data, array_options(reading), usual, model.feature_names)
+        given, raw = array_options(reading), learned_from_raw_values(provenance)
+        dataset = open_dataset(data, given, usual, model.feature_names, labelled=labelled, raw=raw)
         refuse_table_options(data, reading)
         if labelled and usual.get("weight") and "weight" not in dataset.names | reading:
             warn(f"{data} has no array {usual['weight']!r}, so its rows count equally.")

@@ -134,8 +134,9 @@ def training_data(
         arguments = arguments | {"missing": "drop"}
     levels = find_levels(rows, arguments["levels"])
     training = {"holdout": holdout, "seed": split_seed, "labels": label_digest(rows, levels)}
-    if not dataset.header:
+    if not encoding:
         training["arrays"] = dataset.names | array_options(table_options)
+    if not dataset.header:
         policy = arguments.get("missing") or "impute"
         asked = dataset.marks_missing or "missing" in table_options or policy != "impute"
         if asked and dataset.arrays["X"].dtype.kind == "f":

@@ -21,6 +21,7 @@ from elor_dask import (
     load,
     metrics,
     predict,
+    synth,
 )
 from tests.helpers import elor, ordinal_data, plain_store, refusal
 
@@ -228,6 +229,7 @@ def test_our_dataset_goes_by_its_coordinate_when_rewritten(ours, rewritten, tmp_
             evaluate(model, rewritten("data", lambda data, kept=levels: data.isel(level=kept)))
 
 
+@pytest.mark.parametrize("rewritten", ["as written"], indirect=True)
 def test_a_rewritten_model_loads_only_if_nothing_moved(ours, rewritten):
     assert_same(load(rewritten("model", lambda model: model)), load(ours / "model"))
     for change in [
@@ -254,3 +256,70 @@ def test_a_data_array_that_was_opened_raw_is_decoded(tmp_path):
     raw = xr.open_zarr(tmp_path / "packed", mask_and_scale=False, consolidated=False)
     model = OrdinalLogistic().fit(raw["bands"], raw["grade"])
     np.testing.assert_allclose(model.coef_, OrdinalLogistic().fit(X, y).coef_, atol=1e-3)
+
+
+def as_release_0_2_0_wrote_it(model):
+    group = zarr.open_group(model)
+    header = group.attrs["elor"]
+    del header["axes"]
+    header["training"].pop("arrays", None)
+    group.attrs["elor"] = header
+    return model
+
+
+@pytest.mark.parametrize("levels", [[0, 1, 2, 3, 4], [3, 2, 1, 0]])
+def test_an_old_model_may_have_other_levels_than_its_table(ours, tmp_path, levels):
+    expected = fit(ours / "data", tmp_path / "m", OrdinalLogistic(levels=levels))
+    assert_same(load(as_release_0_2_0_wrote_it(tmp_path / "m")), expected)
+
+
+def test_an_old_model_reads_a_packed_store_as_it_learned_it(tmp_path):
+    data = xr.Dataset({"X": (("n", "d"), X), "y": ("n", np.where(np.arange(300) % 11, Y, np.nan))})
+    coding = {"X": PACKED, "y": {"dtype": "int8", "_FillValue": -99}}
+    packed = saved(data, tmp_path / "packed", encoding=coding)
+    raw = {name: zarr.open_array(packed / name)[:] for name in "Xy"}
+    fitted = fit(plain_store(tmp_path / "raw", **raw), tmp_path / "m", OrdinalLogistic())
+    model = as_release_0_2_0_wrote_it(tmp_path / "m")
+    with pytest.warns(ElorWarning, match="Fit the model again"):
+        predict(model, packed, tmp_path / "p")
+        assert evaluate(model, packed) == evaluate(fitted, tmp_path / "raw")
+    np.testing.assert_allclose(proba(tmp_path / "p"), fitted.predict_proba(raw["X"]), atol=1e-6)
+
+
+def test_a_new_model_of_synthetic_data_decodes_a_packed_store(tmp_path):
+    synth(tmp_path / "d", rows=300, features=3)
+    model = fit(tmp_path / "d", tmp_path / "m", OrdinalLogistic())
+    packed = saved(xr.Dataset({"X": (("n", "d"), X)}), tmp_path / "x", encoding={"X": PACKED})
+    predict(model, packed, tmp_path / "p")
+    np.testing.assert_allclose(proba(tmp_path / "p"), model.predict_proba(X), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"temp": (("n", "level"), np.ones((300, 4))), "level": [1000, 850, 500, 250]},
+        {"temp": (("n", "level"), np.ones((300, 5))), "level": [1, 2, 3, 4, 5]},
+        {"level": 850},
+        {"level": ("n", Y + 7)},
+    ],
+)
+def test_an_unrelated_level_leaves_the_labels_alone(tmp_path, others):
+    path = saved(xr.Dataset({"X": (("n", "d"), X), "y": ("n", Y + 1), **others}), tmp_path / "d")
+    assert_same(fit(path, tmp_path / "m", OrdinalLogistic()), OrdinalLogistic().fit(X, Y + 1))
+
+
+def test_labels_that_may_not_be_indexes_get_a_warning(tmp_path):
+    with pytest.warns(ElorWarning, match="read as indexes"):
+        fit(plain_store(tmp_path / "a", X=X, y=Y + 1, level=[1, 2, 3, 4, 5]), tmp_path / "m")
+    path = plain_store(tmp_path / "b", X=X, y=Y, level=[1, 2, 3, 4])
+    with warnings.catch_warnings(action="error", category=ElorWarning):
+        assert fit(path, tmp_path / "n", OrdinalLogistic()).levels_.tolist() == [1, 2, 3, 4]
+
+
+def test_a_coordinate_called_y_is_not_fitted_in_silence(tmp_path):
+    data = own_names(X).assign_coords(y=("pixel", np.arange(300) // 100))
+    path = saved(data, tmp_path / "d")
+    with pytest.warns(ElorWarning, match="coordinate of the rows.*--y"):
+        fit(path, tmp_path / "m", OrdinalLogistic(), x="bands")
+    with warnings.catch_warnings(action="error", category=ElorWarning):
+        fit(path, tmp_path / "n", OrdinalLogistic(), x="bands", y="y")
