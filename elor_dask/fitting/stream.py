@@ -60,7 +60,7 @@ class Stream(ABC):
     unshuffled: bool = False
     n_passes: int = 1
     earlier_fit: Model | None = None
-    aliased: np.ndarray | None = None
+    aliased: np.ndarray | bool = False
 
     @abstractmethod
     def _learner(self, objective: Objective) -> Callable[[Labelled], Any]:

@@ -89,7 +89,7 @@ class NewtonStream(Stream):
         """Columns that `fit` found redundant are left out for as long as they still are."""
         assert self.objective
         objective, past = self.objective, self.past
-        if self.aliased is not None and self.aliased.any():
+        if np.any(self.aliased):
             information = past.matrix[0] - objective.quadratic.matrix[0]
             # The thresholds go first, since they stand for the constant.
             order = np.roll(np.arange(len(information)), -len(objective.fitted))

@@ -133,3 +133,12 @@ def test_carrying_on_from_a_clustered_fit_says_that_the_errors_are_lost():
     model = OrdinalLogistic().fit(X, y, groups=np.arange(600) % 30)
     with pytest.warns(ElorWarning, match="cluster-robust"):
         model.partial_fit(X, y)
+
+
+def test_partial_fit_carries_on_from_the_incremental_solver():
+    X, y = ordinal_data(4000)
+    model = OrdinalLogistic(solver="incremental").fit(X[:2000], y[:2000])
+    found = model.partial_fit(X[2000:], y[2000:]).summary()
+    np.testing.assert_allclose(
+        found["coef"], OrdinalLogistic().fit(X, y).summary()["coef"], atol=0.01
+    )
