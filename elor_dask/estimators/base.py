@@ -40,9 +40,9 @@ def as_seed(random_state: Any) -> Any:
 class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
     """The methods that `ELOR` and the base models have in common."""
 
-    levels: Any
     decision: Any
-    _whole: Predictor | None
+    # `fit` and `load` set `_fitted`. After `partial_fit` it is None, and `_stream` has the model.
+    _fitted: Predictor | None
     _stream: "Stream | None"
     _provenance: Provenance
 
@@ -83,6 +83,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
     def _describe(
         self, levels: np.ndarray, features: tuple[str, ...], provenance: Provenance
     ) -> None:
+        """Set the attributes that are known from the first batch, before there is a model."""
         self._provenance, self._feature_names = provenance, features
         self.levels_, self.classes_ = levels, np.sort(levels)
         columns = (
@@ -97,10 +98,11 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
     def _adopt(
         self, model: Predictor, provenance: Provenance, stream: "Stream | None" = None
     ) -> Self:
+        """Become the fitted estimator of this model."""
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)  # an earlier fit may have been of another kind
         self._describe(model.levels, model.feature_names, provenance)
-        self._whole, self._stream = model, stream
+        self._fitted, self._stream = model, stream
         self.n_passes_, self.converged_ = model.record.n_passes, model.record.converged
         self.history_ = model.record.history
         if provenance.candidates is not None:
@@ -129,7 +131,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
                 f"This {type(self).__name__} is not fitted yet. Call fit, or call partial_fit "
                 "until it has seen two levels."
             )
-        model = self._whole or (self._stream.model if self._stream else None)
+        model = self._fitted or (self._stream.model if self._stream else None)
         assert model is not None
         # The decision rule is no part of the fit, so changing it needs no new one.
         decision = as_decision(self.decision, len(model.levels))
@@ -138,6 +140,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         return replace(model, settings=replace(model.settings, decision=decision))
 
     def _map(self, function: Any, X: Any) -> Any:
+        """`function(model, rows)` on all of X: at once if it is in memory, and otherwise lazily."""
         model = self._model
         X, layout = encoded(X, model.feature_names, self._provenance, type(self).__name__)
         if isinstance(X, np.ndarray):

@@ -1,10 +1,10 @@
 """The ensemble."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import wraps
-from typing import Any, ParamSpec, Self
+from typing import Any, Self
 
-import numpy as np
 from sklearn.base import BaseEstimator
 
 from elor_dask.core.errors import ElorError
@@ -14,7 +14,6 @@ from elor_dask.model.model import Predictor
 from elor_dask.model.settings import Settings
 
 _CLASSIFIER = ("fit", "predict_proba", "get_params")
-_Arguments = ParamSpec("_Arguments")
 
 
 class _MisplacedError(ElorError, TypeError):
@@ -36,22 +35,26 @@ def _refuse_misplaced(given: Mapping[str, Any], base: Any) -> None:
                 )
 
 
-def _refusing_misplaced(init: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
+def _refusing_misplaced(cls: Any) -> Any:
     """Wrapping keeps the constructor's signature, from which scikit-learn reads its arguments."""
+    init = cls.__init__
 
     @wraps(init)
-    def checked(*positional: _Arguments.args, **named: _Arguments.kwargs) -> None:
-        _refuse_misplaced(named, positional[1] if len(positional) > 1 else named.get("estimator"))
-        init(*positional, **named)
+    def checked(self: Any, *positional: Any, **named: Any) -> None:
+        _refuse_misplaced(named, positional[0] if positional else named.get("estimator"))
+        init(self, *positional, **named)
 
-    return checked
+    cls.__init__ = checked
+    return cls
 
 
+@_refusing_misplaced
+@dataclass(eq=False, repr=False)
 class ELOR(OrdinalEstimator):
     """Ensemble learning for ordinal regression: one threshold model for each level, fused.
 
-    Member k relabels the rows as below k, equal to k or above k. All members are trained together,
-    in shared passes over the data.
+    Member k sorts the rows into three segments: below k, at k and above k. All members are trained
+    together, in shared passes over the data.
 
     Parameters
     ----------
@@ -61,8 +64,8 @@ class ELOR(OrdinalEstimator):
     fusion
         "learned", or the paper's "product", "mean" or "simple".
     distribution
-        How a member spreads a group's probability over its levels, for `member_proba` and for the
-        product and mean: "equal", "frequency" or "inverse".
+        How a member spreads a segment's probability over its levels, for `member_proba` and for
+        the product and mean: "equal", "frequency" or "inverse".
     decision
         How `predict` chooses: "mode", "median", or a matrix cost[true, predicted] in rank order.
     min_gap
@@ -74,24 +77,13 @@ class ELOR(OrdinalEstimator):
         Seeds the samples and folds.
     """
 
-    @_refusing_misplaced
-    def __init__(
-        self,
-        estimator: Any = None,
-        fusion: str = "learned",
-        distribution: str = "equal",
-        decision: Any = "mode",
-        min_gap: float | str = "auto",
-        levels: Sequence[Any] | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.estimator = estimator
-        self.fusion = fusion
-        self.distribution = distribution
-        self.decision = decision
-        self.min_gap = min_gap
-        self.levels = levels
-        self.random_state = random_state
+    estimator: Any = None
+    fusion: str = "learned"
+    distribution: str = "equal"
+    decision: Any = "mode"
+    min_gap: float | str = "auto"
+    levels: Sequence[Any] | None = None
+    random_state: Any = 0
 
     def set_params(self, **params: Any) -> Self:
         """As in scikit-learn. `estimator__C` and the like also reach the default base model."""
@@ -133,8 +125,4 @@ class ELOR(OrdinalEstimator):
 
     def member_proba(self, X: Any) -> Any:
         """(rows, members, levels): each member's distribution over the levels, in rank order."""
-        return self._map(_member_proba, X)
-
-
-def _member_proba(model: Predictor, X: np.ndarray) -> np.ndarray:
-    return model.member_proba(X)
+        return self._map(Predictor.member_proba, X)

@@ -25,29 +25,31 @@ from elor_dask.tables.frame_training import learn_and_encode
 from elor_dask.tables.missing import with_missing
 
 
-def training_rows(
-    X: Any, y: Any, weight: Any, group: Any, options: EncodingOptions | None
-) -> tuple[Rows, Encoding | None]:
-    """Rows to train on. Given options, a frame's encoding is learned from the rows that count."""
+def vectors(y: Any, weight: Any, group: Any = None) -> dict[str, Any]:
+    """The labels, weights and groups as arrays, under the names that `rows_from_arrays` takes."""
     if y is None:
         raise ElorError("Fitting requires y to be passed, but the target y is None.")
+    given = {"y": y, "weight": weight, "group": group}
+    return {name: as_vector(vector, name) for name, vector in given.items()}
+
+
+def training_rows(
+    X: Any, y: Any, weight: Any, group: Any, options: EncodingOptions
+) -> tuple[Rows, Encoding | None]:
+    """Rows to train on. A frame's encoding is learned from the rows that count."""
     X = native(X)
     check_pairing(X=X, y=y, sample_weight=weight, groups=group)
-    matrix = None if is_frame(X) else as_matrix(X, y)
-    y, weight, group = as_vector(y, "y"), as_vector(weight, "weight"), as_vector(group, "group")
-    if matrix is not None:
-        layout = Layout(matrix.names or default_feature_names(matrix.values.shape[1]))
-        rows = rows_from_arrays(matrix.values, layout, y=y, weight=weight, group=group)
-        if options is None:
-            return rows, None
-        named = Encoding.of_numbers(matrix.names, options.missing) if matrix.names else None
-        rows, found = with_missing(rows, options.missing) if matrix.marks_missing else (rows, None)
-        return rows, found or named
-    options = options or EncodingOptions(missing="error")
-    X, encoding = learn_and_encode(X, options, _counted(y, weight))
-    nullable = encoding.nullable if encoding.nullable.any() else None
-    layout = Layout(tuple(encoding.feature_names), nullable, encoding.missing == "drop")
-    return rows_from_arrays(X, layout, y=y, weight=weight, group=group), encoding
+    given = vectors(y, weight, group)
+    if is_frame(X):
+        X, encoding = learn_and_encode(X, options, _counted(given["y"], given["weight"]))
+        nullable = encoding.nullable if encoding.nullable.any() else None
+        layout = Layout(tuple(encoding.feature_names), nullable, encoding.missing == "drop")
+        return rows_from_arrays(X, layout, **given), encoding
+    X, names, marks_missing = as_matrix(X, y)
+    rows = rows_from_arrays(X, Layout(names or default_feature_names(X.shape[1])), **given)
+    named = Encoding.of_numbers(names, options.missing) if names else None
+    rows, found = with_missing(rows, options.missing) if marks_missing else (rows, None)
+    return rows, found or named
 
 
 def _counted(y: Any, weight: Any) -> Any:
@@ -77,9 +79,7 @@ def rows_for(
         matrix = with_known_length(matrix)
         y = np.broadcast_to(np.int8(0), matrix.shape[:1])
         layout = replace(layout, coded_levels=model.levels)
-    given = {"y": y, "weight": weight, "group": group}
-    vectors = {name: as_vector(vector, name) for name, vector in given.items()}
-    return rows_from_arrays(matrix, layout, **vectors)
+    return rows_from_arrays(matrix, layout, **vectors(y, weight, group))
 
 
 def as_in_training(rows: Rows, provenance: Provenance) -> Rows:

@@ -1,14 +1,37 @@
 """The base models, each of which can stand alone or be ELOR's members."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator, as_seed
 from elor_dask.model.settings import Settings
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ThresholdEstimator(OrdinalEstimator):
-    """One projection of the features, cut into levels by thresholds."""
+    """One projection of the features, cut into levels by thresholds.
+
+    The fields are the arguments that all base models take. A dataclass's constructor stores them
+    untouched, as scikit-learn requires.
+    """
+
+    kernel: str = "linear"
+    gamma: float | str = "scale"
+    n_components: int = 500
+    landmark_method: str = "uniform"
+    standardize: bool = True
+    weight_type: str = "frequency"
+    class_weight: str | Mapping[Any, float] | None = None
+    decision: Any = "mode"
+    levels: Sequence[Any] | None = None
+    tol: float = 0.01
+    max_passes: int = 50
+    missing: str = "impute"
+    max_categories: int | None = None
+    reference: Mapping[str, str] | None = None
+    categorical: Sequence[str] | None = None
+    random_state: Any = 0
 
     _fixed: ClassVar[dict[str, Any]]  # the settings that this class does not offer
 
@@ -16,11 +39,6 @@ class ThresholdEstimator(OrdinalEstimator):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = True  # one direction cannot part classes with no order
         return tags
-
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store the constructor's arguments untouched, as scikit-learn requires."""
-        for name in self._get_param_names():
-            setattr(self, name, arguments[name])
 
     def _settings(self, **overrides: Any) -> Settings:
         values = self.get_params(deep=False)
@@ -34,6 +52,7 @@ class ThresholdEstimator(OrdinalEstimator):
         return {name: getattr(self, name) for name in ("levels", *COLUMN_ARGUMENTS)}
 
 
+@dataclass(eq=False, repr=False)
 class OrdinalLogistic(ThresholdEstimator):
     """A cumulative link model: P(y <= j | x) = F(threshold_j - x . coef).
 
@@ -79,35 +98,15 @@ class OrdinalLogistic(ThresholdEstimator):
         Seeds the samples and folds.
     """
 
+    C: float | None = None
+    link: str = "logit"
+    solver: str = "newton"
+    cov_type: str | None = "auto"
+
     _fixed: ClassVar = {"base": "logistic"}
 
-    def __init__(
-        self,
-        C: float | None = None,
-        link: str = "logit",
-        solver: str = "newton",
-        cov_type: str | None = "auto",
-        *,
-        kernel: str = "linear",
-        gamma: float | str = "scale",
-        n_components: int = 500,
-        landmark_method: str = "uniform",
-        standardize: bool = True,
-        weight_type: str = "frequency",
-        class_weight: str | Mapping[Any, float] | None = None,
-        decision: Any = "mode",
-        levels: Sequence[Any] | None = None,
-        tol: float = 0.01,
-        max_passes: int = 50,
-        missing: str = "impute",
-        max_categories: int | None = None,
-        reference: Mapping[str, str] | None = None,
-        categorical: Sequence[str] | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self._keep(locals())
 
-
+@dataclass(eq=False, repr=False)
 class OrdinalSVM(ThresholdEstimator):
     """The ordinal support vector machine with implicit constraints (Chu and Keerthi; SVOI).
 
@@ -116,32 +115,12 @@ class OrdinalSVM(ThresholdEstimator):
     The other arguments are those of `OrdinalLogistic`.
     """
 
+    C: float = 1.0
+
     _fixed: ClassVar = {"base": "svm", "link": "logit"}
 
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        kernel: str = "linear",
-        gamma: float | str = "scale",
-        n_components: int = 500,
-        landmark_method: str = "uniform",
-        standardize: bool = True,
-        weight_type: str = "frequency",
-        class_weight: str | Mapping[Any, float] | None = None,
-        decision: Any = "mode",
-        levels: Sequence[Any] | None = None,
-        tol: float = 0.01,
-        max_passes: int = 50,
-        missing: str = "impute",
-        max_categories: int | None = None,
-        reference: Mapping[str, str] | None = None,
-        categorical: Sequence[str] | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self._keep(locals())
 
-
+@dataclass(eq=False, repr=False)
 class OrdinalDiscriminant(ThresholdEstimator):
     """Discriminant learning for ordinal regression (Sun et al.; KDO).
 
@@ -159,28 +138,7 @@ class OrdinalDiscriminant(ThresholdEstimator):
     The other arguments are those of `OrdinalLogistic`.
     """
 
-    _fixed: ClassVar = {"base": "discriminant", "link": "probit"}
+    C: float | None = None
+    u: float = 1e-3
 
-    def __init__(
-        self,
-        C: float | None = None,
-        u: float = 1e-3,
-        *,
-        kernel: str = "linear",
-        gamma: float | str = "scale",
-        n_components: int = 500,
-        landmark_method: str = "uniform",
-        standardize: bool = True,
-        weight_type: str = "frequency",
-        class_weight: str | Mapping[Any, float] | None = None,
-        decision: Any = "mode",
-        levels: Sequence[Any] | None = None,
-        tol: float = 0.01,
-        max_passes: int = 50,
-        missing: str = "impute",
-        max_categories: int | None = None,
-        reference: Mapping[str, str] | None = None,
-        categorical: Sequence[str] | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self._keep(locals())
+    _fixed: ClassVar = {"base": "discriminant", "link": "probit"}

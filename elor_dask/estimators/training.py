@@ -1,6 +1,5 @@
 """The bodies of the estimators' `fit` and `partial_fit`."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,9 @@ from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator
 from elor_dask.estimators.inputs import encoded
 from elor_dask.estimators.lazy import order_of
 from elor_dask.estimators.pairing import check_pairing
-from elor_dask.estimators.rows import training_rows
+from elor_dask.estimators.rows import as_in_training, training_rows, vectors
 from elor_dask.execution.rows import Rows
+from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.fitting.external import fit_external
 from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.training import scale_of, start_stream, train
@@ -51,7 +51,7 @@ def fit_rows(
 
 
 def partial_fit(estimator: OrdinalEstimator, X: Any, y: Any, classes: Any, weight: Any) -> None:
-    stream, fitted = getattr(estimator, "_stream", None), getattr(estimator, "_whole", None)
+    stream, fitted = getattr(estimator, "_stream", None), getattr(estimator, "_fitted", None)
     if stream is None:
         settings = estimator._settings()
         if estimator._classifier is not None:
@@ -71,8 +71,7 @@ def partial_fit(estimator: OrdinalEstimator, X: Any, y: Any, classes: Any, weigh
         provenance = estimator._provenance
         check_pairing(X=X, y=y, sample_weight=weight)
         X, layout = encoded(X, estimator._feature_names, provenance, type(estimator).__name__, y)
-        layout = replace(layout, drop_missing=estimator._arguments().get("missing") == "drop")
-        rows = replace(training_rows(X, y, weight, None, None)[0], layout=layout)
+        rows = as_in_training(rows_from_arrays(X, layout, **vectors(y, weight)), provenance)
     if classes is not None and (extra := set(as_labels(classes).tolist()) - {*stream.levels}):
         raise ElorError(
             f"classes has {listing(extra)}, but the levels are {listing(stream.levels)}. "
@@ -84,7 +83,7 @@ def partial_fit(estimator: OrdinalEstimator, X: Any, y: Any, classes: Any, weigh
     estimator._describe(stream.levels, rows.layout.feature_names, provenance)
     if stream.is_ready:
         estimator._adopt(stream.unfused, provenance, stream)
-    estimator._whole, estimator._stream = None, stream
+    estimator._fitted, estimator._stream = None, stream
 
 
 def _first_rows(
