@@ -16,21 +16,21 @@ import pandas as pd
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.sampling import Sample
 from elor_dask.fitting.first_pass import on_selection
-from elor_dask.inference.averages import Changes, Switches, all_effect_sums, effect_sums
+from elor_dask.inference.averages import effect_sums
 from elor_dask.inference.joint import joint_covariance, why_no_joint
 from elor_dask.inference.kinds import why_no_coefficients
 from elor_dask.inference.observed import Observed, weighted_quantiles
 from elor_dask.inference.residuals import missed_effects
 from elor_dask.inference.response import LinearResponse, prediction_cost, respond
 from elor_dask.inference.second_step import fusion_rows, fusion_size
-from elor_dask.inference.summary import flags, is_untestable
-from elor_dask.inference.variables import Variable, variables_of
+from elor_dask.inference.summary import as_notes, feature_flags, is_untestable
+from elor_dask.inference.variables import Variable, numeric_features, variables_of
 from elor_dask.inference.wald import CONFIDENCE, against_zero, interval
 from elor_dask.model.model import Model
 
 STEEP = "too steep"
-_CLEAR = 2  # standard errors
-_BUDGET = 2.5e9  # of `prediction_cost`, for each job that is done on a sample
+_CLEAR = 2  # standard errors from 0, beyond which a missed effect is taken for real
+_BUDGET = 2.5e9  # nanoseconds, by `prediction_cost`, for each computation on a sample
 _FEWEST_ROWS = 1_000
 _CURVE_ROWS = 20_000  # also enough for gradients, which only scale the standard errors
 _CURVE_POINTS = 21
@@ -45,48 +45,45 @@ class Effects:
         self.encoding = encoding
         self.variables = variables_of(self.model.feature_names, encoding)
         self.why_no_errors = why_no_joint(observed)
-        self.changes = Changes(
-            np.array([v.features[0] for v in self.variables if not v.labels], np.intp),
-            [
-                Switches(v.features, v.states(self.features.center), v.switched)
-                for v in self.variables
-                if len(v.switched)
-            ],
-        )
+        self.numeric = numeric_features(self.variables)
+        self.discrete = [variable for variable in self.variables if len(variable.dummies)]
+        self._n_states = sum(len(variable.dummies) + 1 for variable in self.discrete)
 
     def _sample(self, n_predictions: float, most: float) -> Sample:
+        """As many rows as can each be predicted so many times within the budget."""
         affordable = _BUDGET / (n_predictions * prediction_cost(self.model))
         return self.observed.sample(min(max(affordable, _FEWEST_ROWS), most))
 
     def affordable_sample(self) -> Sample:
         """As many rows as a few seconds' work can give the effects of."""
-        n_slopes = len(self.changes.slopes)
+        n_slopes = len(self.numeric)
         if not why_no_coefficients(self.model):
             n_slopes = min(n_slopes, len(self.model.levels))
         return self._sample(2 * n_slopes + self._n_states, np.inf)
-
-    @property
-    def _n_states(self) -> int:
-        return sum(len(switches.states) for switches in self.changes.switches)
 
     def averages(self, confidence: float = CONFIDENCE, over: Sample | None = None) -> pd.DataFrame:
         """Each feature's mean effect on each level: over all rows in one pass, or a sample."""
         model, rows, total = self.model, self.observed.rows, self.observed.stats.totals.sum()
         if over is None:
-            summarise = partial(all_effect_sums, model, self.changes)
+            summarise = partial(effect_sums, model, self.variables)
             on_block = partial(on_selection, summarise, rows.layout, model.levels)
             effect = rows.reduce("effects", on_block, operator.add)[0] / total
             variance = np.zeros_like(effect)
         else:
             weights = over.weights / over.weights.sum()
-            effect, weighted, squares = effect_sums(model, self.changes, over.X, weights)
+            effect, weighted, squares = effect_sums(
+                model, self.variables, replace(over, weights=weights)
+            )
             spread = squares - 2 * effect * weighted + effect**2 * (weights @ weights)
             variance = spread.clip(0) * self._unsampled(over)
-        se = np.sqrt(variance + self._of_mixture(Effects._effect_variances))
-        notes, effect_std = self._notes(effect * self.features.scale[:, None])
-        tested = np.where(is_untestable(notes)[:, None], np.nan, se).ravel()
+        se = np.sqrt(variance + self._from_parameters(Effects._effect_variances))
+        effect_std, flags = effect * self.features.scale[:, None], feature_flags(model)
+        # A slope holds only nearby. Carried a whole deviation, it may move a probability by over 1.
+        flags[STEEP] = steep = (np.abs(effect_std) > 1).any(axis=1)
+        effect_std[steep] = np.nan
+        tested = np.where(is_untestable(flags)[:, None], np.nan, se).ravel()
         change = np.full(len(effect), "discrete", object)
-        change[self.changes.slopes] = "slope" if isinstance(model, Model) else "secant"
+        change[self.numeric] = "slope" if isinstance(model, Model) else "secant"
         each_level = partial(np.repeat, repeats=len(model.levels))
         table = pd.DataFrame(
             {
@@ -98,7 +95,7 @@ class Effects:
                 **against_zero(effect.ravel(), tested),
                 **interval(effect.ravel(), tested, confidence),
                 "effect_std": effect_std.ravel(),
-                "note": each_level(notes),
+                "note": each_level(np.array(as_notes(flags), object)),
             }
         )
         is_shrunk = not self.why_no_errors and model.fusion and model.fusion.rule == "learned"
@@ -123,33 +120,24 @@ class Effects:
             note=table["note"].mask(shrunk, (table["note"] + ", shrunk").str.removeprefix(", ")),
         )
 
-    def _notes(self, effect_std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each feature's note, and its effects per standard deviation where they can be true.
+    def _from_parameters(self, variances: Callable[["Effects"], np.ndarray]) -> np.ndarray | float:
+        """The variances that come from the model's parameters, or NaN if they are not known.
 
-        A slope holds only nearby. Carried a whole deviation, it may move a probability by over 1.
+        The parts of a mixture count as perfectly correlated. They are fitted to the same rows, so
+        this overstates the errors only a little.
         """
-        steep = (np.abs(effect_std) > 1).any(axis=1)
-        found = flags(self.model)
-        notes = [
-            ", ".join(filter(None, [n, STEEP * s]))
-            for n, s in zip(found, steep.tolist(), strict=True)
-        ]
-        return np.array(notes, object), np.where(steep[:, None], np.nan, effect_std)
-
-    def _of_mixture(self, variances: Callable[["Effects"], np.ndarray]) -> np.ndarray:
-        """The variances of a mixture, whose parts count as perfectly correlated.
-
-        They are fitted to the same rows, so this overstates the errors only a little.
-        """
-        if self.why_no_errors or not self.model.mixed_with:
+        if self.why_no_errors:
+            return np.nan
+        if not self.model.mixed_with:
             return variances(self)
-        parts = [
-            share * np.sqrt(variances(Effects(replace(self.observed, model=part), self.encoding)))
-            for share, part in self.model.mixture
-        ]
-        return np.sum(parts, axis=0) ** 2
+        errors = 0.0
+        for share, model in self.model.mixture:
+            part = Effects(replace(self.observed, model=model), self.encoding)
+            errors += share * np.sqrt(part._from_parameters(variances))
+        return errors**2
 
     def _unsampled(self, sample: Sample) -> float:
+        """The finite population correction, which is 0 for a sample of all the rows."""
         return 1 - len(sample) / self.observed.stats.n_rows
 
     @cached_property
@@ -174,26 +162,21 @@ class Effects:
         return response, sample.weights / sample.weights.sum()
 
     def _effect_variances(self) -> np.ndarray:
-        model, slopes = self.model, self.changes.slopes
+        model, slopes = self.model, self.numeric
         variances = np.full((len(model.feature_names), len(model.levels)), np.nan)
-        if self.why_no_errors:
-            return variances
         if len(slopes):  # their gradients are second derivatives, and need a larger sample
             response, weights = self._differentiable(2 * len(model.levels))
             variances[slopes] = self._variances(response.gradient_of_slopes(weights, slopes))
-        if self.changes.switches:
+        if self.discrete:
             response, weights = self._differentiable(self._n_states)
-        for switches in self.changes.switches:
-            at = [response.gradient_at(weights, switches.features, s) for s in switches.states]
-            variances[switches.on] = self._variances(np.array(at[1:]) - at[0])
-        variances[self._unfitted] = np.nan
+        for variable in self.discrete:
+            states = variable.states(self.features.center)
+            at = [response.gradient_at(weights, variable.features, state) for state in states]
+            variances[variable.dummies] = self._variances(np.array(at[1:]) - at[0])
+        # A redundant feature's effect of 0 is a convention and not a finding, so it has no error.
+        of_members = np.diagonal(model.trained.covariance, axis1=1, axis2=2)
+        variances[np.isnan(of_members[:, : len(variances)]).any(axis=0)] = np.nan
         return variances
-
-    @property
-    def _unfitted(self) -> np.ndarray:
-        """Redundant features, whose effect of 0 is a convention and not a finding."""
-        variances = np.diagonal(self.model.trained.covariance, axis1=1, axis2=2)
-        return np.isnan(variances[:, : len(self.model.feature_names)]).any(axis=0)
 
     def named(self, names: Sequence[str] | str | None) -> list[Variable]:
         by_name = {variable.name: variable for variable in self.variables}
@@ -217,9 +200,8 @@ class Effects:
             by_row = response.at(variable.features, state)
             proba[index] = by_row @ weights
             variance[index] = (by_row - proba[index, :, None]) ** 2 @ weights**2
-        variance *= np.nan if self.why_no_errors else self._unsampled(sample)
-        if not self.why_no_errors:
-            variance += self._of_mixture(lambda part: part._curve_variances(points))
+        variance *= self._unsampled(sample)
+        variance += self._from_parameters(lambda part: part._curve_variances(points))
         se, levels = np.sqrt(variance.ravel()), self.model.levels
         bounds = interval(proba.ravel(), se, confidence)
         return pd.DataFrame(
@@ -252,5 +234,5 @@ class Effects:
             if low == high:  # nearly all rows have one value
                 low, high = grid[0], grid[-1]
             grid = np.linspace(low, high, _CURVE_POINTS)
-        flag = np.zeros(len(variable.switched))
+        flag = np.zeros(len(variable.dummies))
         return [(value, np.append(value, flag)) for value in grid.tolist()]

@@ -1,6 +1,7 @@
 """A model's parameters as a table."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from elor_dask.model.model import Model
 
 COEFFICIENT, THRESHOLD = "coefficient", "threshold"
 _OF_COEFFICIENTS = ("redundant", "separated", "penalised", "few cases", "not converged")
-_UNTESTABLE = ("redundant", "separated", "penalised", "few cases")
+_UNTESTABLE = ["redundant", "separated", "penalised", "few cases"]
 
 
 def summarise(model: Any, confidence: float = CONFIDENCE) -> pd.DataFrame:
@@ -30,10 +31,13 @@ def _member_table(model: Model, member: int, confidence: float) -> pd.DataFrame:
     se = np.append(coef_se[member, :p], thresholds_se[member])
     # A threshold's zero is arbitrary, so it gets no test, odds ratio or standardised value.
     slopes = np.where(np.arange(len(coef)) < p, 1.0, np.nan)
+    scale = np.full(len(coef), np.nan)
+    if model.design.is_linear:
+        scale[:p] = model.features.scale
     odds = slopes * (1.0 if has_odds_ratios(model) else np.nan)
-    notes = _flags(model, features, [name], _OF_COEFFICIENTS)
-    notes += _threshold_flags(model, member, notes)
-    tested = np.where(is_untestable(np.array(notes)), np.nan, se)
+    flags = _flags(model, features, [name], _OF_COEFFICIENTS)
+    flags = pd.concat([flags, _threshold_flags(model, member, flags)])
+    tested = np.where(is_untestable(flags), np.nan, se)
     bounds = interval(coef, tested, confidence)
     with np.errstate(over="ignore"):
         table = pd.DataFrame(
@@ -45,56 +49,53 @@ def _member_table(model: Model, member: int, confidence: float) -> pd.DataFrame:
                 "se": se,
                 **against_zero(coef * slopes, tested),
                 **bounds,
-                "coef_std": coef
-                * np.append(
-                    model.features.scale if model.design.is_linear else [np.nan] * p,
-                    [np.nan] * len(own),
-                ),
+                "coef_std": coef * scale,
                 "odds_ratio": np.exp(coef * odds),
                 "odds_ratio_low": np.exp(bounds["ci_low"] * odds),
                 "odds_ratio_high": np.exp(bounds["ci_high"] * odds),
-                "note": notes,
+                "note": as_notes(flags),
             }
         )
     return table[np.isfinite(coef)]
 
 
 def _flags(
-    model: Any, columns: Sequence[str], members: list[str], kinds: Sequence[str]
-) -> list[str]:
-    marked = {kind: model.record.marked(kind, columns, members).any(axis=0) for kind in kinds}
-    return [", ".join(kind for kind in kinds if marked[kind][j]) for j in range(len(columns))]
+    model: Any, terms: Sequence[str], members: list[str], kinds: Sequence[str]
+) -> pd.DataFrame:
+    """A row for each term and a column for each kind of note: whether such a note concerns it."""
+    return pd.DataFrame(
+        {kind: model.record.marked(kind, terms, members).any(axis=0) for kind in kinds}
+    )
 
 
-def flags(model: Any) -> list[str]:
+def feature_flags(model: Any) -> pd.DataFrame:
     """The kinds of note that concern each feature, in any member."""
     return _flags(model, model.feature_names, model.member_names, ("collinear", *_OF_COEFFICIENTS))
 
 
-def _threshold_flags(model: Model, member: int, of_coefficients: list[str]) -> list[str]:
+def _threshold_flags(model: Model, member: int, of_coefficients: pd.DataFrame) -> pd.DataFrame:
     """Thresholds move with penalised coefficients, and run off with a separated reference."""
-    errors = model.standard_errors[1][member]
-    found = {
-        "separated": np.zeros(len(errors), bool),
-        "penalised": np.full(len(errors), any("penalised" in note for note in of_coefficients)),
-        "not converged": model.record.marked(
-            "not converged", [""] * len(errors), [model.member_names[member]]
-        )[0],
-    }
-    separated = np.flatnonzero(["separated" in note for note in of_coefficients])
+    cuts, name = range(model.thresholds.shape[1]), model.member_names[member]
+    flags = pd.DataFrame(False, cuts, of_coefficients.columns)
+    flags["penalised"] = of_coefficients["penalised"].any()
+    flags["not converged"] = model.record.marked("not converged", [""], [name]).item()
+    separated = np.flatnonzero(of_coefficients["separated"])
     if model.covariance is not None and len(separated):
         # A threshold runs off if, by their covariance, it follows those coefficients.
         own, p = np.nan_to_num(model.covariance[member][separated]), model.coef.shape[1]
         shared = own[:, p:] + (own[:, :p] @ model.design.origin)[:, None]
         slopes = shared / model.standard_errors[0][member, separated, None] ** 2
-        found["separated"] = np.abs(slopes.sum(axis=0)) > 0.5
-    return [", ".join(kind for kind in found if found[kind][cut]) for cut in range(len(errors))]
+        flags["separated"] = np.abs(slopes.sum(axis=0)) > 0.5
+    return flags
 
 
-def is_untestable(notes: np.ndarray) -> np.ndarray:
-    """Where these `flags` say that a Wald test and interval would mislead."""
-    found = [np.char.find(notes.astype(str), kind) >= 0 for kind in _UNTESTABLE]
-    return np.any(found, axis=0)
+def as_notes(flags: pd.DataFrame) -> list[str]:
+    return [", ".join(compress(flags, row)) for row in flags.to_numpy()]
+
+
+def is_untestable(flags: pd.DataFrame) -> np.ndarray:
+    """Where a Wald test and interval would mislead."""
+    return flags[_UNTESTABLE].any(axis=1).to_numpy()
 
 
 def by_size(table: pd.DataFrame, name: str, value: str) -> list[str]:
@@ -103,11 +104,10 @@ def by_size(table: pd.DataFrame, name: str, value: str) -> list[str]:
     A value counts as the end of its interval that is nearer to 0. Otherwise columns that nearly
     repeat each other would lead, with values that are large only because they are unknown.
     """
-    size, sure = table[value].abs(), 1 - critical_value(CONFIDENCE) / table["z"].abs()
+    size, relative_error = table[value].abs(), 1 / table["z"].abs()
     if "se" in table:  # a penalised value has no z, but its error still tells how sure it is
-        sure = (
-            1 - critical_value(CONFIDENCE) * table["se"] / table[value.removesuffix("_std")].abs()
-        )
+        relative_error = table["se"] / table[value.removesuffix("_std")].abs()
+    sure = 1 - critical_value(CONFIDENCE) * relative_error
     keys = pd.DataFrame(
         {
             "separated": table["note"].str.contains("separated"),

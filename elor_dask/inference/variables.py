@@ -1,4 +1,4 @@
-"""The user's columns, as the groups of features that have to change together."""
+"""The user's columns, as the sets of features that have to change together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,16 +21,21 @@ class Variable:
     labels: tuple[str, ...] | None = None
 
     @property
-    def switched(self) -> np.ndarray:
-        """The features that are on or off."""
+    def dummies(self) -> np.ndarray:
+        """The features that are 0 or 1: a category's, or a number's missing flag."""
         return self.features if self.labels else self.features[1:]
 
     def states(self, center: np.ndarray) -> np.ndarray:
-        """The features' values with all of `switched` off, and then with each on in turn."""
-        n = len(self.switched)
+        """The features' values with all dummies off, and then with each on in turn."""
+        n = len(self.dummies)
         states = np.eye(n + 1, n, k=-1)
         # A missing number is replaced by the mean, so the mean is what it is compared with.
         return states if self.labels else np.insert(states, 0, center[self.features[0]], axis=1)
+
+
+def numeric_features(variables: Sequence[Variable]) -> np.ndarray:
+    """The features whose effect is a slope."""
+    return np.array([v.features[0] for v in variables if not v.labels], np.intp)
 
 
 def variables_of(names: Sequence[str], encoding_json: dict[str, Any] | None) -> list[Variable]:
