@@ -12,10 +12,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from elor_dask.core.errors import ElorError, listing
+from elor_dask.core.measures import MeasureSums
 from elor_dask.estimators.rows import rows_for
 from elor_dask.inference.kinds import require_coefficients, require_thresholds
 from elor_dask.inference.observed import Observed
-from elor_dask.inference.performance import assess
+from elor_dask.inference.performance import Performance, assess
 from elor_dask.inference.projection import project
 from elor_dask.inference.summary import COEFFICIENT, by_size, summarise
 from elor_dask.report import feature_charts, model_charts
@@ -96,7 +97,7 @@ def reliability(
     Bins of fewer than ten rows are left out.
     """
     fitted, rows = _labelled(model, X, y, sample_weight)
-    performance = assess(fitted, rows)
+    performance = assess(Performance, fitted, rows)
     return model_charts.draw_reliability(_axes(ax), performance, fitted.levels)
 
 
@@ -105,8 +106,8 @@ def confusion(
 ) -> Axes:
     """The share of each true level that is predicted as each level."""
     fitted, rows = _labelled(model, X, y, sample_weight)
-    performance = assess(fitted, rows)
-    return model_charts.draw_confusion(_axes(ax), performance, fitted.levels)
+    sums = assess(MeasureSums, fitted, rows)
+    return model_charts.draw_confusion(_axes(ax), sums.confusion, fitted.levels)
 
 
 def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
@@ -123,9 +124,8 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
 def _axes(ax: Axes | None, height: float = 4.0) -> Axes:
     if ax is not None:
         return ax
-    from matplotlib import (
-        pyplot,
-    )  # chooses a backend, which a caller with its own axes may not want
+    # Importing pyplot chooses a backend, which a caller with its own axes may not want.
+    from matplotlib import pyplot
 
     return pyplot.subplots(figsize=(7.5, height), layout="constrained")[1]
 

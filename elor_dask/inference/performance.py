@@ -1,7 +1,6 @@
 """How well a model predicts: the measures and the calibration of each level, in one pass."""
 
 import operator
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import TypeVar
@@ -16,7 +15,6 @@ from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import select_rows
 from elor_dask.model.model import Predictor
 
-T = TypeVar("T")
 N_BINS = 10
 
 
@@ -32,11 +30,9 @@ class Performance:
 
     @classmethod
     def of(
-        cls, model: Predictor, X: np.ndarray, ranks: np.ndarray, weights: np.ndarray
+        cls, ranks: np.ndarray, predicted: np.ndarray, proba: np.ndarray, weights: np.ndarray
     ) -> "Performance":
-        n_levels = len(model.levels)
-        proba = model.level_proba(X)
-        sums = MeasureSums.of(ranks, model.decide(proba), proba, weights)
+        sums, n_levels = MeasureSums.of(ranks, predicted, proba, weights), proba.shape[1]
         cell = np.minimum(proba * N_BINS, N_BINS - 1).astype(np.intp) + N_BINS * np.arange(n_levels)
         total = partial(np.bincount, minlength=n_levels * N_BINS)
         bins = [
@@ -50,28 +46,18 @@ class Performance:
     def __add__(self, other: "Performance") -> "Performance":
         return Performance(self.sums + other.sums, self.bins + other.bins)
 
-
-def assess(model: Predictor, rows: Rows) -> Performance:
-    return _scored(partial(Performance.of, model), model, rows, lambda found: found.sums)
-
-
-def measure_sums(model: Predictor, rows: Rows) -> MeasureSums:
-    """The same without the calibration, which takes longer than the measures."""
-    return _scored(partial(_sums, model), model, rows, lambda found: found)
+    @property
+    def n_rows(self) -> int:
+        return self.sums.n_rows
 
 
-def _sums(model: Predictor, X: np.ndarray, ranks: np.ndarray, weights: np.ndarray) -> MeasureSums:
-    proba = model.level_proba(X)
-    return MeasureSums.of(ranks, model.decide(proba), proba, weights)
+Kind = TypeVar("Kind", Performance, MeasureSums)
 
 
-def _scored(
-    score: Callable[..., T], model: Predictor, rows: Rows, sums: Callable[[T], MeasureSums]
-) -> T:
-    found = rows.reduce(
-        "evaluate", partial(_on_block, score, model.levels, rows.layout), operator.add
-    )
-    if not sums(found).n_rows:
+def assess(kind: type[Kind], model: Predictor, rows: Rows) -> Kind:
+    """`MeasureSums` is the quicker kind, since the calibration takes longer than the measures."""
+    found = rows.reduce("evaluate", partial(_on_block, kind, model, rows.layout), operator.add)
+    if not found.n_rows:
         raise ElorError(
             "There is nothing to score: no row has a label and a weight above 0. "
             "Check the target, or hold out more rows."
@@ -79,10 +65,12 @@ def _scored(
     return found
 
 
-def _on_block(score: Callable[..., T], levels: np.ndarray, layout: Layout, block: Block) -> T:
-    rows = select_rows(block, layout, levels)
+def _on_block(kind: type[Kind], model: Predictor, layout: Layout, block: Block) -> Kind:
+    rows = select_rows(block, layout, model.levels)
     check_finite(rows.X, rows.numbers, layout)
-    each = batches(max(1, len(rows)), rows.X.shape[1])
-    return reduce(
-        operator.add, (score(rows.X[at], rows.ranks[at], rows.weights[at]) for at in each)
-    )
+
+    def on_batch(batch: slice) -> Kind:
+        proba = model.level_proba(rows.X[batch])
+        return kind.of(rows.ranks[batch], model.decide(proba), proba, rows.weights[batch])
+
+    return reduce(operator.add, map(on_batch, batches(max(1, len(rows)), rows.X.shape[1])))

@@ -55,8 +55,7 @@ def draw_reliability(ax: Axes, performance: Performance, levels: np.ndarray) -> 
     return plain(ax)
 
 
-def draw_confusion(ax: Axes, performance: Performance, levels: np.ndarray) -> Axes:
-    confusion = performance.sums.confusion
+def draw_confusion(ax: Axes, confusion: np.ndarray, levels: np.ndarray) -> Axes:
     totals = confusion.sum(axis=1, keepdims=True)
     shares = np.divide(confusion, totals, out=np.full(confusion.shape, np.nan), where=totals > 0)
     colour_cells(ax, shares, ".0%", cmap="Blues", vmin=0, vmax=1)

@@ -165,5 +165,7 @@ def predictions(model: Any, findings: Findings) -> dict[str, Any]:
         "rows": describe_rows(findings.scored),
         "measures": Table(["measure", "value", "better"], rows),
         "reliability": svg(model_charts.draw_reliability, performance, model.levels, size=size),
-        "confusion": svg(model_charts.draw_confusion, performance, model.levels, size=size),
+        "confusion": svg(
+            model_charts.draw_confusion, performance.sums.confusion, model.levels, size=size
+        ),
     }

@@ -5,10 +5,11 @@ from typing import Any
 
 from elor_dask.core.errors import ElorError, check_choice
 from elor_dask.core.hashing import Holdout
+from elor_dask.core.measures import MeasureSums
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import label_digest
-from elor_dask.inference.performance import measure_sums
+from elor_dask.inference.performance import assess
 from elor_dask.model.model import Model
 from elor_dask.store.model import Provenance
 from elor_dask.workflows.datasets import dataset_for, model_from
@@ -39,7 +40,7 @@ def evaluate(
         chosen, which, is_training = choose_split(
             dataset.rows().with_job(_job), fitted, provenance, rows
         )
-        sums = measure_sums(fitted.compiled_if(chosen.worth_compiling), chosen)
+        sums = assess(MeasureSums, fitted.compiled_if(chosen.worth_compiling), chosen)
     return {
         "rows": which,
         "n_rows": sums.n_rows,

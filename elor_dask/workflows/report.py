@@ -63,7 +63,7 @@ def investigate(
         rows, which, is_training = choose_split(
             dataset.rows().with_job(job), model, provenance, None
         )
-        performance = assess(model, rows)
+        performance = assess(Performance, model, rows)
         if rows.layout.split is not None:
             rows = rows.with_layout(split=replace(rows.layout.split, outside=True))
         observed = Observed.of(model, as_in_training(rows, provenance))

@@ -4,9 +4,10 @@ import operator
 from functools import partial
 from typing import Any
 
+from elor_dask.core.measures import MeasureSums
 from elor_dask.execution.blocks import Block, Layout, check_finite
 from elor_dask.execution.rows import Rows
-from elor_dask.inference.performance import measure_sums
+from elor_dask.inference.performance import assess
 
 
 def predict_all(model: Any, rows: Rows) -> int:
@@ -20,5 +21,5 @@ def _predict(model: Any, layout: Layout, block: Block) -> int:
 
 
 def quality(model: Any, rows: Rows) -> dict[str, float]:
-    sums = measure_sums(model, rows)
+    sums = assess(MeasureSums, model, rows)
     return {"test_rows": sums.n_rows, **sums.measures()}
