@@ -1,7 +1,8 @@
 """Express a matrix made with one encoding in the features of another."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,54 +11,12 @@ from elor_dask.tables.encoding import BOOLEAN, REFERENCE, UNKNOWN, Column, Encod
 from elor_dask.tables.matrix import set_slots, unseen_policy
 from elor_dask.tables.parsing.text import Header, fold
 
+# Fills one column's features in the model, given its features in the data.
+Fill = Callable[[np.ndarray, np.ndarray], None]
+
 _CURE = (
     "Give the table file itself in place of the store: it is then read with the model's encoding."
 )
-
-
-@dataclass(frozen=True)
-class _Link:
-    """Where one column's features are in the data (`source`) and in the model (`target`)."""
-
-    column: Column  # the model's
-    source: slice
-    target: slice
-    # The model's slot for each of the data's, then for UNKNOWN and REFERENCE, which are negative.
-    slots: tuple[int, ...] = ()
-    unknown_is_exact: bool = True  # whether all that NaN may hide in the data is NaN in the model
-
-
-@dataclass(frozen=True)
-class Alignment:
-    links: tuple[_Link, ...]
-    n_features: int
-    refuse_missing: bool
-
-    def __call__(self, X: np.ndarray) -> np.ndarray:
-        out = np.zeros((len(X), self.n_features), X.dtype)
-        for link in self.links:
-            given, features = X[:, link.source], out[:, link.target]
-            if link.column.continuous:
-                features[:, 0] = given[:, 0]
-                if link.column.flagged:
-                    features[:, 1] = np.isnan(given[:, 0])
-            else:
-                slots = np.full(len(X), REFERENCE)
-                rows, columns = np.nonzero(given == 1)
-                slots[rows] = columns
-                slots[np.isnan(given).any(axis=1)] = UNKNOWN
-                if not link.unknown_is_exact and (slots == UNKNOWN).any():
-                    raise ElorError(
-                        f"The store does not record what some rows have in column "
-                        f"{link.column.name!r}, and the model needs to know. {_CURE}"
-                    )
-                set_slots(features, np.array(link.slots)[slots])
-            if self.refuse_missing and np.isnan(features).any():
-                raise ElorError(
-                    f"Column {link.column.name!r} has missing values or unseen categories, and the "
-                    "model's missing-value policy is 'error'. Correct them, or fit with 'impute'."
-                )
-        return out
 
 
 def alignment(model: Encoding, data: Encoding) -> Callable[[np.ndarray], np.ndarray] | None:
@@ -78,32 +37,63 @@ def alignment(model: Encoding, data: Encoding) -> Callable[[np.ndarray], np.ndar
     units = {name: data.inputs[position].unit for name, position in positions.items()}
     for message in model.unit_warnings(units):
         warn(message)
-    links = []
-    for column, span in zip(model.inputs, model.spans, strict=True):
+    fills: list[tuple[slice, Fill]] = []
+    for column in model.inputs:
         other, source = data.inputs[positions[column.name]], data.spans[positions[column.name]]
         if other.kind != column.kind and (other.continuous or column.continuous):
             raise ElorError(
                 f"Column {column.name!r} is a {other.kind} in the store and a {column.kind} in the "
                 f"model. {_CURE}"
             )
-        link = _Link(column, source, span)
-        if not column.continuous:
-            link = _with_slots(link, other)
-        elif lacking := set(map(fold, column.na)) - set(map(fold, other.na)):
+        if column.continuous and (lacking := column.rules.na - other.rules.na):
             raise ElorError(
                 f"The model takes {listing(sorted(lacking))} in column {column.name!r} as missing, "
                 f"but the store was made without that --na. {_CURE}"
             )
-        links.append(link)
-    return Alignment(tuple(links), model.n_features, model.missing == "error")
+        fills.append((source, _fill_number if column.continuous else _filler(column, other)))
+    return partial(_align, model, fills)
+
+
+def _align(model: Encoding, fills: list[tuple[slice, Fill]], X: np.ndarray) -> np.ndarray:
+    out = np.zeros((len(X), model.n_features), X.dtype)
+    for name, span, (source, fill) in zip(model.columns, model.spans, fills, strict=True):
+        fill(out[:, span], X[:, source])
+        if model.missing == "error" and np.isnan(out[:, span]).any():
+            raise ElorError(
+                f"Column {name!r} has missing values or unseen categories, and the "
+                "model's missing-value policy is 'error'. Correct them, or fit with 'impute'."
+            )
+    return out
+
+
+def _fill_number(features: np.ndarray, given: np.ndarray) -> None:
+    features[:, 0] = given[:, 0]
+    features[:, 1:] = np.isnan(given[:, :1])  # the indicator, if the model has one
+
+
+def _fill_dummies(
+    name: str, slots: np.ndarray, nan_is_unknown: bool, features: np.ndarray, given: np.ndarray
+) -> None:
+    """`slots` has the model's for each of the data's, then for UNKNOWN and REFERENCE."""
+    own = np.full(len(given), REFERENCE)
+    rows, columns = np.nonzero(given == 1)
+    own[rows] = columns
+    own[np.isnan(given).any(axis=1)] = UNKNOWN
+    if not nan_is_unknown and (own == UNKNOWN).any():
+        raise ElorError(
+            f"The store does not record what some rows have in column {name!r}, and the model "
+            f"needs to know. {_CURE}"
+        )
+    set_slots(features, slots[own])
 
 
 def _labels(column: Column) -> tuple[str, ...]:
     return ("false", "true") if column.kind == BOOLEAN else column.categories
 
 
-def _with_slots(link: _Link, other: Column) -> _Link:
-    column, unseen = link.column, []
+def _filler(column: Column, other: Column) -> Fill:
+    """From the dummies of the data's column, `other`, to those of the model's."""
+    unseen = []
     if column.match_case and not other.match_case:
         raise ElorError(
             f"Letter case matters in the model's column {column.name!r}, but the store was made "
@@ -137,4 +127,5 @@ def _with_slots(link: _Link, other: Column) -> _Link:
     # NaN in the store is a missing cell, or a label that the store's own training rows lacked.
     possible: set[int | None] = {column.unseen_slot, column.missing_slot}
     possible |= {column.slot(label) for label in _labels(column) if other.slot(label) is None}
-    return replace(link, slots=(*slots, UNKNOWN, reference), unknown_is_exact=possible == {UNKNOWN})
+    slots += [UNKNOWN, reference]
+    return partial(_fill_dummies, column.name, np.array(slots), possible == {UNKNOWN})

@@ -62,7 +62,7 @@ def as_dataset(
     # A group that is also a feature is read as the feature is.
     rules = (definition.rules if definition else {}) | {c.name: c.rules for c in encoding.inputs}
     table.require(rules)
-    rules = {name: table.rules(name, own) for name, own in rules.items()}
+    rules = table.rules(rules)
     nullable = tuple(replace(column, nullable=True) for column in encoding.inputs)
     encoding = Encoding(nullable, "error" if encoding.missing == "error" else "impute", definition)
 

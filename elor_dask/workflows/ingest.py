@@ -15,15 +15,15 @@ from elor_dask.store.reading import Location, check_apart
 from elor_dask.store.writing import check_target, staged
 from elor_dask.tables.encoding import DEFAULT_MAX_CATEGORIES, EncodingOptions
 from elor_dask.tables.ingestion.counting import RowCounter, TableCounts
-from elor_dask.tables.ingestion.roles import Roles
-from elor_dask.tables.ingestion.scale import LevelOptions
+from elor_dask.tables.ingestion.roles import assign_roles
+from elor_dask.tables.ingestion.scale import refuse_early, stated_scale, target_kind, with_scale
 from elor_dask.tables.ingestion.scratch import ParsedTable, parse_table
 from elor_dask.tables.ingestion.summary import IngestSummary, summarise
 from elor_dask.tables.ingestion.writing import DatasetWriter, scratch_folder
 from elor_dask.tables.learning import EncodingLearner, resolved
-from elor_dask.tables.parsing.cells import ColumnFormat
-from elor_dask.tables.parsing.kinds import choose_formats, likely_kind, named_like_id
-from elor_dask.tables.parsing.profile import CATEGORY, NUMBER, ParseRules, Seen
+from elor_dask.tables.parsing.kinds import Context, choose_formats, likely_kind, named_like_id
+from elor_dask.tables.parsing.profile import CATEGORY, ParseRules, Seen
+from elor_dask.tables.readers.base import Rules
 from elor_dask.tables.readers.files import Paths, as_paths
 from elor_dask.tables.readers.options import ReadingOptions, as_texts
 from elor_dask.tables.readers.table import Table
@@ -85,7 +85,9 @@ def ingest(
         separator, encoding, quote, decimal, date_order, header_line, skip_lines, ragged, sheet and
         not_na, for files that are ambiguous or broken.
     """
-    scale = LevelOptions.of(levels, cuts, bins)
+    roles = Target(target, *stated_scale(levels, cuts, bins), group=group)
+    if weight is not None:
+        roles = replace(roles, weight=weight, weight_type=weight_type)
     options = EncodingOptions(missing, max_categories, reference, as_texts(categorical), match_case)
     _check_settings(weight, weight_type, holdout, seed)
     reading_options = ReadingOptions.of(na=na, **reading)
@@ -96,44 +98,41 @@ def ingest(
     expected = [str(name) for name in named if name is not None]
     table = Table(files, reading_options, expected, as_texts(reference), _job)
     options = resolved(options, table.header)
-    roles = Roles.of(table, target, weight, group, features, as_texts(drop))
-    scale.refuse_early(table, roles.target)
+    roles, features, unnamed = assign_roles(table, roles, features, as_texts(drop))
+    refuse_early(table, roles)
+    labels = {*as_texts(options.categorical), *unnamed}
+    rules = {n: ParseRules(CATEGORY if n in labels else None) for n in [*features, *unnamed]}
+    rules = table.rules(rules | roles.rules)
 
     with staged(data, "dataset", overwrite, _job.listener) as draft:
         job = _job.writing_to(draft.folder)
-        parsed, formats = _read(table, roles, scale, options, scratch_folder(draft), job)
-        held_out = Holdout.held_out(holdout, int(seed))
-        counter = RowCounter(formats, roles.target, roles.weight, weight_type, held_out)
-        counts = counter.count(parsed, roles.features)
+        parsed, rules = _read(table, rules, roles, scratch_folder(draft), job)
+        unnamed = [n for n in unnamed if parsed.profiles[n].counts[Seen.ABSENT] < parsed.n_rows]
+        for name in unnamed:
+            warn(f"{table.title}: left out {name}, which has no name. To use it, give it a header.")
+        context = table.context(parsed.place)
+        formats = choose_formats(parsed.profiles, rules, context)
+        _warn_of_totals(parsed, context)
+        counter = RowCounter(formats, roles, Holdout.held_out(holdout, int(seed)))
+        counts = counter.count(parsed, features)
         _check_rows(counts, parsed, roles)
-        target_na = table.na(roles.target)
-        definition = Target(
-            roles.target,
-            *scale.resolve(counter, parsed, counts, target_na),
-            target_na,
-            roles.weight,
-            weight_type if roles.weight else None,
-            table.na(roles.weight) if roles.weight else (),
-            roles.group,
-            table.na(roles.group) if roles.group else (),
-        )
-        if definition.kind == NUMBER and not scale.stated_kind:
-            definition = replace(definition, by_label=parsed.profiles[roles.target].ordered)
-        context, spellings = table.context(parsed.place), {n: table.na(n) for n in roles.features}
+        roles = with_scale(counter, parsed, counts, bins)
+        spellings = {name: table.na(name) for name in features}
         learner = EncodingLearner(options, parsed.profiles, formats, context, spellings)
         encoding, left_out = learner.learn(
             counts.features,
             lambda kept: counter.count(parsed, kept, complete_only=True).features,
             partial=counts.training < parsed.n_rows,
         )
-        encoding = replace(encoding, target=definition)
-        used = {*encoding.columns, roles.target, roles.weight, roles.group}
+        encoding = replace(encoding, target=roles)
+        used = {*encoding.columns, roles.column, roles.weight, roles.group}
         needed = {name: form for name, form in formats.items() if name in used}
         writer = DatasetWriter(encoding, needed, True, float(holdout), int(seed))
         written = writer.write(draft, parsed, np.float64 if counts.need_float64 else np.float32)
     for message in written.gaps.unseen_warnings(encoding):
         warn(message)
-    return summarise(os.fspath(data), table, parsed, roles, writer, written, left_out)
+    left_out |= dict.fromkeys(unnamed, "it has no name")
+    return summarise(os.fspath(data), table, parsed, writer, written, left_out)
 
 
 def _check_settings(weight: str | None, weight_type: str, holdout: Any, seed: Any) -> None:
@@ -147,18 +146,12 @@ def _check_settings(weight: str | None, weight_type: str, holdout: Any, seed: An
 
 
 def _read(
-    table: Table, roles: Roles, scale: LevelOptions, options: EncodingOptions, folder: str, job: Job
-) -> tuple[ParsedTable, dict[str, ColumnFormat]]:
-    labels = {*as_texts(options.categorical), *roles.unnamed, roles.group}
-    names = [*roles.features, *roles.unnamed, *([roles.group] if roles.group else [])]
-    rules = {name: ParseRules(CATEGORY if name in labels else None) for name in names}
-    rules[roles.target] = scale.rules
-    if roles.weight:
-        rules[roles.weight] = ParseRules(NUMBER)
-    rules = {name: table.rules(name, own) for name, own in rules.items()}
+    table: Table, rules: Rules, target: Target, folder: str, job: Job
+) -> tuple[ParsedTable, dict[str, ParseRules]]:
+    """The parsed table, and its rules with the kinds that parsing has settled."""
     parsed = parse_table(table, rules, folder, job)
-    target_kind = scale.kind(roles.target, parsed.profiles[roles.target])
-    rules[roles.target] = replace(rules[roles.target], kind=target_kind)
+    kind = target_kind(target, parsed.profiles[target.column])
+    rules = {**rules, target.column: replace(rules[target.column], kind=kind)}
     # Codes such as 007 lose their spelling in a batch where they all look like numbers.
     if misread := [
         name
@@ -168,11 +161,10 @@ def _read(
         rules |= {name: replace(rules[name], kind=CATEGORY) for name in misread}
         parsed = parse_table(table, rules, folder, job)
     table.warn_of_unused_na(rules, parsed.marked)
-    for name in roles.unnamed:
-        if parsed.profiles[name].counts[Seen.ABSENT] < parsed.n_rows:
-            warn(f"{table.title}: left out {name}, which has no name. To use it, give it a header.")
-    context = table.context(parsed.place)
-    formats = choose_formats(parsed.profiles, rules, context)
+    return parsed, rules
+
+
+def _warn_of_totals(parsed: ParsedTable, context: Context) -> None:
     for name, profile in parsed.profiles.items():
         if Seen.TOTAL in profile.first and profile.first[Seen.TOTAL][0] == parsed.n_rows - 1:
             warn(
@@ -180,13 +172,12 @@ def _read(
                 "data. If it is a row of totals, leave it out with --skip-lines."
             )
             break
-    return parsed, formats
 
 
-def _check_rows(counts: TableCounts, parsed: ParsedTable, roles: Roles) -> None:
+def _check_rows(counts: TableCounts, parsed: ParsedTable, roles: Target) -> None:
     if not counts.labelled:
         raise ElorError(
-            f"The target {roles.target!r} is missing in all {parsed.n_rows:,} rows. Check that it "
+            f"The target {roles.column!r} is missing in all {parsed.n_rows:,} rows. Check that it "
             "is the right column, and any --na."
         )
     if not counts.training:

@@ -13,9 +13,9 @@ from elor_dask.core.selection import rows_that_count
 from elor_dask.tables.counts import CountsByColumn, absent_cells, add_counts, count_columns
 from elor_dask.tables.ingestion.bins import equal_frequency_cuts
 from elor_dask.tables.ingestion.scratch import ParsedTable, ScratchFile
-from elor_dask.tables.ingestion.writing import checked_weights
 from elor_dask.tables.parsing.cells import ColumnFormat
 from elor_dask.tables.parsing.profile import CATEGORY, NUMBER
+from elor_dask.tables.target import Target
 
 _ENOUGH_LABELS = 1000
 
@@ -57,9 +57,7 @@ class RowCounter:
     """Counts over the training rows of a parsed table."""
 
     formats: Mapping[str, ColumnFormat]
-    target: str
-    weight: str | None
-    weight_type: str
+    target: Target
     held_out: Holdout
 
     def count(
@@ -76,15 +74,13 @@ class RowCounter:
         self, file: ScratchFile, features: Collection[str]
     ) -> tuple[dict[str, pa.Array], np.ndarray, np.ndarray]:
         """The columns, which rows have a label, and how many times each row counts in training."""
-        columns = file.read({*features, self.target, self.weight or self.target})
-        labelled = ~absent_cells(columns[self.target], self.formats[self.target])
-        weights = None
-        if self.weight:
-            values = self.formats[self.weight].values(columns[self.weight])
-            weights = checked_weights(self.weight, values, labelled, file.place)
+        name = self.target.column
+        columns = file.read({*features, name, self.target.weight or name})
+        labelled = ~absent_cells(columns[name], self.formats[name])
+        weights = self.target.weights(columns, self.formats, labelled, file.place)
         held_out = self.held_out.mask(file.start + np.arange(file.n_rows))
         training, _ = rows_that_count(~labelled, weights, held_out)
-        frequencies = weights if weights is not None and self.weight_type == "frequency" else 1.0
+        frequencies = weights if self.target.weight_type == "frequency" else 1.0
         return columns, labelled, training * frequencies
 
     def _count(
@@ -108,12 +104,12 @@ class RowCounter:
             count_columns(columns, formats, copies, complete_only),
             int(np.count_nonzero(copies)),
             int(np.count_nonzero(labelled)),
-            distinct_labels(columns[self.target], self.formats[self.target]),
+            distinct_labels(columns[self.target.column], self.formats[self.target.column]),
             frozenset(need_float64),
             row_numbers,
-            bool(self.weight and (copies % 1).any()),
+            bool(self.target.weight and (copies % 1).any()),
         )
 
     def _target_values(self, file: ScratchFile) -> tuple[np.ndarray, np.ndarray]:
         columns, _, copies = self._read(file, ())
-        return self.formats[self.target].values(columns[self.target]), copies
+        return self.formats[self.target.column].values(columns[self.target.column]), copies

@@ -7,11 +7,10 @@ from typing import Any
 from elor_dask.core.errors import listing, warn
 from elor_dask.core.selection import HELD_OUT, MISSING_FEATURE, NO_LABEL, ZERO_WEIGHT
 from elor_dask.tables.encoding import BOOLEAN, POOL, Column
-from elor_dask.tables.ingestion.roles import Roles
 from elor_dask.tables.ingestion.scratch import ParsedTable
 from elor_dask.tables.ingestion.writing import DatasetWriter, Written
 from elor_dask.tables.parsing.cells import ColumnFormat
-from elor_dask.tables.parsing.profile import CATEGORY, DATE, Seen
+from elor_dask.tables.parsing.profile import CATEGORY, DATE
 from elor_dask.tables.readers.header import is_unnamed
 from elor_dask.tables.readers.table import Table
 
@@ -54,7 +53,6 @@ def summarise(
     data: str,
     table: Table,
     parsed: ParsedTable,
-    roles: Roles,
     writer: DatasetWriter,
     written: Written,
     left_out: Mapping[str, str],
@@ -63,13 +61,11 @@ def summarise(
     assert target is not None
     level_counts = {level: written.ranks[rank] for rank, level in enumerate(target.levels)}
     columns = {
-        name: ColumnSummary(name, "left out", left_out.get(name, "as asked"))
+        name: ColumnSummary(name, "left out", "as asked")
         for name in table.header.names
         if not is_unnamed(name)
     }
-    for name in roles.unnamed:
-        if parsed.profiles[name].counts[Seen.ABSENT] < parsed.n_rows:
-            columns[name] = ColumnSummary(name, "left out", "it has no name")
+    columns |= {name: ColumnSummary(name, "left out", why) for name, why in left_out.items()}
     unlabelled = parsed.n_rows - sum(level_counts.values())
     how = f"{len(target.levels)} levels" + (
         f", cut at {listing(target.cuts)}" if target.cuts else ""
@@ -77,8 +73,10 @@ def summarise(
     columns[target.column] = ColumnSummary(target.column, "target", how, n_missing=unlabelled)
     if target.weight:
         columns[target.weight] = ColumnSummary(target.weight, "weight", str(target.weight_type))
-    if roles.group:
-        columns[roles.group] = ColumnSummary(roles.group, "group", "clusters, for standard errors")
+    if target.group:
+        columns[target.group] = ColumnSummary(
+            target.group, "group", "clusters, for standard errors"
+        )
     for column in encoding.inputs:
         form, n_missing = writer.formats[column.name], written.gaps.missing[column.name]
         columns[column.name] = _describe(column, form, n_missing, encoding.missing)

@@ -23,7 +23,6 @@ from elor_dask.tables.encoding import Encoding
 from elor_dask.tables.ingestion.scratch import ParsedTable, ScratchFile
 from elor_dask.tables.matrix import Gaps, encode
 from elor_dask.tables.parsing.cells import ColumnFormat, labels_and_codes
-from elor_dask.tables.parsing.kinds import Place
 from elor_dask.tables.parsing.text import label_of
 
 _FILES_PER_TASK = 4
@@ -50,20 +49,6 @@ class Written:
 def scratch_folder(draft: Draft) -> str:
     """It is inside the draft, so that it goes with the draft if the run fails."""
     return f"{draft.url}/spool"
-
-
-def checked_weights(
-    name: str, values: np.ndarray, labelled: np.ndarray, place: Place
-) -> np.ndarray:
-    """Refuse negative weights, and missing ones in rows that have a label."""
-    if (bad := (values < 0) | (np.isnan(values) & labelled)).any():
-        row = int(bad.argmax())
-        fault = "missing" if np.isnan(values[row]) else f"negative ({label_of(values[row])})"
-        raise ElorError(
-            f"{place(row)}, column {name!r}: the weight is {fault}. Correct it; a weight of 0 "
-            "leaves the row out."
-        )
-    return np.nan_to_num(values)
 
 
 @dataclass(frozen=True)
@@ -139,10 +124,9 @@ class DatasetWriter:
         if target is None:
             return Written(encode(cells, self.formats, self.encoding, X, place))
         out["y"][:] = target.ranks(cells[target.column], self.formats[target.column], place)
-        labelled, weights = out["y"] != UNLABELLED, out.get("weight")
-        if target.weight:
-            values = self.formats[target.weight].values(cells[target.weight])
-            out["weight"][:] = checked_weights(target.weight, values, labelled, place)
+        labelled = out["y"] != UNLABELLED
+        if (weights := target.weights(cells, self.formats, labelled, place)) is not None:
+            out["weight"][:] = weights
         used, _ = rows_that_count(~labelled, weights)
         rows, ungrouped = np.arange(start, start + len(X)), np.zeros(len(X), bool)
         if target.group:

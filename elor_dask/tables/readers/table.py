@@ -1,7 +1,7 @@
 """Several files as one table, with their columns matched by name."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +13,7 @@ from elor_dask.tables.parsing.cells import prepare
 from elor_dask.tables.parsing.kinds import Context, Place
 from elor_dask.tables.parsing.profile import ParseRules
 from elor_dask.tables.parsing.text import MISSING, Header, fold
-from elor_dask.tables.readers.base import Piece, Reader
+from elor_dask.tables.readers.base import Piece, Reader, Rules
 from elor_dask.tables.readers.delimited import DelimitedReader
 from elor_dask.tables.readers.files import EmptyFile, Paths, TableFile, find_files, identify
 from elor_dask.tables.readers.header import is_unnamed
@@ -133,9 +133,7 @@ class Table:
         """The user's spellings of "missing" for a column."""
         return tuple(text for scope, text in self._na if scope in (None, self.header.matches(name)))
 
-    def warn_of_unused_na(
-        self, rules: Mapping[str, ParseRules], marked: Collection[tuple[str, str]]
-    ) -> None:
+    def warn_of_unused_na(self, rules: Rules, marked: Collection[tuple[str, str]]) -> None:
         """`marked` has the texts that were taken as missing in the columns that have `rules`."""
         texts: dict[str, list[str]] = {name: [] for name in rules}
         for name, text in marked:
@@ -154,15 +152,18 @@ class Table:
                     "and repeat --na for each value, as in --na 98 --na age=99."
                 )
 
-    def rules(self, name: str, rules: ParseRules) -> ParseRules:
-        """A column's own rules, with the options for the whole table."""
-        return replace(
-            rules,
-            na=rules.na | set(map(fold, self.na(name))),
-            not_na=rules.not_na | set(map(fold, self.options.not_na)),
-            decimal=self.options.decimal,
-            date_order=self.options.date_order,
-        )
+    def rules(self, own: Rules) -> dict[str, ParseRules]:
+        """The columns' own rules, with the options for the whole table."""
+        return {
+            name: replace(
+                rules,
+                na=rules.na | set(map(fold, self.na(name))),
+                not_na=rules.not_na | set(map(fold, self.options.not_na)),
+                decimal=self.options.decimal,
+                date_order=self.options.date_order,
+            )
+            for name, rules in own.items()
+        }
 
     def context(self, place: Place) -> Context:
         separators = {reader.separator for reader in self.readers}
