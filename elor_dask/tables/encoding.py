@@ -177,15 +177,6 @@ class Encoding:
             marks[span.start if column.continuous else span] = column.nullable
         return marks
 
-    @property
-    def terms(self) -> dict[str, list[int]]:
-        """The dummies of each category or boolean, of which a row sets at most one."""
-        return {
-            column.name: list(range(span.start, span.stop))
-            for column, span in zip(self.inputs, self.spans, strict=True)
-            if not column.continuous and column.width
-        }
-
     def unit_warnings(self, units: Mapping[str, str | None]) -> list[str]:
         """Where new data may be on another scale. A currency sign left off changes no value."""
         messages = []

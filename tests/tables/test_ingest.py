@@ -67,7 +67,6 @@ def test_the_encoding_is_a_stable_record(tmp_path):
     assert json.loads(json.dumps(encoding.to_json(), allow_nan=False)) == record
     assert encoding.feature_names == ["n", "n=(missing)", "c=(other)", "b", "d", "d=(missing)"]
     assert encoding.nullable.tolist() == [True, False, False, False, True, False]
-    assert encoding.terms == {"c": [2], "b": [3]}
     with pytest.raises(ElorError, match="Upgrade"):
         Encoding.from_json({**record, "version": 2})
 
