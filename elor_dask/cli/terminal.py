@@ -82,4 +82,4 @@ class ProgressDisplay(Listener):
     def ingested(self, summary: Any) -> None:
         from elor_dask.report.ingest import print_ingest_summary
 
-        print_ingest_summary(summary, _console)
+        print_ingest_summary(summary)

@@ -18,6 +18,7 @@ from elor_dask.store.reading import Location, absolute, check_apart, locate
 from elor_dask.workflows.datasets import model_from
 from elor_dask.workflows.report import Findings, investigate
 
+# A report is known by this tag, within its first bytes.
 _MARK = b'<meta name="generator" content="elor-dask'
 _MARK_WITHIN = 512
 

@@ -30,5 +30,5 @@ def svg(draw: Callable[..., Any], *arguments: Any, size: tuple[float, float]) ->
         figure.savefig(text, format="svg", metadata=_NO_METADATA)
     drawing = text.getvalue()
     # Matplotlib escapes all text, so these patterns meet only its own markup. Every figure would
-    # give its groups the same ids.
+    # give its <g> elements the same ids.
     return Markup(re.sub(r'<g id="[^"]*"', "<g", drawing[drawing.index("<svg") :]))

@@ -1,31 +1,20 @@
 """The closing summary of `elor ingest`."""
 
+import sys
 from collections.abc import Mapping
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from elor_dask.core.errors import printable
+from elor_dask.report.text import print_table
 from elor_dask.tables.ingestion.summary import IngestSummary
 
 _MOST_NOTES = 10
 
 
-def print_ingest_summary(
-    summary: IngestSummary, console: Console | None = None, *, kept: bool = False
-) -> None:
-    """`kept` says that the store is the user's, rather than a step on the way to a model."""
-    console = console or Console()
-
-    def plain(value: object) -> Text:
-        """Users' text is neither markup nor terminal codes, and may not fit the terminal's code."""
-        text = printable(str(value), one_line=True)
-        return Text(text.encode(console.encoding, "backslashreplace").decode(console.encoding))
+def print_ingest_summary(summary: IngestSummary, *, kept: bool = False) -> None:
+    """If the store is not `kept`, it is only a step towards a model, and this goes to stderr."""
 
     def say(line: str) -> None:
-        console.print(plain(line), soft_wrap=True)
+        print(printable(line, one_line=True), file=sys.stdout if kept else sys.stderr)
 
     source = summary.files[0] if len(summary.files) == 1 else f"{len(summary.files):,} files"
     say(f"Read {summary.n_rows:,} rows from {source}.")
@@ -41,26 +30,21 @@ def print_ingest_summary(
         say(f"Rows held out: {summary.n_held_out:,}.")
 
     labelled = sum(summary.level_counts.values())
-    levels = _table(("Level",), ("Rows", "Share"))
-    for level, count in summary.level_counts.items():
-        levels.add_row(plain(level), f"{count:,}", f"{count / labelled:.1%}")
-    columns = _table(("Column", "Kind", "Treatment"), ("Features", "Missing"))
+    levels = [
+        [str(level), f"{count:,}", f"{count / labelled:.1%}"]
+        for level, count in summary.level_counts.items()
+    ]
+    print_table(["Level", "Rows", "Share"], levels, stderr=not kept)
+    columns = []
     for column in summary.columns:
         counts = (f"{count:,}" if count else "" for count in (column.n_features, column.n_missing))
-        columns.add_row(plain(column.name), column.kind, plain(column.treatment), *counts)
-    console.print(levels, columns)
+        columns.append([column.name, column.kind, column.treatment, *counts])
+    header = ["Column", "Kind", "Treatment", "Features", "Missing"]
+    print_table(header, columns, n_left=3, stderr=not kept)
+    say("")
     if kept:
         say(f"Wrote {summary.data}: {summary.n_rows:,} rows and {summary.n_features:,} features.")
 
 
 def _counts(counts: Mapping[str, int], link: str) -> str:
     return ", ".join(f"{count:,} {link}{reason}" for reason, count in counts.items())
-
-
-def _table(texts: tuple[str, ...], numbers: tuple[str, ...]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD)
-    for title in texts:
-        table.add_column(title, overflow="fold")
-    for title in numbers:
-        table.add_column(title, justify="right", no_wrap=True)
-    return table

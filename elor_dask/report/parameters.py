@@ -9,31 +9,24 @@ import pyarrow as pa
 
 from elor_dask.inference.summary import summarise
 from elor_dask.model.model import Model
+from elor_dask.report import wording
 from elor_dask.report.text import describe_fit, print_table
-from elor_dask.report.wording import (
-    SIGN,
-    candidate_table,
-    conventions,
-    number,
-    p_value,
-    references,
-    span,
-)
+from elor_dask.report.wording import SIGN, Cells, number
 from elor_dask.store.model import Provenance, settings_to_json, strict_json
 from elor_dask.tables.output import as_text
 
 _MAIN = 4
 
 
-def member_table(table: pd.DataFrame) -> tuple[list[str], list[list[str]]]:
-    """The header and rows of one member's summary, without the columns that it leaves empty."""
+def member_table(table: pd.DataFrame) -> Cells:
+    """One member's summary, without the columns that it leaves empty."""
     is_threshold = table["kind"] == "threshold"
     columns = {
         "term": table["term"].mask(is_threshold, "threshold " + table["term"]),
         "estimate": map(number, table["coef"]),
         "std. error": map(number, table["se"]),
-        "95% interval": map(span, table["ci_low"], table["ci_high"]),
-        "p": map(p_value, table["p_value"]),
+        "95% interval": map(wording.span, table["ci_low"], table["ci_high"]),
+        "p": map(wording.p_value, table["p_value"]),
         "per SD": (number(value, 3) for value in table["coef_std"]),
         "odds ratio": map(number, table["odds_ratio"]),
         "note": table["note"],
@@ -43,11 +36,11 @@ def member_table(table: pd.DataFrame) -> tuple[list[str], list[list[str]]]:
 
 
 def print_parameters(model: Model, provenance: Provenance) -> None:
-    print(describe_fit(model), "", *conventions(model, provenance), sep="\n")
+    print(describe_fit(model), "", *wording.conventions(model, provenance), sep="\n")
     for member, table in summarise(model).groupby("member", sort=False):
         print_table(*member_table(table), "" if model.settings.single else f"Member {member}")
     if candidates := provenance.candidates:
-        print_table(*candidate_table(candidates), "Candidates tried in tuning", n_left=0)
+        print_table(*wording.candidate_table(candidates), "Candidates tried in tuning", n_left=0)
     for note in model.record.notes:
         print(f"\nNote: {note.message}")
 
@@ -63,7 +56,7 @@ def print_main_coefficients(model: Model, provenance: Provenance) -> None:
             rows.append([name, model.feature_names[column], *map(number, numbers)])
     title = f"Each level's main coefficients. {SIGN}"
     print_table(["member", "feature", "estimate", "std. error"], rows, title, n_left=2)
-    for sentence in references(model, provenance):
+    for sentence in wording.references(model, provenance):
         print(sentence)
 
 
@@ -77,7 +70,7 @@ def as_document(model: Model, provenance: Provenance) -> dict[str, Any]:
             "n_rows": model.level_counts.sum(),
             **record,
             "settings": settings_to_json(model.settings),
-            "conventions": conventions(model, provenance),
+            "conventions": wording.conventions(model, provenance),
             "parameters": summarise(model).to_dict("records"),
             "candidates": provenance.candidates,
         }

@@ -1,6 +1,6 @@
 """The content of each section of the report, ready for the template."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,17 +16,13 @@ from elor_dask.report.drawing import level_colours
 from elor_dask.report.figures import svg
 from elor_dask.report.parameters import member_table
 from elor_dask.report.text import describe_fit, describe_rows
-from elor_dask.report.wording import number
+from elor_dask.report.wording import Cells, number
 from elor_dask.store.model import Provenance
 from elor_dask.workflows.report import Findings
 
 _WIDE, _HALF = 9.0, 4.5  # inches
+# The most features, or for projections the most members, that are shown in each way.
 _IN_DOT_PLOT, _IN_HEATMAP, _IN_WORDS, _PROJECTIONS = 12, 25, 4, 12
-
-
-class Table(NamedTuple):
-    header: list[str]
-    rows: list[list[str]]
 
 
 def overview(model: Any, provenance: Provenance) -> dict[str, Any]:
@@ -38,7 +34,7 @@ def overview(model: Any, provenance: Provenance) -> dict[str, Any]:
         "levels": list(zip(model.levels.tolist(), counts, colours, strict=True)),
         "n_features": len(model.feature_names),
         "notes": model.record.notes,
-        "candidates": Table(*wording.candidate_table(candidates)) if candidates else None,
+        "candidates": wording.candidate_table(candidates) if candidates else None,
         "convergence": not steps.empty
         and svg(model_charts.draw_convergence, steps, model.settings.tol, size=(_WIDE, 3.2)),
     }
@@ -51,7 +47,7 @@ def coefficients(model: Any, provenance: Provenance) -> dict[str, Any]:
     members = summary.groupby("member", sort=False)
     section = {
         "conventions": wording.conventions(model, provenance),
-        "members": [(name, Table(*member_table(table))) for name, table in members],
+        "members": [(name, member_table(table)) for name, table in members],
     }
     slopes = summary[summary["kind"] == COEFFICIENT]
     if slopes.empty:
@@ -114,10 +110,10 @@ def _effect_row(own: pd.DataFrame) -> list[str]:
     return [first["feature"], first["change"], *cells, max(own["note"], key=len)]
 
 
-def _trimmed(header: list[str], rows: list[list[str]]) -> Table:
+def _trimmed(header: list[str], rows: list[list[str]]) -> Cells:
     """Without its last column, the notes, if there are none."""
     end = None if any(row[-1] for row in rows) else -1
-    return Table(header[:end], [row[:end] for row in rows])
+    return header[:end], [row[:end] for row in rows]
 
 
 def slopes(table: pd.DataFrame | str) -> dict[str, Any]:
@@ -163,7 +159,7 @@ def predictions(model: Any, findings: Findings) -> dict[str, Any]:
     ]
     return {
         "rows": describe_rows(findings.scored),
-        "measures": Table(["measure", "value", "better"], rows),
+        "measures": (["measure", "value", "better"], rows),
         "reliability": svg(model_charts.draw_reliability, performance, model.levels, size=size),
         "confusion": svg(
             model_charts.draw_confusion, performance.sums.confusion, model.levels, size=size

@@ -1,4 +1,4 @@
-"""Results of commands, as sentences and tables on stdout."""
+"""Results of commands, as sentences and tables in the terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -14,15 +14,20 @@ from elor_dask.core.measures import FROM_CONFUSION, FROM_PROBABILITIES, LOWER_IS
 from elor_dask.fitting.selection import level_factors
 from elor_dask.model.model import Model
 from elor_dask.model.record import FALLBACK
+from elor_dask.report.wording import candidate_table
 
 _PIPED_WIDTH = 10_000  # where nobody is looking at a terminal, never wrap or cut a cell
 
 
 def print_table(
-    header: Sequence[str], rows: Iterable[Sequence[str]], title: str = "", n_left: int = 1
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    title: str = "",
+    n_left: int = 1,
+    stderr: bool = False,
 ) -> None:
     """The first `n_left` columns are text, and the rest numbers. Nothing is read as markup."""
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
     plain = partial(printable, one_line=True)
@@ -107,9 +112,6 @@ def print_counts(counts: Mapping[Any, int]) -> None:
 
 
 def print_candidates(candidates: Sequence[Mapping[str, Any]], most: int) -> None:
-    def cell(value: Any) -> str:
-        return f"{value:.4g}" if isinstance(value, float) else str(value)
-
     shown = candidates[:most]
     title = f"The best {len(shown)} of {len(candidates)} candidates, by cross-validation"
-    print_table(list(shown[0]), (list(map(cell, row.values())) for row in shown), title, n_left=0)
+    print_table(*candidate_table(shown, digits=4), title, n_left=0)

@@ -11,6 +11,8 @@ from elor_dask.inference.variables import variables_of
 from elor_dask.model.model import Model
 from elor_dask.store.model import Provenance
 
+Cells = tuple[list[str], list[list[str]]]  # a table's header and its rows, as text
+
 SIGN = "A positive coefficient favours higher levels."
 _ERRORS = {
     "classical": "classical, which assumes that the model is right and the rows independent",
@@ -37,15 +39,15 @@ def conventions(model: Model, provenance: Provenance) -> list[str]:
     if reason := why_no_coefficients(model):
         return [reason, _penalty(model)]
     settings = model.settings
-    outcome = "level" if settings.single else "group"
+    outcome = "level" if settings.single else "segment"
     sentences = [
         f"The sign is R's: P({outcome} <= j) = F(threshold_j - x . coef), with the "
         f"{settings.link} link. {SIGN}"
     ]
     if not settings.single:
         sentences.append(
-            "Member k sorts rows into three groups: below level k, at k, and above k. A positive "
-            "coefficient moves rows up through those groups. It does not mean more of level k: "
+            "Member k sorts rows into three segments: below level k, at k, and above k. A positive "
+            "coefficient moves rows up through those segments. It does not mean more of level k: "
             "the marginal effects say that."
         )
     if has_odds_ratios(model):
@@ -91,11 +93,13 @@ def _penalty(model: Model) -> str:
     return f"{sentence} Intervals ignore that bias, so a row where it is large has none."
 
 
-def candidate_table(candidates: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[str]]]:
-    """The header and rows of a tuned model's candidates."""
+def candidate_table(candidates: Sequence[Mapping[str, Any]], digits: int = 5) -> Cells:
+    """The settings that tuning tried, and their scores."""
     header = list(dict.fromkeys(name for candidate in candidates for name in candidate))
 
     def cell(value: Any) -> str:
-        return number(value, 5) if isinstance(value, float) else "" if value is None else str(value)
+        if value is None:
+            return ""
+        return number(value, digits) if isinstance(value, float) else str(value)
 
     return header, [[cell(candidate.get(name)) for name in header] for candidate in candidates]
