@@ -30,8 +30,8 @@ class Interpretable(ABC):
     def summary(self, *, confidence: float = CONFIDENCE) -> pd.DataFrame:
         """One row for each coefficient and each finite threshold of each member.
 
-        The sign is R's: P(group <= j | x) = F(threshold_j - x . coef). A positive coefficient in
-        member k favours "above k" over "k" over "below k". It does not mean more of level k;
+        The sign is R's: P(segment <= j | x) = F(threshold_j - x . coef). A positive coefficient
+        in member k favours "above k" over "k" over "below k". It does not mean more of level k;
         `marginal_effects` answers that. A row with a `note` may have no test or interval.
 
         Columns: `member`, `term`, `kind`, `coef`, `se`, `z`, `p_value`, `ci_low`, `ci_high`,

@@ -49,12 +49,12 @@ def measure(name: str, y_true: Any, output: Any, levels: Any, sample_weight: Any
         return float(total / _positive(weight_sum))
     predicted = with_known_length(as_vector(output, "y"))
     _check_shape("y_pred", predicted, y, 1)
-    # The predictions travel as the rows' groups, beside an X that is never read.
+    # `Rows` has no place for predicted labels, so they go in as the groups, and X is a placeholder.
     X: Any = np.broadcast_to(np.float32(0), (y.shape[0], 1))
     if chunks := next((v.chunks for v in (predicted, y) if isinstance(v, da.Array)), None):
         X = da.zeros(X.shape, chunks=(*chunks, 1), dtype=X.dtype)
     rows = rows_from_arrays(X, Layout(()), y=y, weight=weight, group=predicted)
-    if name == "accuracy" and levels is None:  # needs no order
+    if name == "accuracy" and levels is None:  # accuracy needs no order of the labels
         hits, weight_sum = rows.reduce_labels(name, _hits, operator.add)
         return float(hits / _positive(weight_sum))
     levels = _scale(rows, levels, None, warn_of_gaps=name != "kendall_tau_b")
@@ -83,7 +83,7 @@ def _scale(rows: Rows, stated: Any, n_columns: int | None, warn_of_gaps: bool) -
         levels = as_levels(stated)
     else:
         labels = rows.reduce_labels("levels", _labels, operator.or_)
-        lone = len(labels) == 1  # any scale gives the same measures then
+        lone = len(labels) == 1  # with one label, every scale gives the same measures
         levels = np.array([*labels], object) if lone else infer_levels(labels, np.iinfo(int).max)
         steps = np.diff(levels.astype(float)) if len(levels) > 2 else np.ones(1)
         if warn_of_gaps and not np.allclose(steps, steps[0]):

@@ -54,8 +54,8 @@ def _differ(one: Any, other: Any) -> bool:
     ]
     first, second = map(_joined, watched(lambda: dask.compute(*lazy)))
     # Each file of a Dask frame may count its rows from 0, and then the index says nothing.
-    telling = not (first.counts_rows and second.counts_rows)
-    return telling and first.length == second.length and first.value != second.value
+    informative = not (first.counts_rows and second.counts_rows)
+    return informative and first.length == second.length and first.value != second.value
 
 
 def _recipe(index: Any) -> str:
@@ -67,7 +67,7 @@ def _recipe(index: Any) -> str:
 
 
 class _Digest(NamedTuple):
-    """A polynomial hash of an index, which is the same however the index is cut."""
+    """A polynomial hash of an index, which is the same however it is cut into partitions."""
 
     length: int
     value: int

@@ -55,7 +55,7 @@ def parallel_slopes(observed: Observed) -> pd.DataFrame:
     slopes = np.where(fitted, splits.params[:, :p], np.nan)
     steps = np.diff(slopes, axis=0)
     joint = _covariance(splits, shared.link, data)[:, :p, :, :p]
-    joint = np.diff(np.diff(joint, axis=0), axis=2)  # of the steps
+    joint = np.diff(np.diff(joint, axis=0), axis=2)  # now the covariance of `steps`
 
     def wald(features: np.ndarray) -> tuple[float, int, float]:
         step = steps[:, features].ravel()
