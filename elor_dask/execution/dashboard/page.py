@@ -1,15 +1,16 @@
 """Serve the page."""
 
 from importlib.resources import files
+from math import ceil, floor, log10
 from typing import Any
 
 from distributed import Scheduler
 from tornado import template, web
 
-from elor_dask.execution.dashboard import chart
-from elor_dask.execution.dashboard.status import JobLog
+from elor_dask.execution.dashboard.status import JobLog, JobStatus
 
 PAGE = "elor"
+_NEAREST = 1e-8  # anything closer to the optimum is drawn here
 
 
 def install(dask_scheduler: Scheduler) -> None:
@@ -36,6 +37,18 @@ def _add_to_menu(application: Any) -> None:
                 pages.insert(0, PAGE)
 
 
+class _Axis:
+    """The logarithmic axis of a job's chart, which spans whole powers of ten."""
+
+    def __init__(self, job: JobStatus) -> None:
+        every = [max(x, _NEAREST) for found in job.distances.values() for x in found.values()]
+        self.low, self.high = floor(log10(min(0.01, *every))), ceil(log10(max(10, *every)))
+
+    def place(self, distance: float) -> str:
+        """How far down the chart a distance is."""
+        return f"{(self.high - log10(max(distance, _NEAREST))) / (self.high - self.low):.1%}"
+
+
 class _Page(web.RequestHandler):
     def initialize(self, scheduler: Scheduler, log: JobLog, layout: template.Template) -> None:
         self._scheduler, self._jobs, self._layout = scheduler, log, layout
@@ -45,7 +58,7 @@ class _Page(web.RequestHandler):
             self._layout.generate(
                 jobs=list(self._jobs.by_job.values())[::-1],
                 n_workers=len(self._scheduler.workers),
-                chart=chart,
+                axis_of=_Axis,
                 count=lambda number: "" if number is None else f"{number:,.0f}",
             )
         )
