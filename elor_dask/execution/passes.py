@@ -81,10 +81,10 @@ class Stage:
         self, batches: Sequence[Sequence[Any]], requirements: Sequence[Requirement]
     ) -> tuple[Delayed, list[Delayed]]:
         """The root of the tree of merges, and its leaves, which are one task for each batch."""
-        label, apply = self.name.replace(" ", "_"), dask.delayed(tasks.apply)
+        label = self.name.replace(" ", "_")
         spec = tasks.TaskSpec(self.function, self.token, requirements, self.merge)
         leaves = [
-            apply(spec, *map(_opaque, batch), dask_key_name=(f"{label}-{self.token}", index))
+            _leaf(spec, batch, (f"{label}-{self.token}", index))
             for index, batch in enumerate(batches)
         ]
         return _tree(leaves, self.merge, f"{label}_merge-{self.token}"), leaves
@@ -162,5 +162,8 @@ def _halt(client: Client | None, token: str) -> None:
     attempt(halt_all, _HALT_SECONDS)  # the cluster may be what failed
 
 
-def _opaque(item: Any) -> Any:
-    return item if isinstance(item, Delayed) else tasks.Opaque(item)
+def _leaf(spec: tasks.TaskSpec, batch: Sequence[Any], key: tuple[str, int]) -> Delayed:
+    # Inside a partial, Dask neither searches a value for collections nor rebuilds it.
+    plain, lazy = ((), batch) if isinstance(batch[0], Delayed) else (batch, ())
+    call = dask.delayed(partial(tasks.apply, spec, *plain), name=key[0])
+    return call(*lazy, dask_key_name=key)

@@ -1,7 +1,7 @@
 """Check a cluster before it is given work, and say which worker falls short and why."""
 
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any
@@ -26,44 +26,36 @@ _RELEASE = "elor_dask:__version__"
 _INSTALL = "Install this release of elor-dask on the scheduler and on every worker."
 
 
-class Preflight:
-    """Remembers what it has checked, so that each worker is asked each question once."""
+def check_scheduler(client: Client) -> None:
+    """The scheduler loads our task graphs and serves our page, so it needs our code too."""
 
-    def __init__(self, client: Client) -> None:
-        """Check the scheduler, which loads our task graphs and serves our page."""
-        self._client = client
-        self._passed: dict[str, set[Requirement]] = {}
-        run = client.run_on_scheduler
-        problem = _python_problem(ask_scheduler(client, partial(run, platform.python_version)))
-        if problem is None:
-            try:
-                problem = _release_problem(
-                    ask_scheduler(client, partial(run, resolve_name, _RELEASE))
-                )
-            except (ImportError, AttributeError) as error:
-                problem = _release_problem(error)
-        if problem:
-            raise Fault(f"The scheduler at {client.scheduler.address} {problem}")
+    def ask(*call: Any) -> Any:
+        try:
+            return ask_scheduler(client, partial(client.run_on_scheduler, *call))
+        except (ImportError, AttributeError) as error:
+            return error
 
-    def check(self, requirements: Sequence[Requirement]) -> None:
-        workers = workers_of(self._client)
-        if new := {address: workers[address] for address in workers.keys() - self._passed.keys()}:
-            _refuse(new, {address: _memory_problem(facts) for address, facts in new.items()})
-            self._ask(new, _python_problem, platform.python_version)
-            self._ask(new, _release_problem, resolve_name, _RELEASE)
-        untried = {
-            address: facts
-            for address, facts in workers.items()
-            if not self._passed.setdefault(address, set()).issuperset(requirements)
-        }
-        if untried:
-            self._ask(untried, _task_problem, first_problem, requirements, True)
-        for address in untried:
-            self._passed[address].update(requirements)
+    problem = _python_problem(ask(platform.python_version))
+    if problem := problem or _release_problem(ask(resolve_name, _RELEASE)):
+        raise Fault(f"The scheduler at {client.scheduler.address} {problem}")
 
-    def _ask(self, workers: Workers, problem_of: Callable[[Any], str | None], *call: Any) -> None:
-        answers = ask_workers(self._client, *call, workers=workers)
+
+def check_workers(
+    client: Client, requirements: Sequence[Requirement], passed: Collection[str] = ()
+) -> Collection[str]:
+    """Check the workers that have not `passed` already, and return their addresses."""
+    workers = {key: facts for key, facts in workers_of(client).items() if key not in passed}
+
+    def ask(problem_of: Callable[[Any], str | None], *call: Any) -> None:
+        answers = ask_workers(client, *call, workers=workers)
         _refuse(workers, {address: problem_of(answer) for address, answer in answers.items()})
+
+    if workers:
+        _refuse(workers, {address: _memory_problem(facts) for address, facts in workers.items()})
+        ask(_python_problem, platform.python_version)
+        ask(_release_problem, resolve_name, _RELEASE)
+        ask(_task_problem, first_problem, requirements, True)
+    return workers.keys()
 
 
 def _refuse(workers: Workers, problems: dict[str, str | None]) -> None:

@@ -11,7 +11,7 @@ from distributed import Client, span
 
 from elor_dask.execution import dashboard
 from elor_dask.execution.cluster import holding_a_worker
-from elor_dask.execution.preflight import Preflight
+from elor_dask.execution.preflight import check_scheduler, check_workers
 from elor_dask.execution.progress import Listener
 from elor_dask.execution.requirements import Requirement
 from elor_dask.execution.waiting import ask_scheduler, attempt, connection
@@ -21,11 +21,10 @@ _REPORT_SECONDS = 0.5
 _SEND_SECONDS = 2
 
 
-def prepare(client: Client) -> Preflight:
+def prepare(client: Client) -> None:
     """Check the scheduler, and give its dashboard our page."""
-    preflight = Preflight(client)
+    check_scheduler(client)
     ask_scheduler(client, partial(client.run_on_scheduler, dashboard.install))
-    return preflight
 
 
 class Reporter(Listener):
@@ -50,6 +49,7 @@ class Reporter(Listener):
         self._listener, self._until_end = listener, until_end
         self._title, self._id = title, uuid4().hex
         self._client: Client | None = None
+        self._passed: dict[tuple[Requirement, ...], set[str]] = {}  # the workers that meet each
         self._unsent: list[dict[str, Any]] = []
         self._done, self._reported = 0, 0.0
 
@@ -60,9 +60,11 @@ class Reporter(Listener):
         """Check the workers, and file the tasks submitted inside under the job and the stage."""
         with connection(client):
             if client is not self._client:
-                self._preflight, self._client = prepare(client), client
+                prepare(client)
+                self._client, self._passed = client, {}
                 self._until_end.enter_context(holding_a_worker(client))
-            self._preflight.check(requirements)
+            passed = self._passed.setdefault(tuple(requirements), set())
+            passed.update(check_workers(client, requirements, passed))
             with span(*dict.fromkeys([self._title, stage])):
                 yield
 

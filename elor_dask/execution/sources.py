@@ -27,7 +27,7 @@ from elor_dask.execution.blocks import (
 from elor_dask.execution.cluster import active_client, describe_memory, memory_per_task, watched
 from elor_dask.execution.decoding import Stored, read_rows
 from elor_dask.execution.faults import Fault
-from elor_dask.execution.preflight import Preflight
+from elor_dask.execution.preflight import check_scheduler, check_workers
 from elor_dask.execution.requirements import Requirement, first_problem, readable
 from elor_dask.execution.rows import Rows
 
@@ -206,9 +206,8 @@ def as_dask(array: Any, heights: Any) -> da.Array:
 def _read_block(
     array: Stored, requirements: Sequence[Requirement], block_info: Any = None
 ) -> np.ndarray:
-    if problem := first_problem(
-        requirements
-    ):  # a lazy result may be computed on any cluster, at any time
+    # A lazy result may be computed on any cluster, at any time.
+    if problem := first_problem(requirements):
         raise Fault(f"A worker {problem}")
     return read_rows(array, *block_info[None]["array-location"][0])
 
@@ -223,7 +222,8 @@ def check_workers_see(array: Any) -> None:
         nodes = [node for layer in layers if len(layer) == 1 for node in layer.values()]
         sources = [getattr(node, "value", node) for node in nodes]
     if requirements := readable(sources):
-        Preflight(client).check(requirements)
+        check_scheduler(client)
+        check_workers(client, requirements)
 
 
 def _delayed_blocks(

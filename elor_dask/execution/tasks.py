@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import reduce
 from threading import Condition
 from typing import Any, TypeVar
@@ -23,24 +24,14 @@ _running: Counter[str] = Counter()
 _halted: deque[str] = deque(maxlen=100)
 
 
-class Opaque:
-    """Hides a value from Dask, which would otherwise search it for collections and rebuild it."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
+@dataclass(frozen=True)
 class TaskSpec:
-    """What the tasks of one stage share. There are `requirements` only on a cluster.
+    """What the tasks of one stage share. There are `requirements` only on a cluster."""
 
-    It is no dataclass, because Dask would take one apart and rebuild it for each task.
-    """
-
-    def __init__(
-        self, function: Any, token: str, requirements: Sequence[Requirement], merge: Any = None
-    ) -> None:
-        self.function, self.token, self.merge = function, token, merge
-        self.requirements = requirements
+    function: Callable[[Any], Any]
+    token: str
+    requirements: Sequence[Requirement]
+    merge: Any = None
 
 
 def apply(spec: TaskSpec, *items: Any) -> Any:
@@ -60,7 +51,7 @@ def _apply_to(spec: TaskSpec, item: Any) -> Any:
         if problem := first_problem(spec.requirements):
             raise Fault(f"{_this_worker()} {problem}")
         try:
-            return spec.function(item.value if isinstance(item, Opaque) else item)
+            return spec.function(item)
         except OSError as error:
             if not spec.requirements or is_out_of_space(error):
                 raise

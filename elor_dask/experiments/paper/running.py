@@ -120,9 +120,9 @@ def _submit(
     while True:
         idle = max(threads_of(client), 1) - len(running)
         for index, cell in islice(waiting, max(idle, 0)):
-            call = tasks.Opaque(partial(run_cell, cell.family, cell.split, protocol))
+            call = partial(tasks.apply, work, partial(run_cell, cell.family, cell.split, protocol))
             key = f"{cell.family.replace(' ', '_')}-{work.token}", index
-            running[client.submit(tasks.apply, work, call, key=key, priority=-index)] = cell
+            running[client.submit(call, key=key, priority=-index)] = cell
         if not running:
             return
         with suppress(TimeoutError):
