@@ -1,12 +1,13 @@
 """The DATA of a command: table files, or a store whose arrays may have names of their own."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import click
 
 from elor_dask.cli.ingest import _gathered
+from elor_dask.cli.options import ClusterChoice, connected
 
 _FEATURES = {
     "x": {"metavar": "ARRAY", "help": "A store's features. [default: X, or as in training]"},
@@ -20,25 +21,31 @@ array_options = _gathered("arrays", _FEATURES)
 labelled_array_options = _gathered("arrays", _FEATURES | _ROWS)
 
 
-def one_or_several(paths: Sequence[str]) -> Any:
-    return paths[0] if len(paths) == 1 else list(paths)
+def run_on_data(
+    workflow: Callable[..., Any],
+    files: Sequence[str],
+    cluster: ClusterChoice,
+    arrays: Mapping[str, str],
+    usual: Mapping[str, str],
+    **options: Any,
+) -> Any:
+    """Call a workflow on a cluster that suits DATA's size. A bad path is refused first.
 
-
-def input_bytes(data: Any, arrays: Mapping[str, str], model: str | None = None) -> int:
-    """The size of tables or of a store's features. Refuses a bad path before a cluster starts."""
-    from elor_dask.store.dataset import array_names
-    from elor_dask.store.reading import check_whole, header_of, open_array, open_group
+    `arrays` names a store's arrays as the user did, and `usual` as a model was fitted.
+    """
+    from elor_dask.store.dataset import find_arrays
+    from elor_dask.store.reading import open_array
     from elor_dask.tables.readers.files import table_bytes
     from elor_dask.workflows.datasets import is_table
 
-    if is_table(data):
-        return table_bytes(data)
-    group = open_group(data)
-    if header_of(group):
-        check_whole(data, group, "dataset")
-    training = (header_of(open_group(model)) or {}).get("training") if model else None
-    names = array_names(data, group, arrays, (training or {}).get("arrays", {}))
-    return open_array(data, group, names["x"]).nbytes
+    data: Any = files[0] if len(files) == 1 else list(files) or None
+    if data is None or is_table(data):
+        size = table_bytes(data) if data else 0
+    else:
+        group, _, names = find_arrays(data, arrays, usual)
+        size = open_array(data, group, names["x"]).nbytes
+    with connected(cluster, size) as job:
+        return workflow(data=data, _job=job, **arrays, **options)
 
 
 def check_store_name(context: click.Context, argument: click.Parameter, store: str) -> str:

@@ -11,16 +11,15 @@ import click
 from elor_dask._version import __version__
 from elor_dask.cli.data import check_store_name
 from elor_dask.cli.demo import demo_command
-from elor_dask.cli.experiment import experiment_command
-from elor_dask.cli.fit import fit_command
+from elor_dask.cli.experiment_paper import paper_command
+from elor_dask.cli.experiment_scaling import scaling_command
+from elor_dask.cli.fit import fit_command, tune_command
 from elor_dask.cli.ingest import ingest_command
 from elor_dask.cli.repeats import ignore_duplicates, refuse_repeats
-from elor_dask.cli.report import report_command
-from elor_dask.cli.score import evaluate_command, predict_command
+from elor_dask.cli.score import evaluate_command, predict_command, report_command
 from elor_dask.cli.show import show_command
 from elor_dask.cli.streams import printable_streams
 from elor_dask.cli.synth import synth_command
-from elor_dask.cli.tune import tune_command
 from elor_dask.core.errors import ElorError, printable
 
 _COMMANDS = (
@@ -33,7 +32,11 @@ _COMMANDS = (
     evaluate_command,
     show_command,
     report_command,
-    experiment_command,
+    click.Group(
+        "experiment",
+        [paper_command, scaling_command],
+        help="Reproduce the paper, or measure how fitting scales.",
+    ),
 )
 
 
@@ -96,5 +99,4 @@ def main() -> None:
 
 
 ignore_duplicates(main)
-for _command in (ingest_command, fit_command, tune_command):
-    _command.params[1].callback = check_store_name  # the argument after the tables
+ingest_command.params[1].callback = check_store_name  # its argument DATA

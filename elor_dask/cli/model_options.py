@@ -1,10 +1,12 @@
-"""The options that describe a model, and the rows that it learns from."""
+"""The options that describe a model."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import click
+
+from elor_dask.cli.options import together
 
 
 def _choice(*choices: str) -> click.Choice:
@@ -69,7 +71,7 @@ def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
         given = {name: value for name in _MODEL_OPTIONS if (value := values.pop(name)) is not None}
         return command(estimator=_estimator(base, single, standardize, given), **values)
 
-    options = [
+    options = together(
         click.option(
             "--base",
             type=_choice("logistic", "svm", "discriminant"),
@@ -86,8 +88,8 @@ def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
             default=True,
             help="Penalise standardised columns. [default: yes]",
         ),
-    ]
-    return functools.reduce(lambda inner, option: option(inner), reversed(options), wrapper)
+    )
+    return options(wrapper)
 
 
 def _estimator(base: str, single: bool, standardize: bool, given: dict[str, Any]) -> Any:
@@ -106,11 +108,3 @@ def _estimator(base: str, single: bool, standardize: bool, given: dict[str, Any]
         raise click.UsageError(f"{_MODEL_OPTIONS[unused[0]][0]} needs --kernel rbf. Add that.")
     estimator._settings()  # refuse bad values before a cluster starts
     return estimator
-
-
-def split_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    holdout = click.option(
-        "--holdout", type=float, metavar="SHARE", help="Keep this share of rows for `evaluate`."
-    )
-    seed = click.option("--seed", type=int, help="For held-out rows and samples. [default: 0]")
-    return holdout(seed(command))

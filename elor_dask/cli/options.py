@@ -30,15 +30,16 @@ resume_option = click.option(
 )
 
 
-def experiment_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add --dry-run, --resume and --overwrite, as they apply to a folder of cells."""
-    dry_run = click.option(
-        "--dry-run", is_flag=True, help="Print the plan and the estimate, and stop."
-    )
-    resume = click.option(
-        "--resume", is_flag=True, help="Keep the cells that OUT has, and add the others."
-    )
-    return dry_run(resume(overwrite_option(command)))
+def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """One decorator that does what these do when they are written one above the other."""
+    return lambda command: functools.reduce(lambda inner, add: add(inner), options[::-1], command)
+
+
+experiment_options = together(
+    click.option("--dry-run", is_flag=True, help="Print the plan and the estimate, and stop."),
+    click.option("--resume", is_flag=True, help="Keep the cells that OUT has, and add the others."),
+    overwrite_option,
+)
 
 
 @dataclass(frozen=True)
@@ -163,10 +164,3 @@ def _dask_logs_silenced() -> Iterator[None]:
         yield
     finally:
         logging.disable(logging.NOTSET)
-
-
-def check_model(model: str) -> None:
-    """Refuse a bad path before a cluster starts, from the store's header alone."""
-    from elor_dask.store.reading import check_whole, open_group
-
-    check_whole(model, open_group(model), "model")

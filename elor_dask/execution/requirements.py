@@ -94,23 +94,23 @@ def readable(values: Iterable[Any]) -> list[ReadableArray]:
 class WritableFolder:
     """The worker must see the file `marker`, which the client put there, and be able to write."""
 
-    folder: str
+    path: str
     marker: str
 
     def problem(self) -> str | None:
         try:
-            fs, inner = url_to_fs(self.folder)
+            fs, inner = url_to_fs(self.path)
             fs.invalidate_cache()
             fs.cat_file(f"{inner}/{self.marker}")
             fs.pipe_file(probe := f"{inner}/probe-{uuid4().hex}", b"")
             fs.rm_file(probe)
         except Exception as error:  # each file system has errors of its own
             if is_out_of_space(error):
-                return f"has no space left in {os.path.dirname(self.folder)}. Free some."
+                return f"has no space left in {os.path.dirname(self.path)}. Free some."
             reason = (
                 "it does not see this run's files" if type(error) is FileNotFoundError else error
             )
-            return f"cannot write to {os.path.dirname(self.folder)}: {reason}. {_SHARE}"
+            return f"cannot write to {os.path.dirname(self.path)}: {reason}. {_SHARE}"
         return None
 
 

@@ -143,9 +143,8 @@ def open_dataset(
     `labelled` says that the labels will be used. `raw` is for a model that release 0.2.0 fitted on
     a store: that release decoded nothing, and took any array called level for the levels.
     """
-    group, usual = open_group(path), usual or {}
-    header = check_whole(path, group, "dataset") if header_of(group) else {}
-    names = array_names(path, group, given or {}, usual)
+    given, usual = given or {}, usual or {}
+    group, header, names = find_arrays(path, given, usual)
     stored = {ARRAY_OPTIONS[key]: open_array(path, group, name) for key, name in names.items()}
     if not header:
         _warn_of_absent_chunks(path, stored)
@@ -178,7 +177,7 @@ def open_dataset(
     if indexed and (raw or not unrelated):
         levels = as_levels(read_whole(path, group, "level"))
     if labelled and not header and names.get("y") == "y":
-        if "y" not in (given or {}) and usual.get("y") != "y":
+        if "y" not in given and usual.get("y") != "y":
             _warn_if_coordinate(path, X)
         if levels is not None:
             _warn_if_not_indexes(path, arrays["y"], levels.tolist())
@@ -191,11 +190,15 @@ def open_dataset(
     return Dataset(absolute(path), arrays, layout, bool(coordinate), header, names, marked)
 
 
-def array_names(
-    path: Location, group: zarr.Group, given: Mapping[str, str], usual: Mapping[str, str]
-) -> dict[str, str]:
-    """The array for each option: as given, or as a model had it, or else by its default name."""
-    names = {}
+def find_arrays(
+    path: Location, given: Mapping[str, str], usual: Mapping[str, str]
+) -> tuple[zarr.Group, dict[str, Any], dict[str, str]]:
+    """A dataset's group, its header if it is ours, and the name of the array for each option.
+
+    That name is as given, or as a model had it, or else the default.
+    """
+    group, names = open_group(path), {}
+    header = check_whole(path, group, "dataset") if header_of(group) else {}
     for option, default in ARRAY_OPTIONS.items():
         choices = [given[option]] if option in given else [usual.get(option, default), default]
         choices = choices if choices[0] else []  # an empty name asks for no array
@@ -212,7 +215,7 @@ def array_names(
             f"The array {names['y']!r} cannot be both the labels and the weights or groups. Name "
             "another, or none with --weight '' or --group ''."
         )
-    return names
+    return group, header, names
 
 
 def _shares_its_dimension(path: Location, group: zarr.Group, name: str) -> bool:

@@ -50,9 +50,6 @@ class Workspace:
     def draft(self) -> str:
         return f"{self.folder}/store"
 
-    def discard(self) -> None:
-        _discard(self.folder)
-
     def swap(self) -> None:
         """Put the draft in the target's place, or else leave the target as it was."""
         aside = f"{self.folder}/replaced"
@@ -109,6 +106,8 @@ def workspace(
         folder = _choose(checkpoints, fingerprint, title) if resume and fingerprint else None
         if folder:
             listener.noted(f"Resuming from {folder}.")
+        elif resume:
+            listener.noted(f"{title} has no checkpoint, so this run starts afresh.")
         elif checkpoints:
             warn(
                 f"A run that was writing {title} left a checkpoint, which --resume would "
@@ -124,7 +123,7 @@ def workspace(
             _after_failure(work, fingerprint is not None, error)
             raise
         for finished in {work.folder, *checkpoints}:
-            _discard(finished)
+            discard(finished)
 
 
 @contextmanager
@@ -163,7 +162,7 @@ def _tidy(target: str, check_lock: Callable[[], None]) -> dict[str, Fingerprint]
         if fingerprint and _progress(folder):
             checkpoints[folder] = fingerprint
         else:
-            _discard(folder)
+            discard(folder)
     return checkpoints
 
 
@@ -202,10 +201,10 @@ def _after_failure(work: Workspace, resumable: bool, error: BaseException) -> No
                 "with --resume (resume=True in Python)."
             )
         else:
-            _discard(work.folder)
+            discard(work.folder)
 
 
-def _discard(folder: str) -> None:
+def discard(folder: str) -> None:
     """Remove run.json last, so that a folder which is half removed is still known to be ours."""
     with suppress(Exception):
         for name in {name.partition("/")[0] for name in list_files(folder)} - {RUN_FILE}:

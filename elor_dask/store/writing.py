@@ -1,6 +1,6 @@
 """Write a store aside, and put it in place only when it is whole."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,7 +27,7 @@ from elor_dask.store.reading import (
     reaching,
 )
 from elor_dask.store.schema import ATTRIBUTE, FORMAT_VERSION, SCHEMAS, Kind
-from elor_dask.store.workspace import RUN_FILE, Workspace, workspace
+from elor_dask.store.workspace import RUN_FILE, Fingerprint, workspace
 
 # Level 1 also codes single bytes, which saves 8% of dense floats and doubles their time to decode.
 _ZSTD_LEVEL = -1
@@ -134,39 +134,44 @@ def _entries(path: Location) -> set[str] | None:
 
 @contextmanager
 def staged(
-    path: Location, kind: Kind, overwrite: bool, listener: Listener | None = None
+    path: Location,
+    kind: Kind,
+    overwrite: bool,
+    listener: Listener | None = None,
+    fingerprint: Fingerprint | None = None,
+    resume: bool = False,
+    export: Callable[[str], None] | None = None,
 ) -> Iterator[Draft]:
-    """Yield a draft beside `path`. On success it takes that place; on failure it is removed."""
-    check_target(path, kind, overwrite)
-    with workspace(path, listener or Listener()) as work:
-        check_target(path, kind, overwrite)  # a store that a killed run had moved aside is back
-        with drafted(work, kind) as draft:
-            yield draft
-        publish(work, kind, overwrite)
+    """Yield a draft beside `path`, which takes that place on success.
 
+    See `workspace` for `fingerprint` and `resume`. If the output is not itself a store, `export`
+    writes it from the finished draft, and is responsible for what it replaces.
+    """
 
-@contextmanager
-def drafted(work: Workspace, kind: Kind, resumed: bool = False) -> Iterator[Draft]:
-    """Yield the workspace's draft, and then mark it complete. `resumed` keeps what it holds."""
-    url = work.draft
-    mark = {"kind": kind, "format_version": FORMAT_VERSION, "written_by": __version__}
-    fs, inner = locate(url)
-    remove(f"{url}/zarr.json" if resumed else url)
-    with reaching(work.title):
-        group = zarr.create_group(url, zarr_format=3, attributes={ATTRIBUTE: mark})
-    draft = Draft(kind, url, group, WritableFolder(work.folder, RUN_FILE), resumed=resumed)
-    yield draft
-    for name in list_files(url):
-        if name.endswith(".partial"):  # zarr's temporary file, from a worker that was killed
-            with suppress(FileNotFoundError):
-                fs.rm_file(f"{inner}/{name}")
-    arrays = sorted(group.array_keys())
-    for name in arrays:
-        check_chunks(url, group, name)
-    group.attrs[ATTRIBUTE] = {**mark, **draft.header, "arrays": arrays, "complete": True}
+    def check_path() -> None:
+        if export is None:
+            check_target(path, kind, overwrite)
 
-
-def publish(work: Workspace, kind: Kind, overwrite: bool) -> None:
-    """Put the complete draft in the output's place."""
-    check_target(work.title, kind, overwrite)  # it may have appeared in the meantime
-    work.swap()
+    check_path()
+    with workspace(path, listener or Listener(), fingerprint, resume) as work:
+        check_path()  # a store that a killed run had moved aside is back
+        url = work.draft
+        resumed = work.resumed and kind == "predictions"  # only these are kept chunk by chunk
+        mark = {"kind": kind, "format_version": FORMAT_VERSION, "written_by": __version__}
+        remove(f"{url}/zarr.json" if resumed else url)
+        with reaching(path):
+            group = zarr.create_group(url, zarr_format=3, attributes={ATTRIBUTE: mark})
+        draft = Draft(kind, url, group, WritableFolder(work.folder, RUN_FILE), resumed=resumed)
+        yield draft
+        for name in list_files(url):
+            if name.endswith(".partial"):  # zarr's temporary file, from a worker that was killed
+                remove(f"{url}/{name}")
+        arrays = sorted(group.array_keys())
+        for name in arrays:
+            check_chunks(url, group, name)
+        group.attrs[ATTRIBUTE] = {**mark, **draft.header, "arrays": arrays, "complete": True}
+        check_path()  # something may have appeared there in the meantime
+        if export:
+            export(url)
+        else:
+            work.swap()

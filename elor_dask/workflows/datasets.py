@@ -90,18 +90,16 @@ def dataset_for(
         yield _matched(dataset, model, provenance)
         return
     refuse_array_options(reading, ARRAY_OPTIONS)
-    with (
-        as_dataset(
-            data,
-            encoding_json=provenance.encoding,
-            feature_names=model.feature_names,
-            levels=model.levels,
-            need_target=labelled,
-            scratch_near=near if near and not is_web(near) else f"{tempfile.gettempdir()}/elor",
-            job=job,
-            **reading,
-        ) as path,
-    ):
+    with as_dataset(
+        data,
+        encoding_json=provenance.encoding,
+        feature_names=model.feature_names,
+        levels=model.levels,
+        need_target=labelled,
+        scratch_near=near if near and not is_web(near) else f"{tempfile.gettempdir()}/elor",
+        job=job,
+        **reading,
+    ) as path:
         dataset = open_dataset(path)
         yield replace(dataset, layout=replace(dataset.layout, drop_missing=False))
 

@@ -1,6 +1,7 @@
 """Fit a model on a dataset, and write it to a store."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import find_levels, label_digest
 from elor_dask.model.settings import Settings
 from elor_dask.store.dataset import Dataset, open_dataset
+from elor_dask.store.journal import Journal
 from elor_dask.store.model import Provenance, check_storable, write_model
 from elor_dask.store.moving import remove
 from elor_dask.store.reading import Location
@@ -29,7 +31,7 @@ from elor_dask.workflows.datasets import (
     refuse_table_options,
 )
 from elor_dask.workflows.ingest import ingest
-from elor_dask.workflows.runs import ResumableRun, running
+from elor_dask.workflows.runs import running
 
 _STORE_OPTIONS = ("levels", "missing", "weight_type")  # for a store that we did not write
 
@@ -59,35 +61,56 @@ def fit(
     """
     estimator = prepared(estimator, seed)
     check_storable(estimator._settings())
-    settings = fit_settings(estimator, holdout, seed, table_options)
-    arrays = [array_options(table_options), {}]
-    with running(
-        _job,
-        "fit",
-        data,
-        model,
-        "model",
-        settings,
-        overwrite=overwrite,
-        resume=resume,
-        arrays=arrays,
-    ) as run:
-        if run.finished:
+    with training_run(
+        _job, "fit", data, model, estimator, holdout, seed, overwrite, resume, table_options, {}
+    ) as training:
+        if training is None:
             return load(model)
-        with run.draft() as draft:
-            fit_rows(estimator, *training_data(run, estimator, holdout, seed, table_options))
-            write_model(draft, estimator._model, estimator._provenance)
+        fit_rows(estimator, *training)
     return estimator
 
 
-def fit_settings(
-    estimator: OrdinalEstimator, holdout: float | None, seed: int | None, options: dict[str, Any]
-) -> dict[str, Any]:
-    """All that a fit depends on beside its data, under the names that a refusal would give."""
-    settings = estimator._settings()
+@contextmanager
+def training_run(
+    job: Job,
+    verb: str,
+    data: Any,
+    model: Location,
+    estimator: OrdinalEstimator,
+    holdout: float | None,
+    seed: int | None,
+    overwrite: bool,
+    resume: bool,
+    table_options: dict[str, Any],
+    search: dict[str, Any],
+) -> Iterator[tuple[Rows, Settings, Any, Provenance] | None]:
+    """Yield what `fit_rows` needs, and then save the estimator. None if `model` is finished.
+
+    `search` has the options of `tune`. An ingested table and every pass are checkpointed.
+    """
+    settings, arguments = estimator._settings(), estimator._arguments()
+    if holdout is not None:
+        check_number("holdout", holdout, "a share from 0 to below 1", lambda share: 0 <= share < 1)
+    # All that the result depends on beside the data, under the names that a refusal would give.
     named = {item.name: getattr(settings, item.name) for item in fields(settings)}
-    named |= estimator._arguments() | {"holdout": holdout, "seed": (settings.seed, seed)}
-    return named | {f"the table option {name}": value for name, value in options.items()}
+    named |= arguments | search | {"holdout": holdout, "seed": (settings.seed, seed)}
+    named |= {f"the table option {name}": value for name, value in table_options.items()}
+    arrays = [array_options(table_options), {}]
+    with running(job, verb, data, model, "model", named, overwrite, resume, arrays) as (job, draft):
+        if draft is None:
+            yield None
+            return
+        if is_table(data):
+            defaults = {name: arguments.get(name) for name in ("levels", *COLUMN_ARGUMENTS)}
+            defaults |= {"holdout": holdout or 0.0, "seed": settings.seed}
+            if "weight" in table_options:
+                defaults["weight_type"] = settings.weight_type
+            dataset = _ingested(job, data, f"{draft.folder.path}/data", defaults, table_options)
+        else:
+            dataset = _opened(data, table_options)
+        job = replace(job, journal=Journal(f"{draft.folder.path}/stages", job.listener))
+        yield _training_rows(job, dataset, estimator, holdout, seed, table_options)
+        write_model(draft, estimator._model, estimator._provenance)
 
 
 def prepared(estimator: Any, seed: int | None) -> OrdinalEstimator:
@@ -98,34 +121,21 @@ def prepared(estimator: Any, seed: int | None) -> OrdinalEstimator:
     return estimator if seed is None else estimator.set_params(random_state=seed)
 
 
-def training_data(
-    run: ResumableRun,
+def _training_rows(
+    job: Job,
+    dataset: Dataset,
     estimator: OrdinalEstimator,
     holdout: float | None,
     seed: int | None,
     table_options: dict[str, Any],
 ) -> tuple[Rows, Settings, Any, Provenance]:
-    """The training rows, with the settings, levels and origin of a model fitted on them.
-
-    An ingested table and every pass over the rows are part of the run's checkpoint.
-    """
+    """The training rows, with the settings, levels and origin of a model fitted on them."""
     settings, arguments = estimator._settings(), estimator._arguments()
-    if holdout is not None:
-        check_number("holdout", holdout, "a share from 0 to below 1", lambda share: 0 <= share < 1)
-    options = {name: arguments.get(name) for name in ("levels", *COLUMN_ARGUMENTS)}
-    options = {name: value for name, value in options.items() if value is not None}
-    options |= {"holdout": holdout or 0.0, "seed": settings.seed}
-    if "weight" in table_options:
-        options["weight_type"] = settings.weight_type
-    dataset = _opened(run, options, table_options)
     holdout, split_seed = _held_out(dataset, holdout, seed, settings.seed)
     if "sampling" in (dataset.header.get("weight_type"), table_options.get("weight_type")):
         settings = replace(settings, weight_type="sampling")
-    rows = (
-        dataset.rows()
-        .with_job(run.checkpointed())
-        .with_layout(split=Holdout.training(holdout, split_seed) if holdout else None)
-    )
+    split = Holdout.training(holdout, split_seed) if holdout else None
+    rows = dataset.rows().with_job(job).with_layout(split=split)
     settings.covariance_type(rows.weighted, rows.grouped)
     encoding = dataset.encoding
     if not dataset.header:
@@ -164,32 +174,33 @@ def _store_arguments(dataset: Dataset, options: dict[str, Any]) -> dict[str, Any
     return given
 
 
-def _opened(run: ResumableRun, defaults: dict[str, Any], table_options: dict[str, Any]) -> Dataset:
-    data = run.data
-    if not is_table(data):
-        given = array_options(table_options)
-        dataset = open_dataset(data, given)
-        refuse_table_options(data, table_options, () if dataset.header else _STORE_OPTIONS)
-        for name in ("weight", "group"):
-            if name in dataset.names.keys() - given and (
-                dataset.names["x"],
-                dataset.names.get("y"),
-            ) != ("X", "y"):
-                warn(
-                    f"The array {name!r} in {data} is taken as the rows' {name}s. Confirm that "
-                    f"with --{name} {name}, or use none with --{name} ''."
-                )
-        return dataset
+def _opened(data: Location, table_options: dict[str, Any]) -> Dataset:
+    given = array_options(table_options)
+    dataset = open_dataset(data, given)
+    refuse_table_options(data, table_options, () if dataset.header else _STORE_OPTIONS)
+    has_own_names = (dataset.names["x"], dataset.names.get("y")) != ("X", "y")
+    for name in ("weight", "group"):
+        if has_own_names and name in dataset.names and name not in given:
+            warn(
+                f"The array {name!r} in {data} is taken as the rows' {name}s. Confirm that "
+                f"with --{name} {name}, or use none with --{name} ''."
+            )
+    return dataset
+
+
+def _ingested(
+    job: Job, data: Any, path: str, defaults: dict[str, Any], table_options: dict[str, Any]
+) -> Dataset:
     refuse_array_options(table_options)
     if "target" not in table_options:
         raise ElorError("A table needs the name of its target column: --target COLUMN (target=).")
     if "cuts" in table_options or "bins" in table_options:
-        defaults.pop("levels", None)
-    path = f"{run.workspace.folder}/data"
+        del defaults["levels"]
+    defaults = {name: value for name, value in defaults.items() if value is not None}
     with suppress(ElorError):  # an earlier try may have ingested the table already
         return open_dataset(path)
     remove(path)
-    run.job.listener.ingested(ingest(data, path, _job=run.job, **defaults | table_options))
+    job.listener.ingested(ingest(data, path, _job=job, **defaults | table_options))
     return open_dataset(path)
 
 

@@ -21,8 +21,7 @@ from elor_dask.store.predictions import (
     stored_chunks,
     write_predictions,
 )
-from elor_dask.store.reading import Location, check_apart
-from elor_dask.store.schema import Kind
+from elor_dask.store.reading import Location, check_apart, check_whole, open_group
 from elor_dask.store.writing import Draft
 from elor_dask.tables.encoding import Encoding
 from elor_dask.tables.output import TableOutput, is_table_output
@@ -71,49 +70,29 @@ def predict(
         raise ElorError("--keep copies columns to a table. Name a .csv or .parquet output.")
     if members and to_table:
         raise ElorError("--members writes a matrix for each row. Name a zarr store as the output.")
-    columns = (
-        Encoding.from_json(provenance.encoding).columns
-        if provenance.encoding
-        else fitted.feature_names
-    )
+    levels, export = fitted.levels.tolist(), None
     if to_table:
-        levels = fitted.levels.tolist()
-        table = TableOutput(out, levels, source, keep, overwrite, columns, reading_options)
+        encoding = provenance.encoding
+        columns = Encoding.from_json(encoding).columns if encoding else fitted.feature_names
+        export = TableOutput(out, levels, source, keep, overwrite, columns, reading_options).write
     # The record holds timings, and the same fit, run again, is the same model.
     names = [item.name for item in fields(fitted) if item.name not in ("record", "compiled")]
     parts = [getattr(fitted, name) for name in names]
     settings = {"the model": (parts, provenance), "members": members}
     settings |= {f"the table option {name}": value for name, value in reading_options.items()}
-    kind: Kind | None = None if to_table else "predictions"
     with running(
-        _job,
-        "predict",
-        data,
-        out,
-        kind,
-        settings,
-        overwrite=overwrite,
-        resume=resume,
-        arrays=arrays,
-    ) as run:
-        header, near = run.finished, f"{run.workspace.folder}/table"
-        if header is None:
-            with run.draft() as draft:
-                job = run.job.writing_to(draft.folder)
-                with dataset_for(
-                    job,
-                    fitted,
-                    provenance,
-                    data,
-                    labelled=False,
-                    near=near,
-                    reading=reading_options,
-                ) as dataset:
-                    draft.header["counts"] = _score(job, fitted, dataset, draft, members).tolist()
-            header = draft.header
-        if to_table:
-            table.write(run.workspace.draft)
-    return dict(zip(fitted.levels.tolist(), header["counts"], strict=True))
+        _job, "predict", data, out, "predictions", settings, overwrite, resume, arrays, export
+    ) as (job, draft):
+        if draft is None:
+            counts = check_whole(out, open_group(out), "predictions")["counts"]
+        else:
+            job, near = job.writing_to(draft.folder), f"{draft.folder.path}/table"
+            with dataset_for(
+                job, fitted, provenance, data, labelled=False, near=near, reading=reading_options
+            ) as dataset:
+                counts = _score(job, fitted, dataset, draft, members).tolist()
+            draft.header["counts"] = counts
+    return dict(zip(levels, counts, strict=True))
 
 
 def _score(job: Job, model: Model, dataset: Dataset, draft: Draft, members: bool) -> np.ndarray:

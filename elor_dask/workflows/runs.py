@@ -1,9 +1,8 @@
 """A run from data to an output, which can be stopped and resumed."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -15,63 +14,24 @@ from elor_dask.core.errors import ElorError
 from elor_dask.execution.decoding import dimensions_of
 from elor_dask.execution.faults import Fault
 from elor_dask.execution.jobs import Job
-from elor_dask.store.dataset import array_names
+from elor_dask.execution.progress import Listener
+from elor_dask.store.dataset import find_arrays
 from elor_dask.store.digests import files_digest
-from elor_dask.store.journal import Journal
 from elor_dask.store.reading import (
     Location,
     absolute,
     check_apart,
     check_whole,
-    header_of,
     open_array,
     open_group,
 )
 from elor_dask.store.schema import SCHEMAS, Kind
-from elor_dask.store.workspace import Fingerprint, Workspace, changed, workspace
-from elor_dask.store.writing import Draft, check_target, drafted, publish
+from elor_dask.store.workspace import Fingerprint, changed, discard, workspace
+from elor_dask.store.writing import Draft, check_target, staged
 from elor_dask.tables.readers.files import as_paths, find_files
 from elor_dask.workflows.datasets import is_table
 
 _DATA = "the data"
-
-
-@dataclass(frozen=True)
-class ResumableRun:
-    """A command that turns `data` into an output, with its job and its working folder."""
-
-    job: Job
-    workspace: Workspace
-    kind: Kind | None
-    data: Any
-    arrays: Sequence[Mapping[str, str]]
-    fingerprint: Fingerprint
-    overwrite: bool
-    finished: dict[str, Any] | None  # the output's header, if the same run has already written it
-
-    def checkpointed(self) -> Job:
-        """The job, saving the result of each stage and replaying those that were saved before."""
-        return replace(
-            self.job, journal=Journal(f"{self.workspace.folder}/stages", self.job.listener)
-        )
-
-    @contextmanager
-    def draft(self) -> Iterator[Draft]:
-        """Yield the store to fill. If the output is that store, it is then put in place."""
-        kind = self.kind or "predictions"
-        with drafted(
-            self.workspace, kind, self.workspace.resumed and kind == "predictions"
-        ) as draft:
-            yield draft
-            if _data_digest(self.data, *self.arrays) != self.fingerprint[_DATA]:
-                self.workspace.discard()  # its results mix two versions of the data
-                raise ElorError(
-                    f"{self.data} changed while it was being read, so {self.workspace.title} was "
-                    "not written. Run again when nothing is writing to it."
-                )
-            draft.header["run"] = self.fingerprint
-        if self.kind:
-            publish(self.workspace, kind, self.overwrite)
 
 
 @contextmanager
@@ -80,35 +40,40 @@ def running(
     verb: str,
     data: Any,
     out: Location,
-    kind: Kind | None,
+    kind: Kind,
     settings: Mapping[str, Any],
-    *,
     overwrite: bool,
     resume: bool,
     arrays: Sequence[Mapping[str, str]],
-) -> Iterator[ResumableRun]:
-    """Begin or resume a run. `settings` is all that its result depends on, beside the data.
+    export: Callable[[str], None] | None = None,
+) -> Iterator[tuple[Job, Draft | None]]:
+    """Begin or resume a run. Yields the store to fill, or None if `out` is already its result.
 
-    `kind` is the output's, or None for a table that the caller makes from a draft of predictions.
-    `arrays` names a store's arrays twice: as the user gave them, and as the model was fitted.
+    `settings` is all that the result depends on, beside the data. `arrays` names a store's arrays
+    twice: as the user gave them, and as the model was fitted. `export` makes `out` a table.
     """
     check_apart(out, *as_paths(data))
-    if kind:
-        check_target(out, kind, overwrite or resume)
-    else:
+    if export:
         _check_not_among(out, as_paths(data))
+    else:
+        check_target(out, kind, overwrite or resume)
     fingerprint = {_DATA: _data_digest(data, *arrays), "the release of elor-dask": __version__}
     fingerprint |= {name: tokenize(value) for name, value in settings.items()}
     with job.named(f"{verb} {absolute(out).rpartition('/')[2]}") as job:
-        finished = _finished(out, kind, fingerprint, overwrite) if resume and kind else None
-        if finished:
+        if resume and not export and _is_finished(out, kind, fingerprint, overwrite):
             job.listener.noted(f"{out} is already finished.")
-        elif kind:
-            check_target(out, kind, overwrite)
-        with workspace(out, job.listener, fingerprint, resume) as work:
-            if resume and not (finished or work.resumed):
-                job.listener.noted(f"{out} has no checkpoint, so this run starts afresh.")
-            yield ResumableRun(job, work, kind, data, arrays, fingerprint, overwrite, finished)
+            with workspace(out, Listener(), fingerprint, resume):  # clears up what that run left
+                yield job, None
+            return
+        with staged(out, kind, overwrite, job.listener, fingerprint, resume, export) as draft:
+            yield job, draft
+            if _data_digest(data, *arrays) != fingerprint[_DATA]:
+                discard(draft.folder.path)  # its results mix two versions of the data
+                raise ElorError(
+                    f"{data} changed while it was being read, so {out} was not written. Run again "
+                    "when nothing is writing to it."
+                )
+            draft.header["run"] = fingerprint
 
 
 def _check_not_among(out: Location, inputs: list[str]) -> None:
@@ -124,23 +89,21 @@ def _check_not_among(out: Location, inputs: list[str]) -> None:
             )
 
 
-def _finished(
-    out: Location, kind: Kind, fingerprint: Fingerprint, overwrite: bool
-) -> dict[str, Any] | None:
-    """The output's header, if the same run has put it in place, as one that was killed may have."""
+def _is_finished(out: Location, kind: Kind, fingerprint: Fingerprint, overwrite: bool) -> bool:
+    """Whether the same run has put the output in place, as one that was killed may have."""
     try:
         header = check_whole(out, open_group(out), kind)
     except Fault:
         raise
     except ElorError:
-        return None
+        return False
     changes = changed(header.get("run", {}), fingerprint)
     if changes and "run" in header and not overwrite:
         raise ElorError(
             f"Cannot resume {out}: it is finished, and this has changed since: "
             f"{', '.join(changes)}. Choose another path, or replace it with --overwrite."
         )
-    return None if changes else header
+    return not changes
 
 
 def _data_digest(data: Any, given: Mapping[str, str], usual: Mapping[str, str]) -> str:
@@ -148,12 +111,8 @@ def _data_digest(data: Any, given: Mapping[str, str], usual: Mapping[str, str]) 
         files = find_files(data)[0]
         places = {f"{index} {file.partitions}": file.path for index, file in enumerate(files)}
         return files_digest(places)
-    group = open_group(data)
-    header = header_of(group) or {}
+    group, header, names = find_arrays(data, given, usual)
     header.pop("id", None)  # the same data, written again, is the same
-    if header:
-        check_whole(data, group, "dataset")
-    names = array_names(data, group, given, usual)
     coordinates = filter(None, dimensions_of(open_array(data, group, names["x"])))
     used = {*SCHEMAS["dataset"], *names.values(), *coordinates}
     places = {name: f"{absolute(data)}/{name}/" for name in used}

@@ -8,11 +8,8 @@ from elor_dask.estimators.loading import load
 from elor_dask.estimators.training import fit_rows
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.fitting.search import Search
-from elor_dask.store.model import write_model
 from elor_dask.store.reading import Location
-from elor_dask.workflows.datasets import array_options
-from elor_dask.workflows.fit import fit_settings, prepared, training_data
-from elor_dask.workflows.runs import running
+from elor_dask.workflows.fit import prepared, training_run
 
 
 def tune(
@@ -38,21 +35,16 @@ def tune(
     """
     estimator = prepared(estimator, seed)
     search = Search(estimator._settings(), grid, scoring, folds)
-    asked = fit_settings(estimator, holdout, seed, table_options)
-    asked |= {"grid": grid, "scoring": scoring, "folds": folds}
-    arrays = [array_options(table_options), {}]
-    with running(
-        _job, "tune", data, model, "model", asked, overwrite=overwrite, resume=resume, arrays=arrays
-    ) as run:
-        if run.finished:
+    asked = {"grid": grid, "scoring": scoring, "folds": folds}
+    with training_run(
+        _job, "tune", data, model, estimator, holdout, seed, overwrite, resume, table_options, asked
+    ) as training:
+        if training is None:
             return load(model)
-        with run.draft() as draft:
-            training = training_data(run, estimator, holdout, seed, table_options)
-            rows, settings, levels, provenance = training
-            best, table = replace(search, settings=settings).run(rows, levels)
-            own = estimator.get_params(deep=False)
-            estimator.set_params(**{"estimator__" * (k not in own) + k: v for k, v in best.items()})
-            provenance = replace(provenance, candidates=table)
-            fit_rows(estimator, rows, replace(settings, **best), levels, provenance)
-            write_model(draft, estimator._model, estimator._provenance)
+        rows, settings, levels, provenance = training
+        best, table = replace(search, settings=settings).run(rows, levels)
+        own = estimator.get_params(deep=False)
+        estimator.set_params(**{"estimator__" * (k not in own) + k: v for k, v in best.items()})
+        provenance = replace(provenance, candidates=table)
+        fit_rows(estimator, rows, replace(settings, **best), levels, provenance)
     return estimator
