@@ -1,6 +1,6 @@
 """Ordinal regression on data larger than memory.
 
-The names in `__init__.pyi`, in `metrics` and in `plots` are the public interface. Everything else
+The names in `__all__`, in `metrics` and in `plots` are the public interface. Everything else
 is internal and may change. They are imported on first use, which keeps the command line quick.
 """
 

@@ -1,5 +1,5 @@
 # From the top of the repository:
-#   docker build -f cluster/kubernetes/Dockerfile -t elor-dask:0.2.0 .
+#   docker build -f cluster/kubernetes/Dockerfile -t elor-dask:0.3.0 .
 FROM python:3.11-slim
 
 COPY pyproject.toml README.md /src/

@@ -9,7 +9,7 @@ spec:
     spec:
       containers:
         - name: worker
-          image: elor-dask:0.2.0
+          image: elor-dask:0.3.0
           # The operator sets the name and the scheduler's address.
           args: [dask, worker, --name, $(DASK_WORKER_NAME), --nthreads, "1", --memory-limit, 2GB]
           envFrom:
@@ -21,7 +21,7 @@ spec:
     spec:
       containers:
         - name: scheduler
-          image: elor-dask:0.2.0
+          image: elor-dask:0.3.0
           args: [dask, scheduler]
           envFrom:
             - secretRef: {name: elor-s3}

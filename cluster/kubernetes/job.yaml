@@ -10,7 +10,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: job
-          image: elor-dask:0.2.0
+          image: elor-dask:0.3.0
           args: [job.sh, "s3://my-bucket/data.zarr", "s3://my-bucket/run"]
           env:
             - {name: DASK_SCHEDULER_ADDRESS, value: "tcp://elor-scheduler:8786"}

@@ -51,7 +51,7 @@ _MODEL_OPTIONS: dict[str, tuple[str, Any, str]] = {
     "distribution": (
         "--distribution",
         _choice("equal", "frequency", "inverse"),
-        "How a group's probability is spread over its levels. [default: equal]",
+        "How a segment's probability is spread over its levels. [default: equal]",
     ),
     "min_gap": ("--min-gap", float, "Stretch members whose thresholds are closer than this."),
     "decision": (

@@ -1,6 +1,7 @@
 """From what users pass as X to a model's features. Data in memory needs no Dask here."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.execution.blocks import Layout, check_finite, check_matrix, unmasked
 from elor_dask.execution.decoding import (
     CODING_ATTRIBUTES,
+    Decoded,
     Stored,
     decoded,
     dimensions_of,
@@ -120,6 +122,12 @@ def encoded(
         X = _encoded_frame(X, encoding, counted)
     else:
         X, given, marks_missing = as_matrix(X, y, names)
+        if provenance.learned_from_raw_values and isinstance(X, Decoded) and X.coding:
+            warn(
+                "Release 0.2.0 fitted this model, and read arrays without decoding them, so X is "
+                "read in that way too. Fit the model again to have it read as xarray does."
+            )
+            X = replace(X, coding={}, dtype=X.stored.dtype)
         given = given if provenance.named else None
         if given and set(given).isdisjoint(names):
             warn(

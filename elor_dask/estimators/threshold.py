@@ -1,7 +1,7 @@
 """The base models, each of which can stand alone or be ELOR's members."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator, as_seed
@@ -41,7 +41,7 @@ class ThresholdEstimator(OrdinalEstimator):
         return tags
 
     def _settings(self, **overrides: Any) -> Settings:
-        values = self.get_params(deep=False)
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
         for name in self._arguments():
             del values[name]
         values |= {**self._fixed, "single": True, "seed": values.pop("random_state")}

@@ -21,7 +21,7 @@ class Checkpoints(Protocol):
         """The result that an earlier run saved for the same inputs, or else a new one."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Job:
     """Runs stages on the active Dask scheduler. The default reports nothing and saves nothing."""
 

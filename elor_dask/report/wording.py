@@ -90,7 +90,7 @@ def _penalty(model: Model) -> str:
     )
     if why_no_errors(model):
         return sentence
-    return f"{sentence} Intervals ignore that bias, so a row where it is large has none."
+    return f"{sentence} Intervals ignore that bias. C=inf has none."
 
 
 def candidate_table(candidates: Sequence[Mapping[str, Any]], digits: int = 5) -> Cells:

@@ -161,6 +161,11 @@ def open_dataset(
     width = arrays["X"].shape[1]
     coordinates = [*dimensions[1:], *(["feature"] if names["x"] == "X" or not dimensions else [])]
     coordinate = next((name for name in coordinates if name and name in group), None)
+    if (
+        coordinate not in (None, "feature")
+        and len(set(read_whole(path, group, coordinate))) < width
+    ):
+        coordinate = None  # it repeats a value, so it describes the features and does not name them
     columns = _column_names(path, group, coordinate, width)
     has_levels = "level" in group and open_array(path, group, "level").ndim == 1
     indexed = has_levels and names.get("y", "y") == "y" and "level" not in dimensions

@@ -43,6 +43,11 @@ class Provenance:
     candidates: list[dict[str, Any]] | None = None
 
     @property
+    def learned_from_raw_values(self) -> bool:
+        """Whether release 0.2.0, which decoded nothing, fitted it on a store of no table."""
+        return bool(self.training and not (self.encoding or self.training.get("arrays")))
+
+    @property
     def missing(self) -> str:
         """The policy for missing values."""
         return (self.encoding or self.arguments).get("missing") or "impute"

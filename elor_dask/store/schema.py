@@ -30,7 +30,7 @@ SCHEMAS: dict[Kind, dict[str, ArraySpec]] = {
     "model": {
         "coef": ArraySpec(("member", "feature"), "coefficients, in the features' own units"),
         "coef_se": ArraySpec(("member", "feature"), "standard errors of coef"),
-        "thresholds": ArraySpec(("member", "cut"), "P(group <= cut) = F(threshold - x . coef)"),
+        "thresholds": ArraySpec(("member", "cut"), "P(segment <= cut) = F(threshold - x . coef)"),
         "thresholds_se": ArraySpec(("member", "cut"), "standard errors of thresholds"),
         "covariance": ArraySpec(
             ("member", "parameter", "other_parameter"),

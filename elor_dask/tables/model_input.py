@@ -111,7 +111,7 @@ def _target(encoding: Encoding, levels: Any, column: str | None) -> Target:
     else:
         raise ElorError(
             "The model was not fitted on a table file, so it does not know which column holds the "
-            "true labels. Name it with --target."
+            "true labels. Name it with --target (target= in Python)."
         )
     if target.column in (*encoding.columns, target.weight, target.group):
         raise ElorError(

@@ -63,11 +63,6 @@ def arrays_of(provenance: Provenance) -> dict[str, str]:
     return (provenance.training or {}).get("arrays", {})
 
 
-def learned_from_raw_values(provenance: Provenance) -> bool:
-    """Whether release 0.2.0 fitted the model on a store that came from no table."""
-    return bool(provenance.training) and not (provenance.encoding or arrays_of(provenance))
-
-
 @contextmanager
 def dataset_for(
     job: Job,
@@ -82,7 +77,7 @@ def dataset_for(
     """The data in the model's features. A table passes through a temporary store beside `near`."""
     if not is_table(data):
         usual = arrays_of(provenance)
-        given, raw = array_options(reading), learned_from_raw_values(provenance)
+        given, raw = array_options(reading), provenance.learned_from_raw_values
         dataset = open_dataset(data, given, usual, model.feature_names, labelled=labelled, raw=raw)
         refuse_table_options(data, reading)
         if labelled and usual.get("weight") and "weight" not in dataset.names | reading:

@@ -100,3 +100,15 @@ def test_an_argument_of_no_model_gets_the_usual_error():
         ELOR(colour=1)
     with pytest.raises(ValueError, match="Invalid parameter 'colour'"):
         ELOR().set_params(colour=1)
+
+
+class WithExtra(OrdinalLogistic):
+    def __init__(self, extra=1, C=None):
+        super().__init__(C=C)
+        self.extra = extra
+
+
+def test_a_subclass_may_have_arguments_of_its_own():
+    X, y = ordinal_data()
+    expected = ELOR(OrdinalLogistic(C=0.1)).fit(X, y).coef_
+    np.testing.assert_array_equal(ELOR(WithExtra(C=0.1)).fit(X, y).coef_, expected)

@@ -284,6 +284,9 @@ def test_an_old_model_reads_a_packed_store_as_it_learned_it(tmp_path):
         predict(model, packed, tmp_path / "p")
         assert evaluate(model, packed) == evaluate(fitted, tmp_path / "raw")
     np.testing.assert_allclose(proba(tmp_path / "p"), fitted.predict_proba(raw["X"]), atol=1e-6)
+    with pytest.warns(ElorWarning, match="Fit the model again"):
+        on_array = load(model).predict_proba(zarr.open_array(packed / "X"))
+    np.testing.assert_allclose(on_array, fitted.predict_proba(raw["X"]))
 
 
 def test_a_new_model_of_synthetic_data_decodes_a_packed_store(tmp_path):
@@ -323,3 +326,9 @@ def test_a_coordinate_called_y_is_not_fitted_in_silence(tmp_path):
         fit(path, tmp_path / "m", OrdinalLogistic(), x="bands")
     with warnings.catch_warnings(action="error", category=ElorWarning):
         fit(path, tmp_path / "n", OrdinalLogistic(), x="bands", y="y")
+
+
+def test_a_coordinate_that_repeats_a_value_gives_no_names(tmp_path):
+    data = xr.Dataset({"X": (("n", "unit"), X), "y": ("n", Y)}, {"unit": ["m", "m", "kg"]})
+    model = fit(saved(data, tmp_path / "d"), tmp_path / "m", OrdinalLogistic())
+    assert model.encoded_features_.tolist() == ["x0", "x1", "x2"]
