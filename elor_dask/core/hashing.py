@@ -6,6 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_CACHED_ROWS = 256  # hashed together, so that their temporaries stay in the cache
 
 
 class Purpose(IntEnum):
@@ -36,9 +37,15 @@ def uniform(ids: np.ndarray, seed: int, purpose: Purpose) -> np.ndarray:
 
 def content_ids(X: np.ndarray) -> np.ndarray:
     """An id for each row that depends on its values alone."""
-    bits = np.add(X, 0.0, dtype=np.float64, order="C").view(np.uint64)  # adding 0 turns -0 into 0
-    columns = np.arange(1, X.shape[1] + 1, dtype=np.uint64) * _GOLDEN
-    return scramble(bits + columns).sum(axis=1, dtype=np.uint64)
+    ids, columns = (
+        np.empty(len(X), np.uint64),
+        np.arange(1, X.shape[1] + 1, dtype=np.uint64) * _GOLDEN,
+    )
+    for start in range(0, len(X), _CACHED_ROWS):
+        rows = slice(start, start + _CACHED_ROWS)
+        bits = np.add(X[rows], 0.0, dtype=np.float64, order="C").view(np.uint64)  # turns -0 into 0
+        ids[rows] = scramble(bits + columns).sum(axis=1, dtype=np.uint64)
+    return ids
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,10 @@ class DataFit:
         self, each: Iterable[Batch], members: np.ndarray, params: np.ndarray, order: Order
     ) -> Sums:
         loss = self.loss.of_members(members)
-        coef, thresholds = np.hsplit(params, [-loss.relabelling.width])
+        coef, thresholds = (
+            params[:, : -loss.relabelling.width],
+            params[:, -loss.relabelling.width :],
+        )
         sums = (
             matrix.sums(loss.derivatives(matrix.scores(coef), thresholds, targets, order))
             for matrix, targets in each

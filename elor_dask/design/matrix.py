@@ -1,5 +1,6 @@
 """The design's columns on a batch of rows, and the three products that a fit takes with them."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +22,7 @@ class DesignMatrix:
     def gradient(self, on_scores: np.ndarray) -> np.ndarray:
         """Carries (..., rows) derivatives along the scores to the (..., coefficients)."""
         *lead, n_rows = on_scores.shape
-        flat = on_scores.reshape(np.prod(lead), n_rows).astype(self.columns.dtype, copy=False)
+        flat = on_scores.reshape(math.prod(lead), n_rows).astype(self.columns.dtype, copy=False)
         return (flat @ self.columns).reshape(*lead, self.columns.shape[1])
 
     def cross_products(self, weights: np.ndarray) -> np.ndarray:

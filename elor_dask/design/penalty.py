@@ -44,9 +44,10 @@ class Penalty:
         """Over the coefficients and then the thresholds, which are never penalised."""
         alike = (self.strength == self.strength[0]).all()  # members then share one matrix
         root = np.sqrt(self.strength[:1] if alike else self.strength)
-        padding = (0, 0), (0, n_thresholds), (0, n_thresholds)
-        matrix = np.pad(root[:, None] * self.matrix * root[..., None], padding)
-        n_members, size = len(self.strength), matrix.shape[1]
+        n_members, p = self.strength.shape
+        size = p + n_thresholds
+        matrix = np.zeros((len(root), size, size))
+        matrix[:, :p, :p] = root[:, None] * self.matrix * root[..., None]
         return Quadratic(
             np.zeros((n_members, size)), np.broadcast_to(matrix, (n_members, size, size))
         )

@@ -31,8 +31,10 @@ def gram(design: Design, rows: Labelled) -> np.ndarray:
     """Z'Z, where Z is a column of ones and then the design's columns."""
     total = np.zeros((design.width + 1,) * 2)
     for batch in batches(len(rows), design.width):
-        Z = np.pad(design.matrix(rows.X[batch]).columns, ((0, 0), (1, 0)), constant_values=1)
-        total += Z.T @ Z
+        Z = design.matrix(rows.X[batch]).columns
+        total[1:, 1:] += Z.T @ Z
+        total[0, 1:] += np.ones(len(Z)) @ Z
+    total[:, 0] = np.append(len(rows), total[0, 1:])
     return total
 
 

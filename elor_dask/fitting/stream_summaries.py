@@ -171,7 +171,7 @@ def stream_after(model: Model, members: Members, parts: Parts, data: TrainingDat
     past, objective = members.summary, members.objective.smoothed(SMOOTHING_IN_PASSES)
     objective = objective.with_datafit(dtype=np.float64, impute=True)
     aliased = ~objective.fitted & np.isnan(objective.fixed)
-    if isinstance(past, Quadratic):
+    if aliased.any() and isinstance(past, Quadratic):
         # Later rows may tell redundant columns apart, so those are fitted again, under a ridge.
         freed = objective.penalised_at_least(_ALIAS_STRENGTH * aliased)
         freed = replace(freed, fitted=objective.fitted | aliased)

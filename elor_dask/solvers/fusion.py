@@ -20,6 +20,7 @@ _RIDGES = (1000.0, 100.0, 10.0, 1.0, 0.1)
 RIDGE_ON_MANY_ROWS = 1.0
 _BLEND_RIDGE = 4.0  # the blend's two weights are known beforehand to about +-1/2
 _MAX_ITERATIONS = 200
+_ROUGH_TOL = 0.5  # standard errors, for a fit that only has to tell whether it beats the safe rule
 _ENOUGH_JUDGED = 5000  # held-out rows, for choosing among so few ridges
 
 
@@ -79,7 +80,9 @@ def learn_fusion(
         folds, tol = folds[: np.searchsorted(judged, _ENOUGH_JUDGED) + 1], 0.05
     if many_rows:
         ridge = RIDGE_ON_MANY_ROWS
-        by_fold = departure.fit((1 - folds) * weights, ridge, departure.none(len(folds)), tol)
+        by_fold = departure.fit(
+            (1 - folds) * weights, ridge, departure.none(len(folds)), _ROUGH_TOL
+        )
     else:
         ridge, by_fold = departure.best_ridge(folds, tol)
     contest = Contest.of(departure.proba(by_fold), safe.T, ranks, folds * weights)
