@@ -189,12 +189,11 @@ def test_the_last_worker_is_named_when_it_freezes(cluster, job, tmp_path):
     assert "No other worker is left" in message and "--resume" in message
 
 
-def hold_the_gil(seconds):
-    return ctypes.PyDLL(None).sleep(seconds)
-
-
 @slow
 def test_a_worker_that_is_silent_because_it_is_busy_is_left_alone(cluster, haste):
+    def hold_the_gil(seconds):  # local, so that it is sent whole: workers cannot import tests
+        return ctypes.PyDLL(None).sleep(seconds)
+
     with dask.config.set(scheduler=cluster.client), warnings.catch_warnings(action="error"):
         assert Job().run_tasks("busy", [partial(hold_the_gil, 16)]) == [0]
     assert cluster.client.run(os.getpid) == cluster.workers
