@@ -22,7 +22,7 @@ from elor_dask.execution.cluster import describe_memory, memory_per_task
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.fusion import Contender, FusionRows, learned_or_simple, paper_fusion
 from elor_dask.fitting.notes import empty_level_note
-from elor_dask.fitting.selection import select_rows, weighting_of
+from elor_dask.fitting.selection import level_tally, select_rows, weighting_of
 from elor_dask.fitting.training import read_for_training
 from elor_dask.fitting.visit import shares_differ
 from elor_dask.model.model import Predictor
@@ -162,4 +162,4 @@ def _warn_if_sorted(rows: Rows, levels: np.ndarray, stats: DataStats) -> None:
 
 
 def _counts(layout: Layout, levels: np.ndarray, block: Block) -> list[np.ndarray]:
-    return [np.bincount(select_rows(block, layout, levels).ranks, minlength=len(levels))]
+    return [level_tally(layout, levels, block)[0]]

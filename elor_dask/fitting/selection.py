@@ -121,6 +121,12 @@ def _labels(n_rows: int, block: Block) -> set[Any]:
     return set(labels)
 
 
+def level_tally(layout: Layout, levels: np.ndarray, block: Block) -> np.ndarray:
+    """(2, levels): the rows and the weight of each level."""
+    rows = select_rows(block, layout, levels)
+    return np.array([np.bincount(rows.ranks, w, len(levels)) for w in (None, rows.weights)])
+
+
 def level_factors(
     settings: Settings, levels: np.ndarray, totals: np.ndarray, n_rows: int
 ) -> np.ndarray:

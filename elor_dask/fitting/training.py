@@ -10,7 +10,6 @@ from dask.utils import format_bytes
 
 from elor_dask.core.decisions import as_decision
 from elor_dask.core.errors import ElorError
-from elor_dask.execution.blocks import Block, Layout
 from elor_dask.execution.cluster import describe_memory, memory_per_task
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.tasks import FAN_IN
@@ -20,7 +19,7 @@ from elor_dask.fitting.covariance import check_groups
 from elor_dask.fitting.first_pass import TrainingData, check_trainable
 from elor_dask.fitting.fusion import with_fusion
 from elor_dask.fitting.parts import Parts
-from elor_dask.fitting.selection import find_levels, level_factors, select_rows
+from elor_dask.fitting.selection import find_levels, level_factors, level_tally
 from elor_dask.fitting.stream import Stream
 from elor_dask.fitting.stream_summaries import new_stream, stream_after
 from elor_dask.model.model import Model
@@ -89,7 +88,8 @@ def check_memory(rows: Rows, parts: Parts, n_levels: int, cov_type: str | None) 
 def _train_incrementally(
     rows: Rows, levels: np.ndarray, parts: Parts, cov_type: str | None
 ) -> tuple[Model, Stream]:
-    counts, totals = rows.reduce_labels("count", partial(_count, rows.layout, levels), operator.add)
+    tally = partial(level_tally, rows.layout, levels)
+    counts, totals = rows.reduce_labels("count", tally, operator.add)
     stream = new_stream(parts, levels, cov_type)
     if counts.any():
         stream = replace(
@@ -102,9 +102,3 @@ def _train_incrementally(
     assert stream.stats
     check_trainable(stream.stats, levels)
     return stream.model, stream.after_fit(stream.model)
-
-
-def _count(layout: Layout, levels: np.ndarray, block: Block) -> np.ndarray:
-    """The rows and the weight of each level."""
-    rows = select_rows(block, layout, levels)
-    return np.array([np.bincount(rows.ranks, w, len(levels)) for w in (None, rows.weights)])
