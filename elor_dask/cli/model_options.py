@@ -19,6 +19,11 @@ def _gamma(text: str) -> float | str:
 
 # Each is named as the estimators' argument. The defaults are theirs.
 _MODEL_OPTIONS: dict[str, tuple[str, Any, str]] = {
+    "formula": (
+        "--formula",
+        str,
+        "The terms, as in 's(age) + country * sex'; or auto, which finds curves and pairs. [default: one slope for each column]",
+    ),
     "C": ("-C", float, "Inverse strength of the penalty; inf for none. [default: 1 where needed]"),
     "link": (
         "--link",
@@ -107,4 +112,8 @@ def _estimator(base: str, single: bool, standardize: bool, given: dict[str, Any]
     if given.get("kernel") != "rbf" and (unused := [n for n in _KERNEL_OPTIONS if n in given]):
         raise click.UsageError(f"{_MODEL_OPTIONS[unused[0]][0]} needs --kernel rbf. Add that.")
     estimator._settings()  # refuse bad values before a cluster starts
+    if "formula" in given:
+        from elor_dask.formula.syntax import Formula
+
+        Formula.parse(given["formula"])
     return estimator

@@ -32,6 +32,8 @@ class IntervalLoss(NamedTuple):
 class Link(ABC):
     """The distribution F of the latent noise."""
 
+    is_log_concave = True  # the loss is then convex
+
     @abstractmethod
     def log_cdf(self, x: np.ndarray) -> np.ndarray: ...
 
@@ -190,6 +192,8 @@ class LogLog(CLogLog):
 
 class Cauchit(Link):
     """Heavy tails. Unlike the others, its loss is not convex."""
+
+    is_log_concave = False
 
     def log_cdf(self, x: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):

@@ -60,6 +60,10 @@ class Loss(ABC):
         self, scores: np.ndarray, thresholds: np.ndarray, targets: Targets, order: Order
     ) -> Derivatives: ...
 
+    @property
+    def is_convex(self) -> bool:
+        return True
+
     def of_members(self, members: np.ndarray) -> Self:
         if len(members) == self.relabelling.n_members:
             return self
@@ -95,6 +99,10 @@ class CumulativeLoss(Loss):
 
     link: str
     is_likelihood: ClassVar = True
+
+    @property
+    def is_convex(self) -> bool:
+        return LINKS[self.link].is_log_concave
 
     @cached_property
     def by_segment(self) -> tuple[np.ndarray, np.ndarray]:

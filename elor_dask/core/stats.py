@@ -1,7 +1,8 @@
 """What the first pass finds out about the training rows. Those of two blocks merge exactly."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -70,6 +71,19 @@ class DataStats:
     def weighted_sample(self, plan: SamplePlan | None = None) -> Sample:
         """The sample, or a smaller one, with weights that make it stand for all the rows."""
         return self.sample.standing_for(self.totals, plan or self.plan)
+
+    @cached_property
+    def even_sample(self) -> tuple[Sample, np.ndarray]:
+        """Sampled rows with their own weights, and how many rows each stands for.
+
+        It lacks the rows that were kept for their columns' values, and so is the same under any
+        chunking.
+        """
+        plan = replace(self.plan, per_cell=0)
+        sample = self.sample.thinned(plan)
+        copies = 1 / sample.inclusion(plan)
+        totals = np.bincount(sample.ranks, copies, len(self.counts))
+        return sample, copies * self.counts[sample.ranks] / totals[sample.ranks]
 
     def effective_counts(self, sampling_weights: bool) -> np.ndarray:
         """How many equally weighted rows would tell as much of each level (Kish's formula).

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,10 +14,13 @@ from elor_dask.core.moments import Moments
 from elor_dask.core.sampling import Labelled
 from elor_dask.core.stats import DataStats
 from elor_dask.design.linear import Linear
-from elor_dask.design.matrix import DesignMatrix
+from elor_dask.design.matrix import DesignMatrix, SplitMatrix
 from elor_dask.design.nystroem import Nystroem
 from elor_dask.design.offset import Offset
-from elor_dask.design.term import Term
+from elor_dask.design.parametric import Parametric
+from elor_dask.design.smooth import Smooth
+from elor_dask.design.sparse import SparseBlock
+from elor_dask.design.term import Inputs, Term
 
 SomeRows = TypeVar("SomeRows", bound=Labelled)
 
@@ -25,6 +29,8 @@ TERMS: dict[str, type[Term]] = {
     "linear": Linear,
     "nystroem": Nystroem,
     "offset": Offset,
+    "parametric": Parametric,
+    "smooth": Smooth,
 }
 
 
@@ -38,6 +44,8 @@ class TermSpec(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Design:
+    """Terms with dense columns come before those with sparse ones."""
+
     features: Features
     terms: tuple[Term, ...]
 
@@ -61,6 +69,21 @@ class Design:
         return sum(len(term.origin) for term in self.terms)
 
     @property
+    def spans(self) -> list[slice]:
+        """The columns of each term."""
+        ends = np.cumsum([0, *(len(term.origin) for term in self.terms)]).tolist()
+        return [slice(*pair) for pair in pairwise(ends)]
+
+    @property
+    def smooths(self) -> list[Smooth]:
+        return [term for term in self.terms if isinstance(term, Smooth)]
+
+    @property
+    def dense(self) -> "Design":
+        """The design without its smooth terms."""
+        return replace(self, terms=self.terms[: len(self.terms) - len(self.smooths)])
+
+    @property
     def is_linear(self) -> bool:
         """Whether the columns are just the features, with one slope each."""
         first, *others = self.terms
@@ -74,20 +97,26 @@ class Design:
         return [name for term in self.terms for name in term.names(feature_names)]
 
     def matrix(
-        self, X: np.ndarray, dtype: DTypeLike = np.float64, impute: bool = True
+        self,
+        X: np.ndarray,
+        dtype: DTypeLike = np.float64,
+        impute: bool = True,
+        compiled: bool = False,
     ) -> DesignMatrix:
-        centred = self.features.centred(X, dtype, impute)
-        blocks = [
-            term.columns(centred if self.reads_all(term) else centred[:, term.inputs])
-            for term in self.terms
-        ]
-        return DesignMatrix(blocks[0] if len(blocks) == 1 else np.hstack(blocks))
+        rows = Inputs(X, self.features, dtype, impute, compiled)
+        blocks = [term.block(rows) for term in self.terms]
+        dense = [block for block in blocks if isinstance(block, np.ndarray)]
+        sparse = [block for block in blocks if isinstance(block, SparseBlock)]
+        columns = dense[0] if len(dense) == 1 else np.hstack([np.empty((len(X), 0), dtype), *dense])
+        return SplitMatrix(columns, sparse, compiled) if sparse else DesignMatrix(columns)
 
-    def scores(self, coef: np.ndarray, X: np.ndarray, dtype: DTypeLike = np.float64) -> np.ndarray:
+    def scores(
+        self, coef: np.ndarray, X: np.ndarray, dtype: DTypeLike = np.float64, compiled: bool = False
+    ) -> np.ndarray:
         """(members, rows), for any number of rows. They go with the centred thresholds."""
         scores = np.empty((len(coef), len(X)))
         for rows in batches(len(X), self.width):
-            scores[:, rows] = self.matrix(X[rows], dtype).scores(coef)
+            scores[:, rows] = self.matrix(X[rows], dtype, compiled=compiled).scores(coef)
         return scores
 
     def in_columns(self, rows: SomeRows) -> SomeRows:

@@ -1,12 +1,14 @@
 """The design's columns on a batch of rows, and the three products that a fit takes with them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from elor_dask.core.losses import Curvature, Derivatives
 from elor_dask.core.sums import Sums, join_blocks, weighted_grams
+from elor_dask.design.sparse import SparseBlock
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,3 +39,39 @@ class DesignMatrix:
     def _matrices(self, form: Curvature) -> np.ndarray:
         on_coefs = self.cross_products(form.scores)
         return join_blocks(on_coefs, self.gradient(form.mixed), form.thresholds)
+
+
+@dataclass(frozen=True, eq=False)
+class SplitMatrix(DesignMatrix):
+    """Dense `columns`, followed by sparse blocks. `design/information.py` has its cross-products."""
+
+    blocks: Sequence[SparseBlock]
+    compiled: bool
+
+    def scores(self, coef: np.ndarray) -> np.ndarray:
+        start = self.columns.shape[1]
+        scores = super().scores(coef[:, :start])
+        if self.compiled:
+            from elor_dask.design.compiled import sparse
+
+            return np.add(scores, sparse.scores(self.blocks, coef[:, start:]), out=scores)
+        for block in self.blocks:
+            scores += block.scores(coef[:, start : start + block.width])
+            start += block.width
+        return scores
+
+    def gradient(self, on_scores: np.ndarray) -> np.ndarray:
+        *lead, n_rows = on_scores.shape
+        flat = on_scores.reshape(math.prod(lead), n_rows)
+        if self.compiled:
+            from elor_dask.design.compiled import sparse
+
+            each = [sparse.gradient(self.blocks, flat)]
+        else:
+            each = [block.gradient(flat) for block in self.blocks]
+        return np.hstack([super().gradient(flat), *each]).reshape(*lead, -1)
+
+    def squared(self) -> "SplitMatrix":
+        """Its `gradient` of the rows' curvatures is the diagonal of the cross-products."""
+        blocks = [block.squared() for block in self.blocks]
+        return SplitMatrix(np.square(self.columns), blocks, self.compiled)

@@ -1,19 +1,18 @@
-"""A feature that is added to every member's score as it is, like R's offset()."""
+"""A value that is added to every member's score as it is, like R's offset()."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
 
 import numpy as np
 
-from elor_dask.core.stats import DataStats
-from elor_dask.design.term import Coefficients, Term
+from elor_dask.design.parametric import Parametric
+from elor_dask.design.term import Coefficients
 
 
 @dataclass(frozen=True, eq=False)
-class Offset(Term):
-    @classmethod
-    def learn(cls, inputs: np.ndarray, stats: DataStats, **options: Any) -> Self:
-        return cls(inputs, stats.features.center[inputs])
-
+class Offset(Parametric):
     def coefficients(self, extent: np.ndarray) -> Coefficients:
-        return Coefficients(np.zeros((len(extent), len(extent))), extent, fixed=1.0)
+        return Coefficients(np.zeros((1, 1)), self.extent, fixed=1.0)
+
+    def names(self, feature_names: Sequence[str]) -> list[str]:
+        return []

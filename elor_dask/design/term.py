@@ -3,11 +3,29 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from elor_dask.core.features import Features
 from elor_dask.core.stats import DataStats
+from elor_dask.design.sparse import SparseBlock
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """A batch of rows for the terms to read. The options are those of `DataFit`."""
+
+    X: np.ndarray
+    features: Features
+    dtype: Any
+    impute: bool
+    compiled: bool
+
+    @cached_property
+    def centred(self) -> np.ndarray:
+        return self.features.centred(self.X, self.dtype, self.impute)
 
 
 class Coefficients(NamedTuple):
@@ -46,9 +64,14 @@ class Term(ABC):
     def learn(cls, inputs: np.ndarray, stats: DataStats, **options: Any) -> Self:
         """The term for the training rows of which the first pass found these `stats`."""
 
-    @abstractmethod
     def coefficients(self, extent: np.ndarray) -> Coefficients:
-        """`extent` is the largest absolute value of each centred input."""
+        """For a term with dense columns. `extent` is the largest size of each centred input."""
+        raise NotImplementedError
+
+    def block(self, rows: Inputs) -> np.ndarray | SparseBlock:
+        """Its columns on some rows. A term that needs its inputs as they are overrides this."""
+        reads_all = np.array_equal(self.inputs, np.arange(rows.X.shape[1]))
+        return self.columns(rows.centred if reads_all else rows.centred[:, self.inputs])
 
     def columns(self, centred: np.ndarray) -> np.ndarray:
         """(rows, columns), from the centred inputs and in their float type."""

@@ -15,6 +15,7 @@ from sklearn.exceptions import NotFittedError
 from elor_dask.core.decisions import as_decision
 from elor_dask.estimators.inputs import encoded, on_checked_rows
 from elor_dask.estimators.interpretation import Interpretable
+from elor_dask.inference.terms import term_table
 from elor_dask.model.model import Model, Predictor
 from elor_dask.model.settings import Settings
 from elor_dask.store.model import Provenance, check_storable, write_model
@@ -58,18 +59,20 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         """Another library's classifier, if that is what the members are."""
         return None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit on NumPy, pandas, Dask or zarr data, on the active Dask scheduler.
 
         Rows whose label is missing are left out. `groups` gives each row's cluster, for
-        cluster-robust standard errors.
+        cluster-robust standard errors. `y` may be left out if a formula names it in a frame.
         """
         from elor_dask.estimators.training import fit
 
         fit(self, X, y, sample_weight, groups)
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
         """Learn from one more batch of shuffled rows, which may lack some levels.
 
         The first batch fixes the encoding and the settings. Unless `levels` is set,
@@ -116,9 +119,16 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
             self.landmarks_ = kernel.landmarks + model.features.center
             self.landmark_coef_, self.gamma_ = model.coef[members], kernel.gamma
             self.effective_rank_ = kernel.rank
-        else:
-            self.coef_ = model.coef[members]
-            self.coef_se_, self.thresholds_se_ = (se[members] for se in model.standard_errors)
+            return self
+        names, (coef_se, thresholds_se) = (
+            model.design.names(model.feature_names),
+            model.standard_errors,
+        )
+        self.encoded_features_ = np.array(names, dtype=object)
+        self.coef_, self.coef_se_ = (each[members, : len(names)] for each in (model.coef, coef_se))
+        self.thresholds_se_ = thresholds_se[members]
+        if model.term_fits:
+            self.formula_, self.terms_ = model.formula, term_table(model)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:

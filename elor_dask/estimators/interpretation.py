@@ -10,6 +10,7 @@ from elor_dask.core.errors import ElorError, warn
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.inference.kinds import require_coefficients, why_no_coefficients, why_no_errors
 from elor_dask.inference.summary import summarise
+from elor_dask.inference.terms import require_formula, term_effects
 from elor_dask.inference.wald import CONFIDENCE, critical_value
 from elor_dask.model.model import Predictor
 from elor_dask.store.model import Provenance
@@ -42,6 +43,17 @@ class Interpretable(ABC):
         if reason := why_no_coefficients(self._model):
             warn(f"This summary has thresholds only. {reason}")
         return table
+
+    def term_effects(self, term: str, *, confidence: float = CONFIDENCE) -> pd.DataFrame:
+        """What one term of the formula adds to each member's score, with errors.
+
+        A curve or a pair has a row for each knot or category, and is straight between knots. NaN
+        stands for a missing number. Effects average to 0 over the training rows.
+
+        Columns: `member`, one for each of the term's variables, `effect`, `se`, `ci_low` and
+        `ci_high`.
+        """
+        return term_effects(require_formula(self._model), term, confidence)
 
     def marginal_effects(
         self,

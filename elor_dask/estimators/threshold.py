@@ -72,6 +72,9 @@ class OrdinalLogistic(ThresholdEstimator):
         Standard errors: "classical", "sandwich", "cluster", or None to skip them. "auto" is
         cluster-robust with `groups`, the sandwich with sampling or class weights and in ELOR's
         members, and otherwise classical.
+    formula
+        The terms of the score, as in "s(age) + country * gender". "auto" writes its own, with
+        curves, shrunken factors and pairs. None gives each feature one slope.
     kernel, gamma, n_components, landmark_method
         "linear", or "rbf" for exp(-gamma |x - x'|^2) on `n_components` landmarks, which are
         "uniform" draws from all rows or "kmeans" centres. With at least as many landmarks as rows,
@@ -102,6 +105,7 @@ class OrdinalLogistic(ThresholdEstimator):
     link: str = "logit"
     solver: str = "newton"
     cov_type: str | None = "auto"
+    formula: str | None = None
 
     _fixed: ClassVar = {"base": "logistic"}
 

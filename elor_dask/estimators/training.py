@@ -9,6 +9,7 @@ from elor_dask.core.errors import ElorError, ElorWarning, listing, warn
 from elor_dask.core.levels import as_labels, as_levels, infer_levels
 from elor_dask.core.selection import MISSING_FEATURE, NO_LABEL
 from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator
+from elor_dask.estimators.formulas import for_formula, target_in, used_columns
 from elor_dask.estimators.inputs import encoded
 from elor_dask.estimators.lazy import order_of
 from elor_dask.estimators.pairing import check_pairing
@@ -25,8 +26,10 @@ from elor_dask.tables.encoding import EncodingOptions
 
 
 def fit(estimator: OrdinalEstimator, X: Any, y: Any, weight: Any, groups: Any) -> None:
-    settings, levels = estimator._settings(), _stated_levels(estimator, y)
-    rows, provenance = _first_rows(estimator, X, y, weight, groups)
+    settings = estimator._settings()
+    y = target_in(X, settings.formula) if y is None else y
+    levels = _stated_levels(estimator, y)
+    rows, provenance = _first_rows(estimator, settings, X, y, weight, groups)
     fit_rows(estimator, rows, settings, levels, provenance)
 
 
@@ -52,6 +55,7 @@ def fit_rows(
 
 def partial_fit(estimator: OrdinalEstimator, X: Any, y: Any, classes: Any, weight: Any) -> None:
     stream, fitted = getattr(estimator, "_stream", None), getattr(estimator, "_fitted", None)
+    y = target_in(X, estimator._settings().formula) if y is None else y
     if stream is None:
         settings = estimator._settings()
         if estimator._classifier is not None:
@@ -65,7 +69,7 @@ def partial_fit(estimator: OrdinalEstimator, X: Any, y: Any, classes: Any, weigh
                 "Start a new estimator, or keep the one that was fitted."
             )
         levels = _levels_of_stream(estimator, y, classes)
-        rows, provenance = _first_rows(estimator, X, y, weight, None)
+        rows, provenance = _first_rows(estimator, settings, X, y, weight, None)
         stream = start_stream(rows, scale_of(rows, settings, levels), Parts.of(settings))
     else:
         provenance = estimator._provenance
@@ -87,13 +91,15 @@ def partial_fit(estimator: OrdinalEstimator, X: Any, y: Any, classes: Any, weigh
 
 
 def _first_rows(
-    estimator: OrdinalEstimator, X: Any, y: Any, weight: Any, groups: Any
+    estimator: OrdinalEstimator, settings: Settings, X: Any, y: Any, weight: Any, groups: Any
 ) -> tuple[Rows, Provenance]:
     """Rows from which the encoding of a frame is learned."""
     arguments = estimator._arguments()
     given = {name: arguments[name] for name in COLUMN_ARGUMENTS if arguments.get(name) is not None}
-    rows, encoding = training_rows(X, y, weight, groups, EncodingOptions(**given))
-    return rows, Provenance(bool(encoding), encoding.to_json() if encoding else None, arguments)
+    X, options = used_columns(X, settings.formula, EncodingOptions(**given))
+    rows, encoding = training_rows(X, y, weight, groups, options)
+    provenance = Provenance(bool(encoding), encoding.to_json() if encoding else None, arguments)
+    return for_formula(rows, provenance, settings.formula)
 
 
 def _stated_levels(estimator: OrdinalEstimator, y: Any) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 
 from elor_dask.core.errors import ElorError
 from elor_dask.core.hashing import Holdout
+from elor_dask.core.variables import Variable
 
 BLOCK_BYTES = 32 * 2**20
 MAX_BLOCK_ROWS = 2**18  # keeps the per-row vectors of narrow data small
@@ -34,6 +35,11 @@ class Layout:
     coded_levels: np.ndarray | None = None  # where given, y indexes these, and -1 is no label
     split: Holdout | None = None  # the rows to use, where not all
     convert: Callable[[np.ndarray], np.ndarray] | None = None  # applied to X as it is read
+    variables: tuple[Variable, ...] | None = None  # for a formula: what each feature stands for
+
+    @property
+    def variables_or_numbers(self) -> tuple[Variable, ...]:
+        return self.variables or tuple(map(Variable, self.feature_names))
 
 
 def block_rows(n_features: int, itemsize: int) -> int:

@@ -7,6 +7,7 @@ from elor_dask.design.design import Design
 from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.members import Members
 from elor_dask.fitting.notes import Names, empty_level_note
+from elor_dask.fitting.term_fits import term_fits
 from elor_dask.model.model import Model
 from elor_dask.model.record import FitRecord
 from elor_dask.model.schemes import Estimates
@@ -42,4 +43,5 @@ def assemble(
         FitRecord(data.n_passes, members.converged, cov_type, members.history, notes, left_out),
         design.terms,
         *settings.scheme.on_whole_scale(trained, stats.present, cuts),
+        term_fits=None if settings.formula is None else term_fits(members, stats, settings.scheme),
     )

@@ -63,6 +63,17 @@ def effective_rows(sample: Sample, stats: DataStats, weighting: Weighting) -> fl
     return float(weights.sum() ** 2 / (weights**2 / counts).sum())
 
 
+def weights_left_out(sample: Sample, stats: DataStats, sampling: bool) -> np.ndarray:
+    """The training weight that goes when each row is left out: one observation, with its copies."""
+    order = np.argsort(stats.sample.draw)
+    own = stats.sample.weights[order[np.searchsorted(stats.sample.draw[order], sample.draw)]]
+    first, kind, is_table = _kinds(sample, content_ids(sample.X))
+    if is_table:
+        return own / _counts(sample, stats, sampling, len(first))
+    copies = np.bincount(kind)
+    return (np.bincount(kind, own) / np.maximum(1, copies / _MOST_COPIES))[kind]
+
+
 def folds_of(
     sample: Sample, stats: DataStats, sampling: bool, seed: int, n_folds: int
 ) -> np.ndarray:

@@ -17,7 +17,13 @@ from elor_dask.core.stats import DataStats
 from elor_dask.design.datafit import Weighting
 from elor_dask.fitting.assembly import assemble, names_of
 from elor_dask.fitting.first_pass import TrainingData
-from elor_dask.fitting.folds import effective_rows, fair_sample, folds_of, one_fold_each
+from elor_dask.fitting.folds import (
+    effective_rows,
+    fair_sample,
+    folds_of,
+    one_fold_each,
+    weights_left_out,
+)
 from elor_dask.fitting.members import Members
 from elor_dask.fitting.notes import fallback_note
 from elor_dask.fitting.parts import Parts
@@ -35,10 +41,14 @@ _PRIOR_ROWS = 25  # on this many rows, the learned fusion gets half of its best 
 
 
 class Contender(NamedTuple):
-    """Members' log-probabilities on some rows: as they are, or once refitted to other rows."""
+    """Members' log-probabilities on some rows: as they are, or once refitted to other rows.
+
+    Members that can tell what they would give a row if it were `left_out` need no refitting.
+    """
 
     fitted: Callable[[np.ndarray], np.ndarray]
     refitted: Callable[[Sample, np.ndarray], np.ndarray]
+    left_out: Callable[[Sample, np.ndarray], np.ndarray] | None = None
 
 
 @dataclass(frozen=True)
@@ -87,7 +97,7 @@ def with_fusion(model: Model, members: Members, parts: Parts, data: TrainingData
         return model
     if settings.fusion != "learned":
         return replace(model, fusion=paper_fusion(settings, model.level_weights[model.present]))
-    rows = FusionRows.of(stats, objective.datafit.weighting, objective.fitted.sum())
+    rows = FusionRows.of(stats, objective.datafit.weighting, members.n_effective)
     ensemble, whole = _contender(model, members, parts), None
     if settings.has_errors and not rows.are_many:
         whole = _sample_as_data(data, rows.weighting)
@@ -144,7 +154,14 @@ def _contender(model: Model, members: Members, parts: Parts) -> Contender:
     def refitted(training: Sample, X: np.ndarray) -> np.ndarray:
         return log_proba(parts.solver.refit(members, training), X)
 
-    return Contender(partial(log_proba, members.params), refitted)
+    def left_out(rows: Sample, weights: np.ndarray) -> np.ndarray:
+        assert members.left_out_scores
+        thresholds = members.params[:, -datafit.loss.relabelling.width :]
+        return model.log_proba_at(members.left_out_scores(rows, weights), thresholds)
+
+    return Contender(
+        partial(log_proba, members.params), refitted, members.left_out_scores and left_out
+    )
 
 
 def _learn(
@@ -152,11 +169,14 @@ def _learn(
 ) -> tuple[Fusion, Contest]:
     """The learned fusion, and how it fared against the `single` model or else the simple rule."""
     folds = folds_of(rows.sample, stats, rows.weighting.sampling, seed, _FOLDS)
-    if rows.members_overfit:
+    if rows.members_overfit and not ensemble.left_out:
         sample, folds = one_fold_each(rows.sample, folds)
         rows = replace(rows, sample=sample)
 
     def judged(contender: Contender) -> np.ndarray:
+        if contender.left_out:
+            weights = weights_left_out(rows.sample, stats, rows.weighting.sampling)
+            return contender.left_out(rows.sample, weights)
         if rows.members_overfit:
             return _out_of_fold(contender, rows.sample, folds)
         return contender.fitted(rows.sample.X)

@@ -3,7 +3,7 @@
 import operator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,8 +23,7 @@ from elor_dask.fitting.notes import Names
 from elor_dask.fitting.separation import fit_and_find_separation, separating_columns
 from elor_dask.fitting.shrinkage import Shrinkage
 from elor_dask.model.record import Note
-from elor_dask.solvers.discriminant import Scatter
-from elor_dask.solvers.newton import MACHINE_TOL, Solution, minimise, minimise_exactly
+from elor_dask.solvers.newton import MACHINE_TOL, Solution, Step, minimise, minimise_exactly
 
 _ROUGH_SHARE = 0.1  # of the sample, for a first fit
 _LEAST_STRENGTH = 1e-4  # of the ridge on a sample, which may happen to lack some direction
@@ -39,16 +38,27 @@ class Members:
 
     objective: with the columns, precision and penalty that the fit chose.
     summary: all that is needed of their rows to carry on with more.
+    errors: of the coefficients and the user's thresholds, where no `covariance` implies them.
+    edf: (members, terms) effective degrees of freedom, where those are not just counts.
     """
 
-    objective: Objective
+    objective: Any
     params: np.ndarray
-    summary: Quadratic | Scatter
-    meat: np.ndarray | None = None
+    summary: Any
+    meat: Any = None
     covariance: np.ndarray | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     converged: bool = True
+    errors: np.ndarray | None = None
+    edf: np.ndarray | None = None
+
+    left_out_scores: ClassVar[Any] = None  # a method of members that need no refit to give them
+
+    @property
+    def n_effective(self) -> float:
+        """How many coefficients a member has, in effect."""
+        return float(self.objective.fitted.sum())
 
 
 @dataclass(frozen=True)
@@ -109,7 +119,7 @@ def fit_members(
         )
     else:
         solution, separation = fit(objective), None
-    history = _history(names, "memory" if in_memory else "sample", solution)
+    history = history_of(names, "memory" if in_memory else "sample", solution.steps)
 
     # 2. Polish on all rows, at one pass for each step.
     if not in_memory:
@@ -122,7 +132,7 @@ def fit_members(
             hessian=solution.hessian,
             report=partial(data.rows.job.listener.stepped, names.members),
         )
-        history += _history(names, "pass", solution)
+        history += history_of(names, "pass", solution.steps)
         separation = separation and separation.confirmed(objective, stats, solution)
 
     # 3. Take the covariance, and say which coefficients it cannot be trusted for.
@@ -239,7 +249,7 @@ def _block_sums(
     return Sums.stacked([datafit.sums(rows, *member, order).packed() for member in alone])
 
 
-def _history(names: Names, stage: str, solution: Solution) -> list[dict[str, Any]]:
+def history_of(names: Names, stage: str, steps: list[Step]) -> list[dict[str, Any]]:
     return [
         {
             "stage": stage,
@@ -250,7 +260,7 @@ def _history(names: Names, stage: str, solution: Solution) -> list[dict[str, Any
             "exact_hessian": bool(step.exact),
             "seconds": step.seconds,
         }
-        for number, step in enumerate(solution.steps, 1)
+        for number, step in enumerate(steps, 1)
         for member, name in enumerate(names.members)
         if np.isfinite(step.value[member])
     ]

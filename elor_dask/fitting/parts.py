@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from elor_dask.design.datafit import DataFit, Weighting
 from elor_dask.design.design import Design, TermSpec
 from elor_dask.design.objective import Objective
 from elor_dask.fitting.discriminant import Discriminant
+from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.members import Newton
 from elor_dask.fitting.selection import weighting_of
 from elor_dask.model.settings import Settings
@@ -28,7 +30,7 @@ class Parts:
     relabelling: Callable[[int], Relabelling]
     loss: Callable[[Relabelling], Loss]
     strength: float | None
-    solver: Newton | Discriminant
+    solver: Any  # a Newton, a Discriminant or a Smoother
 
     @classmethod
     def of(cls, settings: Settings) -> "Parts":
@@ -48,7 +50,15 @@ class Parts:
             )
         unstated = settings.C is None and settings.has_errors
         strength = None if unstated else 1 / (settings.C or 1)
-        return cls(settings, [term], settings.scheme.relabelling, loss, strength, solver)
+        parts = cls(settings, [term], settings.scheme.relabelling, loss, strength, solver)
+        if settings.formula is None:
+            return parts
+        from elor_dask.fitting.formula_parts import FormulaParts  # a subclass, slow to import
+
+        return FormulaParts.around(parts, settings.formula)
+
+    def design(self, data: TrainingData) -> Design:
+        return Design.learn(self.terms, data.stats)
 
     @property
     def n_landmarks(self) -> int:
@@ -60,7 +70,7 @@ class Parts:
         levels: np.ndarray,
         design: Design | None = None,
         factors: np.ndarray | None = None,
-    ) -> Objective:
+    ) -> Any:
         """For rows with these `stats`, from which the design and the level factors are learned."""
         if factors is None:
             weighting = weighting_of(self.settings, levels, stats)
@@ -72,4 +82,8 @@ class Parts:
             weighting,
             impute=stats.moments.has_missing,
         )
+        return self._objective(datafit, stats)
+
+    def _objective(self, datafit: DataFit, stats: DataStats) -> Any:
+        """What this model's solver takes."""
         return Objective.of(datafit, stats, self.strength)

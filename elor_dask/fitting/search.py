@@ -26,6 +26,7 @@ from elor_dask.fitting.folds import fair_sample, folds_of
 from elor_dask.fitting.fusion import paper_fusion
 from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.training import check_memory, read_for_training, train
+from elor_dask.formula.syntax import Formula
 from elor_dask.model.settings import Settings
 
 SCORINGS = ("rps", "mae")
@@ -44,6 +45,8 @@ def tunable(settings: Settings) -> dict[str, Sequence[Any]]:
         grid = {"C": (settings.C,), "u": (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)}
     elif settings.kernel == "rbf":
         grid = {"C": (0.1, 1.0, 10.0, 100.0, 1000.0)}
+    elif settings.formula is not None and Formula.parse(settings.formula).is_smooth:
+        grid = {"C": (settings.C,)}  # the fit chooses the smoothness, and C is for other terms
     if settings.kernel == "rbf":
         grid["gamma"] = ("scale",)  # stands for the _WIDTHS, which need the data
     return grid if settings.single else grid | {"fusion": FUSIONS}
@@ -87,7 +90,9 @@ class Search:
         stats = read_for_training(rows, levels, settings.seed, parts.n_landmarks).stats
         candidates = self._candidates(scale_gamma(stats, settings.standardize))
         table: list[dict[str, Any]] = [dict(candidate) for candidate in candidates]
-        layout = Layout(rows.layout.feature_names, rows.layout.nullable, coded_levels=levels)
+        layout = replace(
+            rows.layout, coded_levels=levels, drop_missing=False, split=None, convert=None
+        )
         width = parts.n_landmarks or rows.n_features
         alive, size = list(range(len(table))), max(_FIRST_ROWS, _ROWS_PER_COEFFICIENT * width)
         while True:

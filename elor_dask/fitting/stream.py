@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -31,7 +31,6 @@ from elor_dask.fitting.visit import WINDOW, shares_differ, visit
 from elor_dask.model.model import Model
 from elor_dask.model.record import FALLBACK, Note
 
-_MOST_BLOCKS = 32  # in one round; rounds do not depend on the workers, so neither does the result
 _LEAST_STRENGTH = 1e-6  # a stream cannot know which columns are redundant, so it keeps some ridge
 
 
@@ -49,10 +48,10 @@ class Stream(ABC):
     levels: np.ndarray
     cov_type: str | None
     factors: np.ndarray | None = None
-    feature_names: tuple[str, ...] = ()
+    layout: Layout = Layout(())
     rows_offered: int = 0
     stats: DataStats | None = None
-    objective: Objective | None = None
+    objective: Any = None
     past: Any = None
     meat: np.ndarray | None = None
     rows_at_refit: int = 0
@@ -61,6 +60,9 @@ class Stream(ABC):
     n_passes: int = 1
     earlier_fit: Model | None = None
     aliased: np.ndarray | bool = False
+
+    # In one round. Rounds do not depend on the workers, so neither does the result.
+    most_blocks: ClassVar[int] = 32
 
     @abstractmethod
     def _learner(self, objective: Objective) -> Callable[[Labelled], Any]:
@@ -84,16 +86,18 @@ class Stream(ABC):
         stats = replace(self.stats, sample=self.stats.sample[np.arange(0)])
         return replace(self, stats=stats, earlier_fit=model)
 
-    def new_objective(self, stats: DataStats, design: Design | None = None) -> Objective:
+    def new_objective(self, stats: DataStats, design: Design | None = None) -> Any:
+        design = design or self.parts.design(replace(self, stats=stats)._data)
         objective = self.parts.objective(stats, self.levels, design, self.factors)
         return objective.with_datafit(impute=True).penalised_at_least(_LEAST_STRENGTH)
 
     def absorb(self, rows: Rows) -> Self:
         """Visit the blocks in random order, in rounds that double in size."""
         draws = uniform(np.arange(len(rows.blocks)), self.parts.settings.seed, Purpose.FOLD)
-        order, stream, done = np.argsort(draws).tolist(), self, 0
+        layout = self.layout if self.objective else replace(rows.layout, convert=None)
+        order, stream, done = np.argsort(draws).tolist(), replace(self, layout=layout), 0
         while done < len(order):
-            blocks = order[done : done + min(max(done, 1), _MOST_BLOCKS)]
+            blocks = order[done : done + min(max(done, 1), self.most_blocks)]
             done += len(blocks)
             offered = self.rows_offered + rows.n_rows * done // len(order)
             about = rows.n_rows * len(blocks) // len(order)  # for the progress reports
@@ -106,7 +110,7 @@ class Stream(ABC):
                 "Shuffle them, or use fit with the newton solver, which takes any order."
             )
         offered = self.rows_offered + rows.n_rows
-        return replace(stream, rows_offered=offered, feature_names=rows.layout.feature_names)
+        return replace(stream, rows_offered=offered)
 
     def _round(self, rows: Rows, offered: int) -> Self:
         plan = sample_plan(rows, max(offered, 1), len(self.levels))
@@ -146,8 +150,10 @@ class Stream(ABC):
             )
 
     def _is_provisional(self, design: Design) -> bool:
-        """Whether to take new means or landmarks. A full set of landmarks stays."""
-        return design.kernel is None or len(design.kernel.landmarks) < self.parts.n_landmarks
+        """Whether to take new means or landmarks. A formula's terms stay, as do all landmarks."""
+        if design.kernel is None:
+            return design.is_linear
+        return len(design.kernel.landmarks) < self.parts.n_landmarks
 
     def _rescaled(self) -> Self:
         """With the penalty on the scale of all rows so far. A column may be constant at first."""
@@ -181,9 +187,7 @@ class Stream(ABC):
     def _data(self) -> TrainingData:
         """The rows so far. Only their sample can be looked at again."""
         assert self.stats
-        rows = Rows(
-            [], [], self.stats.n_rows, self.stats.sample.X.dtype, Layout(self.feature_names)
-        )
+        rows = Rows([], [], self.stats.n_rows, self.stats.sample.X.dtype, self.layout)
         return TrainingData(rows, self.levels, self.stats, self.n_passes)
 
     @cached_property

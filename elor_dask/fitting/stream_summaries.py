@@ -25,9 +25,13 @@ from elor_dask.fitting.covariance import covariance
 from elor_dask.fitting.discriminant import Discriminant, scatter_of
 from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.members import Members, Newton, doubts
+from elor_dask.fitting.parametric import with_offsets
 from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.separation import separated_alone
 from elor_dask.fitting.shrinkage import Shrinkage
+from elor_dask.fitting.smooth import Smoother
+from elor_dask.fitting.smooth_members import SmoothMembers
+from elor_dask.fitting.smooth_stream import SmoothStream, pruned
 from elor_dask.fitting.stream import Stream
 from elor_dask.fitting.visit import Update, newton_update
 from elor_dask.model.model import Model
@@ -108,7 +112,7 @@ class NewtonStream(Stream):
         if not objective.has_errors or (self.earlier_fit and not design.is_linear):
             return []
         names, columns = (
-            names_of(self.parts.settings, design, self._data),
+            with_offsets(names_of(self.parts.settings, design, self._data), design),
             design.column_stats(stats),
         )
         shrinkage, found = Shrinkage.at(objective, self.past.center, self.past.matrix), []
@@ -159,15 +163,26 @@ class DiscriminantStream(Stream):
         )
 
 
-_STREAMS = {Newton: NewtonStream, Discriminant: DiscriminantStream}
+_STREAMS = {Newton: NewtonStream, Discriminant: DiscriminantStream, Smoother: SmoothStream}
 
 
 def new_stream(parts: Parts, levels: np.ndarray, cov_type: str | None) -> Stream:
-    return _STREAMS[type(parts.solver)](parts, levels, cov_type)
+    stream = next(own for solver, own in _STREAMS.items() if isinstance(parts.solver, solver))
+    return stream(parts, levels, cov_type)
 
 
 def stream_after(model: Model, members: Members, parts: Parts, data: TrainingData) -> Stream:
     """The state in which to carry on from an exact fit."""
+    cov_type = None if model.record.cov_type == "cluster" else model.record.cov_type
+    stream = replace(
+        new_stream(parts, data.levels, cov_type),
+        layout=replace(data.rows.layout, convert=None),
+        rows_offered=data.stats.n_rows,
+        stats=data.stats,
+    )
+    if isinstance(members, SmoothMembers):
+        problem = stream.new_objective(data.stats, model.design)
+        return replace(stream, objective=problem, past=pruned(members)).after_fit(model)
     past, objective = members.summary, members.objective.smoothed(SMOOTHING_IN_PASSES)
     objective = objective.with_datafit(dtype=np.float64, impute=True)
     aliased = ~objective.fitted & np.isnan(objective.fixed)
@@ -176,19 +191,7 @@ def stream_after(model: Model, members: Members, parts: Parts, data: TrainingDat
         freed = objective.penalised_at_least(_ALIAS_STRENGTH * aliased)
         freed = replace(freed, fitted=objective.fitted | aliased)
         past, objective = _with_penalty(past, objective, freed), freed
-    stream = replace(
-        new_stream(
-            parts,
-            data.levels,
-            None if model.record.cov_type == "cluster" else model.record.cov_type,
-        ),
-        rows_offered=data.stats.n_rows,
-        stats=data.stats,
-        objective=objective,
-        past=past,
-        meat=members.meat,
-        aliased=aliased,
-    )
+    stream = replace(stream, objective=objective, past=past, meat=members.meat, aliased=aliased)
     return stream.after_fit(model)
 
 

@@ -52,8 +52,11 @@ def train(rows: Rows, levels: np.ndarray, parts: Parts) -> tuple[Model, Stream]:
         data = read_for_training(rows, levels, settings.seed, parts.n_landmarks)
         if cov_type == "cluster":
             check_groups(data.stats)
-        objective = parts.objective(data.stats, levels).with_datafit(compile=rows.worth_compiling)
-        names = names_of(settings, objective.datafit.design, data)
+        design = parts.design(data)
+        check_memory(rows, parts, len(levels), cov_type, design.width)
+        objective = parts.objective(data.stats, levels, design)
+        objective = objective.with_datafit(compile=rows.worth_compiling)
+        names = names_of(settings, design, data)
         members = parts.solver.fit(objective, data, names, cov_type)
         model = with_fusion(assemble(settings, members, data, cov_type), members, parts, data)
     return model, stream_after(model, members, parts, data)
@@ -71,10 +74,15 @@ def start_stream(rows: Rows, levels: np.ndarray, parts: Parts) -> Stream:
     return new_stream(parts, levels, cov_type)
 
 
-def check_memory(rows: Rows, parts: Parts, n_levels: int, cov_type: str | None) -> None:
-    """Refuse a model whose square matrices cannot be merged in one worker."""
+def check_memory(
+    rows: Rows, parts: Parts, n_levels: int, cov_type: str | None, width: int = 0
+) -> None:
+    """Refuse a model whose square matrices cannot be merged in one worker.
+
+    Until the design's `width` is known, it is taken from the request.
+    """
     relabelling = parts.relabelling(n_levels)
-    width = min(parts.n_landmarks, rows.n_rows) or rows.n_features
+    width = width or min(parts.n_landmarks, rows.n_rows) or rows.n_features * bool(parts.terms)
     matrices = parts.solver.n_matrices(relabelling.n_members, cov_type)
     needed = (FAN_IN + 2) * matrices * 8 * (width + relabelling.width) ** 2
     if needed > memory_per_task():
@@ -88,6 +96,11 @@ def check_memory(rows: Rows, parts: Parts, n_levels: int, cov_type: str | None) 
 def _train_incrementally(
     rows: Rows, levels: np.ndarray, parts: Parts, cov_type: str | None
 ) -> tuple[Model, Stream]:
+    if not parts.terms:
+        raise ElorError(
+            "A formula's terms are learned from a sample of all the rows, which the incremental "
+            "solver never takes. Use the newton solver, or call partial_fit on shuffled batches."
+        )
     tally = partial(level_tally, rows.layout, levels)
     counts, totals = rows.reduce_labels("count", tally, operator.add)
     stream = new_stream(parts, levels, cov_type)

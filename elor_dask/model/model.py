@@ -15,8 +15,9 @@ from elor_dask.core.fusion import Fusion, member_proba, segment_log_proba, softm
 from elor_dask.core.relabelling import Relabelling
 from elor_dask.design.datafit import has_compiled_code
 from elor_dask.design.design import Design
+from elor_dask.design.formula_term import FormulaTerm
 from elor_dask.design.term import Term
-from elor_dask.model.record import FitRecord
+from elor_dask.model.record import FitRecord, TermFits
 from elor_dask.model.schemes import Estimates
 from elor_dask.model.settings import Settings
 
@@ -101,6 +102,7 @@ class Model(Predictor):
     thresholds: (members, cuts), infinite at open ends.
     covariance: (members, parameters, parameters), with thresholds taken at centred features.
     mixed_with: what a fusion that was learned from few rows is mixed with.
+    term_fits: for a model with a formula.
     """
 
     terms: tuple[Term, ...]
@@ -109,10 +111,24 @@ class Model(Predictor):
     covariance: np.ndarray | None
     mixed_with: SingleModel | None = None
     compiled: bool = False
+    term_fits: TermFits | None = None
 
     @property
     def design(self) -> Design:
         return Design(self.features, self.terms)
+
+    @property
+    def term_labels(self) -> list[str]:
+        return [term.label for term in self.terms if isinstance(term, FormulaTerm)]
+
+    @property
+    def formula(self) -> str:
+        """Its terms as a formula that gives them again."""
+        text = str(self.settings.formula)
+        target, tilde, terms = text.rpartition("~")
+        if terms.strip() != "auto":
+            return text
+        return f"{target}{tilde} {' + '.join(self.term_labels)}".strip()
 
     @cached_property
     def relabelling(self) -> Relabelling:
@@ -137,6 +153,8 @@ class Model(Predictor):
     @cached_property
     def standard_errors(self) -> tuple[np.ndarray, np.ndarray]:
         """Of `coef` and of `thresholds`. NaN where there is none."""
+        if (fits := self.term_fits) and fits.coef_se is not None and fits.thresholds_se is not None:
+            return fits.coef_se, fits.thresholds_se
         if self.covariance is None:
             return np.full(self.coef.shape, np.nan), np.full(self.thresholds.shape, np.nan)
         p, variance = self.coef.shape[1], np.diagonal(self.covariance, axis1=1, axis2=2)

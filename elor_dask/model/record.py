@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,19 @@ class Note:
     columns: tuple[str, ...] = ()
     members: tuple[str, ...] = ()
     warns: bool = True
+
+
+class TermFits(NamedTuple):
+    """What a formula's terms have learned. Arrays cover all members of the scale.
+
+    edf, importance: (members, terms).
+    coef_se, thresholds_se: those of a model with smooth terms, which may have no covariance.
+    """
+
+    edf: np.ndarray
+    importance: np.ndarray
+    coef_se: np.ndarray | None = None
+    thresholds_se: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

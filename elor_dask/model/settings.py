@@ -52,6 +52,7 @@ class Settings:
     min_gap: float | str = "auto"
     decision: Decision = "mode"
     seed: int = 0
+    formula: str | None = None
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -64,6 +65,10 @@ class Settings:
             check_number("C", self.C, "above 0 and finite here", lambda C: 1e-300 < C < np.inf)
         if not self.has_errors and self.cov_type not in ("auto", None):
             raise ElorError("A kernel model has no standard errors. Leave out cov_type (--cov).")
+        if not isinstance(self.formula, str | None):
+            raise ElorError(f"formula must be text, as in 's(age) + sex', not {self.formula!r}.")
+        if self.formula is not None and self.kernel != "linear":
+            raise ElorError("A model has a formula or a kernel, and not both. Leave one out.")
         check_number("u", self.u, "0 or more", lambda u: 0 <= u < np.inf)
         check_number("n_components", self.n_components, "1 or more", lambda n: n >= 1, Integral)
         if self.gamma != "scale":

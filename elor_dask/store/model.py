@@ -15,7 +15,7 @@ from elor_dask.design.linear import Linear
 from elor_dask.design.nystroem import Nystroem
 from elor_dask.design.term import Term
 from elor_dask.model.model import Model, SingleModel
-from elor_dask.model.record import FitRecord, Note
+from elor_dask.model.record import FitRecord, Note, TermFits
 from elor_dask.model.settings import Settings
 from elor_dask.store.axes import axes_of, check_model_axes
 from elor_dask.store.reading import Location, check_whole, open_group, read_whole
@@ -72,6 +72,8 @@ def settings_to_json(settings: Settings) -> dict[str, Any]:
         values["class_weight"] = list(settings.class_weight.items())  # JSON keys are only text
     if settings.C == np.inf:
         values["C"] = "inf"
+    if settings.formula is None:  # release 0.2.0 could not open a store with this key
+        del values["formula"]
     return strict_json(values)
 
 
@@ -123,6 +125,9 @@ def write_model(draft: "Draft", model: Model, provenance: Provenance) -> None:
             kinds = {kind: name for name, kind in TERMS.items()}
             terms = [[kinds[type(term)], term.to_json()] for term in design.terms]
             draft.header |= {"terms": terms, "format_version": 2}
+    if fits := model.term_fits:
+        arrays |= {"term_edf": fits.edf, "term_importance": fits.importance}
+        arrays |= {"term_coef_se": coef_se, "term": np.array(model.term_labels, dtype=object)}
     if single := model.mixed_with:
         covariance = single.model.covariance
         arrays |= {
@@ -176,11 +181,15 @@ def read_model(path: Location) -> tuple[Model, Provenance]:
         arrays["thresholds"],
         arrays.get("covariance"),
     )
+    if "term_edf" in arrays:
+        names = "term_edf", "term_importance", "term_coef_se", "thresholds_se"
+        model = replace(model, term_fits=TermFits(*(arrays[name] for name in names)))
     if "single_share" in header:
         single = replace(
             model,
             settings=replace(settings, single=True),
             fusion=None,
+            term_fits=None,
             coef=arrays["single_coef"][None],
             thresholds=arrays["single_thresholds"][None],
             covariance=arrays["single_covariance"][None] if "single_covariance" in arrays else None,

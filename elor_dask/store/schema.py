@@ -46,6 +46,12 @@ SCHEMAS: dict[Kind, dict[str, ArraySpec]] = {
         "fusion_weights": ArraySpec(("fused_level", "evidence"), "the learned fusion's weights"),
         "fusion_bias": ArraySpec(("fused_level",), "the learned fusion's intercepts"),
         "term_coef": ArraySpec(("member", "column"), "coefficients of the terms in the header"),
+        "term_coef_se": ArraySpec(("member", "column"), "standard errors of term_coef"),
+        "term_edf": ArraySpec(("member", "term"), "effective degrees of freedom"),
+        "term_importance": ArraySpec(
+            ("member", "term"), "standard deviation of its part of the score"
+        ),
+        "term": ArraySpec(("term",), "the terms, as the formula has them"),
         "single_coef": ArraySpec(
             ("single_column",), "coefficients of the single model in the mixture"
         ),

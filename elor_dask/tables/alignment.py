@@ -72,7 +72,7 @@ def _fill_number(features: np.ndarray, given: np.ndarray) -> None:
 
 
 def _fill_dummies(
-    name: str, slots: np.ndarray, nan_is_unknown: bool, features: np.ndarray, given: np.ndarray
+    column: Column, slots: np.ndarray, nan_is_unknown: bool, features: np.ndarray, given: np.ndarray
 ) -> None:
     """`slots` has the model's for each of the data's, then for UNKNOWN and REFERENCE."""
     own = np.full(len(given), REFERENCE)
@@ -81,10 +81,10 @@ def _fill_dummies(
     own[np.isnan(given).any(axis=1)] = UNKNOWN
     if not nan_is_unknown and (own == UNKNOWN).any():
         raise ElorError(
-            f"The store does not record what some rows have in column {name!r}, and the model "
-            f"needs to know. {_CURE}"
+            f"The store does not record what some rows have in column {column.name!r}, and the "
+            f"model needs to know. {_CURE}"
         )
-    set_slots(features, slots[own])
+    set_slots(column, features, slots[own])
 
 
 def _labels(column: Column) -> tuple[str, ...]:
@@ -128,4 +128,4 @@ def _filler(column: Column, other: Column) -> Fill:
     possible: set[int | None] = {column.unseen_slot, column.missing_slot}
     possible |= {column.slot(label) for label in _labels(column) if other.slot(label) is None}
     slots += [UNKNOWN, reference]
-    return partial(_fill_dummies, column.name, np.array(slots), possible == {UNKNOWN})
+    return partial(_fill_dummies, column, np.array(slots), possible == {UNKNOWN})

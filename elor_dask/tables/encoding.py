@@ -1,7 +1,7 @@
 """How the columns of a table become the features of a model, and the JSON that records it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from elor_dask.core.errors import ElorError, check_choice
+from elor_dask.core.variables import BOOLEAN, MISSING, Variable
 from elor_dask.tables.parsing.profile import CATEGORY, DATE, NUMBER, ParseRules
 from elor_dask.tables.parsing.text import LabelIndex, fold
+from elor_dask.tables.readers.options import as_texts
 from elor_dask.tables.target import Target
 
-JSON_VERSION = 1
+JSON_VERSION = 2  # adds coded columns; a record is marked with the oldest that describes it
 MAX_FEATURES = 10_000
 DEFAULT_MAX_CATEGORIES = 250
-BOOLEAN = "boolean"
-POOL, ABSENT = "(other)", "(missing)"
+POOL, ABSENT = "(other)", MISSING
 # A label's slot is the index of its dummy, or one of these if it has none.
 REFERENCE, UNKNOWN = -1, -2
 
@@ -34,6 +35,7 @@ class EncodingOptions:
     reference: Mapping[str, str] | None = None
     categorical: Sequence[str] | None = None
     match_case: bool = False
+    coded: bool = False
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ["impute", "drop", "error"])
@@ -47,10 +49,26 @@ class EncodingOptions:
                 f"not {self.reference!r}."
             )
 
+    @property
+    def labelled(self) -> list[str]:
+        """The columns that are said to be categories."""
+        return [*as_texts(self.categorical), *map(str, self.reference or {})]
+
+    def without(self, unused: Sequence[str], names: Sequence[str]) -> "EncodingOptions":
+        """Less what they say of the `unused` columns among those `names`."""
+        gone = set(map(fold, unused)) - {fold(name) for name in names if name not in unused}
+        categorical = [name for name in as_texts(self.categorical) if fold(name) not in gone]
+        reference = {k: v for k, v in (self.reference or {}).items() if fold(k) not in gone}
+        return replace(self, categorical=categorical, reference=reference)
+
 
 @dataclass(frozen=True)
 class Column:
-    """One input column. Its features are its value or dummies, then (other), then (missing)."""
+    """One input column. Its features are its value or dummies, then (other), then (missing).
+
+    If it is `coded`, as for a formula, it has one feature: a number that is NaN where missing, or 0
+    for the reference and otherwise one more than the index of the dummy.
+    """
 
     name: str
     kind: str
@@ -61,6 +79,7 @@ class Column:
     pooled: tuple[str, ...] = ()
     match_case: bool = False
     unit: str = ""  # the percent or currency sign that its numbers were written with
+    coded: bool = False
 
     @property
     def continuous(self) -> bool:
@@ -68,6 +87,8 @@ class Column:
 
     @property
     def feature_names(self) -> list[str]:
+        if self.coded:
+            return [self.name]
         flag = [ABSENT] if self.flagged else []
         if self.kind != CATEGORY:
             return [self.name, *(f"{self.name}={label}" for label in flag)]
@@ -77,6 +98,17 @@ class Column:
     @cached_property
     def width(self) -> int:
         return len(self.feature_names)
+
+    @cached_property
+    def variable(self) -> Variable:
+        if self.continuous:
+            return Variable(self.name, self.kind)
+        labels = ("False", "True") if self.kind == BOOLEAN else self.categories
+        labels += (POOL,) * bool(self.pooled) + (ABSENT,) * self.flagged
+        return Variable(self.name, self.kind, labels)
+
+    def as_coded(self) -> "Column":
+        return replace(self, coded=True)
 
     @cached_property
     def _index(self) -> LabelIndex:
@@ -95,7 +127,7 @@ class Column:
 
     @property
     def missing_slot(self) -> int:
-        return self.width - 1 if self.flagged else UNKNOWN
+        return len(self.variable.labels) - 2 if self.flagged else UNKNOWN
 
     @cached_property
     def rules(self) -> ParseRules:
@@ -114,6 +146,8 @@ class Column:
         }
         if self.unit:
             record["unit"] = self.unit
+        if self.coded:
+            record["coded"] = True
         if self.kind == CATEGORY:
             record |= {
                 "reference": self.categories[0],
@@ -129,10 +163,13 @@ class Column:
         if kind not in (NUMBER, DATE, BOOLEAN, CATEGORY):
             raise KeyError(kind)
         common = record["name"], kind, record["nullable"], record["missing_indicator"]
+        coded = record.get("coded", False)
         if kind != CATEGORY:
-            return cls(*common, tuple(record["na"]), unit=record.get("unit", ""))
+            return cls(*common, tuple(record["na"]), unit=record.get("unit", ""), coded=coded)
         categories, pooled = (record["reference"], *record["dummies"]), tuple(record["pooled"])
-        return cls(*common, tuple(record["na"]), categories, pooled, record["match_case"])
+        return cls(
+            *common, tuple(record["na"]), categories, pooled, record["match_case"], coded=coded
+        )
 
 
 @dataclass(frozen=True)
@@ -148,6 +185,17 @@ class Encoding:
     @property
     def columns(self) -> list[str]:
         return [column.name for column in self.inputs]
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return tuple(column.variable for column in self.inputs)
+
+    @property
+    def is_coded(self) -> bool:
+        return any(column.coded for column in self.inputs)
+
+    def as_coded(self) -> "Encoding":
+        return replace(self, inputs=tuple(column.as_coded() for column in self.inputs))
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -192,7 +240,7 @@ class Encoding:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "version": JSON_VERSION,
+            "version": JSON_VERSION if self.is_coded else 1,
             "missing": self.missing,
             "columns": [column.to_json() for column in self.inputs],
             "target": self.target.to_json() if self.target else None,

@@ -43,6 +43,7 @@ def learn_and_encode(
     check_feature_count(len(positions))
     options = resolved(options, header)
     encoding = Encoding.of_numbers(header.names, options.missing)
+    encoding = encoding.as_coded() if options.coded else encoding
     if in_process and not options.categorical and finite_values(frame) is not None:
         for name, example in zip(header.names, frame.iloc[0], strict=True):
             warn_if_id(name, example, _CONTEXT)

@@ -74,6 +74,7 @@ class EncodingLearner:
             column_counts, partial = count_complete(kept), True
         columns = tuple(self._column(name, column_counts[name], partial) for name in kept)
         encoding = Encoding(columns, self.options.missing)
+        encoding = encoding.as_coded() if self.options.coded else encoding
         _check_width(encoding, left_out)
         return encoding, left_out
 

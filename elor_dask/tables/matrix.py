@@ -78,7 +78,7 @@ def encode(
         if column.continuous:
             numbers[span.start] = formats[column.name].values(cells)
             absent = np.isnan(numbers[span.start])
-            if column.flagged:
+            if column.flagged and not column.coded:
                 features[absent, 1] = 1
         else:
             absent, unseen = _set_dummies(column, cells, features, scored, gaps)
@@ -120,7 +120,7 @@ def _set_dummies(
             continue
         absent[code], slots[code] = False, column.unseen_slot if slot is None else slot
         unseen[code] = slot is None
-    set_slots(features, slots[codes])
+    set_slots(column, features, slots[codes])
     if (unseen_rows := unseen[codes] & counted).any():
         examples = labels.take(np.unique(codes[unseen_rows])).to_pylist()
         gaps.unseen[column.name] = int(np.count_nonzero(unseen_rows))
@@ -128,7 +128,10 @@ def _set_dummies(
     return absent[codes], unseen_rows
 
 
-def set_slots(features: np.ndarray, slots: np.ndarray) -> None:
-    rows = np.flatnonzero(slots >= 0)
-    features[rows, slots[rows]] = 1
+def set_slots(column: Column, features: np.ndarray, slots: np.ndarray) -> None:
+    if column.coded:
+        features[:, 0] = slots + 1
+    else:
+        rows = np.flatnonzero(slots >= 0)
+        features[rows, slots[rows]] = 1
     features[slots == UNKNOWN] = np.nan

@@ -11,11 +11,13 @@ from elor_dask.core.errors import ElorError, check_choice, check_number, warn
 from elor_dask.core.hashing import Holdout
 from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator
 from elor_dask.estimators.elor import ELOR
+from elor_dask.estimators.formulas import for_formula
 from elor_dask.estimators.loading import load
 from elor_dask.estimators.training import fit_rows
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import find_levels, label_digest
+from elor_dask.formula.syntax import Formula
 from elor_dask.model.settings import Settings
 from elor_dask.store.dataset import Dataset, open_dataset
 from elor_dask.store.journal import Journal
@@ -23,7 +25,7 @@ from elor_dask.store.model import Provenance, check_storable, write_model
 from elor_dask.store.moving import remove
 from elor_dask.store.reading import Location
 from elor_dask.tables.missing import with_missing
-from elor_dask.tables.parsing.text import plain_number
+from elor_dask.tables.parsing.text import fold, plain_number
 from elor_dask.workflows.datasets import (
     array_options,
     is_table,
@@ -105,6 +107,7 @@ def training_run(
             defaults |= {"holdout": holdout or 0.0, "seed": settings.seed}
             if "weight" in table_options:
                 defaults["weight_type"] = settings.weight_type
+            defaults |= _from_formula(settings.formula, table_options)
             dataset = _ingested(job, data, f"{draft.folder.path}/data", defaults, table_options)
         else:
             dataset = _opened(data, table_options)
@@ -138,6 +141,9 @@ def _training_rows(
     rows = dataset.rows().with_job(job).with_layout(split=split)
     settings.covariance_type(rows.weighted, rows.grouped)
     encoding = dataset.encoding
+    # The formula is checked before any pass, and applied once missing values have been found.
+    for_formula(rows, Provenance(dataset.named, encoding), settings.formula)
+    _check_target(settings.formula, encoding)
     if not dataset.header:
         arguments = arguments | _store_arguments(dataset, table_options)
     elif rows.layout.drop_missing and not encoding:
@@ -152,7 +158,30 @@ def _training_rows(
         if asked and dataset.arrays["X"].dtype.kind == "f":
             rows, found = with_missing(rows, policy)
             encoding = found.to_json() if found else None
-    return rows, settings, levels, Provenance(dataset.named, encoding, arguments, training)
+    provenance = Provenance(dataset.named, encoding, arguments, training)
+    rows, provenance = for_formula(rows, provenance, settings.formula)
+    return rows, settings, levels, provenance
+
+
+def _from_formula(text: str | None, table_options: dict[str, Any]) -> dict[str, Any]:
+    """The options of `ingest` that a formula supplies."""
+    if text is None:
+        return {}
+    formula = Formula.parse(text)
+    _refuse_other_target(formula, table_options.get("target"))
+    return {"_formula": formula, "target": formula.target}
+
+
+def _check_target(text: str | None, encoding: dict[str, Any] | None) -> None:
+    if text is not None and encoding and encoding["target"]:
+        _refuse_other_target(Formula.parse(text), encoding["target"]["column"])
+
+
+def _refuse_other_target(formula: Formula, target: str | None) -> None:
+    if formula.target and target and fold(formula.target) != fold(target):
+        raise ElorError(
+            f"The formula predicts {formula.target!r}, but the target is {target!r}. Name one."
+        )
 
 
 def _store_arguments(dataset: Dataset, options: dict[str, Any]) -> dict[str, Any]:
@@ -192,7 +221,7 @@ def _ingested(
     job: Job, data: Any, path: str, defaults: dict[str, Any], table_options: dict[str, Any]
 ) -> Dataset:
     refuse_array_options(table_options)
-    if "target" not in table_options:
+    if "target" not in table_options and not defaults.get("target"):
         raise ElorError("A table needs the name of its target column: --target COLUMN (target=).")
     if "cuts" in table_options or "bins" in table_options:
         del defaults["levels"]

@@ -11,6 +11,7 @@ import numpy as np
 from elor_dask.core.errors import ElorError, check_choice, listing, warn
 from elor_dask.core.hashing import Holdout
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
+from elor_dask.formula.syntax import Formula
 from elor_dask.store.reading import Location, check_apart
 from elor_dask.store.writing import check_target, staged
 from elor_dask.tables.encoding import DEFAULT_MAX_CATEGORIES, EncodingOptions
@@ -55,6 +56,7 @@ def ingest(
     seed: int = 0,
     overwrite: bool = False,
     _job: Job = DEFAULT_JOB,
+    _formula: Formula | None = None,
     **reading: Any,
 ) -> IngestSummary:
     """Encode tables as a dataset store, on the active Dask scheduler.
@@ -99,6 +101,10 @@ def ingest(
     table = Table(files, reading_options, expected, as_texts(reference), _job)
     options = resolved(options, table.header)
     roles, features, unnamed = assign_roles(table, roles, features, as_texts(drop))
+    if _formula:
+        others = [roles.group] if roles.group and roles.group not in features else []
+        features = _formula.columns(features, others, target=roles.column)
+        options = replace(options, coded=True)
     refuse_early(table, roles)
     labels = {*as_texts(options.categorical), *unnamed}
     rules = {n: ParseRules(CATEGORY if n in labels else None) for n in [*features, *unnamed]}

@@ -7,8 +7,10 @@ from enum import StrEnum, auto
 import numpy as np
 import pyarrow as pa
 
+from elor_dask.core import variables
+
 MAX_DISTINCT = 50_000
-NUMBER, DATE, CATEGORY = "number", "date", "category"  # the kinds of column
+NUMBER, DATE, CATEGORY = variables.NUMBER, variables.DATE, variables.CATEGORY  # kinds of column
 
 
 class Seen(StrEnum):

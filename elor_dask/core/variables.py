@@ -1,0 +1,21 @@
+"""The user's columns, as a formula sees them. Each is one feature of X."""
+
+from typing import NamedTuple
+
+NUMBER, DATE, BOOLEAN, CATEGORY = "number", "date", "boolean", "category"
+MISSING = "(missing)"
+
+
+class Variable(NamedTuple):
+    """A number, a date in days since 1970, or a factor, whose feature is an index into `labels`.
+
+    NaN is a missing value or an unseen category. A factor's first label is its reference.
+    """
+
+    name: str
+    kind: str = NUMBER
+    labels: tuple[str, ...] = ()
+
+    @property
+    def is_factor(self) -> bool:
+        return self.kind in (BOOLEAN, CATEGORY)

@@ -1,0 +1,113 @@
+"""The weighted cross-products of a design with smooth terms, on rows that are held in memory.
+
+They are taken for two terms at a time and carried to the modes at once, so no matrix ever has a row
+for every column.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from elor_dask.core.information import Information
+from elor_dask.core.losses import Curvature
+from elor_dask.design.compiled.sparse import cross_products, in_lanes
+from elor_dask.design.matrix import SplitMatrix
+from elor_dask.design.priors import Priors
+
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # like `map`, or in threads
+_WELL_SAMPLED = 1.5  # a column's true curvature may be so many times the sample's by mere chance
+
+
+@dataclass(frozen=True, eq=False)
+class CrossProducts:
+    """Batches of rows, each with a form over its scores and thresholds.
+
+    exact: if the rows are a sample, the (members, columns) diagonal over all the rows. It fills in
+        for the rare values that the sample lacks.
+    """
+
+    priors: Priors
+    matrices: Sequence[SplitMatrix]
+    forms: Sequence[Curvature]
+    map: Map
+    exact: np.ndarray | None = None
+
+    def information(self, choose: Callable[[np.ndarray], np.ndarray]) -> Information:
+        """`choose` gives the modes of the block, from the diagonal."""
+        priors, border = self.priors, self._border()
+        own = list(self.map(self._within, range(len(priors.terms))))
+        diagonal = np.zeros(priors.free.shape)
+        diagonal[:, priors.unpenalised] = np.diagonal(border[..., priors.unpenalised], 0, 1, 2)
+        for span, found in zip(priors.modes, own, strict=True):
+            diagonal[:, span] = found if found.ndim == 2 else np.diagonal(found, 0, 1, 2)
+        index = choose(diagonal)
+        block = np.zeros((len(diagonal), len(index), len(index)))
+        places = [slice(*np.searchsorted(index, [span.start, span.stop])) for span in priors.modes]
+        bases = {}
+        for term, (place, span) in enumerate(zip(places, priors.modes, strict=True)):
+            if len(kept := index[place] - span.start):
+                block[:, place, place] = own[term][:, kept[:, None], kept]
+                bases[term] = np.asarray(priors.terms[term].basis)[:, kept]
+
+        def fill(pair: tuple[int, int]) -> None:
+            a, b = pair
+            between = self._in_modes(self._of_columns(a, b), bases[a], bases[b])
+            block[:, places[a], places[b]] = between
+            block[:, places[b], places[a]] = between.swapaxes(1, 2)
+
+        list(self.map(fill, combinations(bases, 2)))
+        edge = np.searchsorted(index, priors.unpenalised)
+        block[:, edge], block[:, :, edge] = border[..., index], border[..., index].swapaxes(1, 2)
+        return Information(index, block, diagonal)
+
+    @cached_property
+    def _weights(self) -> list[np.ndarray]:
+        return [in_lanes(form.scores) for form in self.forms]
+
+    def _of_columns(self, a: int, b: int) -> np.ndarray:
+        left, right = ([matrix.blocks[term] for matrix in self.matrices] for term in (a, b))
+        return cross_products(left, right, self._weights)
+
+    def _in_modes(self, products: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """(members, left modes, right modes), from (left columns, right columns, lanes)."""
+        half = np.tensordot(left, products, (0, 0)).transpose(2, 0, 1)[: len(self.priors.free)]
+        return np.ascontiguousarray(half) @ right
+
+    def _within(self, term: int) -> np.ndarray:
+        """One term's products with itself, or for a wide term, only their diagonal."""
+        basis, columns = self.priors.terms[term].basis, self.priors.columns[term]
+        if basis is None and self.exact is not None:
+            return self.exact[:, columns]
+        if basis is None:
+            pairs = zip(self.matrices, self.forms, strict=True)
+            return np.sum([m.blocks[term].squared().gradient(form.scores) for m, form in pairs], 0)
+        products, each = self._of_columns(term, term), np.arange(len(basis))
+        lacking = self._lacking(products[each, each].T, columns)
+        products[each, each, : len(lacking)] += lacking.T
+        return self._in_modes(products, basis, basis)
+
+    def _lacking(self, sampled: np.ndarray, columns: slice) -> np.ndarray:
+        """(members, columns): what to add to a diagonal, so that no step is far too long."""
+        if self.exact is None:
+            return 0 * sampled
+        return (self.exact[:, columns] - _WELL_SAMPLED * sampled[: len(self.exact)]).clip(0)
+
+    def _border(self) -> np.ndarray:
+        """(members, unpenalised modes, all modes)."""
+        p = self.priors.n_dense
+
+        def of_batch(number: int) -> np.ndarray:
+            matrix, form = self.matrices[number], self.forms[number]
+            each = [matrix.gradient(form.scores * column)[:, None] for column in matrix.columns.T]
+            on_columns = np.concatenate([*each, mixed := matrix.gradient(form.mixed)], axis=1)
+            on_cuts = np.concatenate([mixed[..., :p].swapaxes(1, 2), form.thresholds], axis=1)
+            return np.concatenate([on_columns, on_cuts], axis=2)
+
+        border: Any = sum(self.map(of_batch, range(len(self.matrices))))
+        each = np.arange(p)
+        border[:, each, each] += self._lacking(border[:, each, each], slice(p))
+        return self.priors.to_modes(border)

@@ -1,0 +1,171 @@
+"""What the solver of smooth models sees: the members' loss and its curvature along the modes.
+
+The penalty is not in it, since the solver changes that as it goes.
+"""
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from elor_dask.core.information import Information
+from elor_dask.core.losses import Curvature, Derivatives, Targets
+from elor_dask.core.sampling import Labelled
+from elor_dask.core.sums import Order, add_known
+from elor_dask.design.datafit import DataFit
+from elor_dask.design.matrix import SplitMatrix
+from elor_dask.design.priors import Priors
+
+_BATCH_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class Slope:
+    """Each member's summed loss and its gradient, and on request the Hessian's diagonal."""
+
+    value: np.ndarray
+    gradient: np.ndarray
+    diagonal: np.ndarray | None = None
+
+    def __add__(self, other: "Slope") -> "Slope":
+        diagonal = add_known(self.diagonal, other.diagonal)
+        return Slope(self.value + other.value, self.gradient + other.gradient, diagonal)
+
+
+class SplitBatch(NamedTuple):
+    matrix: SplitMatrix
+    targets: Targets
+
+
+class Past(NamedTuple):
+    """Rows that are gone, summed up as a quadratic about `center`."""
+
+    center: np.ndarray
+    gradient: np.ndarray
+    information: Information
+
+
+def split_batches(datafit: DataFit, X: np.ndarray, targets: Targets) -> Iterator[SplitBatch]:
+    """There is one even if there are no rows."""
+    for start in range(0, max(1, len(X)), _BATCH_ROWS):
+        rows = slice(start, start + _BATCH_ROWS)
+        matrix = datafit.design.matrix(X[rows], compiled=datafit.compile)
+        assert isinstance(matrix, SplitMatrix)
+        yield SplitBatch(matrix, Targets(*(vector[rows] for vector in targets)))
+
+
+def derivatives(
+    datafit: DataFit, columns: np.ndarray, batch: SplitBatch, order: Order
+) -> Derivatives:
+    """At the (members, columns and thresholds) coefficients `columns`."""
+    coef, thresholds = np.hsplit(columns, [-datafit.loss.relabelling.width])
+    return datafit.loss.derivatives(batch.matrix.scores(coef), thresholds, batch.targets, order)
+
+
+def curvature(datafit: DataFit, columns: np.ndarray, batch: SplitBatch) -> Curvature:
+    """The Hessian's form, or where that may be negative, the gradients' outer products."""
+    if datafit.loss.is_convex:
+        return derivatives(datafit, columns, batch, Order.HESSIAN).curvatures[0]
+    targets = batch.targets._replace(meat_weights=batch.targets.weights)
+    return derivatives(datafit, columns, batch._replace(targets=targets), Order.MEAT).curvatures[1]
+
+
+def batch_slope(datafit: DataFit, columns: np.ndarray, diagonal: bool, batch: SplitBatch) -> Slope:
+    found, matrix = derivatives(datafit, columns, batch, Order.GRADIENT), batch.matrix
+    slope = Slope(found.value, np.hstack([matrix.gradient(found.on_scores), found.on_thresholds]))
+    if not diagonal:
+        return slope
+    return replace(
+        slope, diagonal=matrix.squared().gradient(curvature(datafit, columns, batch).scores)
+    )
+
+
+def block_slope(datafit: DataFit, columns: np.ndarray, diagonal: bool, rows: Labelled) -> Slope:
+    """What a task computes in a pass."""
+    each = split_batches(datafit, rows.X, datafit.weighting(rows))
+    return reduce(operator.add, (batch_slope(datafit, columns, diagonal, batch) for batch in each))
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothObjective:
+    """`held` rows give the curvature, and unless there are passes, the loss too.
+
+    per_weight: multiplies the weights, so that they sum to as many rows as they are worth.
+    map: runs a function on several things, perhaps in threads.
+    one_pass: (columns, whether to take the diagonal) -> the unscaled `Slope` of all the rows.
+    """
+
+    datafit: DataFit
+    priors: Priors
+    held: list[SplitBatch]
+    per_weight: float
+    map: Any
+    one_pass: Callable[[np.ndarray, bool], Slope] | None = None
+    past: Past | None = None
+
+    @property
+    def fitted(self) -> np.ndarray:
+        return self.priors.free[0, : self.priors.modes[-1].stop]
+
+    def on_columns(self, params: np.ndarray) -> np.ndarray:
+        return self.priors.to_columns(params)
+
+    def holding(self, X: np.ndarray, targets: Targets) -> Self:
+        return replace(self, held=list(split_batches(self.datafit, X, targets)))
+
+    def is_feasible(self, params: np.ndarray) -> np.ndarray:
+        """For each member: whether its thresholds are in order."""
+        relabelling = self.datafit.loss.relabelling
+        thresholds = np.where(relabelling.used, params[:, -relabelling.width :], np.nan)
+        return ~(np.diff(thresholds) <= 0).any(axis=1) & np.isfinite(params).all(axis=1)
+
+    def __call__(self, params: np.ndarray, diagonal: bool = False) -> Slope:
+        """The `diagonal`, which is along the columns, comes only from a pass."""
+        columns, scale = self.on_columns(params), self.per_weight
+        if self.one_pass:
+            found = self.one_pass(columns, diagonal)
+        else:
+            each = self.map(
+                lambda batch: batch_slope(self.datafit, columns, False, batch), self.held
+            )
+            found = reduce(operator.add, each)
+        value, gradient = scale * found.value, scale * self.priors.to_modes(found.gradient)
+        if self.past:
+            moved = params - self.past.center
+            pull = self.past.information.times(moved)
+            value = value + ((self.past.gradient + pull / 2) * moved).sum(axis=1)
+            gradient = gradient + self.past.gradient + pull
+        return Slope(value, gradient * self.priors.free, found.diagonal)
+
+    def information(
+        self, params: np.ndarray, precision: np.ndarray, exact: np.ndarray | None
+    ) -> Information:
+        """The loss's curvature, with a block that suits a penalty of this `precision`."""
+        columns, scale = self.on_columns(params), self.per_weight
+        earlier = self.past.information.diagonal if self.past else 0
+        found = self._products(
+            lambda batch: curvature(self.datafit, columns, batch),
+            lambda diagonal: self.priors.block_of(scale * diagonal + earlier, precision),
+            exact,
+        )
+        found = found.scaled(scale)
+        return found + self.past.information if self.past else found
+
+    def meat(self, params: np.ndarray, index: np.ndarray) -> Information:
+        """The summed outer products of the held rows' gradients."""
+        columns = self.on_columns(params)
+        found = self._products(
+            lambda batch: derivatives(self.datafit, columns, batch, Order.MEAT).curvatures[1],
+            lambda diagonal: index,
+            None,
+        )
+        return found.scaled(self.per_weight**2)
+
+    def _products(self, form: Any, choose: Any, exact: np.ndarray | None) -> Information:
+        from elor_dask.design.cross_products import CrossProducts  # tasks may do without numba
+
+        matrices, forms = [batch.matrix for batch in self.held], list(self.map(form, self.held))
+        return CrossProducts(self.priors, matrices, forms, self.map, exact).information(choose)

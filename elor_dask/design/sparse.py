@@ -1,0 +1,34 @@
+"""Columns of which each row touches only a few, and the products that a fit takes with them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class SparseBlock:
+    """Row r has `value[e, r]` in column `index[e, r]`, for each of its few entries e."""
+
+    index: np.ndarray
+    value: np.ndarray
+    width: int
+
+    def __mul__(self, other: "SparseBlock") -> "SparseBlock":
+        """Each column of this block times each of the other, whose columns run fastest."""
+        shape = len(self.index) * len(other.index), self.index.shape[1]
+        index = self.index[:, None] * np.int32(other.width) + other.index
+        value = self.value[:, None] * other.value
+        return SparseBlock(index.reshape(shape), value.reshape(shape), self.width * other.width)
+
+    def squared(self) -> "SparseBlock":
+        return SparseBlock(self.index, np.square(self.value), self.width)
+
+    def scores(self, coef: np.ndarray) -> np.ndarray:
+        """(members, rows), from (members, width) coefficients."""
+        return (coef.take(self.index, axis=1) * self.value).sum(axis=1)
+
+    def gradient(self, on_scores: np.ndarray) -> np.ndarray:
+        """(members, width), from (members, rows) derivatives."""
+        index = self.index.ravel().astype(np.intp)
+        each = [np.bincount(index, (self.value * own).ravel(), self.width) for own in on_scores]
+        return np.reshape(each, (len(on_scores), self.width))

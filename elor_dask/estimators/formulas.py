@@ -1,0 +1,74 @@
+"""Match an estimator's formula to its data, before any row is read."""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from elor_dask.core.errors import ElorError
+from elor_dask.core.variables import BOOLEAN, CATEGORY, DATE, NUMBER, Variable
+from elor_dask.estimators.inputs import is_frame, native
+from elor_dask.execution.rows import Rows
+from elor_dask.formula.syntax import Formula, spelling
+from elor_dask.formula.types import UNKNOWN, bound
+from elor_dask.store.model import Provenance
+from elor_dask.tables.coding import as_variables
+from elor_dask.tables.encoding import Encoding, EncodingOptions
+
+_KINDS = {"b": BOOLEAN, "i": NUMBER, "u": NUMBER, "f": NUMBER, "M": DATE}
+
+
+def target_in(X: Any, text: str | None) -> Any:
+    """The column of the frame X that the formula's left side names, or None without one."""
+    if text is None or (target := Formula.parse(text).target) is None:
+        return None
+    X = native(X)
+    names = {str(name): name for name in X.columns} if is_frame(X) else {}
+    if (name := spelling(target, list(names))) not in names:
+        raise ElorError(f"X has no column {target!r}, the formula's target. Add it, or pass y.")
+    return X[names[name]]
+
+
+def used_columns(X: Any, text: str | None, options: EncodingOptions) -> tuple[Any, EncodingOptions]:
+    """A frame's columns that the formula reads, and the options that encode them for it."""
+    X = native(X)
+    if text is None or not is_frame(X):
+        return X, options
+    formula, names = Formula.parse(text), list(map(str, X.columns))
+    used = formula.columns(names)
+    unused = [name for name in names if name not in used]
+    options = options.without(unused, names)
+    if not formula.is_auto:
+        dtypes = dict(zip(names, X.dtypes, strict=True))
+        labelled = {spelling(name, names) for name in options.labelled}
+        bound(formula, [Variable(n, CATEGORY if n in labelled else _kind(dtypes[n])) for n in used])
+    if not used:
+        raise ElorError("The formula uses no column. Add a term, as in 's(age) + country'.")
+    kept = [place for place, name in enumerate(names) if name in used]
+    return X.iloc[:, kept] if unused else X, replace(options, coded=True)
+
+
+def _kind(dtype: Any) -> str:
+    if isinstance(dtype, pd.CategoricalDtype):
+        return CATEGORY
+    return _KINDS.get(getattr(dtype, "kind", ""), UNKNOWN)
+
+
+def for_formula(rows: Rows, provenance: Provenance, text: str | None) -> tuple[Rows, Provenance]:
+    """The rows with one feature for each variable, and the encoding that gives them."""
+    if text is None:
+        return rows, provenance
+    formula, names = Formula.parse(text), list(rows.layout.feature_names)
+    if provenance.encoding:
+        encoding = Encoding.from_json(provenance.encoding)
+        names = encoding.columns
+        if not encoding.is_coded:
+            used = formula.columns(names)
+            names = used if provenance.named and used else names  # others go by position
+        rows, encoding = as_variables(rows, encoding, names)
+        provenance = replace(provenance, encoding=encoding.to_json())
+    else:
+        formula.columns(names)
+    if not formula.is_auto:
+        bound(formula, rows.layout.variables_or_numbers)
+    return rows, provenance

@@ -1,0 +1,200 @@
+"""The driver for formulas with smooth terms: fit the sample, polish in passes, take the errors."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from dask.system import CPU_COUNT
+
+from elor_dask.core.errors import ElorError
+from elor_dask.core.losses import Targets
+from elor_dask.core.stats import DataStats
+from elor_dask.design.datafit import DataFit
+from elor_dask.design.objective import Objective
+from elor_dask.design.priors import Priors
+from elor_dask.design.smooth_objective import Slope, SmoothObjective, block_slope
+from elor_dask.fitting import notes
+from elor_dask.fitting.columns import check_columns
+from elor_dask.fitting.first_pass import TrainingData
+from elor_dask.fitting.members import Members, history_of
+from elor_dask.fitting.notes import Names
+from elor_dask.fitting.parametric import ColumnData, as_linear, with_offsets
+from elor_dask.fitting.separation import separated_alone
+from elor_dask.fitting.shrinkage import has_few_rows
+from elor_dask.fitting.smooth_members import smooth_members
+from elor_dask.model.record import Note
+from elor_dask.solvers.smoothing import SmoothSolution, Stopping, minimise_and_smooth
+
+_MOST_PARAMETRIC = 1000
+_LEAST_RIDGE = 1e-3  # bounds a coefficient that several columns separate together
+_FIRST_STRENGTH = 4.0  # a term then moves the score by about a half
+_THREADED_CELLS = 20_000  # rows times terms, below which threads cost more than they save
+_TOL_IN_PASSES = 10  # times `tol`; no pass is spent on a hundredth of the estimates' own variance
+_UPDATES_IN_PASSES = 3
+IN_MEMORY = Stopping(tol=1e-3, gain=0.1, max_updates=25, max_evaluations=300)
+ROUGHLY = Stopping(tol=0.1, gain=2.0, max_updates=8, max_evaluations=60)
+
+
+@dataclass(frozen=True)
+class SmoothProblem:
+    """All that is known before the solver starts.
+
+    dense: the objective of the parametric terms alone, if there are any.
+    """
+
+    datafit: DataFit
+    dense: Objective | None
+
+    @classmethod
+    def of(cls, datafit: DataFit, stats: DataStats, strength: float | None) -> "SmoothProblem":
+        design = datafit.design.dense
+        if design.width > _MOST_PARAMETRIC:
+            raise ElorError(
+                f"A formula with s() or te() may have {_MOST_PARAMETRIC:,} unpenalised "
+                f"coefficients, and this has {design.width:,}. Put its largest factors in s()."
+            )
+        dense = (
+            Objective.of(replace(datafit, design=design), stats, strength) if design.terms else None
+        )
+        return cls(datafit, dense)
+
+    def with_datafit(self, **changes: Any) -> "SmoothProblem":
+        return replace(self, datafit=replace(self.datafit, **changes))
+
+    def penalised_at_least(self, strength: float) -> "SmoothProblem":
+        return replace(self, dense=self.dense and self.dense.penalised_at_least(strength))
+
+    def priors(self) -> Priors:
+        cuts, dense = self.datafit.loss.relabelling.used, self.dense
+        if dense is None:
+            return Priors.of(self.datafit.design, np.zeros((len(cuts), 0)), np.zeros(0, bool), cuts)
+        ridge = np.maximum(dense.penalty.strength, _LEAST_RIDGE) * np.diagonal(dense.penalty.matrix)
+        return Priors.of(self.datafit.design, ridge, dense.fitted, cuts)
+
+    def on_sample(self, stats: DataStats, map: Any) -> SmoothObjective:
+        """The sample stands for all the rows, but is worth only as much as its own."""
+        sample, copies = stats.even_sample
+        ranks, weights, meat_weights = self.datafit.weighting(sample)
+        objective = SmoothObjective(
+            replace(self.datafit, compile=True),
+            self.priors(),
+            [],
+            per_weight(self.datafit, stats, copies),
+            map,
+        )
+        return objective.holding(sample.X, Targets(ranks, weights * copies, meat_weights * copies))
+
+    def start(self, objective: SmoothObjective, stats: DataStats) -> tuple[np.ndarray, np.ndarray]:
+        """The parameters and the strengths."""
+        weighting, priors = self.datafit.weighting, objective.priors
+        thresholds = self.datafit.loss.start((stats.totals * weighting.factors)[weighting.present])
+        params = np.zeros(priors.free.shape)
+        params[:, -thresholds.shape[1] :] = thresholds
+        params[:, : priors.n_dense] = np.nan_to_num(self.dense.fixed) if self.dense else 0
+        return params, np.full((len(params), priors.penalties.shape[0]), _FIRST_STRENGTH)
+
+
+def per_weight(datafit: DataFit, stats: DataStats, noise: np.ndarray | float = 1.0) -> float:
+    """How many observations a unit of weight is worth: 1 for counts, and by Kish's formula else.
+
+    `noise` is each sampled row's copies, if the sample is to be judged and not all the rows.
+    """
+    sample, copies = stats.even_sample
+    _, weights, variances = datafit.weighting(sample)
+    if (sample.weights % 1).any():  # whatever they were declared to be, these are no counts
+        variances = weights**2
+    return float(weights @ copies / (variances @ (copies * noise)))
+
+
+@contextmanager
+def threads(stats: DataStats) -> Iterator[Any]:
+    """A `map` that keeps its order, so that results do not depend on the number of cores."""
+    if stats.sample.X.size < _THREADED_CELLS:
+        yield map
+        return
+    with ThreadPoolExecutor(min(CPU_COUNT, 8)) as pool:
+        yield pool.map
+
+
+@dataclass(frozen=True)
+class Smoother:
+    """The solver of formulas with smooth terms."""
+
+    tol: float
+    max_passes: int
+    standardize: bool
+    seed: int
+
+    def n_matrices(self, n_members: int, cov_type: str | None) -> int:
+        return 0
+
+    def fit(
+        self, problem: SmoothProblem, data: TrainingData, names: Names, cov_type: str | None
+    ) -> Members:
+        problem, found, separated = self._checked(problem, data, names)
+        stats, tol = data.stats, max(self.tol, IN_MEMORY.tol)
+        with threads(stats) as in_threads:
+            objective = problem.on_sample(stats, in_threads)
+            stopping = IN_MEMORY if stats.is_whole else replace(IN_MEMORY, tol=0.1, gain=1.0)
+            solution = minimise_and_smooth(objective, *problem.start(objective, stats), stopping)
+            history = history_of(names, "memory" if stats.is_whole else "sample", solution.steps)
+            if not stats.is_whole:
+                tol = _TOL_IN_PASSES * self.tol
+                objective = replace(
+                    objective,
+                    per_weight=per_weight(problem.datafit, stats),
+                    one_pass=partial(_one_pass, data, problem.datafit),
+                )
+                solution = self._polished(objective, solution, data, names, tol)
+                history += history_of(names, "pass", solution.steps)
+            late = notes.convergence_note(
+                names, solution.distance, tol, data.n_passes >= self.max_passes
+            )
+            members = smooth_members(objective, solution, data, cov_type, separated)
+        if cov_type == "cluster":
+            found += notes.few_groups_note(stats.n_groups)
+        return replace(members, history=history, notes=found + late, converged=not late)
+
+    def _polished(
+        self,
+        objective: SmoothObjective,
+        start: SmoothSolution,
+        data: TrainingData,
+        names: Names,
+        tol: float,
+    ) -> SmoothSolution:
+        if (passes := self.max_passes - data.n_passes) < 1:
+            return replace(start, distance=np.full(len(start.params), np.inf), steps=[])
+        stopping = Stopping(tol, 1.0, _UPDATES_IN_PASSES, passes)
+        report = partial(data.rows.job.listener.stepped, names.members)
+        return minimise_and_smooth(objective, start.params, start.strengths, stopping, report)
+
+    def _checked(
+        self, problem: SmoothProblem, data: TrainingData, names: Names
+    ) -> tuple[SmoothProblem, list[Note], np.ndarray | None]:
+        """With redundant parametric columns set aside, and a ridge on separated ones."""
+        if problem.dense is None:
+            return problem, [], None
+        design = problem.dense.datafit.design
+        columns, names = ColumnData.of(data, design, self.seed), with_offsets(names, design)
+        dense = as_linear(problem.dense, columns.stats, self.standardize)
+        dense, found = check_columns(dense, columns, names, self.tol)
+        separated = separated_alone(dense, columns.stats)
+        if dense.penalty.adaptive:
+            few_rows = has_few_rows(dense, columns.stats)
+            dense = replace(dense, penalty=dense.penalty.only_on(separated | few_rows[:, None]))
+            found += notes.few_rows_note(names, few_rows)
+        return (
+            replace(problem, dense=dense),
+            found + notes.separation_note(names, separated),
+            separated,
+        )
+
+
+def _one_pass(data: TrainingData, datafit: DataFit, columns: np.ndarray, diagonal: bool) -> Slope:
+    datafit = replace(datafit, compile=datafit.compile or data.rows.in_process)
+    return data.one_pass(partial(block_slope, datafit, columns, diagonal))

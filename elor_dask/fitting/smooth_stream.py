@@ -1,0 +1,79 @@
+"""`partial_fit` for formulas with smooth terms.
+
+The first batch fixes the terms. The rows so far are summed up as a quadratic, and each new block is
+fitted together with that, on the client. The strengths go on adapting as the rows grow.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from elor_dask.core.sampling import Labelled
+from elor_dask.fitting.smooth import IN_MEMORY, threads
+from elor_dask.fitting.smooth_members import SmoothMembers, smooth_members
+from elor_dask.fitting.stream import Stream
+from elor_dask.solvers.smoothing import minimise_and_smooth
+
+_ONE_BLOCK = replace(IN_MEMORY, tol=0.01, max_updates=2)
+_KEPT_MODES = 600  # in the block of a fitted estimator, which should stay small enough to pickle
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothStream(Stream):
+    past: SmoothMembers | None = None  # type: ignore[assignment]
+
+    most_blocks = 1
+
+    def _learner(self, objective: Any) -> Callable[[Labelled], Any]:
+        return _plain_rows
+
+    def _updated(self, update: Labelled | None, refit: bool, new_level: bool) -> Self:
+        assert self.stats and self.objective
+        stats, problem, past = self.stats, self.objective, self.past
+        if new_level:
+            self._refuse_new_level()
+        if stats.present.sum() < 2 or not (update or refit or new_level or past is None):
+            return self
+        with threads(stats) as in_threads:
+            if new_level or refit or past is None:
+                objective = problem.on_sample(stats, in_threads)
+                solution = minimise_and_smooth(
+                    objective, *problem.start(objective, stats), IN_MEMORY
+                )
+                stream, meat = replace(self, rows_at_refit=stats.n_rows), None
+            else:
+                objective = replace(past.objective, map=in_threads, past=past.summary)
+                objective = objective.holding(update.X, objective.datafit.weighting(update))
+                solution = minimise_and_smooth(objective, past.params, past.strengths, _ONE_BLOCK)
+                stream, meat = self, past.meat
+            members = smooth_members(objective, solution, self._data, self.cov_type, meat=meat)
+        return replace(stream, past=members)
+
+    @property
+    def _members(self) -> SmoothMembers:
+        assert self.past
+        return self.past
+
+    def _notes(self) -> list[Any]:
+        earlier = self.earlier_fit
+        return earlier.record.of_kind("redundant", "separated", "collinear") if earlier else []
+
+
+def _plain_rows(rows: Labelled) -> Labelled:
+    return Labelled(rows.X, rows.ranks, rows.weights)
+
+
+def pruned(members: SmoothMembers) -> SmoothMembers:
+    """With only what is needed to carry on, and a smaller block."""
+    priors, past = members.objective.priors, members.summary
+    shares = priors.shares(past.information.diagonal, priors.precision(members.strengths))
+    index = past.information.index
+    index = np.sort(
+        index[np.argsort(-shares[index], kind="stable")[: _KEPT_MODES + len(priors.unpenalised)]]
+    )
+    summary = past._replace(information=past.information.on(index))
+    return replace(
+        members, summary=summary, meat=members.meat and members.meat.on(index), posteriors=[]
+    )

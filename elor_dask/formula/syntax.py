@@ -1,0 +1,210 @@
+"""A formula's text as a list of products of calls.
+
+formulaic supplies the tokens and the algebra of `+ - * : / ^ .`, and nothing else. It is never asked
+to evaluate anything.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.algos import tokenize
+from formulaic.parser.types import Token
+
+from elor_dask.core.errors import ElorError, listing
+from elor_dask.formula.calls import SMOOTHS, Call, parse_call, unescaped
+
+Product = tuple[Call, ...]  # one term, such as `a` or `a:log(b)`
+
+_MOST_TERMS = 10_000
+_LONGEST = 200_000  # characters
+_AROUND = 40  # characters shown on each side of a fault
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """`tokens` are those of the right side, and `calls` has the call of each that is an operand."""
+
+    text: str
+    target: str | None
+    tokens: list[Token]
+    calls: dict[int, Call]
+
+    @classmethod
+    def parse(cls, text: str) -> "Formula":
+        """Refuses all that is wrong whatever the data."""
+        if len(text) > _LONGEST:
+            raise ElorError(f"A formula may have at most {_LONGEST:,} characters. Use '.' or auto.")
+        try:
+            tokens = list(tokenize(text))
+        except FormulaicError as error:
+            raise _from_formulaic(error) from None
+        target, tokens = _split(tokens)
+        formula = cls(text, target, tokens, dict(_calls(tokens)))
+        formula.products(["a column"])
+        return formula
+
+    @property
+    def is_auto(self) -> bool:
+        return [token.token for token in self.tokens] == ["auto"] and "`auto`" not in self.text
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether some term's smoothness is to be chosen from the data."""
+        products = self.products(["a column"])
+        return self.is_auto or any(product[0].function in SMOOTHS for product in products)
+
+    def columns(
+        self, offered: Sequence[str], also: Sequence[str] = (), target: str | None = None
+    ) -> list[str]:
+        """Those that the terms read, in order. An unknown name is refused.
+
+        `.` and auto stand for the `offered` columns, and the others must be named.
+        """
+        target = target or (self.target and spelling(self.target, [*offered, *also]))
+        offered = [name for name in offered if name != target]
+        if self.is_auto:
+            return offered
+        known = [*offered, *also]
+        for call in self.calls.values():
+            for name in call.names:
+                if target and spelling(name, [*known, target]) == target:
+                    raise self.error(call, f"{name!r} is the target, so it cannot be a term too.")
+                if spelling(name, known) not in known:
+                    close = get_close_matches(name, known, 1)
+                    hint = f"Did you mean {close[0]!r}? " if close else ""
+                    problem = f"There is no column {name!r} to predict from. {hint}"
+                    raise self.error(call, f"{problem}The columns are {listing(known, 20)}.")
+        products = self.products(offered, also)
+        used = {name for product in products for call in product for name in call.names}
+        return [name for name in known if name in used]
+
+    def products(self, offered: Sequence[str], also: Sequence[str] = ()) -> list[Product]:
+        """The terms, in R's order: first all single calls, then products of two, and so on."""
+        known = [*offered, *also]
+        calls = {call.key: call for call in map(Call.of_variable, offered)}
+        context = {"__formulaic_variables_available__": list(calls)}
+        context["__formulaic_variables_used_lhs__"] = []
+        tokens = list(self.tokens)
+        for place, written in self.calls.items():
+            call = written.renamed(lambda name: spelling(name, known))
+            calls.setdefault(call.key, call)
+            tokens[place] = tokens[place].copy_with_attrs(token=call.key, kind=Token.Kind.NAME)
+        parser = DefaultFormulaParser(feature_flags=set())
+        try:
+            tree = parser.get_ast_from_tokens(tokens, context=context)
+            _check_count(tree, len(offered))
+            terms = parser.get_terms_from_ast(tree, context=context).root
+        except FormulaicError as error:
+            raise _from_formulaic(error) from None
+        products = []
+        for term in terms:
+            if [factor.expr for factor in term.factors] == ["1"]:  # the thresholds stand for it
+                continue
+            if numbers := [factor for factor in term.factors if factor.expr not in calls]:
+                raise _at(numbers[0].token, "Arithmetic goes inside I(), as in I(2 * x).")
+            products.append(self._checked(tuple(calls[factor.expr] for factor in term.factors)))
+        return sorted(products, key=len)
+
+    def _checked(self, product: Product) -> Product:
+        for call in product if len(product) > 1 else ():
+            if call.function in (*SMOOTHS, "offset"):
+                cure = " A curve for each group is te(x, group)." * (call.function in SMOOTHS)
+                raise self.error(call, f"{call.function}() cannot be in an interaction.{cure}")
+        return product
+
+    def error(self, call: Call, problem: str) -> ElorError:
+        """One that points at the call, unless that came from a `.`."""
+        places = [place for place, own in self.calls.items() if own.text == call.text]
+        return _at(self.tokens[places[0]], problem) if places else ElorError(problem)
+
+
+def spelling(name: str, known: Sequence[str]) -> str:
+    """The data's own spelling of a name, where it differs only in letter case or padding."""
+    if name in known:
+        return name
+    alike = [own for own in known if own.strip().casefold() == name.strip().casefold()]
+    return alike[0] if len(alike) == 1 else name
+
+
+def _split(tokens: list[Token]) -> tuple[str | None, list[Token]]:
+    """The target's name, and the tokens of the right side."""
+    target = None
+    for place, token in enumerate(tokens):
+        if token.kind is Token.Kind.OPERATOR and token.token.startswith("~"):
+            if place > 1 or (place and tokens[0].kind is not Token.Kind.NAME):
+                raise _at(token, "The left of ~ may have only the name of the target.")
+            target = unescaped(tokens[0].token) if place else None
+            sign = [token.copy_with_attrs(token=token.token[1:])] if token.token[1:] else []
+            tokens = sign + tokens[place + 1 :]
+            break
+    if not tokens:
+        raise ElorError("The formula has no terms. Write some, as in 's(age) + country', or auto.")
+    for place, token in enumerate(tokens):
+        is_quoted = token.source is not None and token.source[token.source_start or 0] == "`"
+        if token.token == "." and not is_quoted:
+            tokens[place] = token.copy_with_attrs(kind=Token.Kind.OPERATOR)
+        elif token.kind is Token.Kind.VALUE and token.token == "0":
+            tokens[place] = token.copy_with_attrs(token="1")  # thresholds cannot be left out
+        elif token.kind is Token.Kind.OPERATOR and "|" in token.token:
+            raise _at(token, "There is no | operator. A shrunken effect for each group is s(g).")
+    return target, tokens
+
+
+def _calls(tokens: list[Token]) -> Iterator[tuple[int, Call]]:
+    for place, token in enumerate(tokens):
+        if token.kind is Token.Kind.NAME:
+            yield place, Call.of_variable(unescaped(token.token))
+        elif token.kind is Token.Kind.PYTHON:
+            try:
+                yield place, parse_call(token.token)
+            except ElorError as error:
+                raise _at(token, error.args[0]) from None
+
+
+def _check_count(tree: Any, n_offered: int) -> None:
+    """Bound the number of terms before they are listed, since `(.)^9` would take for ever."""
+    nodes, counts = [tree], {}
+    for node in nodes:
+        nodes += getattr(node, "args", [])
+    for node in reversed(nodes):
+        if isinstance(node, Token):
+            counts[id(node)] = 1
+            continue
+        symbol, each = node.operator.symbol, [counts[id(branch)] for branch in node.args]
+        count = sum(each) if each else n_offered
+        if symbol in ("^", "**"):
+            power = getattr(node.args[1], "token", "")
+            count = max(each[0], 2) ** min(int(power[:3]), 20) if power.isdecimal() else count
+        elif symbol in ("*", ":"):
+            count = each[0] * each[1] + count * (symbol == "*")
+        counts[id(node)] = count
+        if count > _MOST_TERMS:
+            raise ElorError(f"The formula has over {_MOST_TERMS:,} terms. Use fewer interactions.")
+
+
+def _at(token: Token, problem: str) -> ElorError:
+    start, stop = token.source_start or 0, (token.source_end or 0) + 1
+    return _pointing(token.source or "", start, stop, problem)
+
+
+def _pointing(text: str, start: int, stop: int, problem: str) -> ElorError:
+    first = max(0, start - _AROUND)
+    shown = re.sub(r"\s", " ", text[first : stop + _AROUND])
+    marks = " " * (start - first) + "^" * (stop - start)
+    return ElorError(f"In the formula: {problem}\n    {shown}\n    {marks}")
+
+
+def _from_formulaic(error: Exception) -> ElorError:
+    """Its message ends with the formula, in which the fault lies between two marks."""
+    problem, _, marked = re.sub(r"\x1b\[[\d;]*m", "", str(error)).partition("\n\n")
+    # Operands reach formulaic under their keys, which mean nothing to the user.
+    problem = re.sub(r" between .*", ", such as +.", problem, flags=re.DOTALL)
+    if "⧛" not in marked:
+        return ElorError(f"In the formula: {problem}")
+    text = marked.replace("⧛", "").replace("⧚", "")
+    return _pointing(text, marked.index("⧛"), marked.index("⧚") - 1, problem)

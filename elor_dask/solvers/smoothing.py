@@ -1,0 +1,211 @@
+"""Fit smooth members, and choose the strength of each of their penalties as it goes.
+
+The strengths maximise the Laplace approximation to the marginal likelihood, as mgcv's REML does, by
+the update of Wood and Fasiolo (Biometrics 73, 2017). The coefficients take Newton steps with an
+approximate Hessian, which L-BFGS corrects. All members share each evaluation.
+"""
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from elor_dask.core.information import Information, Posterior
+from elor_dask.design.smooth_objective import Slope, SmoothObjective
+from elor_dask.solvers.newton import Step
+
+_MEMORY = 12  # steps that L-BFGS remembers
+_LARGEST_MOVE = 20.0  # the factor by which one update may change a strength
+_STRENGTHS = (1e-4, 1e9)
+_NEAR = 0.05  # squared standard errors for each degree of freedom; the strengths are updated there
+_PATIENCE = 4  # steps after which they are updated anyway
+_STALE = 0.01  # a mean squared change of the scores, past which the curvature is taken again
+_LEFT_OUT_SHARE = 0.1  # or if a mode outside its block has come to matter this much
+_ROUNDING = 1e-13
+PRIOR = float(os.environ.get("PRIOR", 0.02))
+POOL = float(os.environ.get("POOL", 0.0))
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """When to stop.
+
+    tol: the distance from the optimum, in standard errors for each degree of freedom.
+    gain: the strengths are settled once an update promises less, in log marginal likelihood.
+    """
+
+    tol: float
+    gain: float
+    max_updates: int
+    max_evaluations: int
+
+
+@dataclass(frozen=True)
+class SmoothSolution:
+    """`distance` is each member's from its optimum, in the unit of `Stopping.tol`."""
+
+    params: np.ndarray
+    strengths: np.ndarray
+    information: Information
+    posteriors: list[Posterior]
+    exact_diagonal: np.ndarray | None
+    distance: np.ndarray
+    steps: list[Step]
+
+
+def minimise_and_smooth(
+    objective: SmoothObjective,
+    params: np.ndarray,
+    strengths: np.ndarray,
+    stopping: Stopping,
+    report: Callable[[Step], None] | None = None,
+) -> SmoothSolution:
+    began, steps = time.perf_counter(), list[Step]()
+    descent = _Descent(objective, params, strengths)
+    updates_left, waited = stopping.max_updates, 0
+    while True:
+        step, distance = descent.direction()
+        waited += 1
+        if updates_left and ((distance**2).max() <= _NEAR or waited >= _PATIENCE):
+            gain = descent.update_strengths(descent.params + step)
+            updates_left, waited = (updates_left - 1) * (gain > stopping.gain), 0
+            descent.factorise(descent.is_stale())
+            step, distance = descent.direction()
+        elif not objective.one_pass and descent.is_stale():
+            descent.factorise(True)
+            step, distance = descent.direction()
+        now = time.perf_counter()
+        steps.append(
+            Step(descent.value(descent.params, descent.slope), distance, False, now - began)
+        )
+        began = now
+        if report:
+            report(steps[-1])
+        is_done = not updates_left and distance.max() <= stopping.tol
+        if is_done or len(steps) >= stopping.max_evaluations:
+            break
+        descent.advance(step)
+    # So short a step needs no check.
+    params = descent.params + descent.feasible(step * (distance <= stopping.tol)[:, None])
+    found = descent.information, descent.posteriors, descent.exact
+    return SmoothSolution(params, descent.strengths, *found, distance, steps)
+
+
+class _Descent:
+    """The members' progress. Arrays have a row for each."""
+
+    def __init__(
+        self, objective: SmoothObjective, params: np.ndarray, strengths: np.ndarray
+    ) -> None:
+        self.objective, self.priors = objective, objective.priors
+        self.params, self.strengths = params, strengths
+        self.precision = self.priors.precision(strengths)
+        self.slope = objective(params, diagonal=True)
+        self.exact = self.slope.diagonal
+        self.length = np.ones(len(params))
+        self.last_move, self.boost = np.zeros_like(strengths), np.ones_like(strengths)
+        # Steps, and the changes in the loss's own gradient, which stay true as the penalty changes.
+        self.memory = deque[tuple[np.ndarray, np.ndarray]](maxlen=_MEMORY)
+        self.taken_at = params
+        self.factorise(True)
+
+    def value(self, params: np.ndarray, slope: Slope) -> np.ndarray:
+        return slope.value + (self.precision * params**2).sum(axis=1) / 2
+
+    def is_stale(self) -> bool:
+        """Whether the curvature was taken too far from here, or for too different a penalty."""
+        shares = self.priors.shares(self.information.diagonal, self.precision)
+        outside, inside = np.delete(shares, self.information.index), shares[self.information.index]
+        return self._has_moved() or outside.max(initial=0) > max(_LEFT_OUT_SHARE, 2 * inside.min())
+
+    def _has_moved(self) -> bool:
+        moved, n_cuts = self.params - self.taken_at, self.objective.datafit.loss.relabelling.width
+        total = self.information.block[:, -n_cuts:, -n_cuts:].sum(axis=(1, 2))
+        return bool(((self.information.times(moved) * moved).sum(axis=1) > _STALE * total).any())
+
+    def factorise(self, anew: bool) -> None:
+        """Invert the penalised curvature, which is first taken `anew` if asked."""
+        if anew:
+            if self.memory and not self.objective.one_pass and self._has_moved():
+                self.memory.clear()
+            self.information: Information = self.objective.information(
+                self.params, self.precision, self.exact
+            )
+            self.taken_at = self.params
+        each = self.objective.map(
+            lambda m: self.information.posterior(m, self.precision[m], self.priors.free[m]),
+            range(len(self.params)),
+        )
+        self.posteriors: list[Posterior] = list(each)
+        self.variances = np.array([posterior.variances for posterior in self.posteriors])
+
+    def direction(self) -> tuple[np.ndarray, np.ndarray]:
+        """The L-BFGS step, and the distance that it implies."""
+        gradient = (self.slope.gradient + self.precision * self.params) * self.priors.free
+        step, pairs = -gradient, []
+        for moved, change in reversed(self.memory):
+            change = change + self.precision * moved
+            curvature = _dot(moved, change)
+            inverse = np.divide(1, curvature, out=0 * curvature, where=curvature > 1e-20)
+            share = inverse * _dot(moved, step)
+            step = step - share * change
+            pairs.append((moved, change, inverse, share))
+        step = np.array([own.times(row) for own, row in zip(self.posteriors, step, strict=True)])
+        for moved, change, inverse, share in reversed(pairs):
+            step += (share - inverse * _dot(change, step)) * moved
+        edf = (self.priors.free * (1 - self.precision * self.variances)).sum(axis=1)
+        return step, np.sqrt(np.maximum(-_dot(gradient, step)[:, 0], 0) / np.maximum(edf, 1))
+
+    def feasible(self, step: np.ndarray) -> np.ndarray:
+        """The step, shortened where it would put thresholds out of order."""
+        for _ in range(60):
+            if (allowed := self.objective.is_feasible(self.params + step)).all():
+                return step
+            step = step * np.where(allowed, 1, 0.5)[:, None]
+        return np.where(allowed[:, None], step, 0)
+
+    def advance(self, step: np.ndarray) -> None:
+        """Evaluate a step. A member that it would take uphill stays, and tries a shorter one next."""
+        step = self.feasible(step * self.length[:, None])
+        with np.errstate(all="ignore"):
+            there, before = self.objective(self.params + step), self.value(self.params, self.slope)
+            change = there.gradient - self.slope.gradient
+            finite = np.isfinite(change).all(axis=1)
+            better = self.value(self.params + step, there) <= before + _ROUNDING * np.abs(before)
+        better, keep = better & finite, (better & finite)[:, None]
+        self.memory.append((step * finite[:, None], np.where(finite[:, None], change, 0)))
+        self.length = np.where(better, np.minimum(1, 4 * self.length), self.length / 2)
+        self.params = self.params + step * keep
+        self.slope = Slope(
+            np.where(better, there.value, self.slope.value),
+            np.where(keep, there.gradient, self.slope.gradient),
+        )
+
+    def update_strengths(self, optimum: np.ndarray) -> float:
+        """One Fellner-Schall update. Returns about the most that a member stands to gain from it.
+
+        At the best strength, a penalty's cost equals the degrees of freedom that it allows.
+        """
+        penalties = self.priors.penalties.T
+        prior = np.divide(1, self.precision, out=0 * self.precision, where=self.precision > 0)
+        allowed = self.strengths * (np.maximum(prior - self.variances, 0) @ penalties)
+        cost = self.strengths * (np.square(optimum) @ penalties)
+        logs = np.log(self.strengths)
+        pull = POOL * (logs.mean(axis=0) - logs)
+        allowed, cost = allowed + np.maximum(pull, 0) + POOL, cost + np.maximum(-pull, 0) + POOL
+        move = np.log((allowed + 1e-3) / (cost + 1e-3 + PRIOR))
+        # The update creeps where two penalties overlap, so a steady move is made ever longer.
+        self.boost = np.where(move * self.last_move > 0, np.minimum(1.5 * self.boost, 6), 1)
+        longer = np.clip(move * self.boost, -np.log(_LARGEST_MOVE), np.log(_LARGEST_MOVE))
+        before, self.last_move = self.strengths, move
+        self.strengths = np.clip(before * np.exp(longer), *_STRENGTHS)
+        self.precision = self.priors.precision(self.strengths)
+        gains = (allowed - cost - PRIOR) / 2 * move * (self.strengths != before)
+        return float(np.abs(gains).sum(axis=1).max(initial=0))
+
+
+def _dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.einsum("mp,mp->m", left, right)[:, None]
