@@ -18,19 +18,27 @@ from elor_dask.design.term import Coefficients, Inputs
 
 @dataclass(frozen=True, eq=False)
 class Parametric(FormulaTerm):
-    """`calls` has each margin as the formula has it. `unit` is as in `Linear`."""
+    """`calls` has each margin as the formula has it. `unit` is as in `Linear`.
+
+    scale: each column's standard deviation in training.
+    bounds: the lowest value of each input in training, and then the highest.
+    """
 
     margins: tuple[DenseMargin, ...]
     calls: Sequence[str]
     unit: np.ndarray
     extent: np.ndarray
+    scale: np.ndarray
+    bounds: np.ndarray
 
     @classmethod
     def learn(cls, inputs: np.ndarray, stats: DataStats, **options: Any) -> Self:
         margins, calls, (sample, copies) = options["margins"], options["calls"], stats.even_sample
         zeros = np.zeros(np.prod([len(margin.fill) for margin in margins]))
+        bounds = np.array([stats.moments.low, stats.moments.high])[:, inputs]
+        bounds = np.where(np.isfinite(bounds), bounds, 0)
         term, weights = (
-            cls(inputs, zeros, options["label"], margins, calls, zeros, zeros),
+            cls(inputs, zeros, options["label"], margins, calls, zeros, zeros, zeros, bounds),
             sample.weights * copies,
         )
         each = (
@@ -39,9 +47,10 @@ class Parametric(FormulaTerm):
         )
         moments = reduce(Moments.__add__, each)
         origin = np.where(moments.constant, moments.low, moments.mean)
-        unit = moments.scale(weights.sum()) if options["standardize"] else zeros + 1
+        scale = moments.scale(weights.sum())
+        unit = scale if options["standardize"] else zeros + 1
         extent = np.maximum(moments.high - origin, origin - moments.low)
-        return replace(term, origin=origin, unit=unit, extent=extent)
+        return replace(term, origin=origin, unit=unit, extent=extent, scale=scale)
 
     def coefficients(self, extent: np.ndarray) -> Coefficients:
         return Coefficients(np.diag(self.unit**2), self.extent)

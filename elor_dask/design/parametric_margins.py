@@ -70,6 +70,7 @@ class Dummies(DenseMargin, kind="dummies"):
 
     values: np.ndarray
     suffixes: np.ndarray
+    labels: np.ndarray
 
     def _columns(self, values: np.ndarray) -> np.ndarray:
         n_values = len(self.values)

@@ -111,7 +111,7 @@ class TermMaker:
             rest = {other.key for other in product} - {call.key}
             if not rest or any(rest <= term for term in earlier):
                 suffixes = [""] * (kind == BOOLEAN) + suffixes[1 + (kind == BOOLEAN) :]
-            margin = Dummies(expression, np.zeros(0), values, np.array(suffixes))
+            margin = Dummies(expression, np.zeros(0), values, np.array(suffixes), np.array(labels))
             if len(suffixes) > MOST_PARAMETRIC:
                 raise _too_wide(call.text, len(suffixes), MOST_PARAMETRIC)
         return margin.filled(X, weights)
