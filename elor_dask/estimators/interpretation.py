@@ -8,7 +8,7 @@ import pandas as pd
 
 from elor_dask.core.errors import ElorError, warn
 from elor_dask.execution.threads import one_blas_thread
-from elor_dask.inference.kinds import require_coefficients, why_no_coefficients, why_no_errors
+from elor_dask.inference.kinds import require_parametric, why_no_coefficients, why_no_errors
 from elor_dask.inference.summary import summarise
 from elor_dask.inference.terms import require_formula, term_effects
 from elor_dask.inference.wald import CONFIDENCE, critical_value
@@ -48,12 +48,15 @@ class Interpretable(ABC):
         """What one term of the formula adds to each member's score, with errors.
 
         A curve or a pair has a row for each knot or category, and is straight between knots. NaN
-        stands for a missing number. Effects average to 0 over the training rows.
+        stands for a missing number. A parametric term has a row for each category, or for each of
+        50 values over the training range. Effects average to 0 over the training rows.
 
         Columns: `member`, one for each of the term's variables, `effect`, `se`, `ci_low` and
         `ci_high`.
         """
-        return term_effects(require_formula(self._model), term, confidence)
+        return term_effects(
+            require_formula(self._model), term, confidence, self._provenance.encoding
+        )
 
     def marginal_effects(
         self,
@@ -67,7 +70,8 @@ class Interpretable(ABC):
         """How each feature changes each level's probability, averaged over the rows of X.
 
         A number's effect is a slope, per unit. A category's is the discrete change from its
-        reference. Effects sum to 0 over the levels.
+        reference. Effects sum to 0 over the levels. With a formula, a variable acts through every
+        term that uses it.
 
         An ensemble's standard errors need its training rows with their `y`, weights and groups.
         They allow for learning the fusion, except on few rows, where they treat it as known.
@@ -77,8 +81,10 @@ class Interpretable(ABC):
         """
         with one_blas_thread():
             table = self._effects(confidence, X, y, sample_weight, groups).averages(confidence)
-        for note in self._model.record.of_kind("collinear"):
-            warn(note.message)
+        # A formula's effects go through all of a variable's columns, however alike those are.
+        if table["note"].str.contains("collinear").any():
+            for note in self._model.record.of_kind("collinear"):
+                warn(note.message)
         return table
 
     def effect_curves(
@@ -117,7 +123,7 @@ class Interpretable(ABC):
         from elor_dask.estimators.rows import observe
         from elor_dask.inference import brant
 
-        model = require_coefficients(self._model)
+        model = require_parametric(self._model)
         if y is None:
             raise ElorError("The test of parallel slopes needs the labels. Pass y.")
         with one_blas_thread():

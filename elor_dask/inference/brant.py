@@ -23,8 +23,9 @@ from elor_dask.fitting.covariance import check_groups, cluster_meat, covariance
 from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.members import Members, fit_members
 from elor_dask.fitting.notes import Names
+from elor_dask.fitting.parametric import ColumnData, as_linear, with_offsets
 from elor_dask.fitting.parts import Parts
-from elor_dask.inference.kinds import require_coefficients
+from elor_dask.inference.kinds import has_formula, require_parametric
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.splits import joined, pair_sums
 from elor_dask.model.schemes import cut_names
@@ -42,7 +43,12 @@ def parallel_slopes(observed: Observed) -> pd.DataFrame:
     # A penalty would bias the comparison.
     settings = Settings(C=np.inf, link=shared.link, weight_type=shared.weight_type)
     parts = replace(Parts.of(settings), relabelling=Relabelling.binary)
-    objective, names = parts.objective(stats, model.levels), Names(model.feature_names, cuts)
+    objective = parts.objective(stats, model.levels, model.design if has_formula(model) else None)
+    named_columns = model.design.names(model.feature_names)
+    names = with_offsets(Names(named_columns, cuts), model.design)
+    if has_formula(model):
+        data = ColumnData.of(data, model.design, shared.seed)
+        objective, stats = as_linear(objective, data.stats, True), data.stats
     splits = fit_members(objective, data, names, "classical", shared.tol, shared.max_passes)
     if not splits.converged:
         raise ElorError(
@@ -51,7 +57,7 @@ def parallel_slopes(observed: Observed) -> pd.DataFrame:
         )
     named = {name for note in splits.notes if note.kind == "separated" for name in note.columns}
     fitted, separated = splits.objective.fitted, np.array([name in named for name in names.columns])
-    tested, p = fitted & ~separated, rows.n_features
+    tested, p = fitted & ~separated, model.design.width
     slopes = np.where(fitted, splits.params[:, :p], np.nan)
     steps = np.diff(slopes, axis=0)
     joint = _covariance(splits, shared.link, data)[:, :p, :, :p]
@@ -64,7 +70,7 @@ def parallel_slopes(observed: Observed) -> pd.DataFrame:
 
     chosen = [np.flatnonzero(tested), *(np.array([j])[: int(tested[j])] for j in range(p))]
     table = pd.DataFrame(map(wald, chosen), columns=["statistic", "df", "p_value"])
-    table.insert(0, "feature", [OVERALL, *model.feature_names])
+    table.insert(0, "feature", [OVERALL, *names.columns])
     spread = np.ptp(slopes, axis=0)
     standardised = spread * stats.features.scale
     table["spread"] = np.append(np.nan, spread)
@@ -78,11 +84,11 @@ def parallel_slopes(observed: Observed) -> pd.DataFrame:
     table["note"] = np.where(
         untestable, "too few groups" if rows.grouped else "too few rows", notes
     )
-    return table
+    return table.iloc[: 1 + len(named_columns)]  # an offset has no slope to test
 
 
 def _check(observed: Observed) -> None:
-    model, stats = require_coefficients(observed.model), observed.stats
+    model, stats = require_parametric(observed.model), observed.stats
     if (n_splits := int(stats.present.sum()) - 1) < 2:
         raise ElorError(
             "Slopes can differ only between cuts, and fewer than three levels have rows. "
@@ -97,7 +103,7 @@ def _check(observed: Observed) -> None:
         raise ElorError("The model was fitted with weights on these rows. Give the weights too.")
     if observed.rows.grouped:
         check_groups(stats)
-    needed = (FAN_IN + 2) * 4 * n_splits * (n_splits + 1) * (observed.rows.n_features + 1) ** 2
+    needed = (FAN_IN + 2) * 4 * n_splits * (n_splits + 1) * (model.design.width + 1) ** 2
     if needed > (available := memory_per_task()):
         raise ElorError(
             f"The test needs about {format_bytes(needed)} for the splits' joint covariance, but a "

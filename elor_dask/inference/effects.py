@@ -17,14 +17,15 @@ from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.sampling import Sample
 from elor_dask.fitting.first_pass import on_selection
 from elor_dask.inference.averages import effect_sums
+from elor_dask.inference.flags import STEPS_ONLY, effect_flags
 from elor_dask.inference.joint import joint_covariance, why_no_joint
-from elor_dask.inference.kinds import why_no_coefficients
+from elor_dask.inference.kinds import has_formula, why_no_coefficients
 from elor_dask.inference.observed import Observed, weighted_quantiles
 from elor_dask.inference.residuals import missed_effects
-from elor_dask.inference.response import LinearResponse, prediction_cost, respond
+from elor_dask.inference.response import LinearResponse, prediction_cost, respond, through_scores
 from elor_dask.inference.second_step import fusion_rows, fusion_size
-from elor_dask.inference.summary import as_notes, feature_flags, is_untestable
-from elor_dask.inference.variables import Variable, numeric_features, variables_of
+from elor_dask.inference.summary import as_notes, is_untestable
+from elor_dask.inference.variables import Covariate, covariates_of, slopes_of
 from elor_dask.inference.wald import CONFIDENCE, against_zero, interval
 from elor_dask.model.model import Model
 
@@ -43,11 +44,12 @@ class Effects:
     def __init__(self, observed: Observed, encoding: dict[str, Any] | None) -> None:
         self.observed, self.model, self.features = observed, observed.model, observed.model.features
         self.encoding = encoding
-        self.variables = variables_of(self.model.feature_names, encoding)
+        self.variables = covariates_of(self.model, encoding)
+        self.names = [name for variable in self.variables for name in variable.effects]
         self.why_no_errors = why_no_joint(observed)
-        self.numeric = numeric_features(self.variables)
-        self.discrete = [variable for variable in self.variables if len(variable.dummies)]
-        self._n_states = sum(len(variable.dummies) + 1 for variable in self.discrete)
+        self.numeric, self._numeric_features = slopes_of(self.variables)
+        self.discrete = [variable for variable in self.variables if len(variable.changes)]
+        self._n_states = sum(len(variable.changes) + 1 for variable in self.discrete)
 
     def _sample(self, n_predictions: float, most: float) -> Sample:
         """As many rows as can each be predicted so many times within the budget."""
@@ -57,7 +59,7 @@ class Effects:
     def affordable_sample(self) -> Sample:
         """As many rows as a few seconds' work can give the effects of."""
         n_slopes = len(self.numeric)
-        if not why_no_coefficients(self.model):
+        if not has_formula(self.model) and not why_no_coefficients(self.model):
             n_slopes = min(n_slopes, len(self.model.levels))
         return self._sample(2 * n_slopes + self._n_states, np.inf)
 
@@ -77,7 +79,10 @@ class Effects:
             spread = squares - 2 * effect * weighted + effect**2 * (weights @ weights)
             variance = spread.clip(0) * self._unsampled(over)
         se = np.sqrt(variance + self._from_parameters(Effects._effect_variances))
-        effect_std, flags = effect * self.features.scale[:, None], feature_flags(model)
+        scales = np.concatenate([np.empty(0), *(variable.scales for variable in self.variables)])
+        effect_std, flags = effect * scales[:, None], effect_flags(self.observed, self.variables)
+        if has_formula(model):  # these effects of 0 are conventions and not findings
+            se[flags["redundant"] | flags[STEPS_ONLY]] = np.nan
         # A slope holds only nearby. Carried a whole deviation, it may move a probability by over 1.
         flags[STEEP] = steep = (np.abs(effect_std) > 1).any(axis=1)
         effect_std[steep] = np.nan
@@ -87,7 +92,7 @@ class Effects:
         each_level = partial(np.repeat, repeats=len(model.levels))
         table = pd.DataFrame(
             {
-                "feature": each_level(np.array(model.feature_names, object)),
+                "feature": each_level(np.array(self.names, object)),
                 "level": np.tile(model.levels, len(effect)),
                 "change": each_level(change),
                 "effect": effect.ravel(),
@@ -110,7 +115,8 @@ class Effects:
         if rows.are_many or len(rows.sample) < self.observed.stats.n_rows:
             return table
         missed, se = (
-            each.ravel() for each in missed_effects(self.model, rows.sample, rows.weighting)
+            each.ravel()
+            for each in missed_effects(self.model, self.variables, rows.sample, rows.weighting)
         )
         shrunk = (np.abs(missed) > _CLEAR * se) & table["ci_low"].notna()
         implied = interval(table["effect"] + missed, se, confidence)
@@ -147,7 +153,7 @@ class Effects:
     @cached_property
     def fusion_varies(self) -> bool:
         """Whether the standard errors allow for learning the fusion."""
-        return fusion_size(self.observed) > 0
+        return not self.why_no_errors and fusion_size(self.observed) > 0
 
     def _variances(self, gradients: np.ndarray) -> np.ndarray:
         """From (..., parameters) gradients."""
@@ -158,27 +164,31 @@ class Effects:
     def _differentiable(self, n_gradients: int) -> tuple[LinearResponse, np.ndarray]:
         """Rows to take gradients on, and their weights, which sum to 1."""
         sample = self._sample(n_gradients * 3 * len(self.model.levels), _CURVE_ROWS)
-        response = LinearResponse(self.model, sample.X, self.fusion_varies)
+        response = through_scores(self.model, sample.X, self.fusion_varies)
         return response, sample.weights / sample.weights.sum()
 
     def _effect_variances(self) -> np.ndarray:
         model, slopes = self.model, self.numeric
-        variances = np.full((len(model.feature_names), len(model.levels)), np.nan)
+        variances = np.full((len(self.names), len(model.levels)), np.nan)
         if len(slopes):  # their gradients are second derivatives, and need a larger sample
             response, weights = self._differentiable(2 * len(model.levels))
-            variances[slopes] = self._variances(response.gradient_of_slopes(weights, slopes))
+            gradients = response.gradient_of_slopes(weights, self._numeric_features)
+            variances[slopes] = self._variances(gradients)
         if self.discrete:
             response, weights = self._differentiable(self._n_states)
         for variable in self.discrete:
-            states = variable.states(self.features.center)
-            at = [response.gradient_at(weights, variable.features, state) for state in states]
-            variances[variable.dummies] = self._variances(np.array(at[1:]) - at[0])
+            at = [
+                response.gradient_at(weights, variable.features, state) for state in variable.states
+            ]
+            variances[variable.changes] = self._variances(np.array(at[1:]) - at[0])
+        if has_formula(model):
+            return variances
         # A redundant feature's effect of 0 is a convention and not a finding, so it has no error.
         of_members = np.diagonal(model.trained.covariance, axis1=1, axis2=2)
         variances[np.isnan(of_members[:, : len(variances)]).any(axis=0)] = np.nan
         return variances
 
-    def named(self, names: Sequence[str] | str | None) -> list[Variable]:
+    def named(self, names: Sequence[str] | str | None) -> list[Covariate]:
         by_name = {variable.name: variable for variable in self.variables}
         names = [names] if isinstance(names, str) else list(by_name if names is None else names)
         if (unknown := [name for name in names if name not in by_name]) or not names:
@@ -188,7 +198,9 @@ class Effects:
             )
         return [by_name[name] for name in dict.fromkeys(names)]
 
-    def curves(self, variables: Sequence[Variable], confidence: float = CONFIDENCE) -> pd.DataFrame:
+    def curves(
+        self, variables: Sequence[Covariate], confidence: float = CONFIDENCE
+    ) -> pd.DataFrame:
         """The mean probabilities with one variable set, in every row, to each of some values."""
         pilot = self.observed.sample(_CURVE_ROWS)
         points = [(v, *point) for v in variables for point in self._points(v, pilot)]
@@ -215,15 +227,15 @@ class Effects:
             }
         )
 
-    def _curve_variances(self, points: list[tuple[Variable, Any, np.ndarray]]) -> np.ndarray:
+    def _curve_variances(self, points: list[tuple[Covariate, Any, np.ndarray]]) -> np.ndarray:
         linear, weights = self._differentiable(len(points))
         at = [linear.gradient_at(weights, v.features, state) for v, _, state in points]
         return self._variances(np.array(at))
 
-    def _points(self, variable: Variable, sample: Sample) -> list[tuple[Any, np.ndarray]]:
+    def _points(self, variable: Covariate, sample: Sample) -> list[tuple[Any, np.ndarray]]:
         """Each value on a variable's curve, and the state of its features there."""
         if variable.labels:
-            return list(zip(variable.labels, variable.states(self.features.center), strict=True))
+            return list(zip(variable.labels, variable.states, strict=True))
         values = sample.X[:, variable.features[0]].astype(np.float64)
         known = ~np.isnan(values)
         grid = (
@@ -234,5 +246,5 @@ class Effects:
             if low == high:  # nearly all rows have one value
                 low, high = grid[0], grid[-1]
             grid = np.linspace(low, high, _CURVE_POINTS)
-        flag = np.zeros(len(variable.dummies))
+        flag = np.zeros(len(variable.features) - 1)
         return [(value, np.append(value, flag)) for value in grid.tolist()]

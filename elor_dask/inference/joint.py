@@ -17,8 +17,10 @@ from elor_dask.core.sums import Order
 from elor_dask.design.datafit import Weighting
 from elor_dask.design.objective import Objective
 from elor_dask.fitting.covariance import RowGradients, check_groups, cluster_meat, covariance
+from elor_dask.fitting.notes import Names
+from elor_dask.fitting.parametric import with_offsets
 from elor_dask.fitting.parts import Parts
-from elor_dask.inference.kinds import why_no_errors
+from elor_dask.inference.kinds import has_formula, why_no_errors
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.second_step import both_gradients, fusion_size, take_second_step
 
@@ -30,8 +32,18 @@ def why_no_joint(observed: Observed) -> str | None:
     model = observed.model
     if reason := why_no_errors(model):
         return reason
-    if not model.design.is_linear:
-        return "Only effects of models with one slope for each feature have standard errors."
+    if not (model.design.is_linear or has_formula(model)):
+        return "Only effects of linear models and of formulas have standard errors."
+    if model.design.smooths and not model.settings.single:
+        return (
+            "The joint covariance of an ensemble's smooth terms is not computed. term_effects has "
+            "each member's errors, and a base model alone has them for its effects too."
+        )
+    if model.covariance is None:
+        return (
+            "The model has too many coefficients to keep their covariance. term_effects has each "
+            "term's errors. Fewer terms or knots would give them for effects too."
+        )
     variances = np.diagonal(model.trained.covariance, axis1=1, axis2=2)
     if np.isnan(variances).all(axis=1).any():
         return "A member stopped too early to have standard errors. Raise max_passes."
@@ -92,7 +104,8 @@ def _objective(observed: Observed) -> Objective:
     objective = Parts.of(model.settings).objective(observed.stats, model.levels, model.design)
     if not objective.penalty.adaptive:
         return objective
-    names = model.feature_names, [model.member_names[member] for member in model.trained_members]
+    columns = with_offsets(Names(model.design.names(model.feature_names), []), model.design).columns
+    names = columns, [model.member_names[member] for member in model.trained_members]
     kinds = "few rows", "separated", "penalised"
     had_ridge = np.any([model.record.marked(kind, *names) for kind in kinds], axis=0)
     return replace(objective, penalty=objective.penalty.only_on(had_ridge))

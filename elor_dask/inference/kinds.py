@@ -6,18 +6,27 @@ from elor_dask.model.model import Model, Predictor
 _INSTEAD = "Marginal effects and effect curves show what the model has learned."
 
 
+def has_formula(model: Predictor) -> bool:
+    return isinstance(model, Model) and bool(model.term_labels)
+
+
 def why_no_coefficients(model: Predictor) -> str | None:
     if not isinstance(model, Model):
         return f"These members are another library's classifiers, not thresholds. {_INSTEAD}"
     if model.design.kernel is not None:
         return f"A kernel model has no coefficient for each feature. {_INSTEAD}"
+    if model.design.smooths and not model.design.names(model.feature_names):
+        return (
+            "Smooth terms have no coefficients to read. terms_ ranks them, and term_effects shows "
+            "what each adds to the score."
+        )
     return None
 
 
 def why_no_errors(model: Predictor) -> str | None:
     if not isinstance(model, Model) or not model.settings.has_errors:
         return "Only linear logistic models have standard errors."
-    if model.covariance is None:
+    if model.covariance is None and not (model.term_fits and model.term_fits.coef_se is not None):
         return "The model was fitted without standard errors. Refit it with cov_type='auto'."
     return None
 
@@ -32,6 +41,16 @@ def require_coefficients(model: Predictor) -> Model:
     if reason := why_no_coefficients(model):
         raise ElorError(reason)
     return require_thresholds(model)
+
+
+def require_parametric(model: Predictor) -> Model:
+    """For the test of parallel slopes."""
+    if isinstance(model, Model) and model.design.smooths:
+        raise ElorError(
+            "The test of parallel slopes compares unpenalised coefficients, and this model has "
+            "smooth terms. To test it, write ns(x, 4) in place of s(x), and a * b for te(a, b)."
+        )
+    return require_coefficients(model)
 
 
 def has_odds_ratios(model: Model) -> bool:

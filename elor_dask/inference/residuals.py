@@ -1,24 +1,42 @@
 """How much of each marginal effect a model has missed, as its residuals tell."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from elor_dask.core.sampling import Labelled
 from elor_dask.design.datafit import Weighting
+from elor_dask.inference.kinds import has_formula
+from elor_dask.inference.variables import Covariate
 from elor_dask.model.model import Model
 
 
 def missed_effects(
-    model: Model, rows: Labelled, weighting: Weighting
+    model: Model, covariates: Sequence[Covariate], rows: Labelled, weighting: Weighting
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(features, levels) slopes of the residuals on the features, and their sandwich errors.
+    """(effects, levels) slopes of the residuals on the features, and their sandwich errors.
 
     A residual is whether a row has the level, less the model's probability of that.
     """
     _, weights, meat_weights = weighting(rows)
-    Z = np.pad(
-        model.features.centred(rows.X) / model.features.scale, ((0, 0), (0, 1)), constant_values=1
-    )
+    scales = np.concatenate([covariate.scales for covariate in covariates])
+    if has_formula(model):
+        Z = np.hstack([_decoded(covariate, rows.X) for covariate in covariates])
+    else:
+        Z = model.features.centred(rows.X)
+    Z = np.pad(Z / scales, ((0, 0), (0, 1)), constant_values=1)
     residuals = (rows.ranks[:, None] == np.arange(len(model.levels))) - model.level_proba(rows.X)
     influence = np.linalg.pinv((Z.T * weights) @ Z, hermitian=True)[:-1] @ Z.T
-    influence /= model.features.scale[:, None]
+    influence /= scales[:, None]
     return (influence * weights) @ residuals, np.sqrt((influence**2 * meat_weights) @ residuals**2)
+
+
+def _decoded(covariate: Covariate, X: np.ndarray) -> np.ndarray:
+    """A formula's variable as a linear model has it, with a centred column for each effect."""
+    values, states = X[:, covariate.features].astype(np.float64), covariate.states[:, 0]
+    dummies = (values == states) | (np.isnan(values) & np.isnan(states))
+    columns = dummies[:, 1:].astype(np.float64)
+    if not covariate.labels:
+        return np.hstack([np.nan_to_num(values - states[0]), columns - columns.mean(axis=0)])
+    columns[~dummies.any(axis=1)] = columns.mean(axis=0)  # an unseen category
+    return columns - columns.mean(axis=0)

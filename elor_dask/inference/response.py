@@ -11,7 +11,10 @@ from typing import Any
 import numpy as np
 
 from elor_dask.core.fusion import LEARNED_FLOOR
-from elor_dask.inference.kinds import why_no_coefficients
+from elor_dask.design.design import Design
+from elor_dask.design.matrix import DesignMatrix
+from elor_dask.inference.derivatives import derivatives
+from elor_dask.inference.kinds import has_formula, why_no_coefficients
 from elor_dask.model.model import Model
 
 _STEP = 1e-5  # in a score, or in standard deviations of a feature
@@ -56,8 +59,8 @@ class LinearResponse(Response):
     def __init__(self, model: Model, X: np.ndarray, with_fusion: bool = False) -> None:
         self.model, self.features, self.with_fusion = model, model.features, with_fusion
         self.coef, self.thresholds, _ = model.trained
-        matrix = model.design.matrix(X)
-        self.Z, self.scores = matrix.columns, matrix.scores(self.coef)
+        self.matrix = model.design.matrix(X)
+        self.scores = self.matrix.scores(self.coef)
 
     def _proba(self, scores: np.ndarray, thresholds: np.ndarray | None = None) -> np.ndarray:
         model, present = self.model, self.model.present
@@ -67,7 +70,7 @@ class LinearResponse(Response):
         return proba
 
     def _scores_at(self, features: np.ndarray, values: np.ndarray) -> np.ndarray:
-        moved = values - self.features.center[features] - self.Z[:, features]
+        moved = values - self.features.center[features] - self.matrix.columns[:, features]
         return self.scores + self.coef[:, features] @ moved.T
 
     def _along(
@@ -89,14 +92,14 @@ class LinearResponse(Response):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The gradient of `function(scores, thresholds) @ weights`.
 
-        It is (outputs, members, parameters), and then (outputs, members) along the scores.
+        It is (outputs, members, parameters), and then (outputs, members, rows) along the scores.
         """
         base, (n_members, p) = function(scores, self.thresholds), self.coef.shape
         gradient = np.zeros((len(base), n_members, p + self.thresholds.shape[1]))
-        along = np.empty(gradient.shape[:2])
+        along = np.empty((len(base), *scores.shape))
         for member, move in enumerate(_PARAMETER_STEP * np.eye(n_members)[..., None]):
             slope = (function(scores + move, self.thresholds) - base) * (weights / _PARAMETER_STEP)
-            gradient[:, member, :p], along[:, member] = slope @ self.Z, slope.sum(axis=1)
+            gradient[:, member, :p], along[:, member] = self.matrix.gradient(slope), slope
         # A rare level's thresholds are close together, and must not cross.
         step = min(_PARAMETER_STEP, 1e-3 * np.diff(self.thresholds).min(initial=np.inf))
         for member, cut in np.argwhere(np.isfinite(self.thresholds)):
@@ -122,16 +125,104 @@ class LinearResponse(Response):
         """(levels, parameters): the gradient of `at(features, values) @ weights`."""
         scores = self._scores_at(features, values)
         gradient, along = self.on_members(self._proba, weights, scores)
-        gradient[..., features] = along[..., None] * (values - self.features.center[features])
+        moved = values - self.features.center[features]
+        gradient[..., features] = along.sum(axis=2, keepdims=True) * moved
         return _side_by_side(gradient, self._on_fusion(weights, scores))
 
     def gradient_of_slopes(self, weights: np.ndarray, features: np.ndarray) -> np.ndarray:
         """(features, levels, parameters): the gradient of `slopes(features) @ weights`."""
         on_members = partial(self.on_members, self._proba, weights)
         gradient = self._along(features, lambda scores: on_members(scores)[0], _OUTER_STEP)
-        gradient[np.arange(len(features)), :, :, features] += on_members(self.scores)[1]
+        gradient[np.arange(len(features)), :, :, features] += on_members(self.scores)[1].sum(axis=2)
         on_fusion = self._along(features, partial(self._on_fusion, weights), _OUTER_STEP)
         return _side_by_side(gradient, on_fusion)
+
+
+class FormulaResponse(LinearResponse):
+    """A change in a variable computes again only the terms that read it."""
+
+    def __init__(self, model: Model, X: np.ndarray, with_fusion: bool = False) -> None:
+        super().__init__(model, X, with_fusion)
+        self.X = np.array(X, np.float64, order="F")
+        self._terms = list(zip(model.terms, model.design.spans, strict=True))
+        self._others: dict[int, np.ndarray] = {}
+
+    def _reading(self, feature: int) -> list[tuple[slice, DesignMatrix]]:
+        """The terms that read the feature. One that is alike in all rows has a single row."""
+        is_constant = (self.X[:, feature] == self.X[:1, feature]).all()
+        found = []
+        for term, span in self._terms:
+            if feature in term.inputs:
+                X = self.X[:1] if is_constant and len(term.inputs) == 1 else self.X
+                found.append((span, Design(self.features, (term,)).matrix(X)))
+        return found
+
+    def _added(self, matrices: list[tuple[slice, DesignMatrix]]) -> np.ndarray:
+        each = (matrix.scores(self.coef[:, span]) for span, matrix in matrices)
+        return sum(each, np.zeros_like(self.scores))
+
+    def _set(
+        self, feature: int, value: float
+    ) -> tuple[np.ndarray, list[tuple[slice, DesignMatrix]]]:
+        """The scores with the feature at this value in all rows, and the terms that read it."""
+        if feature not in self._others:
+            self._others = {feature: self.scores - self._added(self._reading(feature))}
+        before = self.X[:, feature].copy()
+        self.X[:, feature] = value
+        matrices = self._reading(feature)
+        self.X[:, feature] = before
+        return self._others[feature] + self._added(matrices), matrices
+
+    def _derivatives(self, feature: int) -> list[tuple[slice, DesignMatrix]]:
+        """A row whose number is missing keeps its scores, and takes the slopes at the mean."""
+        X = self.X.copy(order="F")
+        X[np.isnan(X[:, feature]), feature] = self.features.center[feature]
+        return [(span, m) for term, span in self._terms for m in derivatives(term, X, feature)]
+
+    def at(self, features: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return self._proba(self._set(features[0], values[0])[0])
+
+    def slopes(self, features: np.ndarray) -> np.ndarray:
+        moves = _STEP * np.eye(len(self.coef))[..., None]
+        changes = [self._proba(self.scores + m) - self._proba(self.scores - m) for m in moves]
+        rates = np.array([self._added(self._derivatives(feature)) for feature in features])
+        return np.einsum("fmr,mlr->flr", rates, np.array(changes) / (2 * _STEP))
+
+    def gradient_at(
+        self, weights: np.ndarray, features: np.ndarray, values: np.ndarray
+    ) -> np.ndarray:
+        scores, matrices = self._set(features[0], values[0])
+        gradient, along = self.on_members(self._proba, weights, scores)
+        for span, matrix in matrices:
+            is_shared = len(matrix.columns) == 1
+            gradient[..., span] = matrix.gradient(
+                along.sum(2, keepdims=True) if is_shared else along
+            )
+        return _side_by_side(gradient, self._on_fusion(weights, scores))
+
+    def gradient_of_slopes(self, weights: np.ndarray, features: np.ndarray) -> np.ndarray:
+        along, found = self.on_members(self._proba, weights, self.scores)[1], []
+        for feature in features:
+            matrices = self._derivatives(feature)
+            rates = self._added(matrices)
+            # Each row's scores move equally far, and its weight makes up for its own rate.
+            sizes = np.abs(rates).max(axis=0)
+            move = _OUTER_STEP * rates / np.where(sizes > 0, sizes, 1)
+            own, ends = (
+                weights * sizes / (2 * _OUTER_STEP),
+                (self.scores + move, self.scores - move),
+            )
+            gradient = np.subtract(*(self.on_members(self._proba, own, end)[0] for end in ends))
+            for span, matrix in matrices:
+                gradient[..., span] += matrix.gradient(along)
+            on_fusion = np.subtract(*(self._on_fusion(own, end) for end in ends))
+            found.append(_side_by_side(gradient, on_fusion))
+        return np.array(found)
+
+
+def through_scores(model: Model, X: np.ndarray, with_fusion: bool = False) -> LinearResponse:
+    """The response of a linear model or of one with a formula."""
+    return (FormulaResponse if has_formula(model) else LinearResponse)(model, X, with_fusion)
 
 
 def fusion_inputs(
@@ -149,10 +240,10 @@ def _side_by_side(on_members: np.ndarray, on_fusion: np.ndarray) -> np.ndarray:
 
 
 class MixedResponse(Response):
-    """Of a model whose probabilities are a mixture of linear models'."""
+    """Of a model whose probabilities are a mixture of other models'."""
 
     def __init__(self, model: Model, X: np.ndarray) -> None:
-        self.parts = [(share, LinearResponse(part, X)) for share, part in model.mixture]
+        self.parts = [(share, through_scores(part, X)) for share, part in model.mixture]
 
     def at(self, features: np.ndarray, values: np.ndarray) -> np.ndarray:
         return np.sum([share * part.at(features, values) for share, part in self.parts], axis=0)
@@ -162,14 +253,14 @@ class MixedResponse(Response):
 
 
 def respond(model: Any, X: np.ndarray) -> Response:
-    if not isinstance(model, Model) or not model.design.is_linear:
+    if not isinstance(model, Model) or not (model.design.is_linear or has_formula(model)):
         return Response(model, X)
-    return (MixedResponse if model.mixed_with else LinearResponse)(model, X)
+    return MixedResponse(model, X) if model.mixed_with else through_scores(model, X)
 
 
 def prediction_cost(model: Any) -> float:
     """Roughly the nanoseconds that one changed row takes, for sizing samples."""
     fusing = 250.0 * len(model.levels)
-    if not why_no_coefficients(model):
+    if has_formula(model) or not why_no_coefficients(model):
         return fusing
     return fusing + (10.0 * model.coef.shape[1] if isinstance(model, Model) else 10_000.0)

@@ -42,7 +42,8 @@ def fusion_size(observed: Observed) -> int:
 
 
 def fusion_rows(observed: Observed) -> FusionRows:
-    return FusionRows.of(observed.stats, observed.weighting, len(observed.model.feature_names))
+    """For a model without smooth terms, whose coefficients each count in full."""
+    return FusionRows.of(observed.stats, observed.weighting, observed.model.design.width)
 
 
 def _fusion_gradients(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from elor_dask.design.parametric import Parametric
 from elor_dask.inference.kinds import has_odds_ratios, require_thresholds
 from elor_dask.inference.wald import CONFIDENCE, against_zero, critical_value, interval
 from elor_dask.model.model import Model
@@ -34,6 +35,8 @@ def _member_table(model: Model, member: int, confidence: float) -> pd.DataFrame:
     scale = np.full(len(coef), np.nan)
     if model.design.is_linear:
         scale[:p] = model.features.scale
+    elif p:
+        scale[:p] = np.hstack([t.scale for t in model.terms if isinstance(t, Parametric)])[:p]
     odds = slopes * (1.0 if has_odds_ratios(model) else np.nan)
     flags = _flags(model, features, [name], _OF_COEFFICIENTS)
     flags = pd.concat([flags, _threshold_flags(model, member, flags)])
@@ -68,9 +71,9 @@ def _flags(
     )
 
 
-def feature_flags(model: Any) -> pd.DataFrame:
-    """The kinds of note that concern each feature, in any member."""
-    return _flags(model, model.feature_names, model.member_names, ("collinear", *_OF_COEFFICIENTS))
+def column_flags(model: Any, names: Sequence[str]) -> pd.DataFrame:
+    """The kinds of note that concern each of these columns, in any member."""
+    return _flags(model, names, model.member_names, ("collinear", *_OF_COEFFICIENTS))
 
 
 def _threshold_flags(model: Model, member: int, of_coefficients: pd.DataFrame) -> pd.DataFrame:

@@ -1,19 +1,24 @@
 """A formula's terms as tables: how much each matters, and what each adds to the score."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from elor_dask.core.errors import ElorError, listing
-from elor_dask.core.variables import MISSING
+from elor_dask.core.variables import DATE, MISSING
+from elor_dask.design.parametric_margins import LAST, Dummies, IsMissing
 from elor_dask.design.smooth import Smooth
 from elor_dask.design.smooth_margins import Categories
+from elor_dask.inference.derivatives import reading
 from elor_dask.inference.wald import CONFIDENCE, interval
 from elor_dask.model.model import Model, Predictor
 
 _RESULTS = ("member", "effect", "se", "ci_low", "ci_high")
+_POINTS = 50
+_POINTS_OF_MANY = 10  # for each number of a term that has more than two
 
 
 def require_formula(model: Predictor) -> Model:
@@ -34,11 +39,17 @@ def term_table(model: Model) -> pd.DataFrame:
 
 
 def find_term(model: Model, name: str) -> int:
-    """The index of a term, however it is spaced, and with or without its `k`."""
+    """The index of a term, however it is spaced or ordered, and with or without its `k`.
+
+    A bare `age` stands for the one term of that variable alone, such as `s(age)`.
+    """
     labels = model.term_labels
-    for plain in (str, _tight, _without_k):
+    for plain in (str, _tight, _without_k, _unordered):
         if len(found := [i for i, label in enumerate(labels) if plain(label) == plain(name)]) == 1:
             return found[0]
+    alone = [i for i, term in enumerate(model.terms) if _tight(name) in _bare_names(model, term)]
+    if len(alone) == 1:
+        return alone[0]
     raise ElorError(f"The model has no term {name!r}. Its terms are {listing(labels, 30)}.")
 
 
@@ -50,22 +61,91 @@ def _without_k(label: str) -> str:
     return re.sub(r",k=.*\)", ")", _tight(label))
 
 
-def term_effects(model: Model, name: str, confidence: float = CONFIDENCE) -> pd.DataFrame:
+def _unordered(label: str) -> tuple[bool, list[str]]:
+    if pair := re.fullmatch(r"te\((.*)\)", _without_k(label)):
+        return True, sorted(pair[1].split(","))
+    return False, sorted(_tight(label).split(":"))
+
+
+def _bare_names(model: Model, term: Any) -> list[str]:
+    if len(term.inputs) > 1 or isinstance(term.margins[0], IsMissing):
+        return []
+    return [_tight(model.feature_names[term.inputs[0]])]
+
+
+def term_effects(
+    model: Model, name: str, confidence: float = CONFIDENCE, encoding: dict[str, Any] | None = None
+) -> pd.DataFrame:
+    """The `encoding` tells which of a parametric term's numbers are dates."""
     index = find_term(model, name)
-    term, span, members = model.terms[index], model.design.spans[index], model.trained_members
-    assert isinstance(term, Smooth)
-    axes = [_axis(margin) for margin in term.margins]
-    kept = np.ravel_multi_index(np.ix_(*(own for own, _ in axes)), [m.width for m in term.margins])
+    term, span = model.terms[index], model.design.spans[index]
+    if isinstance(term, Smooth):
+        axes, effect, se = _of_smooth(model, term, span)
+    else:
+        dates = [c["name"] for c in encoding["columns"] if c["kind"] == DATE] if encoding else []
+        axes, effect, se = _of_parametric(model, term, span, dates)
+    members = np.array(model.member_names)[model.trained_members]
+    grid = pd.MultiIndex.from_product([members, *(values for _, values in axes)])
+    names = [text + "_" * (text in _RESULTS) for text, _ in axes]
+    table, effect, se = grid.to_frame(False, ["member", *names]), effect.ravel(), se.ravel()
+    return table.assign(effect=effect, se=se, **interval(effect, se, confidence))
+
+
+# Each variable's name and values, and then (members, points) effects and errors on their grid.
+OnGrid = tuple[list[tuple[str, Any]], np.ndarray, np.ndarray]
+
+
+def _of_smooth(model: Model, term: Smooth, span: slice) -> OnGrid:
+    columns, values = zip(*map(_axis, term.margins), strict=True)
+    kept = np.ravel_multi_index(np.ix_(*columns), [margin.width for margin in term.margins])
     effect, se = (
-        each[members, span][:, kept.ravel()].ravel()
+        each[model.trained_members, span][:, kept.ravel()]
         for each in (model.coef, model.standard_errors[0])
     )
-    names = [margin.expression.text for margin in term.margins]
-    grid = pd.MultiIndex.from_product(
-        [np.array(model.member_names)[members], *(v for _, v in axes)]
-    )
-    table = grid.to_frame(index=False, name=["member", *(n + "_" * (n in _RESULTS) for n in names)])
-    return table.assign(effect=effect, se=se, **interval(effect, se, confidence))
+    return [(m.expression.text, v) for m, v in zip(term.margins, values, strict=True)], effect, se
+
+
+def _of_parametric(model: Model, term: Any, span: slice, dates: list[str]) -> OnGrid:
+    """A factor's values go into a feature of their own, since it may be a part of a date."""
+    n_features, margins = len(model.feature_names), list(term.margins)
+    numbers = {i for m in margins if not isinstance(m, Dummies) for i in m.expression.inputs}
+    axes: dict[int, tuple[str, Any, np.ndarray]] = {}  # a name, values to show, and values to use
+    for place, margin in enumerate(term.margins):
+        if isinstance(margin, Dummies):
+            margins[place] = reading(margin, n_features + place)
+            values = np.where(margin.values == LAST, np.nan, margin.values)
+            axes[n_features + place] = margin.expression.text, margin.labels.astype(object), values
+        elif isinstance(margin, IsMissing):
+            labels = np.array(["False", "True"], object)
+            axes[term.inputs[0]] = term.label, labels, np.array([0, np.nan])
+        else:
+            for feature in margin.expression.inputs:
+                low, high = term.bounds[:, list(term.inputs).index(feature)]
+                n_points = _POINTS if len(numbers) <= 2 else _POINTS_OF_MANY
+                values, name = (
+                    np.unique(np.linspace(low, high, n_points)),
+                    model.feature_names[feature],
+                )
+                axes[feature] = name, _as_dates(values) if name in dates else values, values
+    grid = np.meshgrid(*(values for _, _, values in axes.values()), indexing="ij")
+    X = np.zeros((grid[0].size, n_features + len(margins)))
+    X[:, list(axes)] = np.column_stack([each.ravel() for each in grid])
+    columns = replace(term, margins=tuple(margins)).uncentred(X) - term.origin
+    members = model.trained_members
+    errors = model.standard_errors[0][members, span]
+    if model.covariance is not None:
+        blocks = np.nan_to_num(model.covariance[members, span, span])
+        se = np.sqrt([((columns @ block) * columns).sum(axis=1).clip(0) for block in blocks])
+        se[np.isnan(errors).all(axis=1)] = np.nan
+    elif columns.shape[1] == 1:
+        se = errors * np.abs(columns.T)
+    else:  # the errors of several coefficients do not give that of their sum
+        se = np.full((len(members), len(X)), np.nan)
+    return [axis[:2] for axis in axes.values()], model.coef[members, span] @ columns.T, se
+
+
+def _as_dates(days: np.ndarray) -> pd.DatetimeIndex:
+    return pd.to_datetime(days, unit="D").round("s")
 
 
 def _axis(margin: Any) -> tuple[np.ndarray, Any]:
@@ -74,4 +154,4 @@ def _axis(margin: Any) -> tuple[np.ndarray, Any]:
     if isinstance(margin, Categories):
         return columns, np.append(margin.labels, MISSING).astype(object)[columns]
     values = np.append(margin.knots, np.nan)[columns]
-    return columns, pd.to_datetime(values, unit="D").round("s") if margin.is_date else values
+    return columns, _as_dates(values) if margin.is_date else values

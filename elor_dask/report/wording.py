@@ -7,7 +7,7 @@ import numpy as np
 
 from elor_dask.core.errors import listing
 from elor_dask.inference.kinds import has_odds_ratios, why_no_coefficients, why_no_errors
-from elor_dask.inference.variables import variables_of
+from elor_dask.inference.variables import covariates_of
 from elor_dask.model.model import Model
 from elor_dask.store.model import Provenance
 
@@ -65,7 +65,7 @@ def conventions(model: Model, provenance: Provenance) -> list[str]:
 
 
 def references(model: Any, provenance: Provenance) -> list[str]:
-    variables = variables_of(model.feature_names, provenance.encoding)
+    variables = covariates_of(model, provenance.encoding)
     found = [f"{v.name}={v.labels[0]}" for v in variables if v.labels]
     return [f"Categories are compared with {listing(found, 30)}."] if found else []
 

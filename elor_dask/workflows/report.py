@@ -19,7 +19,7 @@ from elor_dask.inference.observed import Observed
 from elor_dask.inference.performance import Performance, assess
 from elor_dask.inference.projection import Projection, project
 from elor_dask.inference.summary import by_size
-from elor_dask.inference.variables import Variable
+from elor_dask.inference.variables import Covariate
 from elor_dask.model.model import Model
 from elor_dask.store.model import Provenance
 from elor_dask.store.reading import Location
@@ -91,11 +91,8 @@ def investigate(
         )
 
 
-def _main_variables(effects: Effects, averages: pd.DataFrame) -> list[Variable]:
-    names = effects.model.feature_names
-    owner = {
-        names[index]: variable for variable in effects.variables for index in variable.features
-    }
+def _main_variables(effects: Effects, averages: pd.DataFrame) -> list[Covariate]:
+    owner = {name: variable for variable in effects.variables for name in variable.effects}
     ranked = by_size(averages, "feature", "effect_std")
     return list(dict.fromkeys(owner[feature] for feature in ranked))[:_CURVES]
 

@@ -1,0 +1,153 @@
+"""Reading models with a formula, checked against predictions on changed frames."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from elor_dask import ELOR, ElorError, OrdinalLogistic, load
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+PARAMETRIC = "age + I(age^2) + country * smokes + log(pay) + C(kids) + offset(age / 100)"
+SMOOTH = "s(age, k=8) + te(age, country, k=4) + log(pay) + smokes + s(C(kids))"
+
+
+def people(n=600):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {
+            "age": rng.uniform(18, 80, n),
+            "country": rng.choice(["Chile", "India", "USA"], n, p=[0.5, 0.3, 0.2]),
+            "smokes": rng.random(n) < 0.4,
+            "pay": rng.lognormal(0, 1, n),
+            "kids": rng.integers(0, 3, n),
+        }
+    )
+    score = ((X.age - 45) / 20) ** 2 + (X.country == "USA") + np.log(X.pay) / 2 + X.kids / 3
+    return X, np.digitize(score + rng.logistic(size=n), [0.5, 2])
+
+
+def column(table, feature, name="effect"):
+    return table[table.feature == feature][name].to_numpy()
+
+
+def brute_force(model, X):
+    def mean(**changed):
+        return model.predict_proba(X.assign(**changed)).mean(axis=0)
+
+    return {
+        "age": (mean(age=X.age + 1e-3) - mean(age=X.age - 1e-3)) / 2e-3,
+        "country=USA": mean(country="USA") - mean(country="Chile"),
+        "smokes": mean(smokes=True) - mean(smokes=False),
+        "kids=2": mean(kids=2) - mean(kids=0),
+    }
+
+
+@pytest.mark.parametrize("formula", [PARAMETRIC, SMOOTH])
+@pytest.mark.parametrize("wrap", [lambda base: base, ELOR])
+def test_effects_are_those_of_changed_frames(formula, wrap, tmp_path):
+    X, y = people()
+    X.loc[::20, "pay"] = np.nan
+    wrap(OrdinalLogistic(formula=formula)).fit(X, y).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    table = model.marginal_effects(X, y)
+    for name, expected in brute_force(model, X).items():
+        assert_allclose(column(table, name), expected, atol=5e-5 if name == "age" else 1e-6)
+    assert table.se.isna().all() if (formula, wrap) == (SMOOTH, ELOR) else (table.se > 0).all()
+    assert "pay=(missing)" in set(table.feature)
+    curve = model.effect_curves(X, y, columns="age").tail(3)
+    expected = model.predict_proba(X.assign(age=curve.value.iloc[0])).mean(axis=0)
+    assert_allclose(curve.probability, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("formula", [PARAMETRIC, SMOOTH])
+def test_errors_are_those_of_a_numerical_delta_method(formula):
+    X, y = people(300)
+    estimator = OrdinalLogistic(formula=formula).fit(X, y)
+    table, model = estimator.marginal_effects(X), estimator._model
+    codes = X.assign(country=X.country.map({"Chile": 0, "India": 1, "USA": 2}))
+    codes = codes.to_numpy(np.float32).astype(float)
+    ages, p = codes[:, 0], model.coef.shape[1]
+
+    def effects(step):
+        cuts = model.thresholds + step[p:] + step[:p] @ model.design.origin
+        moved = replace(model, coef=model.coef + step[:p], thresholds=cuts)
+
+        def mean(feature, values):
+            changed = codes.copy()
+            changed[:, feature] = values
+            return moved.level_proba(changed).mean(axis=0)
+
+        slope = (mean(0, ages + 1e-4) - mean(0, ages - 1e-4)) / 2e-4
+        return np.append(slope, mean(1, 2) - mean(1, 0))
+
+    gradient = np.array([effects(s) - effects(-s) for s in 1e-5 * np.eye(p + 2)]).T / 2e-5
+    expected = np.sqrt(np.diag(gradient @ np.nan_to_num(model.covariance[0]) @ gradient.T))
+    assert_allclose(column(table, "country=USA", "se"), expected[3:], rtol=1e-3)
+    # The reference's central difference halves the slopes of the rows at a curve's outer knots.
+    assert_allclose(
+        column(table, "age", "se"), expected[:3], rtol=0.05 if "s(" in formula else 1e-3
+    )
+
+
+@pytest.mark.parametrize("wrap, n", [(lambda base: base, 600), (ELOR, 600), (ELOR, 1500)])
+def test_a_dot_gives_the_linear_models_tables(wrap, n):
+    X, y = people(n)
+    X.loc[::15, "age"], X.loc[::17, "country"] = np.nan, None
+    linear, formula = (wrap(OrdinalLogistic(formula=f)).fit(X, y) for f in (None, "."))
+    for method in ("marginal_effects", "effect_curves", "parallel_slopes"):
+        tables = (getattr(model, method)(X, y) for model in (linear, formula))
+        pd.testing.assert_frame_equal(*tables, rtol=2e-3, atol=1e-5)
+    pd.testing.assert_frame_equal(linear.summary(), formula.summary(), rtol=2e-3, atol=1e-5)
+
+
+def test_slopes_at_outer_knots_near_zero_and_through_date_parts():
+    X, y = people()
+    days = pd.to_timedelta(np.arange(len(X)), unit="D")
+    X = X.assign(kids=X.kids.clip(0, 1), day=pd.Timestamp("2020-01-01") + days)
+    X.loc[0, "pay"] = 1e-7
+    model = OrdinalLogistic(formula="s(kids) + log(pay) + day + weekday(day)").fit(X, y)
+    table = model.marginal_effects(X).query("level == 2").set_index("feature").effect
+    top, coef = model.predict_proba(X)[:, 2], model.summary().set_index("term").coef
+    density, rise = top * (1 - top), np.diff(model.term_effects("kids").effect).item()
+    assert list(table.index) == ["pay", "kids", "day"]
+    expected = [
+        (density / X.pay).mean() * coef["log(pay)"],
+        *density.mean() * np.r_[rise, coef.day],
+    ]
+    assert_allclose(table, expected, rtol=1e-4)
+    with pytest.raises(ElorError, match="smooth terms"):
+        model.parallel_slopes(X, y)
+    assert model.term_effects("day").day.iloc[0] == pd.Timestamp("2020-01-01")
+    assert model.term_effects("weekday(day)")["weekday(day)"].iloc[0] == "Mon"
+
+
+def test_parametric_terms_and_brants_test_are_those_of_their_columns():
+    X, y = people()
+    model = OrdinalLogistic(formula="log(pay) + country * smokes", standardize=False).fit(X, y)
+    row, curve = model.summary().set_index("term").loc["log(pay)"], model.term_effects("pay")
+    centred = np.log(curve.pay) - np.log(X.pay).mean()
+    assert_allclose(curve.pay.iloc[[0, -1]], [X.pay.min(), X.pay.max()], rtol=1e-6)
+    assert_allclose(curve[["effect", "se"]].T, [row.coef * centred, row.se * abs(centred)], 1e-4)
+    assert_allclose(row.coef_std, row.coef * np.log(X.pay).std(ddof=0), rtol=1e-5)
+    assert len(model.term_effects("smokes:country")) == 6
+    dummies = [X.country == "India", X.country == "USA"]
+    Z = np.column_stack([np.log(X.pay), *dummies, X.smokes, *(d & X.smokes for d in dummies)])
+    expected = OrdinalLogistic().fit(Z, y).parallel_slopes(Z, y)
+    assert_allclose(model.parallel_slopes(X, y).statistic, expected.statistic, rtol=1e-3)
+
+
+def test_arrays_offsets_and_names_of_pairs():
+    X, y = people()
+    Z = X[["age", "pay", "kids"]].to_numpy()
+    model = OrdinalLogistic(formula="te(x0, x2, k=4)").fit(Z, y)
+    assert model.marginal_effects(Z).feature.unique().tolist() == ["x0", "x2"]
+    assert model.term_effects("te(x2, x0)").equals(model.term_effects("te(x0, x2)"))
+    with pytest.warns(UserWarning, match="term_effects"):
+        model.summary()
+    test = OrdinalLogistic(formula="x0 + offset(x2)").fit(Z, y).parallel_slopes(Z, y)
+    expected = OrdinalLogistic(formula="x0 + offset(x2)").fit(Z, y > 0).summary().coef[0]
+    assert list(test.feature) == ["(overall)", "x0"]
+    assert_allclose(test["coef_0|1"][1], expected, rtol=1e-3)
