@@ -19,7 +19,8 @@ from elor_dask.inference.observed import Observed
 from elor_dask.inference.performance import Performance, assess
 from elor_dask.inference.projection import project
 from elor_dask.inference.summary import COEFFICIENT, by_size, summarise
-from elor_dask.report import feature_charts, model_charts
+from elor_dask.inference.terms import find_term, require_formula, term_effects, term_table
+from elor_dask.report import feature_charts, model_charts, term_charts
 from elor_dask.workflows.datasets import model_from
 
 __all__ = [
@@ -30,7 +31,43 @@ __all__ = [
     "heatmap",
     "projection",
     "reliability",
+    "term",
+    "terms",
 ]
+
+
+def terms(model: Any, terms: Sequence[str] | int = 20, *, ax: Axes | None = None) -> Axes:
+    """A formula's terms by importance. For an ensemble, bars are means and dots are members.
+
+    `terms` is their names, or how many of the most important to show.
+    """
+    fitted = require_formula(model_from(model)[0])
+    if not isinstance(terms, int | np.integer):
+        names = [terms] if isinstance(terms, str) else terms
+        terms = [fitted.term_labels[find_term(fitted, name)] for name in names]
+    chosen = _chosen(terms, list(term_table(fitted)["term"]))
+    return term_charts.draw_ranking(_axes(ax, max(2.4, 1.2 + 0.3 * len(chosen))), fitted, chosen)
+
+
+def term(model: Any, term: str, *, member: Any = None, ax: Axes | None = None) -> Axes:
+    """What one term of a formula adds to the score, from the model's `term_effects`.
+
+    A number is a curve and a factor is points, with 95% intervals, for each member or for the
+    level `member`. A pair is a heat map of one member: by default, the one that it matters most to.
+    Of many categories, those whose effects are furthest from 0 are shown.
+    """
+    predictor, provenance = model_from(model)
+    fitted = require_formula(predictor)
+    label = fitted.term_labels[find_term(fitted, term)]
+    effects = term_effects(fitted, label, encoding=provenance.encoding)
+    if (count := len(term_charts.variables_of(effects))) > 2:
+        raise ElorError(
+            f"{label!r} has {count} variables, and a plot has room for two. The model's "
+            "term_effects gives it as a table."
+        )
+    if member is not None:
+        member = _member(member, list(effects["member"].unique()))
+    return term_charts.draw_term(_axes(ax), fitted, label, effects, member)
 
 
 def coefficients(model: Any, features: Sequence[str] | int = 15, *, ax: Axes | None = None) -> Axes:
@@ -83,9 +120,8 @@ def projection(
     """
     fitted, rows = _labelled(model, X, y, sample_weight)
     found = {p.member: p for p in project(Observed.of(require_thresholds(fitted), rows))}
-    name = fitted.member_names[0] if member is None and fitted.settings.single else str(member)
-    if name not in found:
-        raise ElorError(f"member must be one of {listing(found, 20)}, not {member!r}.")
+    alone = member is None and fitted.settings.single
+    name = fitted.member_names[0] if alone else _member(member, list(found))
     return model_charts.draw_projection(_axes(ax), found[name], fitted)
 
 
@@ -128,6 +164,12 @@ def _axes(ax: Axes | None, height: float = 4.0) -> Axes:
     from matplotlib import pyplot
 
     return pyplot.subplots(figsize=(7.5, height), layout="constrained")[1]
+
+
+def _member(member: Any, names: list[str]) -> str:
+    if str(member) not in names:
+        raise ElorError(f"member must be one of {listing(names, 20)}, not {member!r}.")
+    return str(member)
 
 
 def _coefficients(model: Any) -> pd.DataFrame:

@@ -10,7 +10,8 @@ from elor_dask.cli.ingest import table_options
 from elor_dask.cli.model_options import model_options
 from elor_dask.cli.options import cluster_options, overwrite_option, resume_option, together
 
-_SHOWN = 10
+_SHOWN, _TERMS_SHOWN = 10, 20
+_HINT = "Each column has a straight line. For curves and pairs, add --formula auto."
 
 _training_options = together(
     click.argument("files", metavar="DATA...", nargs=-1, required=True),
@@ -29,6 +30,7 @@ _training_options = together(
 
 
 def _train(workflow: Callable[..., Any], model: str, table: dict[str, Any], **options: Any) -> None:
+    from elor_dask.report.parameters import print_terms
     from elor_dask.report.text import describe_fit, print_candidates
     from elor_dask.store.writing import check_target
 
@@ -37,7 +39,14 @@ def _train(workflow: Callable[..., Any], model: str, table: dict[str, Any], **op
     if candidates := fitted._provenance.candidates:
         print_candidates(candidates, _SHOWN)
         click.echo()
-    click.echo(f"{describe_fit(fitted._model)}\nWrote {model}.")
+    click.echo(describe_fit(fitted._model))
+    settings = fitted._model.settings
+    if settings.formula is not None:
+        print_terms(fitted._model, _TERMS_SHOWN)
+        click.echo()
+    elif (settings.base, settings.kernel) == ("logistic", "linear"):
+        click.echo(_HINT)
+    click.echo(f"Wrote {model}.")
 
 
 @click.command("fit", short_help="Fit a model and write it to a store.")
@@ -46,11 +55,11 @@ def fit_command(**options: Any) -> None:
     """Fit on DATA and write the store MODEL.
 
     DATA is a dataset store, or table files with the options of `elor ingest`. In a store, --x, --y,
-    --weight and --group name arrays.
+    --weight and --group name arrays. Without --formula, each column has a straight line.
 
     \b
     elor fit data.zarr model.zarr --holdout 0.2
-    elor fit survey.csv model.zarr --target rating --levels low,medium,high
+    elor fit survey.csv model.zarr --target rating --levels low,medium,high --formula auto
     """
     from elor_dask.workflows.fit import fit
 

@@ -22,7 +22,8 @@ _MODEL_OPTIONS: dict[str, tuple[str, Any, str]] = {
     "formula": (
         "--formula",
         str,
-        "The terms, as in 's(age) + country * sex'; or auto, which finds curves and pairs. [default: one slope for each column]",
+        "The terms, as in 's(age) + country * sex'; or auto, which finds curves and pairs. "
+        "[default: one slope for each column]",
     ),
     "C": ("-C", float, "Inverse strength of the penalty; inf for none. [default: 1 where needed]"),
     "link": (

@@ -90,9 +90,9 @@ def evaluate_command(as_json: bool, **options: Any) -> None:
 def report_command(out: str, overwrite: bool, **options: Any) -> None:
     """Explain MODEL in one HTML file that opens offline.
 
-    The model alone gives coefficients, diagnostics and convergence. With --data, best the data that
-    it was fitted on, the report adds marginal effects, effect curves, the test of parallel slopes,
-    projections and the quality of its predictions.
+    The model alone gives terms, coefficients, diagnostics and convergence. With --data, best the
+    data that it was fitted on, the report adds marginal effects, effect curves, the test of
+    parallel slopes, projections and the quality of its predictions.
     """
     from elor_dask.report.document import check_report_target, write_report
 

@@ -7,15 +7,16 @@ import click
 from elor_dask.cli.streams import print_csv
 
 
-@click.command("show", short_help="Print a model's coefficients.")
+@click.command("show", short_help="Print a model's terms and coefficients.")
 @click.argument("model")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with the settings and notes.")
-@click.option("--csv", "as_csv", is_flag=True, help="Print the table as CSV.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print the coefficients as CSV.")
 def show_command(model: str, as_json: bool, as_csv: bool) -> None:
     """Print each member's coefficients and thresholds in the store MODEL.
 
     They come with standard errors, 95% intervals, p-values, values per standard deviation of the
-    feature and, for the logit link, odds ratios.
+    feature and, for the logit link, odds ratios. A model with a formula has that first, and its
+    terms by importance.
     """
     if as_json and as_csv:
         raise click.UsageError("Choose one of --json and --csv.")

@@ -15,6 +15,7 @@ import pandas as pd
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.sampling import Sample
+from elor_dask.core.variables import DATE
 from elor_dask.fitting.first_pass import on_selection
 from elor_dask.inference.averages import effect_sums
 from elor_dask.inference.flags import STEPS_ONLY, effect_flags
@@ -216,7 +217,7 @@ class Effects:
         variance += self._from_parameters(lambda part: part._curve_variances(points))
         se, levels = np.sqrt(variance.ravel()), self.model.levels
         bounds = interval(proba.ravel(), se, confidence)
-        return pd.DataFrame(
+        table = pd.DataFrame(
             {
                 "column": [variable.name for variable, _, _ in points for _ in levels],
                 "value": [value for _, value, _ in points for _ in levels],
@@ -226,6 +227,10 @@ class Effects:
                 **{name: bound.clip(0, 1) for name, bound in bounds.items()},
             }
         )
+        columns = self.encoding["columns"] if self.encoding else []
+        # Their values are days since 1970, which a chart names as dates.
+        table.attrs["dates"] = [column["name"] for column in columns if column["kind"] == DATE]
+        return table
 
     def _curve_variances(self, points: list[tuple[Covariate, Any, np.ndarray]]) -> np.ndarray:
         linear, weights = self._differentiable(len(points))

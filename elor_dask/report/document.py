@@ -34,8 +34,8 @@ def write_report(
 ) -> None:
     """Explain a model store or fitted estimator in the HTML file `out`, which opens offline.
 
-    The model alone gives coefficients, diagnostics and convergence. `data`, a dataset store or a
-    table with labels, adds marginal effects, effect curves, the test of parallel slopes,
+    The model alone gives terms, coefficients, diagnostics and convergence. `data`, a dataset store
+    or a table with labels, adds marginal effects, effect curves, the test of parallel slopes,
     projections and the quality of the predictions. If it is what the model was fitted on, the
     held-out rows are scored and the training rows explained.
     """
@@ -86,6 +86,7 @@ def _asset(name: str) -> str:
 def _page(name: str, model: Any, provenance: Provenance, findings: Findings | None) -> str:
     content: dict[str, Any] = {
         "overview": sections.overview(model, provenance),
+        "terms": sections.terms(model, provenance),
         "coefficients": sections.coefficients(model, provenance),
     }
     if findings is not None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, dates
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 
@@ -25,14 +25,26 @@ def level_colours(n: int) -> list[Any]:
     return list(colormaps["viridis"](np.linspace(0, 0.88, n) if n > 1 else [0.3]))
 
 
-def name_ticks(axis: Axis, labels: Iterable[Any], crowded: int = 45) -> None:
-    """One tick for each label, at 0, 1, 2... They slant if longer than `crowded` side by side."""
+def name_ticks(
+    axis: Axis, labels: Iterable[Any], crowded: int = 45, at: Sequence[float] = ()
+) -> None:
+    """One tick for each label, by default at 0, 1, 2...
+
+    They slant if they are longer than `crowded` side by side.
+    """
     texts = [shown(label) for label in labels]
     slant = isinstance(axis, XAxis) and len(texts) * max(map(len, texts)) > crowded
     style: dict[str, Any] = (
         {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slant else {}
     )
-    axis.set_ticks(range(len(texts)), texts, parse_math=False, **style)
+    axis.set_ticks(at or range(len(texts)), texts, parse_math=False, **style)
+
+
+def date_ticks(ax: Axes) -> None:
+    """Name the x axis's values, which are Matplotlib's day numbers, as dates."""
+    locator = dates.AutoDateLocator(minticks=3, maxticks=8)
+    ax.xaxis.set_major_locator(locator)
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
 def name_rows(ax: Axes, labels: Sequence[Any]) -> None:

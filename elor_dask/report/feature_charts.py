@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib import dates
 from matplotlib.axes import Axes
 
 from elor_dask.report.drawing import (
     GREY,
     colour_cells,
+    date_ticks,
     legend,
     level_colours,
     name_rows,
@@ -74,6 +76,9 @@ def draw_curve(ax: Axes, curve: pd.DataFrame, with_legend: bool = True) -> Axes:
         kept = _best_known(curve, len(values))
         label += f" ({len(kept)} of {len(values):,} categories)"
     x = np.arange(len(kept)) if categorical else values.astype(np.float64)
+    if curve["column"].iloc[0] in curve.attrs.get("dates", ()) and not categorical:
+        x += dates.date2num(np.datetime64("1970-01-01"))
+        date_ticks(ax)
     offsets = np.linspace(-0.3, 0.3, len(levels) + 2)[1:-1]
     for level, offset, colour in zip(levels, offsets, level_colours(len(levels)), strict=True):
         own = curve[curve["level"] == level].iloc[kept]
@@ -95,7 +100,14 @@ def draw_curve(ax: Axes, curve: pd.DataFrame, with_legend: bool = True) -> Axes:
 
 
 def _best_known(curve: pd.DataFrame, n_values: int) -> np.ndarray:
-    """The categories with the smallest errors, which are the common ones, in their own order."""
+    """The categories with the smallest errors, which are the common ones, in their own order.
+
+    Without errors, they are those that differ most from the rest.
+    """
+    if curve["se"].isna().all():
+        proba = curve["probability"].to_numpy().reshape(n_values, -1)
+        distance = np.abs(proba - np.median(proba, axis=0)).sum(axis=1)
+        return np.sort(np.argsort(-distance, kind="stable")[:_MOST_CATEGORIES])
     # On the logit scale, or a probability that has run to 0 or 1 would pass for well known.
     relative = curve["se"] / (curve["probability"] * (1 - curve["probability"]))
     errors = np.nansum(relative.to_numpy().reshape(n_values, -1), axis=1)

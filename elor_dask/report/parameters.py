@@ -1,21 +1,21 @@
-"""A model's coefficients, for people and for programs."""
+"""A model's terms and coefficients, for people and for programs."""
 
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from elor_dask.core.errors import printable
+from elor_dask.inference.kinds import has_formula
 from elor_dask.inference.summary import summarise
+from elor_dask.inference.terms import term_table
 from elor_dask.model.model import Model
 from elor_dask.report import wording
 from elor_dask.report.text import describe_fit, print_table
-from elor_dask.report.wording import SIGN, Cells, number
+from elor_dask.report.wording import Cells, number
 from elor_dask.store.model import Provenance, settings_to_json, strict_json
 from elor_dask.tables.output import as_text
-
-_MAIN = 4
 
 
 def member_table(table: pd.DataFrame) -> Cells:
@@ -35,29 +35,33 @@ def member_table(table: pd.DataFrame) -> Cells:
     return list(filled), [list(row) for row in zip(*filled.values(), strict=True)]
 
 
+def ranking_table(model: Model) -> Cells:
+    table = term_table(model)
+    cells = zip(table["term"], table["edf"], table["importance"], strict=True)
+    return list(table), [[term, f"{edf:.1f}", number(size, 3)] for term, edf, size in cells]
+
+
+def print_terms(model: Model, most: int | None = None) -> None:
+    """The formula as it can be passed back, and the `most` important terms, or all."""
+    header, rows = ranking_table(model)
+    print(f"\nFormula: {printable(model.formula, one_line=True)}")
+    shown = rows[:most]
+    title = f"The {most} most important of {len(rows):,} terms" * (len(shown) < len(rows))
+    print_table(header, shown, title)
+    print("", *wording.term_conventions(model), sep="\n")
+
+
 def print_parameters(model: Model, provenance: Provenance) -> None:
-    print(describe_fit(model), "", *wording.conventions(model, provenance), sep="\n")
+    print(describe_fit(model))
+    if has_formula(model):
+        print_terms(model)
+    print("", *wording.conventions(model, provenance), sep="\n")
     for member, table in summarise(model).groupby("member", sort=False):
         print_table(*member_table(table), "" if model.settings.single else f"Member {member}")
     if candidates := provenance.candidates:
         print_table(*wording.candidate_table(candidates), "Candidates tried in tuning", n_left=0)
     for note in model.record.notes:
         print(f"\nNote: {note.message}")
-
-
-def print_main_coefficients(model: Model, provenance: Provenance) -> None:
-    """Each member's best-established coefficients: those largest against their standard errors."""
-    errors, rows = model.standard_errors[0], []
-    for member in model.trained_members:
-        strength = np.nan_to_num(np.abs(model.coef[member]) / errors[member])
-        for place, column in enumerate(np.argsort(-strength)[:_MAIN]):
-            numbers = model.coef[member, column], errors[member, column]
-            name = model.member_names[member] * (place == 0)
-            rows.append([name, model.feature_names[column], *map(number, numbers)])
-    title = f"Each level's main coefficients. {SIGN}"
-    print_table(["member", "feature", "estimate", "std. error"], rows, title, n_left=2)
-    for sentence in wording.references(model, provenance):
-        print(sentence)
 
 
 def as_document(model: Model, provenance: Provenance) -> dict[str, Any]:
@@ -67,6 +71,8 @@ def as_document(model: Model, provenance: Provenance) -> dict[str, Any]:
         {
             "levels": model.levels,
             "features": model.feature_names,
+            "formula": model.formula if has_formula(model) else None,
+            "terms": term_table(model).to_dict("records") if has_formula(model) else [],
             "n_rows": model.level_counts.sum(),
             **record,
             "settings": settings_to_json(model.settings),

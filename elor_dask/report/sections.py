@@ -8,13 +8,14 @@ from matplotlib.colors import to_hex
 
 from elor_dask.core.measures import LOWER_IS_BETTER
 from elor_dask.inference.effects import STEEP
-from elor_dask.inference.kinds import why_no_coefficients
+from elor_dask.inference.kinds import has_formula, why_no_coefficients
 from elor_dask.inference.summary import COEFFICIENT, by_size, summarise
+from elor_dask.inference.terms import term_effects, term_table
 from elor_dask.model.model import Model
-from elor_dask.report import feature_charts, model_charts, wording
+from elor_dask.report import feature_charts, model_charts, term_charts, wording
 from elor_dask.report.drawing import level_colours
 from elor_dask.report.figures import svg
-from elor_dask.report.parameters import member_table
+from elor_dask.report.parameters import member_table, ranking_table
 from elor_dask.report.text import describe_fit, describe_rows
 from elor_dask.report.wording import Cells, number
 from elor_dask.store.model import Provenance
@@ -23,6 +24,7 @@ from elor_dask.workflows.report import Findings
 _WIDE, _HALF = 9.0, 4.5  # inches
 # The most features, or for projections the most members, that are shown in each way.
 _IN_DOT_PLOT, _IN_HEATMAP, _IN_WORDS, _PROJECTIONS = 12, 25, 4, 12
+_IN_RANKING, _CURVES, _PAIRS = 15, 8, 4  # the most terms
 
 
 def overview(model: Any, provenance: Provenance) -> dict[str, Any]:
@@ -32,11 +34,38 @@ def overview(model: Any, provenance: Provenance) -> dict[str, Any]:
     return {
         "description": describe_fit(model).splitlines(),
         "levels": list(zip(model.levels.tolist(), counts, colours, strict=True)),
-        "n_features": len(model.feature_names),
         "notes": model.record.notes,
         "candidates": wording.candidate_table(candidates) if candidates else None,
         "convergence": not steps.empty
         and svg(model_charts.draw_convergence, steps, model.settings.tol, size=(_WIDE, 3.2)),
+    }
+
+
+def terms(model: Any, provenance: Provenance) -> dict[str, Any] | None:
+    if not has_formula(model):
+        return None
+    ranked = list(term_table(model)["term"])
+    main, room = ranked[:_IN_RANKING], {1: _CURVES, 2: _PAIRS}
+    charts: dict[int, list[Any]] = {1: [], 2: []}  # by the number of variables
+    inputs = dict(zip(model.term_labels, (term.inputs for term in model.terms), strict=True))
+    for label in (label for label in ranked if len(inputs[label]) <= 2):
+        table = term_effects(model, label, encoding=provenance.encoding)
+        n = len(term_charts.variables_of(table))
+        if n in charts and len(charts[n]) < room[n]:
+            size = _HALF, 3.2 if n == 1 else 3.9
+            charts[n].append(
+                svg(term_charts.draw_term, model, label, table, None, False, size=size)
+            )
+    size = _WIDE, max(2.2, 1 + 0.3 * len(main))
+    return {
+        "formula": model.formula,
+        "conventions": wording.term_conventions(model),
+        "ranking": svg(term_charts.draw_ranking, model, main, size=size),
+        "in_ranking": len(main),
+        "count": len(ranked),
+        "table": ranking_table(model),
+        "curves": charts[1],
+        "pairs": charts[2],
     }
 
 
@@ -58,6 +87,7 @@ def coefficients(model: Any, provenance: Provenance) -> dict[str, Any]:
     section |= {
         "dots": svg(feature_charts.draw_coefficients, slopes, main, size=size),
         "in_dots": len(main),
+        "count": len(ranked),
     }
     return section if model.settings.single else section | _heatmap(slopes, ranked)
 
@@ -68,6 +98,7 @@ def _heatmap(table: pd.DataFrame, ranked: list[str]) -> dict[str, Any]:
     return {
         "heatmap": svg(feature_charts.draw_heatmap, table, main, size=size),
         "in_heatmap": len(main),
+        "count": len(ranked),
     }
 
 
@@ -138,6 +169,7 @@ def slopes(table: pd.DataFrame | str) -> dict[str, Any]:
     return {
         "statistic": "" if np.isnan(overall["statistic"]) else f"{overall['statistic']:,.1f}",
         "df": overall["df"],
+        "count": len(rows),
         "p": wording.p_value(overall["p_value"]),
         "note": overall["note"] or "every feature is redundant or separated",
         "table": _trimmed(["feature", "spread per SD", "statistic", "p", *names, "note"], rows),

@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 
 from elor_dask.core.errors import listing
-from elor_dask.inference.kinds import has_odds_ratios, why_no_coefficients, why_no_errors
+from elor_dask.inference.kinds import (
+    has_formula,
+    has_odds_ratios,
+    why_no_coefficients,
+    why_no_errors,
+)
 from elor_dask.inference.variables import covariates_of
 from elor_dask.model.model import Model
 from elor_dask.store.model import Provenance
@@ -36,14 +41,18 @@ def span(low: float, high: float) -> str:
 
 def conventions(model: Model, provenance: Provenance) -> list[str]:
     """The sign, what a coefficient means, the penalty and the kind of standard error."""
-    if reason := why_no_coefficients(model):
+    settings, smooth, reason = model.settings, model.design.smooths, why_no_coefficients(model)
+    if reason and not smooth:
         return [reason, _penalty(model)]
-    settings = model.settings
-    outcome = "level" if settings.single else "segment"
-    sentences = [
-        f"The sign is R's: P({outcome} <= j) = F(threshold_j - x . coef), with the "
-        f"{settings.link} link. {SIGN}"
-    ]
+    outcome, score = "level" if settings.single else "segment", "score" if smooth else "x . coef"
+    sign = (
+        f"The sign is R's: P({outcome} <= j) = F(threshold_j - {score}), with the "
+        f"{settings.link} link."
+    )
+    errors = why_no_errors(model) or f"Standard errors are {_ERRORS[str(model.record.cov_type)]}."
+    if reason:
+        return ["Smooth terms have no coefficients to read, so these are thresholds.", sign, errors]
+    sentences = [f"{sign} {SIGN}"]
     if not settings.single:
         sentences.append(
             "Member k sorts rows into three segments: below level k, at k, and above k. A positive "
@@ -55,17 +64,37 @@ def conventions(model: Model, provenance: Provenance) -> list[str]:
             "An odds ratio multiplies the odds of being above any one threshold, for one more "
             "unit of the feature with the others fixed."
         )
+    if has_formula(model):
+        sentences.append(
+            "Where several terms share a variable, none of its coefficients can be read alone. "
+            "The marginal effects go through them all."
+        )
     if settings.gap:
         sentences.append(
             f"Members whose thresholds are less than {settings.gap:g} apart are stretched before "
             "probabilities are taken. The numbers here are from before that."
         )
-    errors = why_no_errors(model) or f"Standard errors are {_ERRORS[str(model.record.cov_type)]}."
-    return [*sentences, *references(model, provenance), _penalty(model), errors]
+    penalty = "Smooth terms are not listed, and have penalties of their own. " * bool(smooth)
+    compared = references(model, provenance, of_coefficients=True)
+    return [*sentences, *compared, penalty + _penalty(model), errors]
 
 
-def references(model: Any, provenance: Provenance) -> list[str]:
+def term_conventions(model: Model) -> list[str]:
+    """What the columns of the table of terms mean."""
+    return [
+        "A row's score is the sum of its terms. A term's importance is the standard deviation of "
+        "what it adds to the training rows' scores.",
+        "Its edf, the effective degrees of freedom, is 1 for a straight line and 0 for nothing."
+        + " Both are the members' means." * (not model.settings.single),
+    ]
+
+
+def references(model: Any, provenance: Provenance, *, of_coefficients: bool = False) -> list[str]:
+    """A smooth factor has a reference for its marginal effects, but no coefficients."""
     variables = covariates_of(model, provenance.encoding)
+    if of_coefficients and has_formula(model):
+        parametric = {index for term in model.design.dense.terms for index in term.inputs}
+        variables = [v for v in variables if v.features[0] in parametric]
     found = [f"{v.name}={v.labels[0]}" for v in variables if v.labels]
     return [f"Categories are compared with {listing(found, 30)}."] if found else []
 

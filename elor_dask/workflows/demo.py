@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from elor_dask.core.errors import ElorWarning, warn
+from elor_dask.estimators.elor import ELOR
 from elor_dask.estimators.threshold import OrdinalLogistic
 from elor_dask.execution.jobs import Job
 from elor_dask.store.writing import check_target
@@ -22,6 +23,7 @@ from elor_dask.workflows.synth import synth
 FLIGHT_COLUMNS = ["month", "hour", "distance", "carrier", "origin", "dest"]
 DELAY_CUTS = [-15, 0, 15, 60]  # minutes
 DELAY_LEVELS = ["very early", "early", "slightly late", "late", "very late"]
+AUTO = "ELOR, auto"
 _HOLDOUT = 0.2
 
 
@@ -37,34 +39,34 @@ class Demo:
 
     def __init__(self, folder: str, overwrite: bool) -> None:
         self.folder, self.overwrite = Path(folder), overwrite
-        self.data, self.model, self.single, self.predictions = (
-            self.folder / f"{name}.zarr" for name in ("data", "model", "single", "predictions")
+        self.data, self.auto, self.linear, self.single, self.predictions = (
+            self.folder / f"{name}.zarr"
+            for name in ("data", "auto", "model", "single", "predictions")
         )
         self.report = self.folder / "report.html"
         check_target(self.data, "dataset", overwrite)
-        check_target(self.model, "model", overwrite)
-        check_target(self.single, "model", overwrite)
+        for model in (self.auto, self.linear, self.single):
+            check_target(model, "model", overwrite)
         check_target(self.predictions, "predictions", overwrite)
 
     def run(self, job: Job) -> dict[str, dict[str, Any]]:
-        """ELOR's held-out measures beside those of one proportional-odds model."""
+        """The held-out measures of ELOR with curves and pairs, and of two linear models."""
         step = job.listener.step
         with step("Writing the dataset"):
             self._write_data(job)
         options: dict[str, Any] = {"holdout": _HOLDOUT, "overwrite": self.overwrite, "_job": job}
-        with step("Fitting ELOR"):
-            fit(self.data, self.model, **options)
+        with step("Fitting ELOR with --formula auto"):
+            fit(self.data, self.auto, ELOR(OrdinalLogistic(formula="auto")), **options)
         with (
-            step("Fitting one proportional-odds model"),
-            warnings.catch_warnings(
-                category=ElorWarning, action="ignore"
-            ),  # the first fit gave them
+            step("Fitting two linear models to compare it with"),
+            warnings.catch_warnings(category=ElorWarning, action="ignore"),  # they are not shown
         ):
+            fit(self.data, self.linear, **options)
             fit(self.data, self.single, OrdinalLogistic(), **options)
         with step("Predicting every row"):
-            predict(self.model, self.data, self.predictions, overwrite=self.overwrite, _job=job)
-        models = {"ELOR": self.model, "proportional odds": self.single}
-        with step("Scoring both models"):
+            predict(self.auto, self.data, self.predictions, overwrite=self.overwrite, _job=job)
+        models = {AUTO: self.auto, "linear ELOR": self.linear, "proportional odds": self.single}
+        with step("Scoring the three models"):
             return {name: evaluate(path, self.data, _job=job) for name, path in models.items()}
 
     def _write_data(self, job: Job) -> None:

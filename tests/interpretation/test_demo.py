@@ -30,20 +30,21 @@ def timetable(rows=600):
 
 
 @pytest.mark.filterwarnings("ignore:Left out 12 of the 600 rows")
-def test_the_demo_compares_two_models_and_leaves_out_the_distance(tmp_path, monkeypatch):
+def test_the_demo_leads_with_formula_auto_and_leaves_out_the_distance(tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "flights", timetable)
     monkeypatch.setattr(command, "connected", lambda cluster: nullcontext(Job()))
     monkeypatch.setattr("elor_dask.report.document.write_report", lambda *args, **kwargs: None)
     printed = elor("demo", tmp_path)
-    assert "fitted on" in printed.stdout and " and 5 features" in printed.stdout
-    assert "compared with 'month=1', 'carrier=UA', 'origin=EWR'" in printed.stdout
+    auto = elor_dask.load(tmp_path / "auto.zarr")
+    assert f"Formula: {auto.formula_}\n" in printed.stdout
+    assert auto.terms_.term[0] == "s(hour)" and "distance" not in auto.formula_
     assert "distance" not in set(elor_dask.load(tmp_path / "model.zarr").summary().term)
     scored = [
         elor_dask.evaluate(tmp_path / f"{name}.zarr", tmp_path / "data.zarr")
-        for name in ("model", "single")
+        for name in ("auto", "model", "single")
     ]
     assert f"Scored {scored[1]['n_rows']} rows that were held out" in printed.stdout
     rps = ["rps", "lower", *(f"{result['rps']:.4f}" for result in scored)]
     assert rps in [line.split() for line in printed.stdout.splitlines()]
-    stores = {f"{name}.zarr" for name in ("data", "model", "single", "predictions")}
+    stores = {f"{name}.zarr" for name in ("data", "auto", "model", "single", "predictions")}
     assert {path.name for path in tmp_path.iterdir()} == stores

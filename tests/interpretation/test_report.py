@@ -98,6 +98,27 @@ def test_the_numbers_are_those_of_the_other_interfaces(browser, survey):
         assert f"{scored['n_rows']} rows that were held out" in page.inner_text("#predictions")
 
 
+@pytest.mark.parametrize("smooth", [True, False])
+def test_a_formula_has_a_section_of_terms_whose_names_stay_text(browser, survey, tmp_path, smooth):
+    a, b, c = (f"`{name}`" for name in NAMES[:3])
+    formula = f"s({a}) + s(area) + te({b}, area) + {c}" if smooth else f"{a} + area * {b} + {c}"
+    estimator = ELOR(OrdinalLogistic(formula=formula), levels=LEVELS)
+    model = elor_dask.fit(survey / "t.parquet", tmp_path / "m", estimator, target="answer")
+    elor("report", tmp_path / "m", tmp_path / "r.html", "--data", survey / "t.parquet")
+    with opened(browser, tmp_path / "r.html", width=400) as page:
+        assert page.title() == "m: model report"
+        assert page.locator("img, main script, bdi *, th *, code *, .levels b").count() == 0
+        assert page.locator("#terms code").text_content() == formula
+        assert page.locator("#terms tbody th").all_text_contents() == list(model.terms_.term)
+        first = model.terms_.iloc[0]
+        assert cells(page, "terms", first.term) == [f"{first.edf:.1f}", f"{first.importance:.3g}"]
+        assert page.locator("#terms svg").count() == 1 + len(model.terms_)
+        assert {"a&b", "<i>"} <= set(page.locator("#terms svg text").all_text_contents())
+        assert ("There is no test" in page.inner_text("#slopes")) == smooth
+        assert ("are compared with" in page.inner_text("#coefficients")) != smooth
+        assert page.locator("#effects svg").count() == 5  # a heat map, and four variables' curves
+
+
 def test_500_features_make_a_short_page_that_can_be_searched(browser, tmp_path):
     X, y = ordinal_data(700, d=500, levels=3)
     X[:, 499] = X[:, 0]
