@@ -36,6 +36,12 @@ _TERMS = {
     "offset": _Signature("offset(x)"),
 }
 _INNER = ("I", "C", *FUNCTIONS, *DATE_PARTS)
+NO_RANDOM_EFFECTS = "Random effects are not supported. A shrunken effect for each group is s(g)."
+_UNSUPPORTED = {
+    "re": NO_RANDOM_EFFECTS,
+    "text": "text() is not supported. Make columns of numbers from the text first.",
+    "tags": "tags() is not supported. Make a column of true and false for each tag first.",
+}
 
 
 class Call(NamedTuple):
@@ -104,7 +110,7 @@ class _Reader:
 
     def call(self) -> Call:
         try:
-            node = ast.parse(self.source, mode="eval").body
+            node = ast.parse(self.source.replace("#", "?"), mode="eval").body  # no comments
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise ElorError("This is not a call such as log(x), I(x^2) or s(x).") from None
         if not isinstance(node, ast.Call) or (function := self._function(node)) not in _TERMS:
@@ -127,6 +133,8 @@ class _Reader:
         name = self._name(node.func.id) if isinstance(node.func, ast.Name) else ""
         if name in _TERMS or name in _INNER:
             return name
+        if name in _UNSUPPORTED:
+            raise ElorError(_UNSUPPORTED[name])
         known = [*_TERMS, *_INNER]
         close = ["C"] if name.endswith("factor") else get_close_matches(name, known, 1)
         raise ElorError(

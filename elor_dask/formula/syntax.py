@@ -1,28 +1,34 @@
 """A formula's text as a list of products of calls.
 
-formulaic supplies the tokens and the algebra of `+ - * : / ^ .`, and nothing else. It is never asked
+formulaic supplies the tokens and the algebra of `+ - * : / .`, and nothing else. It is never asked
 to evaluate anything.
 """
 
+import math
+import operator
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import partial, reduce
+from itertools import combinations
 from typing import Any
 
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos import tokenize
-from formulaic.parser.types import Token
+from formulaic.parser.types import Operator, OrderedSet, Token
 
 from elor_dask.core.errors import ElorError, listing
-from elor_dask.formula.calls import SMOOTHS, Call, parse_call, unescaped
+from elor_dask.formula.calls import NO_RANDOM_EFFECTS, SMOOTHS, Call, parse_call, unescaped
 
 Product = tuple[Call, ...]  # one term, such as `a` or `a:log(b)`
 
 _MOST_TERMS = 10_000
 _LONGEST = 200_000  # characters
 _AROUND = 40  # characters shown on each side of a fault
+_ARITHMETIC = "Arithmetic goes inside I(), as in I(2 * x) or I(x^2)."
+_NO_TERMS = "The formula has no terms. Write some, as in 's(age) + country', or auto."
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +56,7 @@ class Formula:
 
     @property
     def is_auto(self) -> bool:
-        return [token.token for token in self.tokens] == ["auto"] and "`auto`" not in self.text
+        return [token.token for token in self.tokens] == ["auto"] and not _is_quoted(self.tokens[0])
 
     @property
     def is_smooth(self) -> bool:
@@ -69,19 +75,27 @@ class Formula:
         offered = [name for name in offered if name != target]
         if self.is_auto:
             return offered
-        known = [*offered, *also]
+        known = [name for name in (*offered, *also) if name != target]
+        nameable = [*known, target] if target else known  # `. - y` names the target
         for call in self.calls.values():
             for name in call.names:
-                if target and spelling(name, [*known, target]) == target:
-                    raise self.error(call, f"{name!r} is the target, so it cannot be a term too.")
-                if spelling(name, known) not in known:
+                if spelling(name, nameable) not in nameable:
                     close = get_close_matches(name, known, 1)
                     hint = f"Did you mean {close[0]!r}? " if close else ""
+                    if name.lower() == "auto":
+                        hint = "To have a formula written for you, give auto alone. "
                     problem = f"There is no column {name!r} to predict from. {hint}"
                     raise self.error(call, f"{problem}The columns are {listing(known, 20)}.")
-        products = self.products(offered, also)
-        used = {name for product in products for call in product for name in call.names}
-        return [name for name in known if name in used]
+        products = self.products(offered, nameable[len(offered) :])
+        used = {name: call for product in products for call in product for name in call.names}
+        if not used:
+            raise ElorError("The formula uses no column. Add a term, as in 's(age) + country'.")
+        if target and target in used:
+            raise self.error(used[target], f"{target!r} is the target, so it cannot be a term too.")
+        # A column that is subtracted stays if, without it, its name would be taken for another's.
+        written = {name for call in self.calls.values() for name in call.names}
+        mistakable = {name for name in written if spelling(name, list(used)) in used}
+        return [name for name in known if name in used or name in mistakable]
 
     def products(self, offered: Sequence[str], also: Sequence[str] = ()) -> list[Product]:
         """The terms, in R's order: first all single calls, then products of two, and so on."""
@@ -97,7 +111,9 @@ class Formula:
         parser = DefaultFormulaParser(feature_flags=set())
         try:
             tree = parser.get_ast_from_tokens(tokens, context=context)
-            _check_count(tree, len(offered))
+            if tree is None:
+                raise ElorError(_NO_TERMS)
+            _limit_terms(tree, len(offered))
             terms = parser.get_terms_from_ast(tree, context=context).root
         except FormulaicError as error:
             raise _from_formulaic(error) from None
@@ -106,7 +122,7 @@ class Formula:
             if [factor.expr for factor in term.factors] == ["1"]:  # the thresholds stand for it
                 continue
             if numbers := [factor for factor in term.factors if factor.expr not in calls]:
-                raise _at(numbers[0].token, "Arithmetic goes inside I(), as in I(2 * x).")
+                raise _at(numbers[0].token, _ARITHMETIC)
             products.append(self._checked(tuple(calls[factor.expr] for factor in term.factors)))
         return sorted(products, key=len)
 
@@ -143,16 +159,26 @@ def _split(tokens: list[Token]) -> tuple[str | None, list[Token]]:
             tokens = sign + tokens[place + 1 :]
             break
     if not tokens:
-        raise ElorError("The formula has no terms. Write some, as in 's(age) + country', or auto.")
+        raise ElorError(_NO_TERMS)
     for place, token in enumerate(tokens):
-        is_quoted = token.source is not None and token.source[token.source_start or 0] == "`"
-        if token.token == "." and not is_quoted:
+        is_order = place > 0 and tokens[place - 1].token.startswith(("^", "**"))
+        if token.token == "." and not _is_quoted(token):
             tokens[place] = token.copy_with_attrs(kind=Token.Kind.OPERATOR)
-        elif token.kind is Token.Kind.VALUE and token.token == "0":
+        elif token.kind is Token.Kind.VALUE and not is_order:
+            if token.token[0] in "'\"":
+                raise _at(token, "A column with an odd name goes in backticks, as in `odd name`.")
+            if token.token not in ("0", "1"):
+                raise _at(token, _ARITHMETIC)
             tokens[place] = token.copy_with_attrs(token="1")  # thresholds cannot be left out
         elif token.kind is Token.Kind.OPERATOR and "|" in token.token:
-            raise _at(token, "There is no | operator. A shrunken effect for each group is s(g).")
+            raise _at(token, NO_RANDOM_EFFECTS)
+        elif token.kind is Token.Kind.OPERATOR and token.token == "in":
+            raise _at(token, "There is no %in% operator. Write x:g, or g / x.")
     return target, tokens
+
+
+def _is_quoted(token: Token) -> bool:
+    return token.source is not None and token.source[token.source_start or 0] == "`"
 
 
 def _calls(tokens: list[Token]) -> Iterator[tuple[int, Call]]:
@@ -166,8 +192,8 @@ def _calls(tokens: list[Token]) -> Iterator[tuple[int, Call]]:
                 raise _at(token, error.args[0]) from None
 
 
-def _check_count(tree: Any, n_offered: int) -> None:
-    """Bound the number of terms before they are listed, since `(.)^9` would take for ever."""
+def _limit_terms(tree: Any, n_offered: int) -> None:
+    """Bound the number of terms before they are listed, since `(.)^9` could take for ever."""
     nodes, counts = [tree], {}
     for node in nodes:
         nodes += getattr(node, "args", [])
@@ -178,13 +204,36 @@ def _check_count(tree: Any, n_offered: int) -> None:
         symbol, each = node.operator.symbol, [counts[id(branch)] for branch in node.args]
         count = sum(each) if each else n_offered
         if symbol in ("^", "**"):
-            power = getattr(node.args[1], "token", "")
-            count = max(each[0], 2) ** min(int(power[:3]), 20) if power.isdecimal() else count
+            if isinstance(node.args[0], Token):  # R takes x^2 for x, which nobody means
+                raise _at(node.args[0], "A power of a column goes inside I(), as in I(x^2).")
+            order = _order(node.args[1])
+            count = sum(math.comb(each[0], size + 1) for size in range(order))
+            node.operator = Operator(
+                symbol,
+                arity=2,
+                precedence=node.operator.precedence,
+                to_terms=partial(_power, order),
+            )
         elif symbol in ("*", ":"):
             count = each[0] * each[1] + count * (symbol == "*")
         counts[id(node)] = count
         if count > _MOST_TERMS:
             raise ElorError(f"The formula has over {_MOST_TERMS:,} terms. Use fewer interactions.")
+
+
+def _order(node: Any) -> int:
+    """The number to the right of `^`."""
+    is_number = isinstance(node, Token) and node.kind is Token.Kind.VALUE
+    if is_number and re.fullmatch("[1-9][0-9]?", node.token):
+        return int(node.token)
+    problem = "The order after ^ must be from 1 to 99, as in (a + b + c)^2. A power is I(x^2)."
+    raise _at(node, problem) if isinstance(node, Token) else ElorError(problem)
+
+
+def _power(order: int, terms: Any, _: Any) -> Any:
+    """All products of up to `order` terms. formulaic would list each in every permutation."""
+    groups = (group for size in range(order) for group in combinations(terms, size + 1))
+    return OrderedSet(reduce(operator.mul, group) for group in groups)
 
 
 def _at(token: Token, problem: str) -> ElorError:
@@ -204,6 +253,7 @@ def _from_formulaic(error: Exception) -> ElorError:
     problem, _, marked = re.sub(r"\x1b\[[\d;]*m", "", str(error)).partition("\n\n")
     # Operands reach formulaic under their keys, which mean nothing to the user.
     problem = re.sub(r" between .*", ", such as +.", problem, flags=re.DOTALL)
+    problem = problem.replace("context marker", "bracket").replace("insuffient", "too few")
     if "⧛" not in marked:
         return ElorError(f"In the formula: {problem}")
     text = marked.replace("⧛", "").replace("⧚", "")

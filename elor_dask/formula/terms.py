@@ -66,7 +66,7 @@ class TermMaker:
             with_curves = [_plain(argument) not in alone for argument in call.arguments]
             alone.update(map(_plain, call.arguments))
             options = {"label": call.text, "margins": self.sparse(call), "with_curves": with_curves}
-            specs.append(TermSpec("smooth", list(dict.fromkeys(call.names)), options))
+            specs.append(TermSpec("smooth", _inputs((call,)), options))
         _check_width(specs)
         return specs
 
@@ -79,8 +79,7 @@ class TermMaker:
         """None if it has no column, as when a factor has one category."""
         calls = [call.text for call in product]
         options = {"label": ":".join(calls), "calls": calls, "margins": tuple(margins)}
-        inputs: Any = list(dict.fromkeys(name for call in product for name in call.names))
-        spec = TermSpec(kind, inputs, options | {"standardize": self.standardize})
+        spec = TermSpec(kind, _inputs(product), options | {"standardize": self.standardize})
         return [spec] if _width(spec) else []
 
     def _flags(self, margins: list[DenseMargin], flagged: set[int]) -> list[TermSpec]:
@@ -124,6 +123,8 @@ class TermMaker:
             return np.arange(float(len(labels))), list(labels)
         values = self.values.get(repr(expression.tree))
         values = distinct(expression, self._rows[0]) if values is None else values
+        if operation == "C":
+            operation = kind_of(argument, self.variables)
         return values, [_label(operation, value) for value in values.tolist()]
 
     def sparse(self, call: Call) -> tuple[SparseMargin, ...]:
@@ -167,13 +168,20 @@ def distinct(expression: Expression, X: np.ndarray) -> np.ndarray:
 
 
 def _label(operation: str, value: float) -> str:
+    """`operation` is a part of a date, or the kind of what C() was given."""
     if value == LAST:
         return MISSING
+    if operation == DATE:
+        return str(np.datetime_as_string(np.datetime64(round(value * 86_400_000), "ms"), "auto"))
     if operation == "weekday":
         return _DAYS[int(value)]
     if operation == "month":
         return _MONTHS[int(value) - 1]
     return np.format_float_positional(value, 12, fractional=False, trim="-")
+
+
+def _inputs(product: Product) -> list[Any]:
+    return list(dict.fromkeys(index for call in product for index in call.names))
 
 
 def _plain(expression: Expression) -> str:
