@@ -1,8 +1,8 @@
 """Arithmetic on variables, as in `log(x + 1)` or `hour(t)`.
 
-An expression is a tree of plain lists, [operation, *arguments], whose leaves are ["variable", index]
-and ["number", value]. Operations are looked up in the tables below, so nothing in a formula or in a
-store is ever run as code.
+An expression is a tree of plain lists, [operation, *arguments], whose leaves are
+["variable", index] and ["number", value]. Operations are looked up in the tables below, so nothing
+in a formula or in a store is ever run as code.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -68,6 +68,19 @@ class Expression(NamedTuple):
                 "such rows, or change the formula, as from log(x) to log(x + 1) or s(x)."
             )
         return np.where(missing, np.nan, values)
+
+
+def is_tree(tree: Any, n_variables: int) -> bool:
+    """Whether what a store holds is an expression of so many variables."""
+    match tree:
+        case ["variable", int(index)]:
+            return 0 <= index < n_variables
+        case ["number", int() | float()]:
+            return True
+        case [str(operation), *branches] if operation in _OPERATIONS:
+            arity = getattr(_OPERATIONS[operation], "nin", 1)
+            return len(branches) == arity and all(is_tree(one, n_variables) for one in branches)
+    return False
 
 
 def _leaves(tree: Tree) -> Iterator[Any]:

@@ -87,8 +87,8 @@ class Dummies(DenseMargin, kind="dummies"):
 class Polynomial(DenseMargin, kind="polynomial"):
     """R's poly(): orthonormal over the training rows, by a three-term recurrence.
 
-    Column j + 1 is ((x - shifts[j]) column j - norms[j] column (j - 1)) / norms[j + 1], and column 0
-    is 1 / norms[0].
+    Column j + 1 is ((x - shifts[j]) column j - norms[j] column (j - 1)) / norms[j + 1], and
+    column 0 is 1 / norms[0].
     """
 
     shifts: np.ndarray

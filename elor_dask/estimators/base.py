@@ -21,6 +21,7 @@ from elor_dask.model.settings import Settings
 from elor_dask.store.model import Provenance, check_storable, write_model
 from elor_dask.store.reading import Location
 from elor_dask.tables.encoding import Encoding
+from elor_dask.tables.unseen import noticing_unseen
 
 if TYPE_CHECKING:
     from elor_dask.fitting.stream import Stream
@@ -89,9 +90,8 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         """Set the attributes that are known from the first batch, before there is a model."""
         self._provenance, self._feature_names = provenance, features
         self.levels_, self.classes_ = levels, np.sort(levels)
-        columns = (
-            Encoding.from_json(provenance.encoding).columns if provenance.encoding else features
-        )
+        encoding = Encoding.from_json(provenance.encoding) if provenance.encoding else None
+        columns = (encoding.matrix_columns or encoding.columns) if encoding else features
         self.n_features_in_ = len(columns)
         self.encoded_features_ = np.array(features, dtype=object)
         self.__dict__.pop("feature_names_in_", None)
@@ -153,6 +153,8 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         """`function(model, rows)` on all of X: at once if it is in memory, and otherwise lazily."""
         model = self._model
         X, layout = encoded(X, model.feature_names, self._provenance, type(self).__name__)
+        if isinstance(model, Model):
+            layout = noticing_unseen(layout, model.terms, self._provenance.missing == "error")
         if isinstance(X, np.ndarray):
             return on_checked_rows(partial(function, model), layout, X)
         from elor_dask.estimators.lazy import map_rows

@@ -33,7 +33,7 @@ def used_columns(X: Any, text: str | None, options: EncodingOptions) -> tuple[An
     """A frame's columns that the formula reads, and the options that encode them for it."""
     X = native(X)
     if text is None or not is_frame(X):
-        return X, options
+        return X, replace(options, coded=text is not None)
     formula, names = Formula.parse(text), list(map(str, X.columns))
     used = formula.columns(names)
     unused = [name for name in names if name not in used]
@@ -42,8 +42,6 @@ def used_columns(X: Any, text: str | None, options: EncodingOptions) -> tuple[An
         dtypes = dict(zip(names, X.dtypes, strict=True))
         labelled = {spelling(name, names) for name in options.labelled}
         bound(formula, [Variable(n, CATEGORY if n in labelled else _kind(dtypes[n])) for n in used])
-    if not used:
-        raise ElorError("The formula uses no column. Add a term, as in 's(age) + country'.")
     kept = [place for place, name in enumerate(names) if name in used]
     return X.iloc[:, kept] if unused else X, replace(options, coded=True)
 
@@ -58,17 +56,15 @@ def for_formula(rows: Rows, provenance: Provenance, text: str | None) -> tuple[R
     """The rows with one feature for each variable, and the encoding that gives them."""
     if text is None:
         return rows, provenance
-    formula, names = Formula.parse(text), list(rows.layout.feature_names)
+    formula = Formula.parse(text)
     if provenance.encoding:
         encoding = Encoding.from_json(provenance.encoding)
-        names = encoding.columns
-        if not encoding.is_coded:
-            used = formula.columns(names)
-            names = used if provenance.named and used else names  # others go by position
-        rows, encoding = as_variables(rows, encoding, names)
-        provenance = replace(provenance, encoding=encoding.to_json())
     else:
-        formula.columns(names)
+        encoding = Encoding.of_matrix(rows.layout.feature_names, provenance.missing)
+    names = encoding.columns  # a coded encoding was made for this formula, and has only its own
+    if not encoding.is_coded:
+        names = formula.columns(names, target=encoding.target.column if encoding.target else None)
+    rows, encoding = as_variables(rows, encoding, names)
     if not formula.is_auto:
-        bound(formula, rows.layout.variables_or_numbers)
-    return rows, provenance
+        bound(formula, encoding.variables)
+    return rows, replace(provenance, encoding=encoding.to_json())

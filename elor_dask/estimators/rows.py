@@ -47,6 +47,8 @@ def training_rows(
         return rows_from_arrays(X, layout, **given), encoding
     X, names, marks_missing = as_matrix(X, y)
     rows = rows_from_arrays(X, Layout(names or default_feature_names(X.shape[1])), **given)
+    if options.coded:
+        return rows, Encoding.of_matrix(names, options.missing) if names else None
     named = Encoding.of_numbers(names, options.missing) if names else None
     rows, found = with_missing(rows, options.missing) if marks_missing else (rows, None)
     return rows, found or named

@@ -23,6 +23,7 @@ from elor_dask.model.model import Predictor
 from elor_dask.model.settings import Settings
 from elor_dask.store.model import Provenance
 from elor_dask.tables.encoding import EncodingOptions
+from elor_dask.tables.unseen import noticing_unseen
 
 
 def fit(estimator: OrdinalEstimator, X: Any, y: Any, weight: Any, groups: Any) -> None:
@@ -75,6 +76,9 @@ def partial_fit(estimator: OrdinalEstimator, X: Any, y: Any, classes: Any, weigh
         provenance = estimator._provenance
         check_pairing(X=X, y=y, sample_weight=weight)
         X, layout = encoded(X, estimator._feature_names, provenance, type(estimator).__name__, y)
+        if stream.objective:
+            terms = stream.objective.datafit.design.terms
+            layout = noticing_unseen(layout, terms, provenance.missing == "error")
         rows = as_in_training(rows_from_arrays(X, layout, **vectors(y, weight)), provenance)
     if classes is not None and (extra := set(as_labels(classes).tolist()) - {*stream.levels}):
         raise ElorError(

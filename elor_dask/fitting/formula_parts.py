@@ -54,7 +54,7 @@ class FormulaParts(Parts):
 
 
 def _factor_values(products: Sequence[Product], data: TrainingData) -> dict[str, np.ndarray]:
-    """The categories of C(x) and of unpenalised date parts, from all rows: a sample may lack some."""
+    """The categories of C(x) and of unpenalised date parts, from all rows, not a sample."""
     factors = {
         repr(expression.tree): expression
         for call in (call for product in products for call in product)

@@ -39,11 +39,11 @@ class SmoothStream(Stream):
         with threads(stats) as in_threads:
             if new_level or refit or past is None:
                 objective = problem.on_sample(stats, in_threads)
-                solution = minimise_and_smooth(
-                    objective, *problem.start(objective, stats), IN_MEMORY
-                )
+                params, strengths = problem.start(objective, stats)
+                solution = minimise_and_smooth(objective, params, strengths, IN_MEMORY)
                 stream, meat = replace(self, rows_at_refit=stats.n_rows), None
             else:
+                assert update
                 objective = replace(past.objective, map=in_threads, past=past.summary)
                 objective = objective.holding(update.X, objective.datafit.weighting(update))
                 solution = minimise_and_smooth(objective, past.params, past.strengths, _ONE_BLOCK)

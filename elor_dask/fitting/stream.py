@@ -32,6 +32,7 @@ from elor_dask.model.model import Model
 from elor_dask.model.record import FALLBACK, Note
 
 _LEAST_STRENGTH = 1e-6  # a stream cannot know which columns are redundant, so it keeps some ridge
+_NO_LAYOUT = Layout(())
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class Stream(ABC):
     levels: np.ndarray
     cov_type: str | None
     factors: np.ndarray | None = None
-    layout: Layout = Layout(())
+    layout: Layout = _NO_LAYOUT
     rows_offered: int = 0
     stats: DataStats | None = None
     objective: Any = None

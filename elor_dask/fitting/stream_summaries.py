@@ -163,7 +163,11 @@ class DiscriminantStream(Stream):
         )
 
 
-_STREAMS = {Newton: NewtonStream, Discriminant: DiscriminantStream, Smoother: SmoothStream}
+_STREAMS: dict[type, Callable[..., Stream]] = {
+    Newton: NewtonStream,
+    Discriminant: DiscriminantStream,
+    Smoother: SmoothStream,
+}
 
 
 def new_stream(parts: Parts, levels: np.ndarray, cov_type: str | None) -> Stream:

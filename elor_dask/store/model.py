@@ -1,6 +1,7 @@
 """The model store."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from elor_dask.core.errors import ElorError
 from elor_dask.core.features import Features
 from elor_dask.core.fusion import Fusion
 from elor_dask.design.design import TERMS
+from elor_dask.design.expression import is_tree
 from elor_dask.design.linear import Linear
 from elor_dask.design.nystroem import Nystroem
 from elor_dask.design.term import Term
@@ -166,7 +168,7 @@ def read_model(path: Location) -> tuple[Model, Provenance]:
     if not settings.single:
         fusion = Fusion(settings.fusion, arrays["fusion_weights"], arrays["fusion_bias"])
     features = Features(arrays["center"], arrays["scale"])
-    terms, coef = _terms(header, arrays, features.unit(settings.standardize))
+    terms, coef = _terms(path, header, arrays, features.unit(settings.standardize))
     model = Model(
         settings,
         arrays["level"],
@@ -201,12 +203,11 @@ def read_model(path: Location) -> tuple[Model, Provenance]:
 
 
 def _terms(
-    header: dict[str, Any], arrays: dict[str, np.ndarray], unit: np.ndarray
+    path: Location, header: dict[str, Any], arrays: dict[str, np.ndarray], unit: np.ndarray
 ) -> tuple[tuple[Term, ...], np.ndarray]:
     """The design's terms and their coefficients. Format 1 has arrays for its two designs."""
     if "terms" in header:
-        terms = tuple(TERMS[kind].from_json(values) for kind, values in header["terms"])
-        return terms, arrays["term_coef"]
+        return _listed_terms(path, header["terms"], len(unit)), arrays["term_coef"]
     inputs = np.arange(len(unit))
     if "kernel_gamma" not in header:
         return (Linear(inputs, arrays["center"], unit),), arrays["coef"]
@@ -214,3 +215,15 @@ def _terms(
         inputs, arrays["landmark_offset"], arrays["landmarks"], header["kernel_gamma"], unit
     )
     return (kernel,), arrays["landmark_coef"]
+
+
+def _listed_terms(path: Location, records: list[Any], n_features: int) -> tuple[Term, ...]:
+    with suppress(KeyError, TypeError, ValueError):
+        terms = tuple(TERMS[kind].from_json(values) for kind, values in records)
+        margins = [margin for term in terms for margin in getattr(term, "margins", ())]
+        if all(is_tree(margin.expression.tree, n_features) for margin in margins):
+            return terms
+    raise ElorError(
+        f"The terms in {path} are damaged, or were written by a later release. Upgrade elor-dask, "
+        "restore the store, or fit the model again."
+    )

@@ -21,6 +21,18 @@ def conversion(
     The matrix holds those features, or else the numbers that they were made from. Its columns are
     matched by their `names`, or without them by position.
     """
+    if encoding and (factors := [c.name for c in encoding.inputs if c.coded and not c.continuous]):
+        raise ElorError(
+            f"{title} is a matrix of numbers, but the formula has the factor {listing(factors)}. "
+            "Pass a DataFrame or a table with the columns that the model was fitted on."
+        )
+    if encoding and encoding.matrix_columns and names is None:
+        names = encoding.matrix_columns
+        if width != len(names):
+            raise ElorError(
+                f"{title} has {width} features, but the model was fitted on {len(names)}. Use data "
+                "with the same columns."
+            )
     sources, flags = list(features), []
     if encoding and all(column.continuous for column in encoding.inputs):
         encoded = width != len(encoding.inputs) if names is None else set(features) <= set(names)

@@ -17,13 +17,19 @@ def as_variables(rows: Rows, encoding: Encoding, names: Sequence[str]) -> tuple[
     kept = [(column, span) for column, span in pairs if column.name in names]
     coded = replace(encoding, inputs=tuple(column.as_coded() for column, _ in kept))
     layout = rows.layout
-    convert = layout.convert if coded == encoding else partial(_coded, layout.convert, kept)
+    is_same = len(kept) == encoding.n_features and all(map(_is_one_value, encoding.inputs))
     return rows.with_layout(
         feature_names=tuple(coded.feature_names),
         nullable=coded.nullable if coded.nullable.any() else None,
-        convert=convert,
+        convert=layout.convert if is_same else partial(_coded, layout.convert, kept),
+        drop_missing=coded.missing == "drop",
         variables=coded.variables,
     ), coded
+
+
+def _is_one_value(column: Column) -> bool:
+    """Whether its first feature is its coded one."""
+    return column.continuous or column.coded
 
 
 def _coded(
@@ -32,7 +38,7 @@ def _coded(
     X = X if before is None else before(X)
     out = np.empty((len(X), len(kept)), X.dtype)
     for feature, (column, span) in zip(out.T, kept, strict=True):
-        if column.continuous or column.coded:
+        if _is_one_value(column):
             feature[:] = X[:, span.start]
         else:  # at most one dummy is 1, or else all are NaN
             feature[:] = X[:, span] @ np.arange(1, column.width + 1, dtype=X.dtype)

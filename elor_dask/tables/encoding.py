@@ -174,9 +174,18 @@ class Column:
 
 @dataclass(frozen=True)
 class Encoding:
+    """`matrix_columns` has all columns of the plain matrix that a formula took inputs from."""
+
     inputs: tuple[Column, ...]
     missing: str = "impute"
     target: Target | None = None
+    matrix_columns: tuple[str, ...] = ()
+
+    @classmethod
+    def of_matrix(cls, names: Sequence[str], missing: str) -> "Encoding":
+        """For a formula, whose terms deal with NaN themselves, so that no pass need look for it."""
+        columns = tuple(Column(name, NUMBER, nullable=missing != "error") for name in names)
+        return cls(columns, missing, matrix_columns=tuple(names))
 
     @classmethod
     def of_numbers(cls, names: Iterable[str], missing: str = "impute") -> "Encoding":
@@ -244,7 +253,7 @@ class Encoding:
             "missing": self.missing,
             "columns": [column.to_json() for column in self.inputs],
             "target": self.target.to_json() if self.target else None,
-        }
+        } | ({"matrix_columns": list(self.matrix_columns)} if self.matrix_columns else {})
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Encoding":
@@ -255,7 +264,8 @@ class Encoding:
                     f"reads up to {JSON_VERSION}. Upgrade it."
                 )
             target = Target.from_json(record["target"]) if record["target"] else None
-            return cls(tuple(map(Column.from_json, record["columns"])), record["missing"], target)
+            columns = tuple(map(Column.from_json, record["columns"]))
+            return cls(columns, record["missing"], target, tuple(record.get("matrix_columns", ())))
         except (KeyError, TypeError) as error:
             raise ElorError(
                 f"The store's column encoding is damaged ({error!r}). Write the store again."

@@ -6,14 +6,14 @@ from typing import Any
 
 import dask
 import dask.array as da
-import distributed
 import numpy as np
 import pandas as pd
 
-from elor_dask.core.errors import ElorError, ElorWarning, listing, warn
+from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.execution.cluster import watched
 from elor_dask.execution.jobs import DEFAULT_JOB
 from elor_dask.execution.partitions import partitions
+from elor_dask.execution.task_warnings import warn_client
 from elor_dask.tables.counts import CountsByColumn, add_counts, count_columns
 from elor_dask.tables.encoding import Encoding, EncodingOptions
 from elor_dask.tables.frames import (
@@ -98,14 +98,7 @@ def _encode_marked(encoding: Encoding, marked: Marked) -> np.ndarray:
 
 
 def _warn_client(message: str) -> None:
-    """A warning on a worker would end in its log, so send it to the user."""
-    message = f"In one partition: {message}"
-    try:
-        distributed.get_worker()
-    except ValueError:
-        warn(message)
-    else:
-        distributed.warn(message, ElorWarning)
+    warn_client(f"In one partition: {message}")
 
 
 def _warn_of_text_digits(

@@ -92,9 +92,10 @@ def _warn_of(gaps: Gaps, encoding: Encoding) -> None:
         warn(message)
     for column in encoding.inputs:
         if not column.flagged and (count := gaps.missing[column.name] - gaps.blank_rows):
+            stand_in = "column's average effect in training" if column.coded else "training mean"
             warn(
                 f"Column {column.name!r} is missing in {count:,} row(s), which the model was not "
-                "fitted for. They get the training mean."
+                f"fitted for. They get the {stand_in}."
             )
     if gaps.blank_rows:
         warn(

@@ -21,6 +21,7 @@ from elor_dask.tables.arrays import conversion
 from elor_dask.tables.encoding import Encoding
 from elor_dask.tables.model_input import as_dataset
 from elor_dask.tables.readers import files
+from elor_dask.tables.unseen import noticing_unseen
 
 
 def model_from(model: Any) -> tuple[Model, Provenance]:
@@ -75,6 +76,9 @@ def dataset_for(
     reading: dict[str, Any],
 ) -> Iterator[Dataset]:
     """The data in the model's features. A table passes through a temporary store beside `near`."""
+    # Labelled data may have rows that are not scored, or that were held out, so it is not refused.
+    refuse = provenance.missing == "error" and not labelled
+    terms = model.terms if isinstance(model, Model) else ()
     if not is_table(data):
         usual = arrays_of(provenance)
         given, raw = array_options(reading), provenance.learned_from_raw_values
@@ -82,7 +86,8 @@ def dataset_for(
         refuse_table_options(data, reading)
         if labelled and usual.get("weight") and "weight" not in dataset.names | reading:
             warn(f"{data} has no array {usual['weight']!r}, so its rows count equally.")
-        yield _matched(dataset, model, provenance)
+        dataset = _matched(dataset, model, provenance)
+        yield replace(dataset, layout=noticing_unseen(dataset.layout, terms, refuse))
         return
     refuse_array_options(reading, ARRAY_OPTIONS)
     with as_dataset(
@@ -96,7 +101,8 @@ def dataset_for(
         **reading,
     ) as path:
         dataset = open_dataset(path)
-        yield replace(dataset, layout=replace(dataset.layout, drop_missing=False))
+        layout = replace(dataset.layout, drop_missing=False)
+        yield replace(dataset, layout=noticing_unseen(layout, terms, refuse))
 
 
 def _matched(dataset: Dataset, model: Model, provenance: Provenance) -> Dataset:

@@ -141,26 +141,24 @@ def _training_rows(
     rows = dataset.rows().with_job(job).with_layout(split=split)
     settings.covariance_type(rows.weighted, rows.grouped)
     encoding = dataset.encoding
-    # The formula is checked before any pass, and applied once missing values have been found.
-    for_formula(rows, Provenance(dataset.named, encoding), settings.formula)
     _check_target(settings.formula, encoding)
     if not dataset.header:
         arguments = arguments | _store_arguments(dataset, table_options)
     elif rows.layout.drop_missing and not encoding:
         arguments = arguments | {"missing": "drop"}
+    provenance = Provenance(dataset.named, encoding, arguments)
+    rows, provenance = for_formula(rows, provenance, settings.formula)
     levels = find_levels(rows, arguments["levels"])
     training = {"holdout": holdout, "seed": split_seed, "labels": label_digest(rows, levels)}
     if not encoding:
         training["arrays"] = dataset.names | array_options(table_options)
-    if not dataset.header:
+    if not dataset.header and not provenance.encoding:
         policy = arguments.get("missing") or "impute"
         asked = dataset.marks_missing or "missing" in table_options or policy != "impute"
         if asked and dataset.arrays["X"].dtype.kind == "f":
             rows, found = with_missing(rows, policy)
-            encoding = found.to_json() if found else None
-    provenance = Provenance(dataset.named, encoding, arguments, training)
-    rows, provenance = for_formula(rows, provenance, settings.formula)
-    return rows, settings, levels, provenance
+            provenance = replace(provenance, encoding=found.to_json() if found else None)
+    return rows, settings, levels, replace(provenance, training=training)
 
 
 def _from_formula(text: str | None, table_options: dict[str, Any]) -> dict[str, Any]:

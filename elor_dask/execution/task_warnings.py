@@ -1,0 +1,18 @@
+"""A warning on a worker would end in its log, so a task sends it to the user."""
+
+import sys
+
+from elor_dask.core.errors import ElorWarning, warn
+
+
+def warn_client(message: str) -> None:
+    """Anywhere but on a worker this is a plain warning, for which Dask is not imported."""
+    if distributed := sys.modules.get("distributed"):
+        try:
+            distributed.get_worker()
+        except ValueError:
+            pass
+        else:
+            distributed.warn(message, ElorWarning)
+            return
+    warn(message)

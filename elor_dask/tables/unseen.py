@@ -1,0 +1,52 @@
+"""Notice new values of the factors that a formula makes of numbers, such as C(x) and month(t).
+
+The encoding notices those of a column of categories, but knows nothing of these.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from elor_dask.core.errors import ElorError
+from elor_dask.design.formula_term import FormulaTerm
+from elor_dask.design.term import Term
+from elor_dask.execution.blocks import Layout
+from elor_dask.execution.task_warnings import warn_client
+
+
+def noticing_unseen(layout: Layout, terms: Sequence[Term], refuse: bool) -> Layout:
+    """The same, but its rows draw a warning or a refusal as they are read."""
+    factors = {
+        margin.expression.text: margin
+        for term in terms
+        if isinstance(term, FormulaTerm)
+        for margin in term.margins
+        if hasattr(margin, "values") and margin.expression.tree[0] != "variable"
+    }
+    if not factors:
+        return layout
+    return replace(layout, convert=partial(_checked, layout.convert, factors, refuse))
+
+
+def _checked(
+    before: Callable[..., Any] | None, factors: dict[str, Any], refuse: bool, X: np.ndarray
+) -> np.ndarray:
+    X = X if before is None else before(X)
+    if np.isinf(X).any():  # the check that follows refuses it, and can name its row
+        return X
+    for text, margin in factors.items():
+        values = margin.expression(X)
+        if len(unseen := values[~np.isin(values, margin.values) & ~np.isnan(values)]):
+            found = (
+                f"The formula's {text} has values not seen in training, such as {unseen.min():g}"
+            )
+            if refuse:
+                raise ElorError(
+                    f"{found}, and the missing-value policy is 'error'. Correct them, or fit with "
+                    "the policy 'impute'."
+                )
+            warn_client(f"{found}. Such rows get the average effect of the training categories.")
+    return X
