@@ -118,4 +118,8 @@ class ParametricNewton(Newton):
         columns = ColumnData.of(data, design, self.seed)
         linear = as_linear(objective, columns.stats, self.standardize)
         members = super().fit(linear, columns, with_offsets(names, design), cov_type)
+        # The terms took their columns' spread from the sample. Now it is known from all rows.
+        scale = columns.stats.features.scale
+        each: Any = zip(design.terms, design.spans, strict=True)
+        design = replace(design, terms=tuple(replace(t, scale=scale[span]) for t, span in each))
         return replace(members, objective=members.objective.with_datafit(design=design))

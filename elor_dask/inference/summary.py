@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from elor_dask.design.linear import Linear
 from elor_dask.design.parametric import Parametric
+from elor_dask.design.parametric_margins import Slope
+from elor_dask.design.term import Term
 from elor_dask.inference.kinds import has_odds_ratios, require_thresholds
 from elor_dask.inference.wald import CONFIDENCE, against_zero, critical_value, interval
 from elor_dask.model.model import Model
@@ -33,10 +36,7 @@ def _member_table(model: Model, member: int, confidence: float) -> pd.DataFrame:
     # A threshold's zero is arbitrary, so it gets no test, odds ratio or standardised value.
     slopes = np.where(np.arange(len(coef)) < p, 1.0, np.nan)
     scale = np.full(len(coef), np.nan)
-    if model.design.is_linear:
-        scale[:p] = model.features.scale
-    elif p:
-        scale[:p] = np.hstack([t.scale for t in model.terms if isinstance(t, Parametric)])[:p]
+    scale[:p] = np.hstack([_scales(model, term) for term in model.terms])[:p]
     odds = slopes * (1.0 if has_odds_ratios(model) else np.nan)
     flags = _flags(model, features, [name], _OF_COEFFICIENTS)
     flags = pd.concat([flags, _threshold_flags(model, member, flags)])
@@ -60,6 +60,17 @@ def _member_table(model: Model, member: int, confidence: float) -> pd.DataFrame:
             }
         )
     return table[np.isfinite(coef)]
+
+
+def _scales(model: Model, term: Term) -> np.ndarray:
+    """The standard deviation of each of a term's columns in training, where that is known."""
+    is_plain = type(term) is Linear
+    if isinstance(term, Parametric):
+        first, *others = term.margins
+        is_plain = not others and type(first) is Slope and first.expression.tree[0] == "variable"
+        if not is_plain:
+            return term.scale
+    return model.features.scale[term.inputs] if is_plain else np.full(len(term.origin), np.nan)
 
 
 def _flags(
