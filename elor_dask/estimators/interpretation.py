@@ -71,7 +71,7 @@ class Interpretable(ABC):
 
         A number's effect is a slope, per unit. A category's is the discrete change from its
         reference. Effects sum to 0 over the levels. With a formula, a variable acts through every
-        term that uses it.
+        term that uses it, and a part such as `weekday(t)` also has discrete changes of its own.
 
         An ensemble's standard errors need its training rows with their `y`, weights and groups.
         They allow for learning the fusion, except on few rows, where they treat it as known.

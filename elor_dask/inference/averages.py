@@ -1,20 +1,23 @@
 """Sums of the rows' marginal effects. This is the part of the effects that runs in tasks."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from elor_dask.core.batches import batches
 from elor_dask.core.sampling import Labelled
+from elor_dask.inference.kinds import has_formula
 from elor_dask.inference.response import respond
 from elor_dask.inference.variables import Covariate, slopes_of
 from elor_dask.model.model import Predictor
 
 
-def effect_sums(model: Predictor, variables: Sequence[Covariate], rows: Labelled) -> np.ndarray:
+def effect_sums(model: Any, variables: Sequence[Covariate], rows: Labelled) -> np.ndarray:
     """(3, effects, levels): the sums of w e, w^2 e and w^2 e^2, for weights w and effects e."""
     sums = np.zeros((3, sum(len(each.effects) for each in variables), len(model.levels)))
-    for batch in batches(len(rows), sums[0].size):
+    n_columns = model.design.dense.width if has_formula(model) else 0
+    for batch in batches(len(rows), max(sums[0].size, n_columns)):
         w = rows.weights[batch]
         for places, effects in _row_effects(model, variables, rows.X[batch]):
             sums[:, places] += [effects @ w, effects @ w**2, effects**2 @ w**2]

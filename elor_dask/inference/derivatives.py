@@ -46,11 +46,11 @@ def varies_with(tree: Tree, feature: int) -> bool:
     return tree[0] in _PARTIALS and any(varies_with(branch, feature) for branch in tree[1:])
 
 
-def moving_margins(term: Any, feature: int) -> list[int]:
-    """The places of the term's margins that have a slope along the feature."""
+def moving_margins(term: Any, feature: int) -> list[Any]:
+    """Those of the term's margins that have a slope along the feature."""
     return [
-        place
-        for place, margin in enumerate(term.margins)
+        margin
+        for margin in term.margins
         if isinstance(margin, Slope | Polynomial | NaturalSpline | Knots)
         and varies_with(margin.expression.tree, feature)
     ]
@@ -61,22 +61,27 @@ def reading(margin: Any, feature: int) -> Any:
     return replace(margin, expression=Expression(margin.expression.text, ("variable", feature)))
 
 
+def is_defined(expression: Expression, X: np.ndarray) -> np.ndarray:
+    """Whether it has a finite value on each row."""
+    with np.errstate(all="ignore"):
+        return np.isfinite(_with_rate(expression.tree, X, -1)[0])
+
+
 def derivatives(term: Any, X: np.ndarray, feature: int) -> list[DesignMatrix]:
     """Matrices that add up to the derivative of the term's columns, by the product rule."""
     found: list[DesignMatrix] = []
-    for place in moving_margins(term, feature):
-        margin = term.margins[place]
+    for margin in moving_margins(term, feature):
         with np.errstate(all="ignore"):
             values, rate = _with_rate(margin.expression.tree, X, feature)
         # A row adds nothing where another input is missing or the slope is infinite.
         rate = np.where(np.isfinite(rate) & np.isfinite(values), rate, 0)
         if isinstance(term, Smooth):
-            blocks = [each.block(X) for each in term.margins]
-            blocks[place] = _of_knots(margin, values, rate)
+            own = _of_knots(margin, values, rate)
+            blocks = [own if each is margin else each.block(X) for each in term.margins]
             found.append(SplitMatrix(np.empty((len(X), 0)), [reduce(operator.mul, blocks)], False))
         else:
-            columns = [each.columns(X) for each in term.margins]
-            columns[place] = _of_dense(margin, values) * rate[:, None]
+            dense = _of_dense(margin, values) * rate[:, None]
+            columns = [dense if each is margin else each.columns(X) for each in term.margins]
             found.append(DesignMatrix(reduce(_products, columns)))
     return found
 

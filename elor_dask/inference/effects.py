@@ -18,6 +18,8 @@ from elor_dask.core.sampling import Sample
 from elor_dask.core.variables import DATE
 from elor_dask.fitting.first_pass import on_selection
 from elor_dask.inference.averages import effect_sums
+from elor_dask.inference.derivatives import moving_margins
+from elor_dask.inference.derived import derived_factors, factor_tree
 from elor_dask.inference.flags import STEPS_ONLY, effect_flags
 from elor_dask.inference.joint import joint_covariance, why_no_joint
 from elor_dask.inference.kinds import has_formula, why_no_coefficients
@@ -84,6 +86,7 @@ class Effects:
         effect_std, flags = effect * scales[:, None], effect_flags(self.observed, self.variables)
         if has_formula(model):  # these effects of 0 are conventions and not findings
             se[flags["redundant"] | flags[STEPS_ONLY]] = np.nan
+        flags["undefined"] = np.isnan(effect).any(axis=1)
         # A slope holds only nearby. Carried a whole deviation, it may move a probability by over 1.
         flags[STEEP] = steep = (np.abs(effect_std) > 1).any(axis=1)
         effect_std[steep] = np.nan
@@ -120,6 +123,7 @@ class Effects:
             for each in missed_effects(self.model, self.variables, rows.sample, rows.weighting)
         )
         shrunk = (np.abs(missed) > _CLEAR * se) & table["ci_low"].notna()
+        shrunk &= np.resize(self.model.present, len(table))
         implied = interval(table["effect"] + missed, se, confidence)
         return table.assign(
             ci_low=table["ci_low"].mask(shrunk, np.minimum(table["ci_low"], implied["ci_low"])),
@@ -250,6 +254,25 @@ class Effects:
             low, high = weighted_quantiles(values[known], sample.weights[known], _CURVE_RANGE)
             if low == high:  # nearly all rows have one value
                 low, high = grid[0], grid[-1]
-            grid = np.linspace(low, high, _CURVE_POINTS)
+            grid = self._grid(variable.features[0], low, high)
         flag = np.zeros(len(variable.features) - 1)
         return [(value, np.append(value, flag)) for value in grid.tolist()]
+
+    def _grid(self, feature: int, low: float, high: float) -> np.ndarray:
+        """A date's trend is taken whole weeks or days apart, or its parts would make it zigzag."""
+        step = (high - low) / (_CURVE_POINTS - 1)
+        if has_formula(self.model) and step >= 1 and _has_trend_and_cycle(self.model, feature):
+            period = 7 if step >= 7 else 1
+            step = period * np.ceil(step / period)
+            return low + step * np.arange((high - low) // step + 1)
+        return np.linspace(low, high, _CURVE_POINTS)
+
+
+def _has_trend_and_cycle(model: Any, feature: int) -> bool:
+    parts = [
+        factor_tree(m) or ()
+        for m in derived_factors(model).values()
+        if feature in m.expression.inputs
+    ]
+    has_cycle = any(tree[0] in ("hour", "weekday") for tree in parts)
+    return has_cycle and any(moving_margins(term, feature) for term in model.terms)

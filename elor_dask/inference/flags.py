@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from elor_dask.core.errors import ElorError
+from elor_dask.design.smooth import Smooth
 from elor_dask.inference.derivatives import derivatives, moving_margins
+from elor_dask.inference.derived import readers, with_derived
 from elor_dask.inference.kinds import has_formula
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.summary import column_flags
 from elor_dask.inference.variables import Covariate
 
-STEPS_ONLY = "steps only"
+STEPS_ONLY, JUMP = "steps only", "jump"
 _ROWS = 2_000
 
 
@@ -23,34 +26,40 @@ def effect_flags(observed: Observed, covariates: Sequence[Covariate]) -> pd.Data
         return column_flags(model, model.feature_names)
     of_columns = column_flags(model, model.design.names(model.feature_names))
     # Rows are needed only to find the effects that a marked column takes part in.
-    X = observed.sample(_ROWS).X[: None if of_columns.to_numpy().any() else 1].astype(np.float64)
-    rows = []
+    X = observed.sample(_ROWS).X[: None if of_columns.to_numpy().any() else 1]
+    X, rows = with_derived(model, X), []
     for covariate in covariates:
         feature = covariate.features[0]
-        is_flat = not any(moving_margins(term, feature) for term in model.terms)
+        moving = [margin for term in model.terms for margin in moving_margins(term, feature)]
+        of_slope = {STEPS_ONLY: not moving, JUMP: any(getattr(m, "spike", -1) >= 0 for m in moving)}
         for place, moved in enumerate(_moved_columns(model, covariate, X)):
             own = of_columns[moved[: len(of_columns)]]
             flags = dict(zip(own.columns, own.to_numpy().any(axis=0), strict=True))
             # An effect through several columns does not depend on how they share it.
             flags["collinear"] &= moved.sum() == 1
             flags["redundant"] &= own["redundant"].to_numpy().sum() == moved.sum()
-            rows.append(flags | {STEPS_ONLY: is_flat and not place and not covariate.labels})
-    return pd.DataFrame(rows, columns=[*of_columns, STEPS_ONLY], dtype=bool)
+            is_slope = not place and not covariate.labels
+            rows.append(flags | {kind: is_slope and found for kind, found in of_slope.items()})
+    return pd.DataFrame(rows, columns=[*of_columns, STEPS_ONLY, JUMP], dtype=bool)
 
 
 def _moved_columns(model: Any, covariate: Covariate, X: np.ndarray) -> Iterator[np.ndarray]:
     """For each effect, the design's columns that it changes. A smooth term's all count."""
     feature, design = covariate.features[0], model.design
-    terms = [p for p in zip(design.terms, design.spans, strict=True) if feature in p[0].inputs]
-    in_smooths = np.zeros(design.width, bool)
-    for term, span in terms:
-        in_smooths[span] = term in design.smooths
-    dense = [(term, span) for term, span in terms if term not in design.smooths]
+    in_smooths, dense = np.zeros(design.width, bool), []
+    for term, span in readers(model, feature):
+        if isinstance(term, Smooth):
+            in_smooths[span] = True
+        else:
+            dense.append((term, span))
 
     def at(state: np.ndarray) -> list[np.ndarray]:
         changed = X.copy()
         changed[:, feature] = state[0]
-        return [t.uncentred(changed[: 1 if len(t.inputs) == 1 else None]) for t, _ in dense]
+        try:
+            return [t.uncentred(changed[: 1 if len(t.inputs) == 1 else None]) for t, _ in dense]
+        except ElorError:  # outside the formula's domain, where the effect is NaN too
+            return [np.full((1, len(term.origin)), np.nan) for term, _ in dense]
 
     if not covariate.labels:
         moved = in_smooths.copy()

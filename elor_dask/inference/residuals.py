@@ -6,6 +6,7 @@ import numpy as np
 
 from elor_dask.core.sampling import Labelled
 from elor_dask.design.datafit import Weighting
+from elor_dask.inference.derived import with_derived
 from elor_dask.inference.kinds import has_formula
 from elor_dask.inference.variables import Covariate
 from elor_dask.model.model import Model
@@ -21,7 +22,8 @@ def missed_effects(
     _, weights, meat_weights = weighting(rows)
     scales = np.concatenate([covariate.scales for covariate in covariates])
     if has_formula(model):
-        Z = np.hstack([_decoded(covariate, rows.X) for covariate in covariates])
+        X = with_derived(model, rows.X)
+        Z = np.hstack([_decoded(covariate, X) for covariate in covariates])
     else:
         Z = model.features.centred(rows.X)
     Z = np.pad(Z / scales, ((0, 0), (0, 1)), constant_values=1)
@@ -33,7 +35,7 @@ def missed_effects(
 
 def _decoded(covariate: Covariate, X: np.ndarray) -> np.ndarray:
     """A formula's variable as a linear model has it, with a centred column for each effect."""
-    values, states = X[:, covariate.features].astype(np.float64), covariate.states[:, 0]
+    values, states = X[:, covariate.features], covariate.states[:, 0]
     dummies = (values == states) | (np.isnan(values) & np.isnan(states))
     columns = dummies[:, 1:].astype(np.float64)
     if not covariate.labels:

@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from elor_dask.core.errors import ElorError
 from elor_dask.core.fusion import LEARNED_FLOOR
 from elor_dask.design.design import Design
 from elor_dask.design.matrix import DesignMatrix
 from elor_dask.inference.derivatives import derivatives
+from elor_dask.inference.derived import readers, with_derived
 from elor_dask.inference.kinds import has_formula, why_no_coefficients
 from elor_dask.model.model import Model
 
@@ -143,18 +145,16 @@ class FormulaResponse(LinearResponse):
 
     def __init__(self, model: Model, X: np.ndarray, with_fusion: bool = False) -> None:
         super().__init__(model, X, with_fusion)
-        self.X = np.array(X, np.float64, order="F")
-        self._terms = list(zip(model.terms, model.design.spans, strict=True))
+        self.X = with_derived(model, X)
         self._others: dict[int, np.ndarray] = {}
 
     def _reading(self, feature: int) -> list[tuple[slice, DesignMatrix]]:
         """The terms that read the feature. One that is alike in all rows has a single row."""
         is_constant = (self.X[:, feature] == self.X[:1, feature]).all()
         found = []
-        for term, span in self._terms:
-            if feature in term.inputs:
-                X = self.X[:1] if is_constant and len(term.inputs) == 1 else self.X
-                found.append((span, Design(self.features, (term,)).matrix(X)))
+        for term, span in readers(self.model, feature):
+            X = self.X[:1] if is_constant and len(term.inputs) == 1 else self.X
+            found.append((span, Design(self.features, (term,)).matrix(X)))
         return found
 
     def _added(self, matrices: list[tuple[slice, DesignMatrix]]) -> np.ndarray:
@@ -164,20 +164,28 @@ class FormulaResponse(LinearResponse):
     def _set(
         self, feature: int, value: float
     ) -> tuple[np.ndarray, list[tuple[slice, DesignMatrix]]]:
-        """The scores with the feature at this value in all rows, and the terms that read it."""
+        """The scores with the feature at this value in all rows, and the terms that read it.
+
+        They are NaN if that leaves some row outside the formula's domain, as it may in log(a - b).
+        """
         if feature not in self._others:
             self._others = {feature: self.scores - self._added(self._reading(feature))}
         before = self.X[:, feature].copy()
         self.X[:, feature] = value
-        matrices = self._reading(feature)
-        self.X[:, feature] = before
+        try:
+            matrices = self._reading(feature)
+        except ElorError:
+            return np.full_like(self.scores, np.nan), []
+        finally:
+            self.X[:, feature] = before
         return self._others[feature] + self._added(matrices), matrices
 
     def _derivatives(self, feature: int) -> list[tuple[slice, DesignMatrix]]:
         """A row whose number is missing keeps its scores, and takes the slopes at the mean."""
         X = self.X.copy(order="F")
         X[np.isnan(X[:, feature]), feature] = self.features.center[feature]
-        return [(span, m) for term, span in self._terms for m in derivatives(term, X, feature)]
+        terms = readers(self.model, feature)
+        return [(span, m) for term, span in terms for m in derivatives(term, X, feature)]
 
     def at(self, features: np.ndarray, values: np.ndarray) -> np.ndarray:
         return self._proba(self._set(features[0], values[0])[0])

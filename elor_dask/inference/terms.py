@@ -1,6 +1,7 @@
 """A formula's terms as tables: how much each matters, and what each adds to the score."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,9 @@ from elor_dask.core.variables import DATE, MISSING
 from elor_dask.design.parametric_margins import LAST, Dummies, IsMissing
 from elor_dask.design.smooth import Smooth
 from elor_dask.design.smooth_margins import Categories
-from elor_dask.inference.derivatives import reading
+from elor_dask.inference.derivatives import is_defined, moving_margins, reading
+from elor_dask.inference.derived import readers
+from elor_dask.inference.variables import Covariate
 from elor_dask.inference.wald import CONFIDENCE, interval
 from elor_dask.model.model import Model, Predictor
 
@@ -36,6 +39,23 @@ def term_table(model: Model) -> pd.DataFrame:
     edf, importance = (each[model.trained_members].mean(axis=0) for each in model.term_fits[:2])
     table = pd.DataFrame({"term": model.term_labels, "edf": edf, "importance": importance})
     return table.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
+
+
+def by_importance(model: Model, covariates: Sequence[Covariate]) -> list[Covariate]:
+    """From the largest summed importance of their terms down. A date's parts count on their own."""
+    assert model.term_fits
+    importance = model.term_fits.importance[model.trained_members].mean(axis=0)
+    of_term = {span.start: own for span, own in zip(model.design.spans, importance, strict=True)}
+
+    def size(covariate: Covariate) -> float:
+        feature = covariate.features[0]
+        return sum(
+            of_term[span.start]
+            for term, span in readers(model, feature)
+            if covariate.labels or moving_margins(term, feature)
+        )
+
+    return sorted(covariates, key=size, reverse=True)
 
 
 def find_term(model: Model, name: str) -> int:
@@ -130,7 +150,13 @@ def _of_parametric(model: Model, term: Any, span: slice, dates: list[str]) -> On
     grid = np.meshgrid(*(values for _, _, values in axes.values()), indexing="ij")
     X = np.zeros((grid[0].size, n_features + len(margins)))
     X[:, list(axes)] = np.column_stack([each.ravel() for each in grid])
-    columns = replace(term, margins=tuple(margins)).uncentred(X) - term.origin
+    # The grid may reach where no row can be, as where a < b in log(a - b).
+    numeric = [m for m in margins if not isinstance(m, Dummies | IsMissing)]
+    defined = np.ones(len(X), bool)
+    for margin in numeric:
+        defined &= is_defined(margin.expression, X)
+    columns = np.full((len(X), len(term.origin)), np.nan)
+    columns[defined] = replace(term, margins=tuple(margins)).uncentred(X[defined]) - term.origin
     members = model.trained_members
     errors = model.standard_errors[0][members, span]
     if model.covariance is not None:

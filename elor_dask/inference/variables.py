@@ -1,6 +1,6 @@
 """The user's columns, as the sets of features that have to change together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from elor_dask.design.parametric_margins import LAST, Dummies, IsMissing
 from elor_dask.design.smooth_margins import Categories
-from elor_dask.inference.derivatives import varies_with
+from elor_dask.inference.derived import derived_factors, factor_tree
 from elor_dask.inference.kinds import has_formula
 from elor_dask.tables.encoding import ABSENT, Column, Encoding
 
@@ -17,6 +17,7 @@ from elor_dask.tables.encoding import ABSENT, Column, Encoding
 class Covariate:
     """A variable, and the changes in it whose effects are reported.
 
+    features: its own, or the one that `derived.with_derived` adds for it.
     states: (states, features). The first is the reference, and each other is a discrete change.
         A missing number is compared with the mean.
     labels: of a category's states; None for a number, whose first effect is its slope.
@@ -30,7 +31,7 @@ class Covariate:
     labels: tuple[str, ...] | None
     effects: Sequence[str]
     scales: np.ndarray
-    start: int
+    start: int = 0
 
     @property
     def places(self) -> np.ndarray:
@@ -59,60 +60,58 @@ def covariates_of(model: Any, encoding_json: dict[str, Any] | None) -> list[Cova
     found: list[Covariate] = []
     make, start = _of_formula if has_formula(model) else _of_features, 0
     for column, span in zip(encoding.inputs, encoding.spans, strict=True):
-        if covariate := make(model, column, np.arange(span.start, span.stop), start):
-            found.append(covariate)
-            start += len(covariate.effects)
+        for covariate in make(model, column, np.arange(span.start, span.stop)):
+            if covariate.effects:
+                found.append(replace(covariate, start=start))
+                start += len(covariate.effects)
     return found
 
 
-def _of_features(model: Any, column: Column, features: np.ndarray, start: int) -> Covariate | None:
+def _of_features(model: Any, column: Column, features: np.ndarray) -> Iterator[Covariate]:
     """A number, perhaps followed by its missing flag, or else the dummies of a category."""
     if not column.width:
-        return None
+        return
     n_dummies = column.width - column.continuous
     states = np.eye(n_dummies + 1, n_dummies, k=-1)
     if column.continuous:
         states = np.insert(states, 0, model.features.center[features[0]], axis=1)
     names, scales = [model.feature_names[i] for i in features], model.features.scale[features]
     labels = column.variable.labels or None
-    return Covariate(column.name, features, states, labels, names, scales, start)
+    yield Covariate(column.name, features, states, labels, names, scales)
 
 
-def _of_formula(model: Any, column: Column, features: np.ndarray, start: int) -> Covariate | None:
-    """One coded feature, whose effects are named as a linear model's features are."""
-    index, name = int(features[0]), column.name
+def _of_formula(model: Any, column: Column, features: np.ndarray) -> Iterator[Covariate]:
+    """One coded feature, and then the factors that are derived from it.
+
+    Effects are named as a linear model's features are. A number that any term takes as a factor is
+    one, since the model knows nothing between its values.
+    """
+    index, names = int(features[0]), replace(column, coded=False).feature_names
     margins = [m for term in model.terms for m in term.margins if index in m.expression.inputs]
-    if not margins:
-        return None
-    factors = [m for m in margins if _is_factor_of(m, index)]
-    if column.continuous and (
-        not factors or any(varies_with(m.expression.tree, index) for m in _numbers(margins))
-    ):
-        values = np.array([model.features.center[index], np.nan])[: 1 + column.flagged]
-        names, labels = replace(column, coded=False).feature_names, None
-        missing = _scales(np.array([_missing_share(model, index)]))
+    factors = [m for m in margins if tuple(factor_tree(m) or ()) == ("variable", index)]
+    if factors and column.continuous:
+        yield _of_factor(model, column.name, index, *_categories(factors[0]))
+    elif factors:
+        known = (each[: len(names) + 1] for each in _categories(factors[0]))
+        yield replace(_of_factor(model, column.name, index, *known), effects=names)
+    elif margins:
+        states = np.array([[model.features.center[index]], [np.nan]])[: len(names)]
+        missing = _scales(model, np.array([_missing_share(model, index)]))
         scales = np.append(model.features.scale[index], missing)[: len(names)]
-    else:
-        values, labels, shares = _categories(factors[0])
-        names, scales = [f"{name}={label}" for label in labels[1:]], _scales(shares[1:])
-        if not column.continuous:
-            names = replace(column, coded=False).feature_names
-            values, labels = values[: len(names) + 1], labels[: len(names) + 1]
-            scales = scales[: len(names)]
-    if not names:
-        return None
-    return Covariate(name, features, values[:, None], labels, names, scales, start)
+        yield Covariate(column.name, features, states, None, names, scales)
+    for feature, margin in derived_factors(model).items():
+        if margin.expression.inputs[0] == index:
+            values, labels, shares = _categories(margin)
+            n = int((~np.isnan(values)).sum())  # being missing is an effect of the variable itself
+            text = margin.expression.text
+            yield _of_factor(model, text, feature, values[:n], labels[:n], shares[:n])
 
 
-def _numbers(margins: list[Any]) -> list[Any]:
-    return [m for m in margins if not isinstance(m, Dummies | Categories | IsMissing)]
-
-
-def _is_factor_of(margin: Any, index: int) -> bool:
-    """Whether its categories are the feature's own values."""
-    tree = margin.expression.tree
-    leaf = tree[1] if tree[0] == "C" else tree
-    return isinstance(margin, Dummies | Categories) and tuple(leaf) == ("variable", index)
+def _of_factor(
+    model: Any, name: str, feature: int, values: Any, labels: Any, shares: Any
+) -> Covariate:
+    names, scales = [f"{name}={label}" for label in labels[1:]], _scales(model, shares[1:])
+    return Covariate(name, np.array([feature]), values[:, None], labels, names, scales)
 
 
 def _categories(margin: Dummies | Categories) -> tuple[np.ndarray, tuple[str, ...], np.ndarray]:
@@ -134,7 +133,8 @@ def _missing_share(model: Any, index: int) -> float:
     return next((m.shares[-1] for m in smooth if index in m.expression.inputs), 0.0)
 
 
-def _scales(shares: np.ndarray) -> np.ndarray:
-    """The standard deviations of dummies, and 1 for a constant."""
-    variances = shares * (1 - shares)
-    return np.sqrt(np.where(variances > 0, variances, 1))
+def _scales(model: Any, shares: np.ndarray) -> np.ndarray:
+    """The standard deviations of dummies. Shares come from a sample, which may miss a rare one."""
+    one_row = 1 / model.level_counts.sum()
+    shares = np.where(shares * (1 - shares) > 0, shares, one_row)
+    return np.sqrt(shares * (1 - shares))

@@ -15,10 +15,12 @@ from elor_dask.execution.jobs import Job
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.inference.brant import parallel_slopes
 from elor_dask.inference.effects import Effects
+from elor_dask.inference.kinds import has_formula
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.performance import Performance, assess
 from elor_dask.inference.projection import Projection, project
 from elor_dask.inference.summary import by_size
+from elor_dask.inference.terms import by_importance
 from elor_dask.inference.variables import Covariate
 from elor_dask.model.model import Model
 from elor_dask.store.model import Provenance
@@ -92,6 +94,8 @@ def investigate(
 
 
 def _main_variables(effects: Effects, averages: pd.DataFrame) -> list[Covariate]:
+    if has_formula(effects.model):  # a curve that falls and rises has a mean slope near 0
+        return by_importance(effects.model, effects.variables)[:_CURVES]
     owner = {name: variable for variable in effects.variables for name in variable.effects}
     ranked = by_size(averages, "feature", "effect_std")
     return list(dict.fromkeys(owner[feature] for feature in ranked))[:_CURVES]

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from elor_dask import ELOR, ElorError, OrdinalLogistic, load
+from elor_dask import ELOR, ElorError, OrdinalLogistic, load, write_report
+from elor_dask.inference.effects import Effects
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PARAMETRIC = "age + I(age^2) + country * smokes + log(pay) + C(kids) + offset(age / 100)"
@@ -35,7 +36,7 @@ def column(table, feature, name="effect"):
 
 def brute_force(model, X):
     def mean(**changed):
-        return model.predict_proba(X.assign(**changed)).mean(axis=0)
+        return model.predict_level_proba(X.assign(**changed)).mean(axis=0)
 
     return {
         "age": (mean(age=X.age + 1e-3) - mean(age=X.age - 1e-3)) / 2e-3,
@@ -58,7 +59,7 @@ def test_effects_are_those_of_changed_frames(formula, wrap, tmp_path):
     assert table.se.isna().all() if (formula, wrap) == (SMOOTH, ELOR) else (table.se > 0).all()
     assert "pay=(missing)" in set(table.feature)
     curve = model.effect_curves(X, y, columns="age").tail(3)
-    expected = model.predict_proba(X.assign(age=curve.value.iloc[0])).mean(axis=0)
+    expected = model.predict_level_proba(X.assign(age=curve.value.iloc[0])).mean(axis=0)
     assert_allclose(curve.probability, expected, atol=1e-6)
 
 
@@ -110,14 +111,14 @@ def test_slopes_at_outer_knots_near_zero_and_through_date_parts():
     X.loc[0, "pay"] = 1e-7
     model = OrdinalLogistic(formula="s(kids) + log(pay) + day + weekday(day)").fit(X, y)
     table = model.marginal_effects(X).query("level == 2").set_index("feature").effect
-    top, coef = model.predict_proba(X)[:, 2], model.summary().set_index("term").coef
+    top, coef = model.predict_level_proba(X)[:, 2], model.summary().set_index("term").coef
     density, rise = top * (1 - top), np.diff(model.term_effects("kids").effect).item()
-    assert list(table.index) == ["pay", "kids", "day"]
+    assert list(table.index[:4]) == ["pay", "kids", "day", "weekday(day)=Tue"]
     expected = [
         (density / X.pay).mean() * coef["log(pay)"],
         *density.mean() * np.r_[rise, coef.day],
     ]
-    assert_allclose(table, expected, rtol=1e-4)
+    assert_allclose(table[:3], expected, rtol=1e-4)
     with pytest.raises(ElorError, match="smooth terms"):
         model.parallel_slopes(X, y)
     assert model.term_effects("day").day.iloc[0] == pd.Timestamp("2020-01-01")
@@ -151,3 +152,105 @@ def test_arrays_offsets_and_names_of_pairs():
     expected = OrdinalLogistic(formula="x0 + offset(x2)").fit(Z, y > 0).summary().coef[0]
     assert list(test.feature) == ["(overall)", "x0"]
     assert_allclose(test["coef_0|1"][1], expected, rtol=1e-3)
+
+
+def dated(n=600):
+    X, y = people(n)
+    return X.assign(day=pd.Timestamp("2020-01-06") + pd.to_timedelta(np.arange(n), unit="D")), y
+
+
+@pytest.mark.parametrize("formula", ["weekday(day) * smokes + age", "te(weekday(day), age, k=4)"])
+def test_a_date_part_has_the_effects_of_the_same_category(formula):
+    X, y = dated()
+    model = OrdinalLogistic(formula=formula).fit(X, y)
+    table = model.marginal_effects(X)
+    monday, sunday = (
+        model.predict_level_proba(X.assign(day=pd.Timestamp(day))).mean(axis=0)
+        for day in ("2020-01-06", "2020-01-12")
+    )
+    assert_allclose(column(table, "weekday(day)=Sun"), sunday - monday, atol=1e-7)
+    assert set(column(table, "day", "note")) == {"steps only"}
+    curve = model.effect_curves(X, columns="weekday(day)")
+    assert_allclose(curve.probability[curve.value == "Sun"], sunday, atol=1e-7)
+
+    X["weekday"] = X.day.dt.day_of_week.astype(str) + "th"
+    twin = OrdinalLogistic(formula=formula.replace("weekday(day)", "weekday")).fit(X, y)
+    expected = column(twin.marginal_effects(X), "weekday=6th", "se")
+    assert_allclose(column(table, "weekday(day)=Sun", "se"), expected, rtol=1e-3)
+
+
+def test_a_dates_trend_is_drawn_on_one_weekday():
+    X, y = dated()
+    model = OrdinalLogistic(formula="day + weekday(day)").fit(X, y)
+    curve = model.effect_curves(X, columns="day").query("level == 0")
+    days = pd.to_datetime(curve.value, unit="D")
+    assert len(days) > 10 and days.dt.day_of_week.nunique() == 1
+    expected = model.predict_level_proba(X.assign(day=days.iloc[-1]))[:, 0].mean()
+    assert_allclose(curve.probability.iloc[-1], expected, atol=1e-7)
+
+
+def test_a_number_that_is_also_a_factor_changes_in_both_terms():
+    X, y = people()
+    model = OrdinalLogistic(formula="C(kids) + kids:age").fit(X, y)
+    two, none = (model.predict_level_proba(X.assign(kids=k)).mean(axis=0) for k in (2, 0))
+    assert_allclose(column(model.marginal_effects(X), "kids=2"), two - none, atol=1e-7)
+
+
+def test_values_outside_the_formulas_domain_give_no_number():
+    X, y = people()
+    X["end"] = (X.age + 1 + X.pay).mask(X.index < 20)
+    model = OrdinalLogistic(formula="log(end - age)").fit(X, y)
+    surface = model.term_effects("log(end-age)")
+    assert surface.effect.isna().equals(surface.end <= surface.age)
+    curve = model.effect_curves(X, columns="end")
+    assert curve.probability.isna().equals(curve.value <= X.age.max())
+    assert set(column(model.marginal_effects(X), "end=(missing)", "note")) == {"undefined"}
+
+
+def test_a_slope_at_a_common_value_is_marked():
+    X, y = people()
+    X["pay"] = X.pay.where(y > 0, 0)
+    table = OrdinalLogistic(formula="s(pay) + s(age)").fit(X, y).marginal_effects(X)
+    assert "jump" in column(table, "pay", "note")[0] and not column(table, "age", "note")[0]
+
+
+def test_standardised_coefficients_rest_on_all_rows(sample_rows):
+    sample_rows(500)
+    X, y = people(4000)
+    spreads = {"pay": X.pay.std(ddof=0), "I(pay^2)": (X.pay**2).std(ddof=0)}
+    for formula, name in (("pay + I(pay^2)", "I(pay^2)"), ("pay + s(age, k=5)", "pay")):
+        row = OrdinalLogistic(formula=formula).fit(X, y).summary().set_index("term").loc[name]
+        assert_allclose(row.coef_std, row.coef * spreads[name], rtol=1e-5)
+
+
+def test_an_unknown_term_gets_the_list_and_an_ensemble_says_why_it_has_no_errors():
+    X, y = people()
+    model = ELOR(OrdinalLogistic(formula="s(age, k=5) + country")).fit(X, y)
+    assert model.term_effects("s( age )").equals(model.term_effects("s(age, k=5)"))
+    with pytest.raises(ElorError, match=r"no term 's\(pay\)'.*'country', 's\(age"):
+        model.term_effects("s(pay)")
+    with pytest.warns(UserWarning, match="no standard errors.*term_effects"):
+        model.marginal_effects(X, y)
+
+
+def test_the_report_draws_a_curve_whose_mean_slope_is_zero(tmp_path, monkeypatch):
+    rng = np.random.default_rng(1)
+    X = pd.DataFrame(rng.normal(size=(400, 7)), columns=[*"abcdef", "bent"])
+    X = pd.concat([X, X.assign(bent=-X.bent)], ignore_index=True)
+    score = X[list("abcdef")].sum(axis=1) / 2 + X.bent**2 + np.tile(rng.logistic(size=400), 2)
+    X.assign(y=(y := np.digitize(score, [0, 2]))).to_csv(tmp_path / "data.csv", index=False)
+    model = OrdinalLogistic(formula=". + I(bent^2)").fit(X, y)
+    drawn, curves = [], Effects.curves
+    monkeypatch.setattr(Effects, "curves", lambda e, v: drawn.extend(v) or curves(e, v))
+    write_report(model, tmp_path / "report.html", tmp_path / "data.csv", target="y")
+    assert drawn[0].name == "bent"
+
+
+def test_an_offset_that_a_slope_absorbs_changes_no_effect_of_an_ensemble():
+    X, y = people(1500)
+    plain, offset = (
+        ELOR(OrdinalLogistic(formula=formula)).fit(X, y).marginal_effects(X, y)
+        for formula in ("age * country", "age * country + offset(age / 20)")
+    )
+    assert (plain.se > 0).all()
+    pd.testing.assert_frame_equal(plain, offset, rtol=2e-3, atol=1e-5)
