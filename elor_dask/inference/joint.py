@@ -35,6 +35,8 @@ def why_no_joint(observed: Observed) -> str | None:
     if not (model.design.is_linear or has_formula(model)):
         return "Only effects of linear models and of formulas have standard errors."
     if model.design.smooths and not model.settings.single:
+        if model.mixed_with and model.mixed_with.share == 1:  # the members play no part
+            return why_no_joint(replace(observed, model=model.mixed_with.model))
         return (
             "The joint covariance of an ensemble's smooth terms is not computed. term_effects has "
             "each member's errors, and a base model alone has them for its effects too."

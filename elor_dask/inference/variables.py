@@ -95,8 +95,11 @@ def _of_formula(model: Any, column: Column, features: np.ndarray) -> Iterator[Co
         known = (each[: len(names) + 1] for each in _categories(factors[0]))
         yield replace(_of_factor(model, column.name, index, *known), effects=names)
     elif margins:
+        share = _missing_share(model, index)
+        if column.nullable and share:  # a formula allows for missing cells even without a flag
+            names = [column.name, f"{column.name}={ABSENT}"]
         states = np.array([[model.features.center[index]], [np.nan]])[: len(names)]
-        missing = _scales(model, np.array([_missing_share(model, index)]))
+        missing = _scales(model, np.array([share]))
         scales = np.append(model.features.scale[index], missing)[: len(names)]
         yield Covariate(column.name, features, states, None, names, scales)
     for feature, margin in derived_factors(model).items():

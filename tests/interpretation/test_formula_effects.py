@@ -56,7 +56,7 @@ def test_effects_are_those_of_changed_frames(formula, wrap, tmp_path):
     table = model.marginal_effects(X, y)
     for name, expected in brute_force(model, X).items():
         assert_allclose(column(table, name), expected, atol=5e-5 if name == "age" else 1e-6)
-    assert table.se.isna().all() if (formula, wrap) == (SMOOTH, ELOR) else (table.se > 0).all()
+    assert (formula, wrap) == (SMOOTH, ELOR) or (table.se > 0).all()
     assert "pay=(missing)" in set(table.feature)
     curve = model.effect_curves(X, y, columns="age").tail(3)
     expected = model.predict_level_proba(X.assign(age=curve.value.iloc[0])).mean(axis=0)
@@ -225,12 +225,35 @@ def test_standardised_coefficients_rest_on_all_rows(sample_rows):
 
 def test_an_unknown_term_gets_the_list_and_an_ensemble_says_why_it_has_no_errors():
     X, y = people()
-    model = ELOR(OrdinalLogistic(formula="s(age, k=5) + country")).fit(X, y)
+    model = ELOR(OrdinalLogistic(formula="s(age, k=5) + country"), fusion="simple").fit(X, y)
     assert model.term_effects("s( age )").equals(model.term_effects("s(age, k=5)"))
     with pytest.raises(ElorError, match=r"no term 's\(pay\)'.*'country', 's\(age"):
         model.term_effects("s(pay)")
     with pytest.warns(UserWarning, match="no standard errors.*term_effects"):
-        model.marginal_effects(X, y)
+        assert model.marginal_effects(X, y).se.isna().all()
+
+
+def test_an_ensemble_that_is_all_one_smooth_model_has_its_errors():
+    X, y = people(300)
+    base = OrdinalLogistic(formula="s(age, k=5) + country", cov_type="sandwich")
+    ensemble = ELOR(base).fit(X, y)
+    model = ensemble._model
+    ensemble._fitted = replace(model, mixed_with=replace(model.mixed_with, share=1.0))
+    expected = base.fit(X, y).marginal_effects(X)[["effect", "se"]]
+    assert_allclose(ensemble.marginal_effects(X, y)[["effect", "se"]], expected, rtol=1e-3)
+
+
+def test_missing_cells_of_an_array_have_an_effect():
+    xr = pytest.importorskip("xarray")
+    X, y = people()
+    Z = X[["age", "pay"]].assign(age=X.age.mask(X.index < 50)).to_numpy()
+    model = OrdinalLogistic(formula="x0 + x1").fit(xr.DataArray(Z), y)
+    missing, mean = (
+        model.predict_level_proba(xr.DataArray(np.where([True, False], value, Z))).mean(axis=0)
+        for value in (np.nan, np.nanmean(Z[:, 0]))
+    )
+    table = model.marginal_effects(xr.DataArray(Z))
+    assert_allclose(column(table, "x0=(missing)"), missing - mean, atol=1e-6)
 
 
 def test_the_report_draws_a_curve_whose_mean_slope_is_zero(tmp_path, monkeypatch):
