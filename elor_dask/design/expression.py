@@ -14,7 +14,7 @@ from elor_dask.core.errors import ElorError
 
 Tree = Sequence[Any]
 _MOMENT = 1e-9  # of a day; it keeps 13:00 from being rounded down to 12:59:59.99999
-_LARGEST = 1e100
+LARGEST = 1e100
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "+": np.add,
@@ -61,7 +61,7 @@ class Expression(NamedTuple):
         if self.tree[0] == "variable":
             return values
         missing = np.isnan(X[:, self.inputs]).any(axis=1)
-        if (undefined := ~(np.abs(values) < _LARGEST) & ~missing).any():
+        if (undefined := ~(np.abs(values) < LARGEST) & ~missing).any():
             at = ", ".join(f"{value:g}" for value in X[undefined.argmax(), self.inputs])
             raise ElorError(
                 f"The formula's {self.text} is undefined or too large at the value {at}. Correct "

@@ -8,7 +8,7 @@ import numpy as np
 
 from elor_dask.core.errors import ElorError
 from elor_dask.core.variables import MISSING
-from elor_dask.design.expression import Expression
+from elor_dask.design.expression import LARGEST, Expression
 from elor_dask.design.margins import Margin, positions
 
 LAST = 1e300  # sorts after any value that a fit accepts, and unlike infinity can be stored in JSON
@@ -29,7 +29,14 @@ class DenseMargin(Margin, ABC):
         return [f"{call}{number + 1}" for number in range(len(self.fill))]
 
     def columns(self, X: np.ndarray) -> np.ndarray:
-        columns = self._columns(self.expression(X))
+        values = self.expression(X)
+        with np.errstate(over="ignore", invalid="ignore"):
+            columns = self._columns(values)
+        if (huge := np.abs(columns) > LARGEST).any():
+            raise ElorError(
+                f"The value {values[huge.any(axis=1)][0]:g} of {self.expression.text} is too large "
+                "for the formula. If it stands for a missing value, mark it so."
+            )
         return np.where(np.isnan(columns), self.fill, columns)
 
     def filled(self, X: np.ndarray, weights: np.ndarray) -> Self:

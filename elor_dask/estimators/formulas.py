@@ -43,7 +43,9 @@ def used_columns(X: Any, text: str | None, options: EncodingOptions) -> tuple[An
         labelled = {spelling(name, names) for name in options.labelled}
         bound(formula, [Variable(n, CATEGORY if n in labelled else _kind(dtypes[n])) for n in used])
     kept = [place for place, name in enumerate(names) if name in used]
-    return X.iloc[:, kept] if unused else X, replace(options, coded=True)
+    return X.iloc[:, kept] if unused else X, replace(
+        options, coded=True, shrunken=formula.shrunken(used)
+    )
 
 
 def _kind(dtype: Any) -> str:

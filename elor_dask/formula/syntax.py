@@ -97,6 +97,12 @@ class Formula:
         mistakable = {name for name in written if spelling(name, list(used)) in used}
         return [name for name in known if name in used or name in mistakable]
 
+    def shrunken(self, columns: Sequence[str]) -> tuple[str, ...]:
+        """Those of its `columns` that are only in smooth terms."""
+        calls = [] if self.is_auto else [call for each in self.products(columns) for call in each]
+        plain = {name for call in calls if call.function not in SMOOTHS for name in call.names}
+        return tuple(name for name in columns if name not in plain)
+
     def products(self, offered: Sequence[str], also: Sequence[str] = ()) -> list[Product]:
         """The terms, in R's order: first all single calls, then products of two, and so on."""
         known = [*offered, *also]

@@ -10,7 +10,7 @@ import numpy as np
 
 from elor_dask.core.errors import ElorError, check_choice
 from elor_dask.core.variables import BOOLEAN, MISSING, Variable
-from elor_dask.tables.parsing.profile import CATEGORY, DATE, NUMBER, ParseRules
+from elor_dask.tables.parsing.profile import CATEGORY, DATE, MAX_DISTINCT, NUMBER, ParseRules
 from elor_dask.tables.parsing.text import LabelIndex, fold
 from elor_dask.tables.readers.options import as_texts
 from elor_dask.tables.target import Target
@@ -30,16 +30,20 @@ _TRUTH = {
 
 @dataclass(frozen=True)
 class EncodingOptions:
+    """`coded` is for a formula, and `shrunken` has the columns that it gives only to smooths."""
+
     missing: str = "impute"
-    max_categories: int = DEFAULT_MAX_CATEGORIES
+    max_categories: int | None = None
     reference: Mapping[str, str] | None = None
     categorical: Sequence[str] | None = None
     match_case: bool = False
     coded: bool = False
+    shrunken: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ["impute", "drop", "error"])
-        if not isinstance(self.max_categories, Integral) or self.max_categories < 2:
+        cap = self.max_categories
+        if cap is not None and (not isinstance(cap, Integral) or cap < 2):
             raise ElorError(
                 f"max_categories must be a whole number, 2 or more, not {self.max_categories!r}."
             )
@@ -48,6 +52,11 @@ class EncodingOptions:
                 "reference must map columns to categories, as in {'region': 'North'}, "
                 f"not {self.reference!r}."
             )
+
+    def most_categories(self, name: str) -> int:
+        """Shrinkage deals with rare categories better than pooling does."""
+        usual = MAX_DISTINCT if name in self.shrunken else DEFAULT_MAX_CATEGORIES
+        return self.max_categories or usual
 
     @property
     def labelled(self) -> list[str]:

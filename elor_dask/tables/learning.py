@@ -137,7 +137,7 @@ class EncodingLearner:
             return True
         # An id that repeats, such as a customer's, would leave nearly every row in (other).
         commonest = counts.labels.most_common(
-            max(self.options.max_categories, DEFAULT_MAX_CATEGORIES)
+            max(self.options.max_categories or 0, DEFAULT_MAX_CATEGORIES)
         )
         return sum(count for _, count in commonest) < counts.present / 10
 
@@ -191,13 +191,13 @@ class EncodingLearner:
                     f"Choose one of {listing(ordered, 20)}."
                 )
             ordered.insert(0, ordered.pop(position))
-        kept = set(ordered)
-        if len(ordered) > self.options.max_categories:
+        kept, most = set(ordered), self.options.most_categories(name)
+        if len(ordered) > most:
             pinned = ordered[0] if wanted is not None else None
             by_count = sorted(
                 ordered, key=lambda label: (label != pinned, -variants[label].total())
             )
-            kept = set(by_count[: self.options.max_categories - 1])
+            kept = set(by_count[: most - 1])
         return replace(
             column,
             categories=tuple(label for label in ordered if label in kept),

@@ -14,7 +14,7 @@ from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.formula.syntax import Formula
 from elor_dask.store.reading import Location, check_apart
 from elor_dask.store.writing import check_target, staged
-from elor_dask.tables.encoding import DEFAULT_MAX_CATEGORIES, EncodingOptions
+from elor_dask.tables.encoding import EncodingOptions
 from elor_dask.tables.ingestion.counting import RowCounter, TableCounts
 from elor_dask.tables.ingestion.roles import assign_roles
 from elor_dask.tables.ingestion.scale import refuse_early, stated_scale, target_kind, with_scale
@@ -45,7 +45,7 @@ def ingest(
     drop: Sequence[str] = (),
     categorical: Sequence[str] = (),
     reference: Mapping[str, str] | None = None,
-    max_categories: int = DEFAULT_MAX_CATEGORIES,
+    max_categories: int | None = None,
     match_case: bool = False,
     missing: str = "impute",
     na: Sequence[str] = (),
@@ -75,8 +75,8 @@ def ingest(
         The only columns to predict from, or the columns not to.
     categorical, reference, max_categories, match_case
         Columns that hold labels though they look like numbers or ids; the category of a column
-        that has no dummy; the number of categories past which the rarest are pooled; and whether
-        labels that differ only in letter case are different.
+        that has no dummy; the number of categories past which the rarest are pooled (250 by
+        default); and whether labels that differ only in letter case are different.
     missing, na
         "impute", "drop" or "error"; and more spellings of "missing", each as TEXT or COLUMN=TEXT.
     weight, weight_type, group
@@ -101,10 +101,11 @@ def ingest(
     table = Table(files, reading_options, expected, as_texts(reference), _job)
     options = resolved(options, table.header)
     roles, features, unnamed = assign_roles(table, roles, features, as_texts(drop))
+    offered = features
     if _formula:
         others = [roles.group] if roles.group and roles.group not in features else []
         features = _formula.columns(features, others, target=roles.column)
-        options = replace(options, coded=True)
+        options = replace(options, coded=True, shrunken=_formula.shrunken(features))
     refuse_early(table, roles)
     labels = {*as_texts(options.categorical), *unnamed}
     rules = {n: ParseRules(CATEGORY if n in labels else None) for n in [*features, *unnamed]}
@@ -137,6 +138,7 @@ def ingest(
         written = writer.write(draft, parsed, np.float64 if counts.need_float64 else np.float32)
     for message in written.gaps.unseen_warnings(encoding):
         warn(message)
+    left_out |= dict.fromkeys({*offered} - {*features}, "not in the formula")
     left_out |= dict.fromkeys(unnamed, "it has no name")
     return summarise(os.fspath(data), table, parsed, writer, written, left_out)
 

@@ -1,6 +1,8 @@
 """However the rows come in, a formula gives the model that it gives on a pandas frame."""
 
+import tarfile
 from functools import cache
+from pathlib import Path
 
 import dask.array as da
 import dask.dataframe as dd
@@ -103,6 +105,29 @@ def test_only_the_formulas_columns_decide_which_rows_are_dropped(way, files, tmp
         model = fit(data, tmp_path / "m.zarr", estimator)
     complete = FRAME.dropna(subset="a")
     assert_same(model.coef_, OrdinalLogistic().fit(complete[["a", "h"]], complete.y).coef_)
+
+
+@pytest.mark.parametrize(
+    ("formula", "cap", "n_categories"),
+    [("s(g)", None, 300), ("auto", None, 300), ("s(g)", 20, 20), ("g", None, 250)],
+)
+def test_a_shrunken_factor_is_pooled_only_on_request(formula, cap, n_categories, tmp_path):
+    frame = survey(900)[["y"]].assign(g=[f"g{row % 300}" for row in range(900)])
+    frame.to_csv(tmp_path / "d.csv", index=False)
+    estimator = OrdinalLogistic(formula=f"y ~ {formula}", max_categories=cap)
+    for model in (fit(tmp_path / "d.csv", tmp_path / "m.zarr", estimator), estimator.fit(frame)):
+        assert len(model._model.terms[0].margins[0].values) == n_categories
+
+
+def test_a_dataset_that_a_release_wrote(tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "released/format-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    estimator = OrdinalLogistic(formula="rating ~ s(age) + region")
+    model = fit(tmp_path / "data.zarr", tmp_path / "m.zarr", estimator, holdout=0)
+    table = pd.read_csv(tmp_path / "table.csv")
+    estimator.set_params(levels=model.levels_, weight_type=model._model.settings.weight_type)
+    wanted = estimator.fit(table, sample_weight=table.weight).predict_level_proba(table)
+    assert_same(predicted(model, tmp_path / "data.zarr", tmp_path), wanted)
 
 
 @on_numbers

@@ -117,6 +117,8 @@ def test_a_value_outside_a_functions_domain_is_refused():
         terms("log(a)")
     with pytest.raises(ElorError, match=r"log\(b\) is undefined or too large at the value 0"):
         OrdinalLogistic(formula="y ~ log(b)").fit(FRAME).predict(FRAME.assign(b=0))
+    with pytest.raises(ElorError, match=r"1e\+200 of a is too large"):
+        OrdinalLogistic(formula="y ~ poly(a, 3)").fit(FRAME).predict(FRAME.assign(a=1e200))
 
 
 def test_models_that_take_no_formula_say_so(tmp_path):

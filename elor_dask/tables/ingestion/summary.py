@@ -106,14 +106,15 @@ def _describe(column: Column, form: ColumnFormat, n_missing: int, policy: str) -
     elif column.kind == CATEGORY:
         count = len(column.categories) + len(column.pooled)
         reference = listing(column.categories[:1])
-        steps.append(
-            f"{count:,} categories against {reference}" if count > 1 else f"only {reference}"
-        )
+        against = "" if column.coded else f" against {reference}"  # a smooth has no reference
+        steps.append(f"{count:,} categories{against}" if count > 1 else f"only {reference}")
         if column.pooled:
             steps.append(f"the {len(column.pooled):,} rarest pooled as {POOL}")
     elif form.decimal == ",":
         steps.append("decimal comma")
-    if column.flagged:
+    if column.flagged and column.coded:
+        steps.append("missing: an effect of its own")
+    elif column.flagged:
         steps.append(
             "missing: mean, with an indicator" if column.continuous else "missing: own dummy"
         )
