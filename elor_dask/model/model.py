@@ -128,7 +128,7 @@ class Model(Predictor):
         target, tilde, terms = text.rpartition("~")
         if terms.strip() != "auto":
             return text
-        return f"{target}{tilde} {' + '.join(self.term_labels)}".strip()
+        return f"{target.strip()} {tilde} {' + '.join(self.term_labels)}".strip()
 
     @cached_property
     def relabelling(self) -> Relabelling:

@@ -68,7 +68,7 @@ def test_the_encoding_is_a_stable_record(tmp_path):
     assert encoding.feature_names == ["n", "n=(missing)", "c=(other)", "b", "d", "d=(missing)"]
     assert encoding.nullable.tolist() == [True, False, False, False, True, False]
     with pytest.raises(ElorError, match="Upgrade"):
-        Encoding.from_json({**record, "version": 2})
+        Encoding.from_json({**record, "version": 3})
 
 
 @pytest.mark.parametrize(
