@@ -13,7 +13,7 @@ from elor_dask.core.errors import ElorError, listing
 from elor_dask.design.expression import DATE_PARTS, FUNCTIONS, Expression, Tree
 
 SMOOTHS = ("s", "te")
-_LONGEST = 500  # characters, which also bounds the depth of a tree
+_LONGEST, _MOST_OPERATIONS = 500, 100  # these also bound the depth of a tree
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 _PLAIN_NAME = r"[^\W\d][\w.]*"
 # R's names may have dots or be Python's keywords, so each is replaced before Python sees it.
@@ -157,6 +157,9 @@ class _Reader:
         return tuple(sizes)
 
     def _expression(self, node: ast.expr) -> Expression:
+        operations = ast.BinOp, ast.UnaryOp, ast.Call
+        if sum(isinstance(part, operations) for part in ast.walk(node)) > _MOST_OPERATIONS:
+            raise ElorError(f"A call may have at most {_MOST_OPERATIONS} operations.")
         tree = self._tree(node)
         written = ast.get_source_segment(self.source, node) or ""
         text = re.sub(r"_\d+", lambda found: self.words[int(found[0][1:])][0], written)

@@ -9,6 +9,7 @@ from elor_dask.formula.calls import SMOOTHS, Call
 from elor_dask.formula.syntax import Formula, Product
 
 UNKNOWN = "unknown"  # the kind of a column of text before it is read: any function may suit it
+_MOVED_DATES = ("+", DATE, NUMBER), ("+", NUMBER, DATE), ("-", DATE, NUMBER)  # as to another zone
 
 
 def bound(formula: Formula, variables: Sequence[Variable]) -> list[Product]:
@@ -19,8 +20,9 @@ def bound(formula: Formula, variables: Sequence[Variable]) -> list[Product]:
         if absent := [name for name in call.names if name not in indexes]:
             raise formula.error(
                 call,
-                f"Column {absent[0]!r} is empty, or looks like an id or free text. Leave it out, "
-                "or name it in --categorical (categorical= in Python).",
+                f"Column {absent[0]!r} is empty, has numbers with a unit, or looks like an id or "
+                "free text. Correct it or leave it out. To use an id, name it in --categorical "
+                "(categorical= in Python).",
             )
         try:
             return _checked(call.renamed(indexes.__getitem__), variables)
@@ -58,20 +60,23 @@ def kind_of(tree: Tree, variables: Sequence[Variable]) -> str:
                 "Convert it to dates first, or use C() to make a factor of a number."
             )
         return CATEGORY
-    for branch in branches:
-        _require_number(operation, branch, variables)
-    if operation in ("+", "-") and [kind_of(b, variables) for b in branches] == [DATE, NUMBER]:
-        return DATE  # moved by some days, as to another time zone
+    kinds = [_require_number(operation, branch, variables) for branch in branches]
+    if operation in ("+", "-") and UNKNOWN in kinds:
+        return UNKNOWN
+    if (operation, *kinds) in _MOVED_DATES:
+        return DATE
     return CATEGORY if operation == "C" else NUMBER
 
 
-def _require_number(operation: str, tree: Tree, variables: Sequence[Variable]) -> None:
+def _require_number(operation: str, tree: Tree, variables: Sequence[Variable]) -> str:
+    """Return its kind, since a date counts as a number."""
     if (kind := kind_of(tree, variables)) in (CATEGORY, BOOLEAN):
         what = f"{operation}()" if operation.isalnum() and operation != "negative" else "Arithmetic"
         raise ElorError(
             f"{what} needs a number, and {_named(tree, variables)} is a {kind}. Use a factor as it "
             "is, in an interaction such as x:g, or in s() or te()."
         )
+    return kind
 
 
 def _named(tree: Tree, variables: Sequence[Variable]) -> str:

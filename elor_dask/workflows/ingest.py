@@ -7,11 +7,14 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, check_choice, listing, warn
 from elor_dask.core.hashing import Holdout
+from elor_dask.core.variables import BOOLEAN, NUMBER, Variable
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.formula.syntax import Formula
+from elor_dask.formula.types import UNKNOWN, bound
 from elor_dask.store.reading import Location, check_apart
 from elor_dask.store.writing import check_target, staged
 from elor_dask.tables.encoding import EncodingOptions
@@ -108,6 +111,9 @@ def ingest(
         options = replace(options, coded=True, shrunken=_formula.shrunken(features))
     refuse_early(table, roles)
     labels = {*as_texts(options.categorical), *unnamed}
+    if _formula and not _formula.is_auto:
+        kinds = [CATEGORY if n in labels else _declared_kind(table, n) for n in features]
+        bound(_formula, list(map(Variable, features, kinds)))
     rules = {n: ParseRules(CATEGORY if n in labels else None) for n in [*features, *unnamed]}
     rules = table.rules(rules | roles.rules)
 
@@ -141,6 +147,14 @@ def ingest(
     left_out |= dict.fromkeys({*offered} - {*features}, "not in the formula")
     left_out |= dict.fromkeys(unnamed, "it has no name")
     return summarise(os.fspath(data), table, parsed, writer, written, left_out)
+
+
+def _declared_kind(table: Table, name: str) -> str:
+    """What a file such as Parquet says of a column before any row is read."""
+    declared = table.readers[0].declared_type(name) or pa.string()
+    if pa.types.is_integer(declared) or pa.types.is_floating(declared):
+        return NUMBER
+    return BOOLEAN if pa.types.is_boolean(declared) else UNKNOWN
 
 
 def _check_settings(weight: str | None, weight_type: str, holdout: Any, seed: Any) -> None:

@@ -33,7 +33,10 @@ def test_estimates_and_errors(case):
 
 
 @pytest.mark.parametrize("formula", ["`odd name` * C(k)", "g + offset(b / 2)", "g / h"])
-def test_in_passes(formula, sample_rows):
+@pytest.mark.parametrize("way", ["plain", "compiled"])
+def test_in_passes(formula, way, sample_rows, request):
+    if way == "compiled":
+        request.getfixturevalue(way)
     sample_rows(300)
     model = OrdinalLogistic(formula=f"y ~ {formula}").fit(survey())
     assert model.n_passes_ > 2

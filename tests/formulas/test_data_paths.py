@@ -13,6 +13,7 @@ import xarray
 import zarr
 
 from elor_dask import ElorError, OrdinalLogistic, evaluate, fit, ingest, load, predict
+from tests.cluster.support import slow
 from tests.formulas.survey import survey, with_holes
 from tests.helpers import elor, plain_store
 
@@ -68,7 +69,7 @@ def test_a_dask_frame(formula, files):
 
 
 @on_tables
-@pytest.mark.parametrize("name", ["d.csv", "d.parquet"])
+@pytest.mark.parametrize("name", ["d.csv", pytest.param("d.parquet", marks=slow)])
 def test_the_command_on_a_table(formula, name, files, tmp_path):
     elor("fit", files / name, tmp_path / "m.zarr", "--single", "--formula", f"y ~ {formula}")
     elor("predict", tmp_path / "m.zarr", files / name, tmp_path / "p.csv")

@@ -14,6 +14,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 from elor_dask import ELOR, ElorError, ElorWarning, OrdinalLogistic, load, metrics, tune
+from tests.cluster.support import slow
 from tests.formulas.survey import survey, with_holes
 from tests.helpers import assert_same_members
 
@@ -138,7 +139,9 @@ def test_curves_beat_lines_under_every_fusion(fusion):
     assert rps(found) < rps(ELOR(fusion=fusion).fit(FRAME[["a", "b", "g", "h"]], FRAME.y))
 
 
-@pytest.mark.parametrize("formula", ["y ~ a * g + C(k)", SMOOTH, "y ~ auto"])
+@pytest.mark.parametrize(
+    "formula", ["y ~ a * g + C(k)", SMOOTH, pytest.param("y ~ auto", marks=slow)]
+)
 def test_frequencies_are_repeated_rows(formula):
     weighted = OrdinalLogistic(formula=formula).fit(FRAME, sample_weight=FRAME.k)
     repeated = OrdinalLogistic(formula=formula).fit(FRAME.loc[FRAME.index.repeat(FRAME.k)])
@@ -174,7 +177,9 @@ def test_robust_errors_beside_a_curve():
     assert np.isnan(model.set_params(cov_type=None).fit(FRAME).coef_se_).all()
 
 
-@pytest.mark.parametrize("formula", ["y ~ a + g + offset(b)", SMOOTH, "y ~ auto"])
+@pytest.mark.parametrize(
+    "formula", ["y ~ a + g + offset(b)", SMOOTH, pytest.param("y ~ auto", marks=slow)]
+)
 def test_tune(formula, tmp_path):
     FRAME.to_parquet(table := tmp_path / "d.parquet")
     estimator, grid = ELOR(OrdinalLogistic(formula=formula)), {"fusion": ["product", "simple"]}

@@ -34,6 +34,7 @@ FAULTS = [
     ("log(s(a))", "log(s(a))", "cannot go inside"),
     ("I(a > 0)", "I(a > 0)", "only columns, numbers"),
     ("I(a # b\n)", "I(a # b )", "not a call"),
+    (f"I({'-' * 200}a)", f"I({'-' * 200}a)", "at most 100 operations"),
     ("a + (b", "(", "bracket"),
     ("auto + a", "auto", "auto alone"),
     ("a + y", "y", "is the target"),
@@ -62,6 +63,27 @@ def test_the_command_checks_names_by_the_header_alone(tmp_path):
     message = refusal("fit", tmp_path / "d.csv", tmp_path / "m.zarr", "--formula", "y ~ s(aa)")
     assert "Did you mean 'a'?" in message
     assert "^^^^^" in message
+
+
+def test_the_command_checks_kinds_by_a_parquet_files_schema(tmp_path):
+    FRAME.assign(a=np.inf).to_parquet(table := tmp_path / "d.parquet")  # its rows would be refused
+    message = refusal("fit", table, tmp_path / "m.zarr", "--formula", "y ~ a + hour(k)")
+    assert "hour() needs a date" in message
+
+
+def test_a_long_sum():
+    found, expected = (
+        OrdinalLogistic(formula=f"y ~ I({text})").fit(FRAME).coef_
+        for text in ("+".join("a" * 90), "90 * a")
+    )
+    np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("call", ["hour(t + 9/24)", "hour(9/24 + t)"])
+def test_a_date_in_text_is_moved_to_another_zone(call):
+    found = OrdinalLogistic(formula=f"y ~ {call}").fit(FRAME.astype({"t": str}))
+    local = FRAME.assign(t=FRAME.t.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo").dt.hour)
+    np.testing.assert_allclose(found.coef_, OrdinalLogistic(formula="y ~ C(t)").fit(local).coef_)
 
 
 @pytest.mark.parametrize("formula", ["", "y ~", "1", "a - a", "offset(a)"])

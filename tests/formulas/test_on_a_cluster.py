@@ -13,7 +13,8 @@ from tests.formulas.survey import survey, with_holes
 
 FRAME = with_holes(survey(2000))
 each_kind = pytest.mark.parametrize(
-    "formula", ["ns(a, 3) + b * g + C(k)", "s(a) + te(b, g) + h + s(C(k))", "auto"]
+    "formula",
+    ["ns(a, 3) + b * g + C(k)", "s(a) + te(b, g) + h + s(C(k))", pytest.param("auto", marks=slow)],
 )
 
 
@@ -51,7 +52,7 @@ def test_a_worker_tells_the_user_of_an_unseen_value(store, client, tmp_path):
 
 
 @each_kind
-@pytest.mark.parametrize("name", ["d.zarr", "d.parquet"])
+@pytest.mark.parametrize("name", ["d.zarr", pytest.param("d.parquet", marks=slow)])
 def test_a_resumed_fit_repeats_no_pass(formula, name, store, sample_rows, tmp_path):
     sample_rows(800)
     data, options = store.with_name(name), {"target": "y"} if name == "d.parquet" else {}

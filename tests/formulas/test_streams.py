@@ -6,12 +6,17 @@ import numpy as np
 import pytest
 
 from elor_dask import ELOR, ElorWarning, OrdinalLogistic, load, metrics
+from tests.cluster.support import slow
 from tests.formulas.survey import survey, with_holes
 from tests.helpers import assert_same_members
 
 FRAME, NEW = (with_holes(survey(2400, seed), seed) for seed in (0, 1))
 BATCHES = [FRAME[start : start + 400] for start in range(0, len(FRAME), 400)]
-FORMULAS = ["y ~ poly(a, 3) + b * g + offset(k / 9)", "y ~ s(a) + te(b, g) + h", "y ~ auto"]
+FORMULAS = [
+    "y ~ poly(a, 3) + b * g + offset(k / 9)",
+    "y ~ s(a) + te(b, g) + h",
+    pytest.param("y ~ auto", marks=slow),
+]
 
 
 def streamed(model, batches=BATCHES):
