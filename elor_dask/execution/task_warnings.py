@@ -1,6 +1,7 @@
 """A warning on a worker would end in its log, so a task sends it to the user."""
 
 import sys
+import warnings
 
 from elor_dask.core.errors import ElorWarning, warn
 
@@ -13,6 +14,8 @@ def warn_client(message: str) -> None:
         except ValueError:
             pass
         else:
+            # A local worker shares the user's terminal, and would print it a second time.
+            warnings.filterwarnings("ignore", category=ElorWarning, module=__name__)
             distributed.warn(message, ElorWarning)
             return
     warn(message)

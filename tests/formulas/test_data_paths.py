@@ -24,7 +24,9 @@ on_tables = pytest.mark.parametrize(
     "formula",
     ["a * g + log(b) + C(k) + flag + weekday(t)", "s(a) + te(b, g) + flag + s(hour(t))", "auto"],
 )
-on_numbers = pytest.mark.parametrize("formula", ["x0 * C(x2)", "s(x0) + x1", "auto"])
+on_numbers = pytest.mark.parametrize(
+    "formula", ["x0 * C(x2)", "s(x0) + x1", pytest.param("auto", marks=slow)]
+)
 
 
 @cache

@@ -38,6 +38,7 @@ def test_workers_give_the_model_of_one_process(formula, store, client, sample_ro
     wait_until(lambda: client.run_on_scheduler(latest_job).outcome == "finished")
     status = client.run_on_scheduler(latest_job)
     assert status.n_passes == model.n_passes_ > 2
+    assert len(status.distances) == 4  # the dashboard's chart has a line for each member
     predict(tmp_path / "m.zarr", store, tmp_path / "p.zarr")
     expected = estimator(f"y ~ {formula}").fit(FRAME).predict_proba(FRAME)
     np.testing.assert_allclose(zarr.open_array(tmp_path / "p.zarr/proba")[:], expected, atol=1e-4)
