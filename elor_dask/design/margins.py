@@ -7,6 +7,8 @@ import numpy as np
 
 from elor_dask.design.expression import Expression
 
+LAST = 1e300  # sorts after any value that a fit accepts, and unlike infinity can be stored in JSON
+
 
 @dataclass(frozen=True, eq=False)
 class Margin:
@@ -37,6 +39,10 @@ class Margin:
 
 
 def positions(values: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """The place of each value among the sorted `known` ones, or else their number."""
+    """The place of each value among the sorted `known` ones, or else their number.
+
+    Among those, `LAST` stands for NaN.
+    """
+    values = np.where(np.isnan(values), LAST, values)
     place = np.searchsorted(known, values)
     return np.where(np.append(known, np.nan)[place] == values, place, len(known))

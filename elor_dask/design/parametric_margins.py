@@ -11,8 +11,6 @@ from elor_dask.core.variables import MISSING
 from elor_dask.design.expression import LARGEST, Expression
 from elor_dask.design.margins import Margin, positions
 
-LAST = 1e300  # sorts after any value that a fit accepts, and unlike infinity can be stored in JSON
-
 
 @dataclass(frozen=True, eq=False)
 class DenseMargin(Margin, ABC):
@@ -81,7 +79,7 @@ class Dummies(DenseMargin, kind="dummies"):
 
     def _columns(self, values: np.ndarray) -> np.ndarray:
         n_values = len(self.values)
-        place = positions(np.where(np.isnan(values), LAST, values), self.values)
+        place = positions(values, self.values)
         columns = 1.0 * (place[:, None] == np.arange(n_values - len(self.suffixes), n_values))
         columns[place == n_values] = np.nan
         return columns

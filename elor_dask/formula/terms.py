@@ -12,8 +12,8 @@ from elor_dask.core.stats import DataStats
 from elor_dask.core.variables import BOOLEAN, CATEGORY, DATE, MISSING, Variable
 from elor_dask.design.design import TermSpec
 from elor_dask.design.expression import Expression
+from elor_dask.design.margins import LAST
 from elor_dask.design.parametric_margins import (
-    LAST,
     DenseMargin,
     Dummies,
     IsMissing,
@@ -133,10 +133,7 @@ class TermMaker:
         for place, expression in enumerate(call.arguments):
             if kinds[place] in (CATEGORY, BOOLEAN):
                 values, labels = self._levels(expression)
-                known = int((values < LAST).sum())
-                margins[place] = Categories.learn(
-                    expression, X, weights, values[:known], labels[:known]
-                )
+                margins[place] = Categories.learn(expression, X, weights, values, labels)
         alone, usual = len(kinds) == 1, CURVE_KNOTS if len(kinds) == 1 else PAIR_KNOTS
         for factor in margins.values():
             usual = pair_knots(factor.width)

@@ -10,7 +10,8 @@ import pandas as pd
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.variables import DATE, MISSING
-from elor_dask.design.parametric_margins import LAST, Dummies, IsMissing
+from elor_dask.design.margins import LAST
+from elor_dask.design.parametric_margins import Dummies, IsMissing
 from elor_dask.design.smooth import Smooth
 from elor_dask.design.smooth_margins import Categories
 from elor_dask.inference.derivatives import is_defined, moving_margins, reading

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from elor_dask.design.parametric_margins import LAST, Dummies, IsMissing
+from elor_dask.design.margins import LAST
+from elor_dask.design.parametric_margins import Dummies, IsMissing
 from elor_dask.design.smooth_margins import Categories
 from elor_dask.inference.derived import derived_factors, factor_tree
 from elor_dask.inference.kinds import has_formula
@@ -120,11 +121,12 @@ def _of_factor(
 def _categories(margin: Dummies | Categories) -> tuple[np.ndarray, tuple[str, ...], np.ndarray]:
     """Their values, labels and shares of the training rows."""
     labels = tuple(margin.labels.tolist())
+    values = np.where(margin.values == LAST, np.nan, margin.values)
     if isinstance(margin, Dummies):
         shares = np.append(1 - margin.fill.sum(), margin.fill)[-len(labels) :]
-        return np.where(margin.values == LAST, np.nan, margin.values), labels, shares
+        return values, labels, shares
     n = len(labels) + int(margin.shares[-1] > 0)
-    return np.append(margin.values, np.nan)[:n], (*labels, ABSENT)[:n], margin.shares[:n]
+    return np.append(values, np.nan)[:n], (*labels, ABSENT)[:n], margin.shares[:n]
 
 
 def _missing_share(model: Any, index: int) -> float:

@@ -108,6 +108,16 @@ def test_what_training_lacked_gets_the_average_effect(formula):
         np.testing.assert_allclose(found, average, atol=1e-8)
 
 
+@pytest.mark.filterwarnings("ignore:.*not seen in training")
+@pytest.mark.parametrize("term", ["C(k)", "s(C(k))"])
+def test_an_unseen_value_is_not_taken_for_a_missing_one(term):
+    frame = FRAME.assign(k=FRAME.k.mask((FRAME.y > 1) & (FRAME.k > 2)))
+    model = OrdinalLogistic(formula=f"y ~ {term}").fit(frame)
+    missing, unseen = scores(model, pd.DataFrame({"k": [np.nan, 9]}))
+    assert unseen == pytest.approx(scores(model, frame).mean())
+    assert missing > unseen + 1
+
+
 def test_an_unseen_value_of_a_made_factor_is_reported():
     model = OrdinalLogistic(formula="y ~ C(k) + s(month(t))").fit(FRAME)
     with pytest.warns(ElorWarning, match=r"C\(k\) has .* not seen in training.* such as 9"):
