@@ -1,6 +1,6 @@
 """Held-out RPS of `formula="auto"` beside the linear ELOR, LightGBM and EBM, on real tables.
 
-LightGBM's is the better of a multiclass model and a binary model at each cut. All have their defaults.
+LightGBM's is the better of a multiclass model and a binary model at each cut. All use defaults.
 """
 
 import json
@@ -68,7 +68,11 @@ def report(found):
     ratios = rps[["LightGBM", "EBM", "linear"]].rdiv(rps["auto"], axis=0)
     if others := [table for table in ratios.index if table in OTHERS]:
         ratios.loc["geometric mean of the others"] = np.exp(np.log(ratios.loc[others]).mean())
-    for title, table, digits in [("RPS", rps, 4), ("auto over", ratios, 3), ("Seconds", seconds, 1)]:
+    for title, table, digits in [
+        ("RPS", rps, 4),
+        ("auto over", ratios, 3),
+        ("Seconds", seconds, 1),
+    ]:
         print(f"\n{title}\n{table.round(digits).to_string()}")
 
 

@@ -1,4 +1,4 @@
-"""The boosting to beat. Each function fits X and y, and gives the probabilities of the rows `new`."""
+"""The boosting to beat. Each function fits X and y, and gives probabilities for the rows `new`."""
 
 import lightgbm
 import numpy as np

@@ -43,7 +43,7 @@ class DesignMatrix:
 
 @dataclass(frozen=True, eq=False)
 class SplitMatrix(DesignMatrix):
-    """Dense `columns`, followed by sparse blocks. `design/information.py` has its cross-products."""
+    """Dense `columns`, followed by sparse blocks. For their Hessian, see `CrossProducts`."""
 
     blocks: Sequence[SparseBlock]
     compiled: bool

@@ -16,7 +16,7 @@ from elor_dask.design.design import Design
 from elor_dask.design.smooth import Prior
 
 _LEAST_SHARE = 0.02  # of a mode's precision; if the data supply less, it stays out of the block
-_LARGEST_BLOCK = 1600
+_LARGEST_BLOCK = 800
 
 
 @dataclass(frozen=True, eq=False)

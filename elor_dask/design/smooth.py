@@ -1,4 +1,4 @@
-"""A curve, a shrunken factor or a pair: a term whose penalties' strengths are chosen from the data."""
+"""A curve, a shrunken factor or a pair: a term whose smoothness is chosen from the data."""
 
 import math
 import operator
@@ -56,7 +56,7 @@ class Smooth(FormulaTerm):
         return Prior(np.hstack([basis for basis, _ in parts]), penalties[penalties.any(axis=1)])
 
     def _pair(self, a: Modes, b: Modes) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Products of the margins' modes, under a ridge and a penalty on each margin's roughness."""
+        """Products of the margins' modes, under a ridge and a penalty on each one's roughness."""
         on_a, on_b = np.ones(len(a.roughness)), np.ones(len(b.roughness))
         penalties = [np.kron(on_a, on_b), np.kron(a.roughness, on_b), np.kron(on_a, b.roughness)]
         parts = [(np.kron(a.shapes, b.shapes), np.array(penalties))]

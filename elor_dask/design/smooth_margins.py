@@ -1,7 +1,7 @@
 """The margins of curves and pairs. A row touches one or two of a margin's columns.
 
-A margin's last column is for missing and unseen values. A term's coefficients are thus its values at
-the knots or categories, which is what a reader wants to see.
+A margin's last column is for missing and unseen values. A term's coefficients are thus its values
+at the knots or categories, which is what a reader wants to see.
 """
 
 from abc import ABC, abstractmethod
@@ -129,7 +129,8 @@ class Knots(SparseMargin, kind="knots"):
         shares = shares / (shares.sum() or 1)
         knots, spike = values if len(values) else np.zeros(1), -1
         if len(values) > most:
-            knots = values[_evenly(shares, most, alone)]
+            knots = values[_evenly(_spread(values, shares), most, alone)]
+        knots = _without_near_ties(knots)
         if (
             alone
             and len(values) > _FEW_VALUES
@@ -171,6 +172,23 @@ class Knots(SparseMargin, kind="knots"):
         shapes = self._centred(np.cumsum(np.pad(rises, ((1, 0), (0, 0))), axis=0))
         steps = [self._centred(np.eye(len(self.knots))[:, [self.spike]])] * (self.spike >= 0)
         return self._modes(shapes, roughness, steps)
+
+
+def _without_near_ties(knots: np.ndarray) -> np.ndarray:
+    """Arithmetic such as x - y gives values that differ by rounding alone. They get one knot."""
+    if len(gaps := np.diff(knots)) < 2:
+        return knots
+    wide = np.quantile(gaps, 0.9)
+    is_tie = gaps < np.minimum(1e-4 * wide, 1e-3 * np.abs(knots[1:]) + 1e-12 * wide)
+    return knots[np.append(True, ~is_tie)]
+
+
+def _spread(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Shares that give the tails more knots: in part, the square root of the density."""
+    below = np.cumsum(shares)
+    inside = (below > _TAIL) & (below - shares < 1 - _TAIL)
+    roots = np.sqrt(shares * np.gradient(values)) * inside
+    return (shares + roots / roots.sum()) / 2
 
 
 def _evenly(shares: np.ndarray, most: int, with_extremes: bool) -> np.ndarray:

@@ -2,7 +2,6 @@
 call for. All is chosen on the sample, in rounds: fit roughly, screen the candidates, add the best.
 """
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,12 +13,12 @@ from elor_dask.core.sums import Order
 from elor_dask.design.smooth_objective import SmoothObjective, curvature, derivatives
 from elor_dask.fitting.smooth import ROUGHLY, SmoothProblem, threads
 from elor_dask.formula.auto import operands
-from elor_dask.formula.candidates import Operand, candidates, strongest
+from elor_dask.formula.candidates import Operand, candidates, fine_curve, strongest
 from elor_dask.formula.syntax import Formula
 from elor_dask.formula.terms import TermMaker
 from elor_dask.solvers.smoothing import SmoothSolution, minimise_and_smooth
 
-_ROUNDS = eval(os.environ.get("ROUNDS", "(5, 5, 5)"))  # terms added in each
+_ROUNDS = (6, 6, 6, 6)  # terms added in each
 _SCREENED = 24  # of the most important operands, which are tried in pairs
 
 
@@ -47,6 +46,9 @@ def write_formula(maker: TermMaker, problem_of: Callable[[Formula], SmoothProble
             waiting = [candidate for candidate in waiting if candidate.text not in terms]
             if len(best) < 2:
                 break
+    for place, name in enumerate(names):
+        if (fine := fine_curve(name)) in terms:
+            terms[place] = terms.pop(terms.index(fine))
     return " + ".join(terms)
 
 

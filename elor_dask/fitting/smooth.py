@@ -35,7 +35,7 @@ _FIRST_STRENGTH = 4.0  # a term then moves the score by about a half
 _THREADED_CELLS = 20_000  # rows times terms, below which threads cost more than they save
 _TOL_IN_PASSES = 10  # times `tol`; no pass is spent on a hundredth of the estimates' own variance
 _UPDATES_IN_PASSES = 3
-IN_MEMORY = Stopping(tol=1e-3, gain=0.1, max_updates=25, max_evaluations=300)
+IN_MEMORY = Stopping(tol=1e-3, gain=1.0, max_updates=25, max_evaluations=300)
 ROUGHLY = Stopping(tol=0.1, gain=2.0, max_updates=8, max_evaluations=60)
 
 
@@ -95,7 +95,11 @@ class SmoothProblem:
         params = np.zeros(priors.free.shape)
         params[:, -thresholds.shape[1] :] = thresholds
         params[:, : priors.n_dense] = np.nan_to_num(self.dense.fixed) if self.dense else 0
-        return params, np.full((len(params), priors.penalties.shape[0]), _FIRST_STRENGTH)
+        first = [
+            np.full(len(prior.penalties), _FIRST_STRENGTH ** (2 * len(term.margins) - 1))
+            for term, prior in zip(self.datafit.design.smooths, priors.terms, strict=True)
+        ]
+        return params, np.tile(np.concatenate(first), (len(params), 1))
 
 
 def per_weight(datafit: DataFit, stats: DataStats, noise: np.ndarray | float = 1.0) -> float:
@@ -139,7 +143,7 @@ class Smoother:
         stats, tol = data.stats, max(self.tol, IN_MEMORY.tol)
         with threads(stats) as in_threads:
             objective = problem.on_sample(stats, in_threads)
-            stopping = IN_MEMORY if stats.is_whole else replace(IN_MEMORY, tol=0.1, gain=1.0)
+            stopping = IN_MEMORY if stats.is_whole else replace(IN_MEMORY, tol=0.1)
             solution = minimise_and_smooth(objective, *problem.start(objective, stats), stopping)
             history = history_of(names, "memory" if stats.is_whole else "sample", solution.steps)
             if not stats.is_whole:
@@ -169,7 +173,7 @@ class Smoother:
     ) -> SmoothSolution:
         if (passes := self.max_passes - data.n_passes) < 1:
             return replace(start, distance=np.full(len(start.params), np.inf), steps=[])
-        stopping = Stopping(tol, 1.0, _UPDATES_IN_PASSES, passes)
+        stopping = Stopping(tol, 1.0, _UPDATES_IN_PASSES, passes, near=3)
         report = partial(data.rows.job.listener.stepped, names.members)
         return minimise_and_smooth(objective, start.params, start.strengths, stopping, report)
 

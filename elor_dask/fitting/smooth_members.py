@@ -91,8 +91,7 @@ def smooth_members(
     priors, params = objective.priors, solution.params
     precision, members = priors.precision(solution.strengths), range(len(params))
     information = objective.information(params, precision, solution.exact_diagonal)
-    invert = lambda m: information.posterior(m, precision[m], priors.free[m])
-    posteriors = list(objective.map(invert, members))
+    posteriors = list(objective.map(information.posterior, members, precision, priors.free))
     index, middle = information.index, None
     if cov_type == "sandwich":
         own = objective.meat(params, index)

@@ -1,12 +1,11 @@
 """Terms that `formula="auto"` might add, and how much each would gain.
 
-A candidate cuts the rows into cells. If each cell had an effect of variance v, then with g and w the
-sums of its rows' gradients and curvatures, the log marginal likelihood would rise by
+A candidate cuts the rows into cells. If each cell had an effect of variance v, then with g and w
+the sums of its rows' gradients and curvatures, the log marginal likelihood would rise by
 (g^2 v / (1 + w v) - log(1 + w v)) / 2. The gain is the sum of that over the cells, at the best v.
 """
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -22,15 +21,14 @@ _FINE_KNOTS = 400
 _BINS = (3, 8)  # of a number, for finding a pair that is smooth
 _MOST_CELLS = 100_000
 _VARIANCES = 4.0 ** np.arange(-6, 3)
-_LEAST_GAIN = float(
-    os.environ.get("GAIN", 3)
-)  # for each member; among many candidates, noise reaches about half of it
+_LEAST_GAIN = 0.2  # for each member
 _GAIN_PER_ROW = 2e-4  # a term that gains less is not worth reading
 _WIDE_COST = 1.5  # a wide term is hard to read and to fit, so it must gain so many times more
 _RESCREENED = 40
 
 
-class Cells(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Cells:
     """Each row's cell, and how many there are."""
 
     index: np.ndarray
@@ -99,12 +97,12 @@ class Candidate(NamedTuple):
     cost: float = 1.0
 
 
+def fine_curve(operand: str) -> str:
+    return f"s({operand}, k={_FINE_KNOTS})"
+
+
 def candidates(operands: Sequence[Operand]) -> list[Candidate]:
-    found = [
-        Candidate(f"s({a.text}, k={_FINE_KNOTS})", [(a.fine,)], _WIDE_COST)
-        for a in operands
-        if a.fine
-    ]
+    found = [Candidate(fine_curve(a.text), [(a.fine,)], _WIDE_COST) for a in operands if a.fine]
     for a, b in combinations(operands, 2):
         widths = [
             min(one.width, pair_knots(other.width) + 1)
@@ -145,8 +143,6 @@ def strongest(
         found = list(map(lambda candidate: _gain(candidate, lanes, n_members), waiting))
         order = np.argsort([-gain for gain, *_ in found], kind="stable")
         gain, cut, effects = found[order[0]]
-        if os.environ.get("V"):
-            print("   ", waiting[order[0]].text, round(gain, 1), round(least, 1))
         if gain < least:
             break
         chosen.append(waiting[order[0]])
@@ -170,7 +166,7 @@ def _gain(
 
     found = []
     for cut in candidate.cuts:
-        sums = cell_sums(*_crossed(cut), lanes).T
+        sums = cell_sums((cells := _crossed(cut)).index, cells.count, lanes).T
         g, w = sums[:n_members], sums[n_members : 2 * n_members]
         seen = w.any(axis=0)
         squares, own = np.square(g[:, seen]), w[:, seen]

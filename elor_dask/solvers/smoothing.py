@@ -5,7 +5,6 @@ the update of Wood and Fasiolo (Biometrics 73, 2017). The coefficients take Newt
 approximate Hessian, which L-BFGS corrects. All members share each evaluation.
 """
 
-import os
 import time
 from collections import deque
 from collections.abc import Callable
@@ -20,13 +19,11 @@ from elor_dask.solvers.newton import Step
 _MEMORY = 12  # steps that L-BFGS remembers
 _LARGEST_MOVE = 20.0  # the factor by which one update may change a strength
 _STRENGTHS = (1e-4, 1e9)
-_NEAR = 0.05  # squared standard errors for each degree of freedom; the strengths are updated there
-_PATIENCE = 4  # steps after which they are updated anyway
 _STALE = 0.01  # a mean squared change of the scores, past which the curvature is taken again
+_FAR = 0.5  # and past which that is done at once, not just when the strengths change
 _LEFT_OUT_SHARE = 0.1  # or if a mode outside its block has come to matter this much
 _ROUNDING = 1e-13
-PRIOR = float(os.environ.get("PRIOR", 0.02))
-POOL = float(os.environ.get("POOL", 0.0))
+_PRIOR = 0.02  # added to each penalty's cost, so that a strength which the data ignore falls
 
 
 @dataclass(frozen=True)
@@ -35,12 +32,14 @@ class Stopping:
 
     tol: the distance from the optimum, in standard errors for each degree of freedom.
     gain: the strengths are settled once an update promises less, in log marginal likelihood.
+    near: the distance within which they are updated. It grows with each step that they wait.
     """
 
     tol: float
     gain: float
     max_updates: int
     max_evaluations: int
+    near: float = 0.2
 
 
 @dataclass(frozen=True)
@@ -69,12 +68,12 @@ def minimise_and_smooth(
     while True:
         step, distance = descent.direction()
         waited += 1
-        if updates_left and ((distance**2).max() <= _NEAR or waited >= _PATIENCE):
+        if updates_left and distance.max() <= stopping.near * waited:
             gain = descent.update_strengths(descent.params + step)
             updates_left, waited = (updates_left - 1) * (gain > stopping.gain), 0
             descent.factorise(descent.is_stale())
             step, distance = descent.direction()
-        elif not objective.one_pass and descent.is_stale():
+        elif not objective.one_pass and descent.has_moved(_FAR):
             descent.factorise(True)
             step, distance = descent.direction()
         now = time.perf_counter()
@@ -119,25 +118,26 @@ class _Descent:
         """Whether the curvature was taken too far from here, or for too different a penalty."""
         shares = self.priors.shares(self.information.diagonal, self.precision)
         outside, inside = np.delete(shares, self.information.index), shares[self.information.index]
-        return self._has_moved() or outside.max(initial=0) > max(_LEFT_OUT_SHARE, 2 * inside.min())
+        return self.has_moved(_STALE) or outside.max(initial=0) > max(
+            _LEFT_OUT_SHARE, 2 * inside.min()
+        )
 
-    def _has_moved(self) -> bool:
+    def has_moved(self, by: float) -> bool:
         moved, n_cuts = self.params - self.taken_at, self.objective.datafit.loss.relabelling.width
         total = self.information.block[:, -n_cuts:, -n_cuts:].sum(axis=(1, 2))
-        return bool(((self.information.times(moved) * moved).sum(axis=1) > _STALE * total).any())
+        return bool(((self.information.times(moved) * moved).sum(axis=1) > by * total).any())
 
     def factorise(self, anew: bool) -> None:
         """Invert the penalised curvature, which is first taken `anew` if asked."""
         if anew:
-            if self.memory and not self.objective.one_pass and self._has_moved():
+            if self.memory and not self.objective.one_pass and self.has_moved(_FAR):
                 self.memory.clear()
             self.information: Information = self.objective.information(
                 self.params, self.precision, self.exact
             )
             self.taken_at = self.params
         each = self.objective.map(
-            lambda m: self.information.posterior(m, self.precision[m], self.priors.free[m]),
-            range(len(self.params)),
+            self.information.posterior, range(len(self.params)), self.precision, self.priors.free
         )
         self.posteriors: list[Posterior] = list(each)
         self.variances = np.array([posterior.variances for posterior in self.posteriors])
@@ -168,8 +168,8 @@ class _Descent:
         return np.where(allowed[:, None], step, 0)
 
     def advance(self, step: np.ndarray) -> None:
-        """Evaluate a step. A member that it would take uphill stays, and tries a shorter one next."""
-        step = self.feasible(step * self.length[:, None])
+        """Evaluate a step. A member that it would take uphill stays, and then tries another."""
+        step = self.feasible(step * np.minimum(self.length, 1)[:, None])
         with np.errstate(all="ignore"):
             there, before = self.objective(self.params + step), self.value(self.params, self.slope)
             change = there.gradient - self.slope.gradient
@@ -177,7 +177,8 @@ class _Descent:
             better = self.value(self.params + step, there) <= before + _ROUNDING * np.abs(before)
         better, keep = better & finite, (better & finite)[:, None]
         self.memory.append((step * finite[:, None], np.where(finite[:, None], change, 0)))
-        self.length = np.where(better, np.minimum(1, 4 * self.length), self.length / 2)
+        # A failed step teaches L-BFGS its curvature, so only a second failure shortens the next.
+        self.length = np.where(better, np.minimum(2, 4 * self.length), self.length / 2)
         self.params = self.params + step * keep
         self.slope = Slope(
             np.where(better, there.value, self.slope.value),
@@ -193,17 +194,14 @@ class _Descent:
         prior = np.divide(1, self.precision, out=0 * self.precision, where=self.precision > 0)
         allowed = self.strengths * (np.maximum(prior - self.variances, 0) @ penalties)
         cost = self.strengths * (np.square(optimum) @ penalties)
-        logs = np.log(self.strengths)
-        pull = POOL * (logs.mean(axis=0) - logs)
-        allowed, cost = allowed + np.maximum(pull, 0) + POOL, cost + np.maximum(-pull, 0) + POOL
-        move = np.log((allowed + 1e-3) / (cost + 1e-3 + PRIOR))
+        move = np.log((allowed + 1e-3) / (cost + 1e-3 + _PRIOR))
         # The update creeps where two penalties overlap, so a steady move is made ever longer.
         self.boost = np.where(move * self.last_move > 0, np.minimum(1.5 * self.boost, 6), 1)
         longer = np.clip(move * self.boost, -np.log(_LARGEST_MOVE), np.log(_LARGEST_MOVE))
         before, self.last_move = self.strengths, move
         self.strengths = np.clip(before * np.exp(longer), *_STRENGTHS)
         self.precision = self.priors.precision(self.strengths)
-        gains = (allowed - cost - PRIOR) / 2 * move * (self.strengths != before)
+        gains = (allowed - cost - _PRIOR) / 2 * move * (self.strengths != before)
         return float(np.abs(gains).sum(axis=1).max(initial=0))
 
 
