@@ -77,6 +77,10 @@ class Posterior:
         variances[self.index] = np.einsum("ij,ij->j", self.root, self.root)
         return variances
 
+    def among(self, kept: np.ndarray) -> "Posterior":
+        """Of the marked parameters, which include those of the block."""
+        return Posterior((np.cumsum(kept) - 1)[self.index], self.root, self.rest[kept])
+
     def spread(self, noise: np.ndarray) -> np.ndarray:
         """Turns (draws, parameters) of unit noise into draws that have this covariance."""
         draws = noise * np.sqrt(self.rest)

@@ -14,9 +14,10 @@ import numpy as np
 
 from elor_dask.core.information import Information
 from elor_dask.core.losses import Curvature
-from elor_dask.design.compiled.sparse import cross_products, in_lanes
+from elor_dask.design.compiled.sparse import cross_products
 from elor_dask.design.matrix import SplitMatrix
 from elor_dask.design.priors import Priors
+from elor_dask.design.sparse import in_lanes
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # like `map`, or in threads
 _WELL_SAMPLED = 1.5  # a column's true curvature may be so many times the sample's by mere chance
@@ -97,11 +98,11 @@ class CrossProducts:
         return (self.exact[:, columns] - _WELL_SAMPLED * sampled[: len(self.exact)]).clip(0)
 
     def _border(self) -> np.ndarray:
-        """(members, unpenalised modes, all modes)."""
+        """(members, unpenalised modes, all modes). It is 0 at wide terms, which no block has."""
         p = self.priors.n_dense
 
         def of_batch(number: int) -> np.ndarray:
-            matrix, form = self.matrices[number], self.forms[number]
+            matrix, form = self.matrices[number].only(self.priors.are_narrow), self.forms[number]
             each = [matrix.gradient(form.scores * column)[:, None] for column in matrix.columns.T]
             on_columns = np.concatenate([*each, mixed := matrix.gradient(form.mixed)], axis=1)
             on_cuts = np.concatenate([mixed[..., :p].swapaxes(1, 2), form.thresholds], axis=1)
@@ -110,4 +111,6 @@ class CrossProducts:
         border: Any = sum(self.map(of_batch, range(len(self.matrices))))
         each = np.arange(p)
         border[:, each, each] += self._lacking(border[:, each, each], slice(p))
-        return self.priors.to_modes(border)
+        whole = np.zeros((*border.shape[:2], len(self.priors.narrow_columns)))
+        whole[..., self.priors.narrow_columns] = border
+        return self.priors.to_modes(whole)

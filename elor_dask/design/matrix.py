@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from elor_dask.core.losses import Curvature, Derivatives
 from elor_dask.core.sums import Sums, join_blocks, weighted_grams
-from elor_dask.design.sparse import SparseBlock
+from elor_dask.design.sparse import LANES, SparseBlock, in_lanes
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,13 +64,26 @@ class SplitMatrix(DesignMatrix):
     def gradient(self, on_scores: np.ndarray) -> np.ndarray:
         *lead, n_rows = on_scores.shape
         flat = on_scores.reshape(math.prod(lead), n_rows)
+        width = self.columns.shape[1] + sum(block.width for block in self.blocks)
+        total = np.zeros((width, len(flat) + -len(flat) % LANES))
+        self.add_gradient(flat, total)
+        return total.T[: len(flat)].reshape(*lead, width)
+
+    def add_gradient(self, on_scores: np.ndarray, total: np.ndarray) -> None:
+        """To a (columns, lanes) `total`, so that a batch costs nothing for columns it lacks."""
+        start, members = self.columns.shape[1], slice(len(on_scores))
+        total[:start, members] += super().gradient(on_scores).T
         if self.compiled:
             from elor_dask.design.compiled import sparse
 
-            each = [sparse.gradient(self.blocks, flat)]
-        else:
-            each = [block.gradient(flat) for block in self.blocks]
-        return np.hstack([super().gradient(flat), *each]).reshape(*lead, -1)
+            return sparse.add_gradient(self.blocks, in_lanes(on_scores), total[start:])
+        for block in self.blocks:
+            total[start : start + block.width, members] += block.gradient(on_scores).T
+            start += block.width
+
+    def only(self, kept: Sequence[bool]) -> "SplitMatrix":
+        """The dense columns, and the blocks that are `kept`."""
+        return SplitMatrix(self.columns, list(compress(self.blocks, kept)), self.compiled)
 
     def squared(self) -> "SplitMatrix":
         """Its `gradient` of the rows' curvatures is the diagonal of the cross-products."""

@@ -53,6 +53,28 @@ class Priors:
             [t.penalties.shape[1] if t.basis is None else len(t.basis) for t in self.terms]
         )
 
+    @cached_property
+    def are_narrow(self) -> list[bool]:
+        """For each smooth term."""
+        return [term.basis is not None for term in self.terms]
+
+    @cached_property
+    def narrow_columns(self) -> np.ndarray:
+        """Marks all the columns and thresholds, except those of wide terms."""
+        marks = np.ones(self.columns[-1].stop + self.free.shape[1] - self.modes[-1].stop, bool)
+        for span, is_narrow in zip(self.columns, self.are_narrow, strict=True):
+            marks[span] = is_narrow
+        return marks
+
+    def narrow(self) -> tuple["Priors", np.ndarray]:
+        """The priors without the wide terms, and which modes they keep."""
+        kept = np.ones(self.free.shape[1], bool)
+        for span, is_narrow in zip(self.modes, self.are_narrow, strict=True):
+            kept[span] = is_narrow
+        empty = Prior(np.zeros((0, 0)), np.zeros((0, 0)))
+        terms = [empty if term.basis is None else term for term in self.terms]
+        return Priors(terms, self.n_dense, self.ridge[:, kept], self.free[:, kept]), kept
+
     def _spans(self, widths: list[int]) -> list[slice]:
         return [slice(*ends) for ends in pairwise(np.cumsum([self.n_dense, *widths]).tolist())]
 

@@ -4,22 +4,24 @@ The penalty is not in it, since the solver changes that as it goes.
 """
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from elor_dask.core.information import Information
-from elor_dask.core.losses import Curvature, Derivatives, Targets
+from elor_dask.core.losses import Curvature, Derivatives, Loss, Targets
 from elor_dask.core.sampling import Labelled
 from elor_dask.core.sums import Order, add_known
 from elor_dask.design.datafit import DataFit
 from elor_dask.design.matrix import SplitMatrix
 from elor_dask.design.priors import Priors
+from elor_dask.design.sparse import in_lanes
 
 _BATCH_ROWS = 8192
+_SHARES = 4  # of the held rows, each summed apart; as many on any machine, so that sums round alike
 
 
 @dataclass(frozen=True)
@@ -66,27 +68,44 @@ def derivatives(
 
 
 def curvature(datafit: DataFit, columns: np.ndarray, batch: SplitBatch) -> Curvature:
+    coef, thresholds = np.hsplit(columns, [-datafit.loss.relabelling.width])
+    return _curvature(datafit.loss, batch.matrix.scores(coef), thresholds, batch.targets)
+
+
+def _curvature(
+    loss: Loss, scores: np.ndarray, thresholds: np.ndarray, targets: Targets
+) -> Curvature:
     """The Hessian's form, or where that may be negative, the gradients' outer products."""
-    if datafit.loss.is_convex:
-        return derivatives(datafit, columns, batch, Order.HESSIAN).curvatures[0]
-    targets = batch.targets._replace(meat_weights=batch.targets.weights)
-    return derivatives(datafit, columns, batch._replace(targets=targets), Order.MEAT).curvatures[1]
+    if loss.is_convex:
+        return loss.derivatives(scores, thresholds, targets, Order.HESSIAN).curvatures[0]
+    targets = targets._replace(meat_weights=targets.weights)
+    return loss.derivatives(scores, thresholds, targets, Order.MEAT).curvatures[1]
 
 
-def batch_slope(datafit: DataFit, columns: np.ndarray, diagonal: bool, batch: SplitBatch) -> Slope:
-    found, matrix = derivatives(datafit, columns, batch, Order.GRADIENT), batch.matrix
-    slope = Slope(found.value, np.hstack([matrix.gradient(found.on_scores), found.on_thresholds]))
-    if not diagonal:
-        return slope
-    return replace(
-        slope, diagonal=matrix.squared().gradient(curvature(datafit, columns, batch).scores)
-    )
+def summed_slope(
+    datafit: DataFit, columns: np.ndarray, diagonal: bool, batches: Iterable[SplitBatch]
+) -> Slope:
+    loss, n_members = datafit.loss, len(columns)
+    coef, thresholds = np.hsplit(columns, [-loss.relabelling.width])
+    lanes = in_lanes(coef)
+    value, on_thresholds = np.zeros(n_members), np.zeros(thresholds.shape)
+    gradient, squares = np.zeros(lanes.shape), np.zeros(lanes.shape if diagonal else (0, 0))
+    for matrix, targets in batches:
+        scores = matrix.scores(lanes.T if matrix.compiled else coef)[:n_members]
+        found = loss.derivatives(scores, thresholds, targets, Order.GRADIENT)
+        value, on_thresholds = value + found.value, on_thresholds + found.on_thresholds
+        matrix.add_gradient(found.on_scores, gradient)
+        if diagonal:
+            bend = _curvature(loss, scores, thresholds, targets).scores
+            matrix.squared().add_gradient(bend, squares)
+    whole = np.hstack([gradient.T[:n_members], on_thresholds])
+    return Slope(value, whole, squares.T[:n_members].copy() if diagonal else None)
 
 
 def block_slope(datafit: DataFit, columns: np.ndarray, diagonal: bool, rows: Labelled) -> Slope:
     """What a task computes in a pass."""
-    each = split_batches(datafit, rows.X, datafit.weighting(rows))
-    return reduce(operator.add, (batch_slope(datafit, columns, diagonal, batch) for batch in each))
+    batches = split_batches(datafit, rows.X, datafit.weighting(rows))
+    return summed_slope(datafit, columns, diagonal, batches)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,9 +147,8 @@ class SmoothObjective:
         if self.one_pass:
             found = self.one_pass(columns, diagonal)
         else:
-            each = self.map(
-                lambda batch: batch_slope(self.datafit, columns, False, batch), self.held
-            )
+            shares = [self.held[first::_SHARES] for first in range(min(_SHARES, len(self.held)))]
+            each = self.map(partial(summed_slope, self.datafit, columns, False), shares)
             found = reduce(operator.add, each)
         value, gradient = scale * found.value, scale * self.priors.to_modes(found.gradient)
         if self.past:

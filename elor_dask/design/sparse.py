@@ -4,6 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+LANES = 4  # members that one instruction of the compiled code serves
+
+
+def in_lanes(by_member: np.ndarray) -> np.ndarray:
+    """(members, n) as (n, lanes), padded with zeros. The `.T` of a result comes back uncopied."""
+    if len(by_member) % LANES == 0:
+        return np.ascontiguousarray(by_member.T, np.float64)
+    lanes = np.zeros((by_member.shape[1], -(-len(by_member) // LANES) * LANES))
+    lanes[:, : len(by_member)] = by_member.T
+    return lanes
+
 
 @dataclass(frozen=True, eq=False)
 class SparseBlock:

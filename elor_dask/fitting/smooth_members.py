@@ -15,6 +15,7 @@ from elor_dask.design.priors import Priors
 from elor_dask.design.smooth_objective import (
     Past,
     SmoothObjective,
+    SplitBatch,
     curvature,
     derivatives,
     split_batches,
@@ -61,22 +62,32 @@ class SmoothMembers(Members):
         bend = np.hstack([curvature(datafit, columns, batch).scores for batch in held])
         return scores + leverages * slope / (1 - np.minimum(leverages * bend, _MOST_LEVERAGE))
 
-    def _leverages(self, member: int, held: list[Any]) -> np.ndarray:
+    def _leverages(self, member: int, held: list[SplitBatch]) -> np.ndarray:
         """The variance of each row's score less the thresholds' mean, which is all that counts."""
         objective: Any = self.objective
-        n_modes, used = self.params.shape[1], objective.datafit.loss.relabelling.used[member]
-        if n_modes <= _DRAWS:
-            noise = np.eye(n_modes)
-        else:
-            signs = np.random.default_rng(0).integers(0, 2, (_DRAWS, n_modes), np.int8)
-            noise = (2 * signs - 1).astype(np.float32) / _DRAWS**0.5
-        total = 0
-        for some in np.array_split(noise, -(-len(noise) // 16)):
-            draws = objective.on_columns(self.posteriors[member].spread(some))
+        priors, posterior = objective.priors, self.posteriors[member]
+        used = objective.datafit.loss.relabelling.used[member]
+        # The coefficients of wide terms are taken to be independent, so their variances just add.
+        narrow, kept = priors.narrow()
+        wide = (priors.to_columns(posterior.rest) * ~priors.narrow_columns)[None, : -len(used)]
+        total = np.concatenate([batch.matrix.squared().scores(wide)[0] for batch in held])
+        matrices = [batch.matrix.only(priors.are_narrow) for batch in held]
+        for noise in _unit_noise(int(kept.sum())):
+            draws = narrow.to_columns(posterior.among(kept).spread(noise))
             coef, level = draws[:, : -len(used)], draws[:, -len(used) :] @ (used / used.sum())
-            each = (np.square(b.matrix.scores(coef) - level[:, None]).sum(axis=0) for b in held)
+            each = (np.square(m.scores(coef) - level[:, None]).sum(axis=0) for m in matrices)
             total += np.concatenate(list(each))
-        return np.asarray(total)
+        return total
+
+
+def _unit_noise(n_modes: int) -> list[np.ndarray]:
+    """Batches of vectors whose outer products sum to the identity, or for many modes, nearly."""
+    if n_modes <= _DRAWS:
+        noise = np.eye(n_modes)
+    else:
+        signs = np.random.default_rng(0).integers(0, 2, (_DRAWS, n_modes), np.int8)
+        noise = (2 * signs - 1).astype(np.float32) / _DRAWS**0.5
+    return np.array_split(noise, -(-len(noise) // 16))
 
 
 def smooth_members(

@@ -15,6 +15,7 @@ import numpy as np
 
 from elor_dask.design.smooth import WIDE_TERM
 from elor_dask.design.smooth_margins import Knots, SparseMargin
+from elor_dask.design.sparse import in_lanes
 from elor_dask.formula.terms import CURVE_KNOTS, PAIR_KNOTS, pair_knots
 
 _FINE_KNOTS = 400
@@ -134,8 +135,6 @@ def strongest(
     Each one's effect is taken off the residuals before the next is chosen, so that it is not found
     again in a related pair.
     """
-    from elor_dask.design.compiled.sparse import in_lanes
-
     n_members, chosen = len(slope), list[Candidate]()
     least = _LEAST_GAIN + _GAIN_PER_ROW * curvature.sum(axis=1).mean()
     while waiting and len(chosen) < most:

@@ -12,16 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from elor_dask.design.compiled.jit import given, in_order
-from elor_dask.design.sparse import SparseBlock
-
-_LANES = 4
-
-
-def in_lanes(by_member: np.ndarray) -> np.ndarray:
-    """(members, n) as (n, lanes)."""
-    lanes = np.zeros((by_member.shape[1], -(-len(by_member) // _LANES) * _LANES))
-    lanes[:, : len(by_member)] = by_member.T
-    return lanes
+from elor_dask.design.sparse import LANES, SparseBlock, in_lanes
 
 
 def locate(x: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -40,13 +31,12 @@ def scores(blocks: Sequence[SparseBlock], coef: np.ndarray) -> np.ndarray:
     return total.T[: len(coef)]
 
 
-def gradient(blocks: Sequence[SparseBlock], on_scores: np.ndarray) -> np.ndarray:
-    lanes, start = in_lanes(on_scores), 0
-    total = np.zeros((sum(block.width for block in blocks), lanes.shape[1]))
+def add_gradient(blocks: Sequence[SparseBlock], lanes: np.ndarray, total: np.ndarray) -> None:
+    """Add (rows, lanes) derivatives to the (columns, lanes) `total`."""
+    start = 0
     for block in blocks:
         _add_gradient(block.index, block.value, lanes, total[start : start + block.width])
         start += block.width
-    return total.T[: len(on_scores)]
 
 
 def cell_sums(cells: np.ndarray, n_cells: int, lanes: np.ndarray) -> np.ndarray:
@@ -74,7 +64,7 @@ def _add_vector(_: Any, out: Any, at: Any, source: Any, start: Any, factor: Any)
     signature = types.void(out, types.intp, source, types.intp, types.float64)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector = ir.VectorType(ir.DoubleType(), _LANES)
+        vector = ir.VectorType(ir.DoubleType(), LANES)
 
         def pointer(which: int) -> Any:
             array = context.make_array(signature.args[which])(context, builder, arguments[which])
@@ -82,7 +72,7 @@ def _add_vector(_: Any, out: Any, at: Any, source: Any, start: Any, factor: Any)
             return builder.bitcast(element, vector.as_pointer())
 
         factors = ir.Constant(vector, ir.Undefined)
-        for lane in range(_LANES):
+        for lane in range(LANES):
             factors = builder.insert_element(factors, arguments[4], ir.IntType(32)(lane))
         product = builder.fmul(factors, builder.load(pointer(2), align=8), flags=["contract"])
         total = builder.fadd(builder.load(pointer(0), align=8), product, flags=["contract"])
@@ -115,7 +105,7 @@ def _locate(x: np.ndarray, knots: np.ndarray, index: np.ndarray, value: np.ndarr
 def _add_scores(index: np.ndarray, value: np.ndarray, coef: np.ndarray, out: np.ndarray) -> None:
     lanes = out.shape[1]
     for entry in range(len(index)):
-        for lane in range(0, lanes, _LANES):
+        for lane in range(0, lanes, LANES):
             for row in range(index.shape[1]):
                 column = index[entry, row]
                 _add(out, row * lanes + lane, coef, column * lanes + lane, value[entry, row])
@@ -125,7 +115,7 @@ def _add_scores(index: np.ndarray, value: np.ndarray, coef: np.ndarray, out: np.
 def _add_gradient(index: np.ndarray, value: np.ndarray, on: np.ndarray, out: np.ndarray) -> None:
     lanes = out.shape[1]
     for entry in range(len(index)):
-        for lane in range(0, lanes, _LANES):
+        for lane in range(0, lanes, LANES):
             for row in range(index.shape[1]):
                 column = index[entry, row]
                 _add(out, column * lanes + lane, on, row * lanes + lane, value[entry, row])
@@ -145,7 +135,7 @@ def _add_cross(
     for first in range(0, n_rows, 256):  # so few rows stay in the cache for all their entries
         for a in range(len(index_a)):
             for b in range(len(index_b)):
-                for lane in range(0, lanes, _LANES):
+                for lane in range(0, lanes, LANES):
                     for row in range(first, min(first + 256, n_rows)):
                         cell = index_a[a, row] * width + index_b[b, row]
                         factor = value_a[a, row] * value_b[b, row]
