@@ -4,10 +4,9 @@ They are taken for two terms at a time and carried to the modes at once, so no m
 for every column.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from elor_dask.core.losses import Curvature
 from elor_dask.design.compiled.sparse import cross_products
 from elor_dask.design.matrix import SplitMatrix
 from elor_dask.design.priors import Priors
-from elor_dask.design.sparse import in_lanes
+from elor_dask.design.sparse import SparseBlock, in_lanes
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # like `map`, or in threads
 _WELL_SAMPLED = 1.5  # a column's true curvature may be so many times the sample's by mere chance
@@ -54,24 +53,31 @@ class CrossProducts:
                 block[:, place, place] = own[term][:, kept[:, None], kept]
                 bases[term] = np.asarray(priors.terms[term].basis)[:, kept]
 
-        def fill(pair: tuple[int, int]) -> None:
-            a, b = pair
-            between = self._in_modes(self._of_columns(a, b), bases[a], bases[b])
-            block[:, places[a], places[b]] = between
-            block[:, places[b], places[a]] = between.swapaxes(1, 2)
+        def fill(a: int) -> None:
+            earlier = [b for b in bases if b < a]
+            for b, products in zip(earlier, self._with_each(a, earlier), strict=True):
+                between = self._in_modes(products, bases[a], bases[b])
+                block[:, places[a], places[b]] = between
+                block[:, places[b], places[a]] = between.swapaxes(1, 2)
 
-        list(self.map(fill, combinations(bases, 2)))
+        list(self.map(fill, list(bases)[:0:-1]))
         edge = np.searchsorted(index, priors.unpenalised)
         block[:, edge], block[:, :, edge] = border[..., index], border[..., index].swapaxes(1, 2)
         return Information(index, block, diagonal)
 
     @cached_property
-    def _weights(self) -> list[np.ndarray]:
-        return [in_lanes(form.scores) for form in self.forms]
+    def _weights(self) -> np.ndarray:
+        return np.vstack([in_lanes(form.scores) for form in self.forms])
 
-    def _of_columns(self, a: int, b: int) -> np.ndarray:
-        left, right = ([matrix.blocks[term] for matrix in self.matrices] for term in (a, b))
-        return cross_products(left, right, self._weights)
+    def _block(self, term: int) -> SparseBlock:
+        return SparseBlock.stacked([matrix.blocks[term] for matrix in self.matrices])
+
+    def _with_each(self, term: int, others: list[int]) -> Iterator[np.ndarray]:
+        """Rows that are sorted by the term's columns fill the result in order, within the cache."""
+        block = self._block(term)
+        order = np.argsort(block.index[0].astype(np.int16), kind="stable")
+        left, weights = block.take(order), self._weights.take(order, axis=0)
+        return (cross_products(left, self._block(other).take(order), weights) for other in others)
 
     def _in_modes(self, products: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """(members, left modes, right modes), from (left columns, right columns, lanes)."""
@@ -86,7 +92,8 @@ class CrossProducts:
         if basis is None:
             pairs = zip(self.matrices, self.forms, strict=True)
             return np.sum([m.blocks[term].squared().gradient(form.scores) for m, form in pairs], 0)
-        products, each = self._of_columns(term, term), np.arange(len(basis))
+        block, each = self._block(term), np.arange(len(basis))
+        products = cross_products(block, block, self._weights)
         lacking = self._lacking(products[each, each].T, columns)
         products[each, each, : len(lacking)] += lacking.T
         return self._in_modes(products, basis, basis)

@@ -54,6 +54,12 @@ class Priors:
         )
 
     @cached_property
+    def strengths(self) -> list[slice]:
+        """Of each smooth term."""
+        ends = np.cumsum([0, *(len(term.penalties) for term in self.terms)]).tolist()
+        return [slice(*pair) for pair in pairwise(ends)]
+
+    @cached_property
     def are_narrow(self) -> list[bool]:
         """For each smooth term."""
         return [term.basis is not None for term in self.terms]

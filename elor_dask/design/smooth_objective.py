@@ -21,6 +21,7 @@ from elor_dask.design.priors import Priors
 from elor_dask.design.sparse import in_lanes
 
 _BATCH_ROWS = 8192
+_ROUGH_BATCHES = 4
 _SHARES = 4  # of the held rows, each summed apart; as many on any machine, so that sums round alike
 
 
@@ -48,6 +49,10 @@ class Past(NamedTuple):
     center: np.ndarray
     gradient: np.ndarray
     information: Information
+
+
+def shuffled(n_rows: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(n_rows)
 
 
 def split_batches(datafit: DataFit, X: np.ndarray, targets: Targets) -> Iterator[SplitBatch]:
@@ -133,7 +138,10 @@ class SmoothObjective:
         return self.priors.to_columns(params)
 
     def holding(self, X: np.ndarray, targets: Targets) -> Self:
-        return replace(self, held=list(split_batches(self.datafit, X, targets)))
+        """They are held in the order of `shuffled`, so that any batch is a fair sample."""
+        order = shuffled(len(X))
+        targets = Targets(*(vector[order] for vector in targets))
+        return replace(self, held=list(split_batches(self.datafit, X[order], targets)))
 
     def is_feasible(self, params: np.ndarray) -> np.ndarray:
         """For each member: whether its thresholds are in order."""
@@ -144,12 +152,7 @@ class SmoothObjective:
     def __call__(self, params: np.ndarray, diagonal: bool = False) -> Slope:
         """The `diagonal`, which is along the columns, comes only from a pass."""
         columns, scale = self.on_columns(params), self.per_weight
-        if self.one_pass:
-            found = self.one_pass(columns, diagonal)
-        else:
-            shares = [self.held[first::_SHARES] for first in range(min(_SHARES, len(self.held)))]
-            each = self.map(partial(summed_slope, self.datafit, columns, False), shares)
-            found = reduce(operator.add, each)
+        found = self.one_pass(columns, diagonal) if self.one_pass else self._summed(columns, False)
         value, gradient = scale * found.value, scale * self.priors.to_modes(found.gradient)
         if self.past:
             moved = params - self.past.center
@@ -157,6 +160,24 @@ class SmoothObjective:
             value = value + ((self.past.gradient + pull / 2) * moved).sum(axis=1)
             gradient = gradient + self.past.gradient + pull
         return Slope(value, gradient * self.priors.free, found.diagonal)
+
+    def _summed(self, columns: np.ndarray, diagonal: bool) -> Slope:
+        shares = [self.held[first::_SHARES] for first in range(min(_SHARES, len(self.held)))]
+        each = self.map(partial(summed_slope, self.datafit, columns, diagonal), shares)
+        return reduce(operator.add, each)
+
+    def rough_information(
+        self, params: np.ndarray, precision: np.ndarray, exact: np.ndarray | None
+    ) -> Information:
+        """Good enough to steer a solver. Where steps are cheap, the first held rows will do."""
+        if self.one_pass or len(self.held) <= 1.5 * _ROUGH_BATCHES:
+            return self.information(params, precision, exact)
+        weights = [batch.targets.weights.sum() for batch in self.held]
+        factor = sum(weights) / sum(weights[:_ROUGH_BATCHES])
+        diagonal = self._summed(self.on_columns(params), True).diagonal
+        assert diagonal is not None
+        fewer = replace(self, held=self.held[:_ROUGH_BATCHES], per_weight=self.per_weight * factor)
+        return fewer.information(params, precision, diagonal / factor)
 
     def information(
         self, params: np.ndarray, precision: np.ndarray, exact: np.ndarray | None

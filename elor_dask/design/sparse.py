@@ -1,5 +1,6 @@
 """Columns of which each row touches only a few, and the products that a fit takes with them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +24,15 @@ class SparseBlock:
     index: np.ndarray
     value: np.ndarray
     width: int
+
+    @classmethod
+    def stacked(cls, blocks: Sequence["SparseBlock"]) -> "SparseBlock":
+        """The rows of one block after those of another."""
+        index, value = np.hstack([b.index for b in blocks]), np.hstack([b.value for b in blocks])
+        return cls(index, value, blocks[0].width)
+
+    def take(self, rows: np.ndarray) -> "SparseBlock":
+        return SparseBlock(self.index.take(rows, axis=1), self.value.take(rows, axis=1), self.width)
 
     def __mul__(self, other: "SparseBlock") -> "SparseBlock":
         """Each column of this block times each of the other, whose columns run fastest."""

@@ -1,5 +1,6 @@
 """`formula="auto"`: a curve or a shrunken factor for each variable, and the terms that residuals
-call for. All is chosen on the sample, in rounds: fit roughly, screen the candidates, add the best.
+call for. All is chosen on the sample, in rounds: screen the candidates, add the best, fit roughly,
+and drop those that did not earn their place.
 """
 
 from collections.abc import Callable
@@ -10,77 +11,95 @@ import numpy as np
 
 from elor_dask.core.stats import DataStats
 from elor_dask.core.sums import Order
-from elor_dask.design.smooth_objective import SmoothObjective, curvature, derivatives
+from elor_dask.design.smooth_objective import SmoothObjective, curvature, derivatives, shuffled
 from elor_dask.fitting.smooth import ROUGHLY, SmoothProblem, threads
 from elor_dask.formula.auto import operands
 from elor_dask.formula.candidates import Operand, candidates, fine_curve, strongest
 from elor_dask.formula.syntax import Formula
 from elor_dask.formula.terms import TermMaker
+from elor_dask.solvers.evidence import dispensable
 from elor_dask.solvers.smoothing import SmoothSolution, minimise_and_smooth
 
-_ROUNDS = (6, 6, 6, 6)  # terms added in each
+_ROUNDS, _ADDED = 4, 6  # at most so many rounds, each adding at most so many terms
 _SCREENED = 24  # of the most important operands, which are tried in pairs
+# What a term must add to the members' mean log marginal likelihood. Screening is coarse and
+# underrates a pair, so it asks for little. Once fitted, the term must beat what noise can gain.
+_GAIN_TO_TRY, _GAIN_TO_STAY = 0.01, 3.0
+_GAIN_PER_ROW = 2e-4  # more to stay, since a term that gains less is not worth reading
 
 
 def write_formula(maker: TermMaker, problem_of: Callable[[Formula], SmoothProblem]) -> str:
     stats = maker.stats
-    sample, copies = stats.even_sample
-    names = operands(maker.variables, sample.X)
-    terms = [f"s({name})" for name in names]
+    names = operands(maker.variables, stats.even_sample[0].X)
+    curves = [f"s({name})" for name in names]
     if stats.present.sum() < 2:  # as in a stream's first batch
-        return " + ".join(terms)
-    fit, waiting = None, None
+        return " + ".join(curves)
     with threads(stats) as in_threads:
-        for most in _ROUNDS:
-            fit = _Fit.of(problem_of(Formula.parse(" + ".join(terms))), stats, in_threads, fit)
-            if waiting is None:
-                curves, weights = fit.objective.datafit.design.smooths, sample.weights * copies
-                ranked = np.argsort(-fit.sizes(), kind="stable")[:_SCREENED]
-                each = [
-                    Operand.of(names[i], curves[i].margins[0], sample.X, weights)
-                    for i in np.sort(ranked)
-                ]
-                waiting = candidates(each)
-            best = strongest(waiting, *fit.residuals(), most, in_threads)
-            terms += [candidate.text for candidate in best]
-            waiting = [candidate for candidate in waiting if candidate.text not in terms]
-            if len(best) < 2:
+
+        def fitted(terms: list[str], earlier: _Fit | None) -> _Fit:
+            problem = problem_of(Formula.parse(" + ".join(terms)))
+            return _Fit.of(terms, problem, stats, in_threads, earlier)
+
+        fit, added = fitted(curves, None), list[str]()
+        waiting = candidates(fit.operands(names, stats))
+        for _ in range(_ROUNDS):
+            slope, bend = fit.residuals()
+            best = strongest(waiting, slope, bend, _ADDED, _GAIN_TO_TRY, in_threads)
+            if not (new := [candidate.text for candidate in best]):
+                break
+            waiting = [candidate for candidate in waiting if candidate.text not in new]
+            fit = fitted(curves + added + new, fit)
+            least = _GAIN_TO_STAY + _GAIN_PER_ROW * bend.sum(axis=1).mean()
+            weak = fit.weak_terms(len(curves), least)
+            added = [term for term in added + new if term not in weak]
+            if set(new) <= weak or len(new) < 2:
                 break
     for place, name in enumerate(names):
-        if (fine := fine_curve(name)) in terms:
-            terms[place] = terms.pop(terms.index(fine))
-    return " + ".join(terms)
+        if fine_curve(name) in added:
+            curves[place] = added.pop(added.index(fine_curve(name)))
+    return " + ".join(curves + added)
 
 
 @dataclass(frozen=True)
 class _Fit:
+    terms: list[str]
     objective: SmoothObjective
     solution: SmoothSolution
 
     @classmethod
     def of(
-        cls, problem: SmoothProblem, stats: DataStats, map: Any, earlier: "_Fit | None"
+        cls,
+        terms: list[str],
+        problem: SmoothProblem,
+        stats: DataStats,
+        map: Any,
+        earlier: "_Fit | None",
     ) -> "_Fit":
-        """It starts from an `earlier` fit of its first terms."""
+        """The terms that an `earlier` fit had too start from there."""
         objective = problem.on_sample(stats, map)
         params, strengths = problem.start(objective, stats)
         if earlier:
-            known, n_modes = earlier.solution, earlier.objective.priors.modes[-1].stop
-            params[:, :n_modes] = known.params[:, :n_modes]
-            params[:, objective.priors.modes[-1].stop :] = known.params[:, n_modes:]
-            strengths[:, : known.strengths.shape[1]] = known.strengths
-        return cls(objective, minimise_and_smooth(objective, params, strengths, ROUGHLY))
+            new, old, known = objective.priors, earlier.objective.priors, earlier.solution
+            params[:, new.unpenalised] = known.params[:, old.unpenalised]
+            for term in set(terms) & set(earlier.terms):
+                here, there = terms.index(term), earlier.terms.index(term)
+                params[:, new.modes[here]] = known.params[:, old.modes[there]]
+                strengths[:, new.strengths[here]] = known.strengths[:, old.strengths[there]]
+        return cls(terms, objective, minimise_and_smooth(objective, params, strengths, ROUGHLY))
 
-    def sizes(self) -> np.ndarray:
-        """Each term's mean squared effect. It must have one margin."""
-        design, coef = (
-            self.objective.datafit.design,
-            self.objective.on_columns(self.solution.params),
-        )
-        pairs = zip(design.smooths, design.spans, strict=True)
-        return np.array(
-            [np.square(coef[:, span]).mean(axis=0) @ t.margins[0].shares for t, span in pairs]
-        )
+    def operands(self, names: list[str], stats: DataStats) -> list[Operand]:
+        """Those with the largest mean squared effects, in a fit of their curves alone."""
+        design, (sample, copies) = self.objective.datafit.design, stats.even_sample
+        coef = self.objective.on_columns(self.solution.params)
+        margins = [term.margins[0] for term in design.smooths]
+        sizes = [
+            np.square(coef[:, span]).mean(axis=0) @ margin.shares
+            for margin, span in zip(margins, design.spans, strict=True)
+        ]
+        largest = np.sort(np.argsort(np.negative(sizes), kind="stable")[:_SCREENED])
+        return [
+            Operand.of(names[i], margins[i], sample.X, sample.weights * copies) for i in largest
+        ]
 
     def residuals(self) -> tuple[np.ndarray, np.ndarray]:
         """(members, rows): the loss's slope and curvature along each row's score."""
@@ -88,4 +107,14 @@ class _Fit:
         datafit, scale = objective.datafit, objective.per_weight
         slope = [derivatives(datafit, columns, b, Order.GRADIENT).on_scores for b in objective.held]
         bend = [curvature(datafit, columns, batch).scores for batch in objective.held]
-        return scale * np.hstack(slope), scale * np.hstack(bend)
+        order = np.argsort(shuffled(sum(own.shape[1] for own in slope)))
+        return scale * np.hstack(slope)[:, order], scale * np.hstack(bend)[:, order]
+
+    def weak_terms(self, first: int, least: float) -> set[str]:
+        """Among the terms from the `first` on, those that gain less than so much."""
+        priors, solution = self.objective.priors, self.solution
+        precision = priors.precision(solution.strengths)
+        weak = dispensable(
+            solution.params, solution.posteriors, precision, priors.modes[first:], least
+        )
+        return {self.terms[first + place] for place in weak}

@@ -22,8 +22,6 @@ _FINE_KNOTS = 400
 _BINS = (3, 8)  # of a number, for finding a pair that is smooth
 _MOST_CELLS = 100_000
 _VARIANCES = 4.0 ** np.arange(-6, 3)
-_LEAST_GAIN = 0.2  # for each member
-_GAIN_PER_ROW = 2e-4  # a term that gains less is not worth reading
 _WIDE_COST = 1.5  # a wide term is hard to read and to fit, so it must gain so many times more
 _RESCREENED = 40
 
@@ -128,15 +126,19 @@ def candidates(operands: Sequence[Operand]) -> list[Candidate]:
 
 
 def strongest(
-    waiting: list[Candidate], slope: np.ndarray, curvature: np.ndarray, most: int, map: Any
+    waiting: list[Candidate],
+    slope: np.ndarray,
+    curvature: np.ndarray,
+    most: int,
+    least: float,
+    map: Any,
 ) -> list[Candidate]:
-    """Up to `most`, given the (members, rows) derivatives of a fit.
+    """Up to `most` that gain at `least` so much, given the (members, rows) derivatives of a fit.
 
     Each one's effect is taken off the residuals before the next is chosen, so that it is not found
     again in a related pair.
     """
     n_members, chosen = len(slope), list[Candidate]()
-    least = _LEAST_GAIN + _GAIN_PER_ROW * curvature.sum(axis=1).mean()
     while waiting and len(chosen) < most:
         lanes = in_lanes(np.vstack([slope, curvature]))
         found = list(map(lambda candidate: _gain(candidate, lanes, n_members), waiting))

@@ -132,7 +132,7 @@ class _Descent:
         if anew:
             if self.memory and not self.objective.one_pass and self.has_moved(_FAR):
                 self.memory.clear()
-            self.information: Information = self.objective.information(
+            self.information: Information = self.objective.rough_information(
                 self.params, self.precision, self.exact
             )
             self.taken_at = self.params

@@ -46,13 +46,10 @@ def cell_sums(cells: np.ndarray, n_cells: int, lanes: np.ndarray) -> np.ndarray:
     return total
 
 
-def cross_products(
-    left: Sequence[SparseBlock], right: Sequence[SparseBlock], weights: Sequence[np.ndarray]
-) -> np.ndarray:
-    """(left's width, right's width, lanes): A' diag(w) B, summed over batches of rows."""
-    total = np.zeros((left[0].width, right[0].width, weights[0].shape[1]))
-    for a, b, lanes in zip(left, right, weights, strict=True):
-        _add_cross(a.index, a.value, b.index, b.value, lanes, total)
+def cross_products(left: SparseBlock, right: SparseBlock, weights: np.ndarray) -> np.ndarray:
+    """(left's width, right's width, lanes): A' diag(w) B, for (rows, lanes) weights."""
+    total = np.zeros((left.width, right.width, weights.shape[1]))
+    _add_cross(left.index, left.value, right.index, right.value, weights, total)
     return total
 
 
