@@ -51,12 +51,16 @@ SCHEMAS: dict[Kind, dict[str, ArraySpec]] = {
         "term_importance": ArraySpec(
             ("member", "term"), "standard deviation of its part of the score"
         ),
+        "term_sd": ArraySpec(("member", "term"), "standard deviation of a group effect"),
         "term": ArraySpec(("term",), "the terms, as the formula has them"),
         "single_coef": ArraySpec(
             ("single_column",), "coefficients of the single model in the mixture"
         ),
         "single_thresholds": ArraySpec(("level_cut",), "its thresholds"),
         "single_covariance": ArraySpec(("single_parameter", "other_single_parameter"), "of both"),
+        "long_list": ArraySpec(
+            ("long_list_byte",), "lists that are too long for the header, as JSON in UTF-8"
+        ),
         "feature": _FEATURE,
         "level": _LEVEL,
         "member": _MEMBER,
