@@ -55,34 +55,44 @@ class Information:
         root = _inverse_of_lower(np.linalg.cholesky(matrix)) * own
         rest = np.divide(free, diagonal, out=np.zeros(len(free)), where=diagonal > 0)
         rest[self.index] = 0
-        return Posterior(self.index, root, rest)
+        return Posterior(self.index, root, rest, np.zeros((0, len(free))))
 
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """One member's covariance: root' root among `index`, and the variances `rest` elsewhere."""
+    """One member's covariance: root' root among `index`, and the variances `rest` elsewhere.
+
+    To that is added shifts' shifts, for a few directions that reach across both.
+    """
 
     index: np.ndarray
     root: np.ndarray
     rest: np.ndarray
+    shifts: np.ndarray
 
     def times(self, vector: np.ndarray) -> np.ndarray:
         product = self.rest * vector
         product[self.index] = self.root @ vector[self.index] @ self.root
-        return product
+        return product + self.shifts @ vector @ self.shifts
+
+    def dense(self) -> np.ndarray:
+        whole = np.diag(self.rest)
+        whole[np.ix_(self.index, self.index)] = self.root.T @ self.root
+        return whole + self.shifts.T @ self.shifts
 
     @cached_property
     def variances(self) -> np.ndarray:
         variances = self.rest.copy()
         variances[self.index] = np.einsum("ij,ij->j", self.root, self.root)
-        return variances
+        return variances + np.square(self.shifts).sum(axis=0)
 
     def among(self, kept: np.ndarray) -> "Posterior":
         """Of the marked parameters, which include those of the block."""
-        return Posterior((np.cumsum(kept) - 1)[self.index], self.root, self.rest[kept])
+        index = (np.cumsum(kept) - 1)[self.index]
+        return Posterior(index, self.root, self.rest[kept], self.shifts[:, kept])
 
     def spread(self, noise: np.ndarray) -> np.ndarray:
-        """Turns (draws, parameters) of unit noise into draws that have this covariance."""
+        """Turns (draws, parameters) of unit noise into draws of this covariance, less shifts."""
         draws = noise * np.sqrt(self.rest)
         draws[:, self.index] = noise[:, self.index] @ self.root
         return draws

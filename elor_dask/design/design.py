@@ -13,6 +13,7 @@ from elor_dask.core.features import Features
 from elor_dask.core.moments import Moments
 from elor_dask.core.sampling import Labelled
 from elor_dask.core.stats import DataStats
+from elor_dask.design.groups import GroupEffect
 from elor_dask.design.linear import Linear
 from elor_dask.design.matrix import DesignMatrix, SplitMatrix
 from elor_dask.design.nystroem import Nystroem
@@ -31,6 +32,7 @@ TERMS: dict[str, type[Term]] = {
     "offset": Offset,
     "parametric": Parametric,
     "smooth": Smooth,
+    "group": GroupEffect,
 }
 
 

@@ -52,7 +52,7 @@ class SplitMatrix(DesignMatrix):
     def scores(self, coef: np.ndarray) -> np.ndarray:
         start = self.columns.shape[1]
         scores = super().scores(coef[:, :start])
-        if self.compiled:
+        if self.compiled and self.blocks:
             from elor_dask.design.compiled import sparse
 
             return np.add(scores, sparse.scores(self.blocks, coef[:, start:]), out=scores)

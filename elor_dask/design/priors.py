@@ -4,7 +4,7 @@ A member's *modes* are its parametric coefficients, the modes of each smooth ter
 thresholds, in that order. Its *columns* have the terms' own coefficients in the middle instead.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Self
@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from elor_dask.core.information import Information, Posterior
 from elor_dask.design.design import Design
 from elor_dask.design.smooth import Prior
 
@@ -123,6 +124,21 @@ class Priors:
         ]
         ends = values[..., : self.n_dense], values[..., spans[-1].stop :]
         return np.concatenate([ends[0], *each, ends[1]], axis=-1)
+
+    def posterior(self, information: Information, member: int, precision: np.ndarray) -> Posterior:
+        """A member's, with a shift for each wide term that can offset the thresholds.
+
+        Only the prior resists such a move, which the diagonal alone would not show.
+        """
+        free, shifts = self.free[member], []
+        for term, span in zip(self.terms, self.modes, strict=True):
+            if term.basis is None and term.sums_to_one:
+                data, shift = information.diagonal[member, span], np.zeros(len(free))
+                shift[span], shift[self.modes[-1].stop :] = data / (data + precision[span]), 1
+                total, resisted = data.sum() + 1e-300, shift[span] @ precision[span] + 1e-300
+                shifts.append(shift * free * np.sqrt(max(1 / resisted - 1 / total, 0)))
+        posterior = information.posterior(member, precision, free)
+        return replace(posterior, shifts=np.reshape(shifts, (len(shifts), len(free))))
 
     def shares(self, diagonal: np.ndarray, precision: np.ndarray) -> np.ndarray:
         """For each mode that may be in a block, the most of its precision that the data supply."""

@@ -22,10 +22,12 @@ class Prior(NamedTuple):
     """A term's coefficients are `basis @ modes`, or are the modes themselves if it is None.
 
     Each row p of `penalties` adds `strength * sum(p * modes^2) / 2`, with a strength of its own.
+    `sums_to_one` says that a row's columns do, so that together they can stand in for an intercept.
     """
 
     basis: np.ndarray | None
     penalties: np.ndarray
+    sums_to_one: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +51,7 @@ class Smooth(FormulaTerm):
 
     def prior(self) -> Prior:
         if len(self.origin) > WIDE_TERM:
-            return Prior(None, np.ones((1, len(self.origin))))
+            return Prior(None, np.ones((1, len(self.origin))), True)
         modes = [margin.modes() for margin in self.margins]
         parts = [(modes[0].shapes, _of_curve(modes[0]))] if len(modes) == 1 else self._pair(*modes)
         penalties = linalg.block_diag(*(own for _, own in parts))

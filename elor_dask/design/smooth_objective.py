@@ -107,6 +107,25 @@ def summed_slope(
     return Slope(value, whole, squares.T[:n_members].copy() if diagonal else None)
 
 
+def summed_products(
+    datafit: DataFit, columns: np.ndarray, directions: np.ndarray, batches: Iterable[SplitBatch]
+) -> np.ndarray:
+    """The loss's curvature at `columns`, times each of the (directions, members, columns)."""
+    loss, (n, n_members, _) = datafit.loss, directions.shape
+    coef, thresholds = np.hsplit(columns, [-loss.relabelling.width])
+    along, along_cuts = np.split(directions, [coef.shape[1]], axis=2)
+    lanes = in_lanes(np.vstack([*along, coef]))
+    total, on_cuts = np.zeros_like(in_lanes(np.vstack([*along]))), np.zeros(along_cuts.shape)
+    for matrix, targets in batches:
+        every = matrix.scores(lanes.T)[: (n + 1) * n_members].reshape(n + 1, n_members, -1)
+        form, moved = _curvature(loss, every[-1], thresholds, targets), every[:-1]
+        on_scores = form.scores * moved + np.einsum("dmc,mcr->dmr", along_cuts, form.mixed)
+        matrix.add_gradient(np.vstack([*on_scores]), total)
+        on_cuts += np.einsum("dmr,mcr->dmc", moved, form.mixed)
+        on_cuts += np.einsum("dmk,mck->dmc", along_cuts, form.thresholds)
+    return np.concatenate([total.T[: n * n_members].reshape(along.shape), on_cuts], axis=2)
+
+
 def block_slope(datafit: DataFit, columns: np.ndarray, diagonal: bool, rows: Labelled) -> Slope:
     """What a task computes in a pass."""
     batches = split_batches(datafit, rows.X, datafit.weighting(rows))
@@ -133,6 +152,10 @@ class SmoothObjective:
     @property
     def fitted(self) -> np.ndarray:
         return self.priors.free[0, : self.priors.modes[-1].stop]
+
+    @property
+    def shares(self) -> list[list[SplitBatch]]:
+        return [self.held[first::_SHARES] for first in range(min(_SHARES, len(self.held)))]
 
     def on_columns(self, params: np.ndarray) -> np.ndarray:
         return self.priors.to_columns(params)
@@ -162,8 +185,7 @@ class SmoothObjective:
         return Slope(value, gradient * self.priors.free, found.diagonal)
 
     def _summed(self, columns: np.ndarray, diagonal: bool) -> Slope:
-        shares = [self.held[first::_SHARES] for first in range(min(_SHARES, len(self.held)))]
-        each = self.map(partial(summed_slope, self.datafit, columns, diagonal), shares)
+        each = self.map(partial(summed_slope, self.datafit, columns, diagonal), self.shares)
         return reduce(operator.add, each)
 
     def rough_information(

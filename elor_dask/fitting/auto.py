@@ -11,6 +11,7 @@ import numpy as np
 
 from elor_dask.core.stats import DataStats
 from elor_dask.core.sums import Order
+from elor_dask.design.smooth_margins import Categories
 from elor_dask.design.smooth_objective import SmoothObjective, curvature, derivatives, shuffled
 from elor_dask.fitting.smooth import ROUGHLY, SmoothProblem, threads
 from elor_dask.formula.auto import operands
@@ -21,6 +22,7 @@ from elor_dask.solvers.evidence import dispensable
 from elor_dask.solvers.smoothing import SmoothSolution, minimise_and_smooth
 
 _ROUNDS, _ADDED = 4, 6  # at most so many rounds, each adding at most so many terms
+_MANY_CATEGORIES = 100  # past which a factor is written as a group effect
 _SCREENED = 24  # of the most important operands, which are tried in pairs
 # What a term must add to the members' mean log marginal likelihood. Screening is coarse and
 # underrates a pair, so it asks for little. Once fitted, the term must beat what noise can gain.
@@ -41,13 +43,14 @@ def write_formula(maker: TermMaker, problem_of: Callable[[Formula], SmoothProble
             return _Fit.of(terms, problem, stats, in_threads, earlier)
 
         fit, added = fitted(curves, None), list[str]()
-        waiting = candidates(fit.operands(names, stats))
+        waiting, as_groups = candidates(fit.operands(names, stats)), dict[str, str]()
         for _ in range(_ROUNDS):
             slope, bend = fit.residuals()
             best = strongest(waiting, slope, bend, _ADDED, _GAIN_TO_TRY, in_threads)
             if not (new := [candidate.text for candidate in best]):
                 break
-            waiting = [candidate for candidate in waiting if candidate.text not in new]
+            waiting = [other for other in waiting if not any(c.excludes(other) for c in best)]
+            as_groups |= {candidate.text: candidate.as_groups for candidate in best}
             fit = fitted(curves + added + new, fit)
             least = _GAIN_TO_STAY + _GAIN_PER_ROW * bend.sum(axis=1).mean()
             weak = fit.weak_terms(len(curves), least)
@@ -57,7 +60,10 @@ def write_formula(maker: TermMaker, problem_of: Callable[[Formula], SmoothProble
     for place, name in enumerate(names):
         if fine_curve(name) in added:
             curves[place] = added.pop(added.index(fine_curve(name)))
-    return " + ".join(curves + added)
+        margin = fit.objective.datafit.design.smooths[place].margins[0]
+        if isinstance(margin, Categories) and len(margin.values) > _MANY_CATEGORIES:
+            curves[place] = f"re({name})"
+    return " + ".join(curves + [as_groups[term] or term for term in added])
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,14 @@ from elor_dask.core.sampling import Labelled
 from elor_dask.core.stats import DataStats
 from elor_dask.design.datafit import DataFit
 from elor_dask.design.design import Design
-from elor_dask.design.expression import Expression
 from elor_dask.fitting.auto import write_formula
 from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.parametric import ParametricNewton
 from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.smooth import Smoother, SmoothProblem
-from elor_dask.formula.calls import SMOOTHS
+from elor_dask.formula.calls import SMOOTHS, Call
 from elor_dask.formula.syntax import Formula, Product
-from elor_dask.formula.terms import TermMaker, distinct
+from elor_dask.formula.terms import TermMaker, check_groups, distinct, distinct_groups, known_groups
 from elor_dask.formula.types import bound
 
 
@@ -54,20 +53,29 @@ class FormulaParts(Parts):
 
 
 def _factor_values(products: Sequence[Product], data: TrainingData) -> dict[str, np.ndarray]:
-    """The categories of C(x) and of unpenalised date parts, from all rows, not a sample."""
-    factors = {
-        repr(expression.tree): expression
-        for call in (call for product in products for call in product)
-        for expression in call.arguments
+    """From all rows: the categories of C(x) and of unpenalised date parts, and re()'s groups."""
+    calls = [call for product in products for call in product]
+    variables = data.rows.layout.variables_or_numbers
+    finders = {
+        repr(expression.tree): partial(distinct, expression)
+        for call in calls
+        for expression in call.arguments * (call.function != "re")
         if expression.tree[0] == "C"
         or (expression.tree[0] in ("hour", "weekday", "month") and call.function not in SMOOTHS)
     }
-    return data.summed(partial(_values, factors), _merged) if factors else {}
+    groups = [call for call in calls if call.function == "re" and not known_groups(call, variables)]
+    finders |= {call.key: partial(distinct_groups, call) for call in groups}
+    return data.summed(partial(_values, finders), partial(_merged, groups)) if finders else {}
 
 
-def _values(factors: dict[str, Expression], rows: Labelled) -> dict[str, np.ndarray]:
-    return {key: distinct(expression, rows.X) for key, expression in factors.items()}
+def _values(finders: dict[str, Any], rows: Labelled) -> dict[str, np.ndarray]:
+    return {key: find(rows.X) for key, find in finders.items()}
 
 
-def _merged(left: dict[str, np.ndarray], right: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {key: np.union1d(left[key], right[key]) for key in left}
+def _merged(
+    groups: list[Call], left: dict[str, np.ndarray], right: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    merged = {key: np.union1d(left[key], right[key]) for key in left}
+    for call in groups:
+        check_groups(call, len(merged[call.key]))
+    return merged

@@ -142,6 +142,18 @@ def few_groups_note(n_groups: int) -> list[Note]:
     return [Note("few clusters", message)]
 
 
+def no_errors_note(errors: np.ndarray | None, free: np.ndarray, n_named: int) -> list[Note]:
+    """For a model with smooth terms, whose first coefficients are the named ones."""
+    if errors is None or not (np.isnan(errors[:, :n_named]) & free[:, :n_named]).any():
+        return []
+    message = (
+        "The coefficients have no standard errors: beside terms with so many groups or cells, "
+        "those would take too much memory or too many passes. Use fewer coefficients or groups, or "
+        "one model in place of the ensemble. cov_type=None (--cov none) skips the attempt."
+    )
+    return [Note("no errors", message)]
+
+
 def convergence_note(
     names: Names, decrement: np.ndarray, tol: float, out_of_passes: bool
 ) -> list[Note]:

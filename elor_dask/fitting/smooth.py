@@ -17,7 +17,7 @@ from elor_dask.design.datafit import DataFit
 from elor_dask.design.objective import Objective
 from elor_dask.design.priors import Priors
 from elor_dask.design.smooth_objective import Slope, SmoothObjective, block_slope
-from elor_dask.fitting import notes
+from elor_dask.fitting import mixed, notes
 from elor_dask.fitting.columns import check_columns
 from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.members import Members, history_of
@@ -30,11 +30,13 @@ from elor_dask.model.record import Note
 from elor_dask.solvers.smoothing import SmoothSolution, Stopping, minimise_and_smooth
 
 _MOST_PARAMETRIC = 1000
+_LARGE_GRADIENT = 500_000  # cells; such sums should be merged where they are made
 _LEAST_RIDGE = 1e-3  # bounds a coefficient that several columns separate together
 _FIRST_STRENGTH = 4.0  # a term then moves the score by about a half
 _THREADED_CELLS = 20_000  # rows times terms, below which threads cost more than they save
 _TOL_IN_PASSES = 10  # times `tol`; no pass is spent on a hundredth of the estimates' own variance
-_UPDATES_IN_PASSES = 3
+_TOL_OF_SUM = 0.1
+_UPDATES_IN_PASSES, _UPDATES_IF_WIDE = 3, 10  # a sample says little of a wide term's strength
 IN_MEMORY = Stopping(tol=1e-3, gain=1.0, max_updates=25, max_evaluations=300)
 ROUGHLY = Stopping(tol=0.1, gain=2.0, max_updates=8, max_evaluations=60)
 
@@ -143,11 +145,14 @@ class Smoother:
         stats, tol = data.stats, max(self.tol, IN_MEMORY.tol)
         with threads(stats) as in_threads:
             objective = problem.on_sample(stats, in_threads)
-            stopping = IN_MEMORY if stats.is_whole else replace(IN_MEMORY, tol=0.1)
+            loosest = _loosest_tol(objective.priors)
+            stopping = replace(
+                IN_MEMORY, tol=min(IN_MEMORY.tol, loosest) if stats.is_whole else 0.1
+            )
             solution = minimise_and_smooth(objective, *problem.start(objective, stats), stopping)
             history = history_of(names, "memory" if stats.is_whole else "sample", solution.steps)
             if not stats.is_whole:
-                tol = _TOL_IN_PASSES * self.tol
+                tol = min(_TOL_IN_PASSES * self.tol, loosest)
                 objective = replace(
                     objective,
                     per_weight=per_weight(problem.datafit, stats),
@@ -155,10 +160,19 @@ class Smoother:
                 )
                 solution = self._polished(objective, solution, data, names, tol)
                 history += history_of(names, "pass", solution.steps)
-            late = notes.convergence_note(
-                names, solution.distance, tol, data.n_passes >= self.max_passes
-            )
-            members = smooth_members(objective, solution, data, cov_type, separated)
+            out_of_passes, distance = data.n_passes >= self.max_passes, solution.distance
+            reason = mixed.has_groups(objective) and mixed.why_not_laplace(objective, data)
+            if reason is None:
+                members, distance = mixed.laplace_members(
+                    objective, solution, data, cov_type, separated
+                )
+            else:
+                members = smooth_members(objective, solution, data, cov_type, separated)
+                found += [mixed.approximation_note(reason)] if reason else []
+        late = notes.convergence_note(names, distance, tol, out_of_passes)
+        found += notes.no_errors_note(
+            members.errors, objective.priors.free, objective.priors.n_dense
+        )
         if cov_type == "cluster":
             found += notes.few_groups_note(stats.n_groups)
         return replace(members, history=history, notes=found + late, converged=not late)
@@ -173,7 +187,8 @@ class Smoother:
     ) -> SmoothSolution:
         if (passes := self.max_passes - data.n_passes) < 1:
             return replace(start, distance=np.full(len(start.params), np.inf), steps=[])
-        stopping = Stopping(tol, 1.0, _UPDATES_IN_PASSES, passes, near=3)
+        updates = _UPDATES_IN_PASSES if all(objective.priors.are_narrow) else _UPDATES_IF_WIDE
+        stopping = Stopping(tol, 1.0, updates, passes, near=3)
         report = partial(data.rows.job.listener.stepped, names.members)
         return minimise_and_smooth(objective, start.params, start.strengths, stopping, report)
 
@@ -199,6 +214,14 @@ class Smoother:
         )
 
 
+def _loosest_tol(priors: Priors) -> float:
+    """The distance is a mean over all coefficients, in which a wide term's hide the parametric."""
+    if all(priors.are_narrow) or not priors.n_dense:
+        return np.inf
+    return _TOL_OF_SUM / priors.free.shape[1] ** 0.5
+
+
 def _one_pass(data: TrainingData, datafit: DataFit, columns: np.ndarray, diagonal: bool) -> Slope:
     datafit = replace(datafit, compile=datafit.compile or data.rows.in_process)
-    return data.one_pass(partial(block_slope, datafit, columns, diagonal))
+    summarise = partial(block_slope, datafit, columns, diagonal)
+    return data.one_pass(summarise, few_tasks=columns.size > _LARGE_GRADIENT)

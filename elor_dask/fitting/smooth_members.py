@@ -23,6 +23,7 @@ from elor_dask.design.smooth_objective import (
 from elor_dask.fitting.covariance import cluster_meat
 from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.members import Members
+from elor_dask.fitting.wide_errors import missed_covariance
 from elor_dask.solvers.smoothing import SmoothSolution
 
 _STORED_CELLS = 4_000_000  # of all members' covariances; a larger model keeps only its errors
@@ -36,6 +37,7 @@ class SmoothMembers(Members):
 
     strengths: np.ndarray
     posteriors: list[Posterior]
+    loglik: float | None = None
 
     @property
     def n_effective(self) -> float:
@@ -102,7 +104,7 @@ def smooth_members(
     priors, params = objective.priors, solution.params
     precision, members = priors.precision(solution.strengths), range(len(params))
     information = objective.information(params, precision, solution.exact_diagonal)
-    posteriors = list(objective.map(information.posterior, members, precision, priors.free))
+    posteriors = list(objective.map(partial(priors.posterior, information), members, precision))
     index, middle = information.index, None
     if cov_type == "sandwich":
         own = objective.meat(params, index)
@@ -121,6 +123,11 @@ def smooth_members(
             )
             for m in members
         ]
+        if not all(priors.are_narrow):
+            missed = missed_covariance(objective, params, precision, posteriors, data)
+            edge = np.searchsorted(index, priors.unpenalised)
+            for block, own in zip(each, missed, strict=True):
+                block[np.ix_(edge, edge)] += own
         errors, covariance = _in_columns(objective, posteriors, each)
     edf = priors.free * (1 - precision * np.array([own.variances for own in posteriors]))
     spans = [*objective.datafit.design.dense.spans, *priors.modes]
@@ -181,11 +188,11 @@ def _in_columns(
                 basis = term.basis[:, index[place] - modes.start]
                 own[columns] += ((basis @ block[place, place]) * basis).sum(axis=1)
     errors = np.where(is_free, np.sqrt(np.abs(variances)), np.nan)
-    if variances.size * variances.shape[1] > _STORED_CELLS:
+    if variances.size * variances.shape[1] > _STORED_CELLS or np.isnan(variances).any():
         return errors, None
     covariance = np.empty((*variances.shape, variances.shape[1]))
     for member, (posterior, block) in enumerate(zip(posteriors, blocks, strict=True)):
-        whole = np.diag(posterior.rest)
+        whole = posterior.dense()
         whole[np.ix_(index, index)] = block
         covariance[member] = priors.to_columns(priors.to_columns(whole).T)
     covariance[~(is_free[:, None] & is_free[..., None])] = np.nan

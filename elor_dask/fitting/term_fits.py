@@ -4,7 +4,9 @@ import numpy as np
 
 from elor_dask.core.stats import DataStats
 from elor_dask.design.design import Design
+from elor_dask.design.groups import GroupEffect
 from elor_dask.fitting.members import Members
+from elor_dask.fitting.smooth_members import SmoothMembers
 from elor_dask.model.record import TermFits
 from elor_dask.model.schemes import Estimates, Scheme
 
@@ -28,6 +30,12 @@ def term_fits(members: Members, stats: DataStats, scheme: Scheme) -> TermFits:
     fits = TermFits(
         on_whole_scale(edf).coef, on_whole_scale(_importances(design, coef, stats)).coef
     )
+    are_groups = [isinstance(term, GroupEffect) for term in design.terms]
+    if isinstance(members, SmoothMembers) and any(are_groups):
+        firsts = [span.start for span in objective.priors.strengths]
+        sd = np.pad(members.strengths[:, firsts] ** -0.5, ((0, 0), (len(design.dense.terms), 0)))
+        sd = np.where(are_groups, on_whole_scale(sd).coef, np.nan)
+        fits = fits._replace(sd=sd, loglik=members.loglik)
     if members.errors is None:
         return fits
     coef_se, thresholds_se, _ = on_whole_scale(*np.hsplit(members.errors, [design.width]))

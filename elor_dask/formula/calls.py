@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.design.expression import DATE_PARTS, FUNCTIONS, Expression, Tree
 
-SMOOTHS = ("s", "te")
+SMOOTHS = ("s", "te", "re")
 _LONGEST, _MOST_OPERATIONS = 500, 100  # these also bound the depth of a tree
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 _PLAIN_NAME = r"[^\W\d][\w.]*"
@@ -31,14 +31,13 @@ class _Signature(NamedTuple):
 _TERMS = {
     "s": _Signature("s(x) or s(x, k=20)", 1, "k", range(2, 513)),
     "te": _Signature("te(a, b), te(a, b, k=8) or te(a, b, k=(8, 20))", 2, "k", range(2, 513)),
+    "re": _Signature("re(g) or re(g, h)", 2),
     "poly": _Signature("poly(x, 2)", 1, "degree", range(1, 21), needs_size=True),
     "ns": _Signature("ns(x, 4)", 1, "df", range(1, 101), needs_size=True),
     "offset": _Signature("offset(x)"),
 }
 _INNER = ("I", "C", *FUNCTIONS, *DATE_PARTS)
-NO_RANDOM_EFFECTS = "Random effects are not supported. A shrunken effect for each group is s(g)."
 _UNSUPPORTED = {
-    "re": NO_RANDOM_EFFECTS,
     "text": "text() is not supported. Make columns of numbers from the text first.",
     "tags": "tags() is not supported. Make a column of true and false for each tag first.",
 }
@@ -116,6 +115,8 @@ class _Reader:
         if not isinstance(node, ast.Call) or (function := self._function(node)) not in _TERMS:
             return Call(self.text, "", (self._expression(node)._replace(text=self.text),))
         signature = _TERMS[function]
+        if function == "re" and len(node.args) == 1:
+            signature = signature._replace(n_expressions=1)
         expressions = node.args[: signature.n_expressions]
         sizes = node.args[signature.n_expressions :] + [named.value for named in node.keywords]
         if (

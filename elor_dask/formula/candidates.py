@@ -89,11 +89,23 @@ def _binned(fine: Cells, weights: np.ndarray, n_bins: int) -> Cells:
 
 
 class Candidate(NamedTuple):
-    """A term, and the ways to cut the rows that would show its effect: each a product of cells."""
+    """A term, and the ways to cut the rows that would show its effect: each a product of cells.
+
+    wide_in: the operands, if the term is wide. Two such terms of the same ones would overlap.
+    as_groups: how the final formula has it, if it is a wide pair of factors.
+    """
 
     text: str
     cuts: list[tuple[Cells, ...]]
-    cost: float = 1.0
+    wide_in: frozenset[str] = frozenset()
+    as_groups: str = ""
+
+    @property
+    def cost(self) -> float:
+        return _WIDE_COST if self.wide_in else 1.0
+
+    def excludes(self, other: "Candidate") -> bool:
+        return self.text == other.text or bool(self.wide_in and self.wide_in == other.wide_in)
 
 
 def fine_curve(operand: str) -> str:
@@ -101,8 +113,11 @@ def fine_curve(operand: str) -> str:
 
 
 def candidates(operands: Sequence[Operand]) -> list[Candidate]:
-    found = [Candidate(fine_curve(a.text), [(a.fine,)], _WIDE_COST) for a in operands if a.fine]
+    found = [
+        Candidate(fine_curve(a.text), [(a.fine,)], frozenset([a.text])) for a in operands if a.fine
+    ]
     for a, b in combinations(operands, 2):
+        both = frozenset([a.text, b.text])
         widths = [
             min(one.width, pair_knots(other.width) + 1)
             if other.is_factor and not one.is_factor
@@ -115,13 +130,14 @@ def candidates(operands: Sequence[Operand]) -> list[Candidate]:
         ):
             cuts = cuts[:1]
         if math.prod(widths) <= _MOST_CELLS:
-            cost = _WIDE_COST if math.prod(widths) > WIDE_TERM else 1.0
-            found.append(Candidate(f"te({a.text}, {b.text})", cuts, cost))
+            wide_in = both if math.prod(widths) > WIDE_TERM else frozenset()
+            groups = f"re({a.text}, {b.text})" if wide_in and a.is_factor and b.is_factor else ""
+            found.append(Candidate(f"te({a.text}, {b.text})", cuts, wide_in, groups))
         for fine, other in ((a, b), (b, a)):
             if fine.fine and fine.fine.count * other.width <= _MOST_CELLS:
                 k = _FINE_KNOTS if other.is_factor else (_FINE_KNOTS, _BINS[-1])
                 text = f"te({fine.text}, {other.text}, k={k})"
-                found.append(Candidate(text, [(fine.fine, other.cells[-1])], _WIDE_COST))
+                found.append(Candidate(text, [(fine.fine, other.cells[-1])], both))
     return found
 
 
@@ -149,6 +165,7 @@ def strongest(
         chosen.append(waiting[order[0]])
         slope = slope + curvature * effects[:, _crossed(cut).index]
         waiting = [waiting[i] for i in order[1:_RESCREENED] if found[i][0] >= least]
+        waiting = [candidate for candidate in waiting if not chosen[-1].excludes(candidate)]
     return chosen
 
 

@@ -20,7 +20,8 @@ from formulaic.parser.algos import tokenize
 from formulaic.parser.types import Operator, OrderedSet, Token
 
 from elor_dask.core.errors import ElorError, listing
-from elor_dask.formula.calls import NO_RANDOM_EFFECTS, SMOOTHS, Call, parse_call, unescaped
+from elor_dask.formula.bars import without_bars
+from elor_dask.formula.calls import SMOOTHS, Call, parse_call, unescaped
 
 Product = tuple[Call, ...]  # one term, such as `a` or `a:log(b)`
 
@@ -103,6 +104,21 @@ class Formula:
         plain = {name for call in calls if call.function not in SMOOTHS for name in call.names}
         return tuple(name for name in columns if name not in plain)
 
+    def groups(self, columns: Sequence[str]) -> tuple[str, ...]:
+        """Those of its `columns` that are only ever the ids of a group effect."""
+        calls = [] if self.is_auto else [call for each in self.products(columns) for call in each]
+        uses = [(call.function, one) for call in calls for one in call.arguments]
+        ids = {
+            one.tree[1] for function, one in uses if (function, one.tree[0]) == ("re", "variable")
+        }
+        others = {
+            name
+            for function, one in uses
+            if (function, one.tree[0]) != ("re", "variable")
+            for name in one.inputs
+        }
+        return tuple(name for name in columns if name in ids - others)
+
     def products(self, offered: Sequence[str], also: Sequence[str] = ()) -> list[Product]:
         """The terms, in R's order: first all single calls, then products of two, and so on."""
         known = [*offered, *also]
@@ -166,6 +182,7 @@ def _split(tokens: list[Token]) -> tuple[str | None, list[Token]]:
             break
     if not tokens:
         raise ElorError(_NO_TERMS)
+    tokens = without_bars(tokens, _at)
     for place, token in enumerate(tokens):
         is_order = place > 0 and tokens[place - 1].token.startswith(("^", "**"))
         if token.token == "." and not _is_quoted(token):
@@ -176,8 +193,6 @@ def _split(tokens: list[Token]) -> tuple[str | None, list[Token]]:
             if token.token not in ("0", "1"):
                 raise _at(token, _ARITHMETIC)
             tokens[place] = token.copy_with_attrs(token="1")  # thresholds cannot be left out
-        elif token.kind is Token.Kind.OPERATOR and "|" in token.token:
-            raise _at(token, NO_RANDOM_EFFECTS)
         elif token.kind is Token.Kind.OPERATOR and token.token == "in":
             raise _at(token, "There is no %in% operator. Write x:g, or g / x.")
     return target, tokens

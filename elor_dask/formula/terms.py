@@ -12,6 +12,7 @@ from elor_dask.core.stats import DataStats
 from elor_dask.core.variables import BOOLEAN, CATEGORY, DATE, MISSING, Variable
 from elor_dask.design.design import TermSpec
 from elor_dask.design.expression import Expression
+from elor_dask.design.groups import group_keys
 from elor_dask.design.margins import LAST
 from elor_dask.design.parametric_margins import (
     DenseMargin,
@@ -28,7 +29,7 @@ from elor_dask.formula.syntax import Product
 from elor_dask.formula.types import kind_of
 
 CURVE_KNOTS, PAIR_KNOTS, _FEWEST_KNOTS = 64, 16, 4
-MOST_PARAMETRIC, _MOST_COLUMNS = 10_000, 1_000_000
+MOST_PARAMETRIC, _MOST_COLUMNS, _MOST_GROUPS = 10_000, 4_000_000, 2_000_000
 _DAYS = "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"
 _MONTHS = "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"
 
@@ -36,6 +37,7 @@ _MONTHS = "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", 
 @dataclass(frozen=True)
 class TermMaker:
     """`values` has all distinct values of some factor expressions, by the `repr` of their trees.
+    It has the keys of group effects too, by their calls' `key`.
 
     Those of any other are taken from the sample.
     """
@@ -63,6 +65,9 @@ class TermMaker:
         specs.sort(key=lambda spec: spec.kind == "offset")
         alone = {_plain(p[0].arguments[0]) for p in products if _is_main_effect(p)}
         for call in smooths:
+            if call.function == "re":
+                specs.append(self._group_effect(call))
+                continue
             with_curves = [_plain(argument) not in alone for argument in call.arguments]
             alone.update(map(_plain, call.arguments))
             options = {"label": call.text, "margins": self.sparse(call), "with_curves": with_curves}
@@ -74,6 +79,25 @@ class TermMaker:
     def _rows(self) -> tuple[np.ndarray, np.ndarray]:
         sample, copies = self.stats.even_sample
         return sample.X, sample.weights * copies
+
+    def _group_effect(self, call: Call) -> TermSpec:
+        moments, dtype = self.stats.moments, self.stats.sample.X.dtype
+        for index in [one.tree[1] for one in call.arguments if one.tree[0] == "variable"]:
+            if max(-moments.low[index], moments.high[index]) >= 2 ** (np.finfo(dtype).nmant + 1):
+                raise ElorError(
+                    f"The ids in {self.variables[index].name!r} are too large for {dtype} to tell "
+                    "apart, so groups may have been merged. Pass them as text or as categories, or "
+                    "number them from 0."
+                )
+        if codes := known_groups(call, self.variables):
+            keys = np.arange(float(codes))
+        elif call.key in self.values:
+            keys = self.values[call.key]
+        else:
+            keys = distinct_groups(call, self._rows[0])
+        check_groups(call, len(keys))
+        options = {"label": call.text, "expressions": call.arguments, "keys": keys}
+        return TermSpec("group", _inputs((call,)), options)
 
     def _parametric(self, kind: str, product: Product, margins: list[Any]) -> list[TermSpec]:
         """None if it has no column, as when a factor has one category."""
@@ -125,7 +149,7 @@ class TermMaker:
         values = distinct(expression, self._rows[0]) if values is None else values
         if operation == "C":
             operation = kind_of(argument, self.variables)
-        return values, [_label(operation, value) for value in values.tolist()]
+        return values, [label_of(operation, value) for value in values.tolist()]
 
     def sparse(self, call: Call) -> tuple[SparseMargin, ...]:
         (X, weights), margins = self._rows, {}
@@ -164,7 +188,25 @@ def distinct(expression: Expression, X: np.ndarray) -> np.ndarray:
     return values
 
 
-def _label(operation: str, value: float) -> str:
+def known_groups(call: Call, variables: Sequence[Variable]) -> int:
+    """How many groups a group effect has, or 0 if only its rows can tell."""
+    (_, tree), *others = call.arguments
+    return 0 if others or tree[0] != "variable" else len(variables[tree[1]].labels)
+
+
+def distinct_groups(call: Call, X: np.ndarray) -> np.ndarray:
+    return np.unique(group_keys(call.arguments, X))
+
+
+def check_groups(call: Call, count: int) -> None:
+    if count > _MOST_GROUPS:
+        raise ElorError(
+            f"{call.text} has over {_MOST_GROUPS:,} groups, which is the limit. Merge the rare "
+            "ones first, or leave the term out."
+        )
+
+
+def label_of(operation: str, value: float) -> str:
     """`operation` is a part of a date, or the kind of what C() was given."""
     if value == LAST:
         return MISSING
@@ -174,6 +216,8 @@ def _label(operation: str, value: float) -> str:
         return _DAYS[int(value)]
     if operation == "month":
         return _MONTHS[int(value) - 1]
+    if value.is_integer() and abs(value) < 2**53:  # an id keeps all its digits
+        return str(int(value))
     return np.format_float_positional(value, 12, fractional=False, trim="-")
 
 
@@ -186,10 +230,13 @@ def _plain(expression: Expression) -> str:
 
 
 def _is_main_effect(product: Product) -> bool:
-    return len(product) == 1 and product[0].function not in ("te", "offset")
+    call, *others = product
+    return not others and len(call.arguments) == 1 and call.function != "offset"
 
 
 def _width(spec: TermSpec) -> int:
+    if spec.kind == "group":
+        return len(spec.options["keys"])
     margins = spec.options["margins"]
     return math.prod(m.width if spec.kind == "smooth" else len(m.fill) for m in margins)
 
@@ -197,7 +244,7 @@ def _width(spec: TermSpec) -> int:
 def _check_width(specs: list[TermSpec]) -> None:
     if all(spec.kind == "offset" for spec in specs):
         raise ElorError("The formula leaves no coefficient to fit. Add a term that varies.")
-    parametric = [spec for spec in specs if spec.kind != "smooth"]
+    parametric = [spec for spec in specs if spec.kind not in ("smooth", "group")]
     for own, most in ((parametric, MOST_PARAMETRIC), (specs, _MOST_COLUMNS)):
         if (width := sum(map(_width, own))) > most:
             raise _too_wide(max(own, key=_width).options["label"], width, most)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from elor_dask.design.expression import Expression, Tree
+from elor_dask.design.groups import GroupEffect
 from elor_dask.design.parametric_margins import Dummies
 from elor_dask.design.smooth_margins import Categories
 from elor_dask.model.model import Model
@@ -40,13 +41,17 @@ def with_derived(model: Model, X: np.ndarray) -> np.ndarray:
 
 
 def readers(model: Model, feature: int) -> list[tuple[Any, slice]]:
-    """The terms that a feature of `with_derived` acts through, and their columns."""
+    """The terms that a feature of `with_derived` acts through, and their columns.
+
+    Each row keeps its group effects, whatever is changed.
+    """
     terms: Any = model.terms
     if feature >= len(model.feature_names):
         key = _key(derived_factors(model)[feature])
         terms = [_redirected(term, key, feature) for term in terms]
+    pairs = zip(terms, model.design.spans, strict=True)
     return [
-        pair for pair in zip(terms, model.design.spans, strict=True) if feature in pair[0].inputs
+        (t, span) for t, span in pairs if feature in t.inputs and not isinstance(t, GroupEffect)
     ]
 
 

@@ -16,7 +16,14 @@ from elor_dask.inference.wald import CONFIDENCE, against_zero, critical_value, i
 from elor_dask.model.model import Model
 
 COEFFICIENT, THRESHOLD = "coefficient", "threshold"
-_OF_COEFFICIENTS = ("redundant", "separated", "penalised", "few cases", "not converged")
+_OF_COEFFICIENTS = (
+    "redundant",
+    "separated",
+    "penalised",
+    "few cases",
+    "not converged",
+    "approximate",
+)
 _UNTESTABLE = ["redundant", "separated", "penalised", "few cases"]
 
 
@@ -92,7 +99,8 @@ def _threshold_flags(model: Model, member: int, of_coefficients: pd.DataFrame) -
     cuts, name = range(model.thresholds.shape[1]), model.member_names[member]
     flags = pd.DataFrame(False, cuts, of_coefficients.columns)
     flags["penalised"] = of_coefficients["penalised"].any()
-    flags["not converged"] = model.record.marked("not converged", [""], [name]).item()
+    for kind in ("not converged", "approximate"):
+        flags[kind] = model.record.marked(kind, [""], [name]).item()
     separated = np.flatnonzero(of_coefficients["separated"])
     if model.covariance is not None and len(separated):
         # A threshold runs off if, by their covariance, it follows those coefficients.

@@ -10,15 +10,20 @@ import pandas as pd
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.variables import DATE, MISSING
+from elor_dask.design.expression import DATE_PARTS
+from elor_dask.design.groups import GroupEffect
 from elor_dask.design.margins import LAST
 from elor_dask.design.parametric_margins import Dummies, IsMissing
 from elor_dask.design.smooth import Smooth
 from elor_dask.design.smooth_margins import Categories
+from elor_dask.formula.terms import label_of
+from elor_dask.formula.types import kind_of
 from elor_dask.inference.derivatives import is_defined, moving_margins, reading
 from elor_dask.inference.derived import readers
 from elor_dask.inference.variables import Covariate
 from elor_dask.inference.wald import CONFIDENCE, interval
 from elor_dask.model.model import Model, Predictor
+from elor_dask.tables.encoding import Encoding
 
 _RESULTS = ("member", "effect", "se", "ci_low", "ci_high")
 _POINTS = 50
@@ -39,6 +44,8 @@ def term_table(model: Model) -> pd.DataFrame:
     assert model.term_fits
     edf, importance = (each[model.trained_members].mean(axis=0) for each in model.term_fits[:2])
     table = pd.DataFrame({"term": model.term_labels, "edf": edf, "importance": importance})
+    if (sd := model.term_fits.sd) is not None:
+        table["sd"] = sd[model.trained_members].mean(axis=0)
     return table.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
 
 
@@ -100,16 +107,45 @@ def term_effects(
     """The `encoding` tells which of a parametric term's numbers are dates."""
     index = find_term(model, name)
     term, span = model.terms[index], model.design.spans[index]
+    members = np.array(model.member_names)[model.trained_members]
+    if isinstance(term, GroupEffect):
+        table = _groups(model, term, encoding)
+        table = table.loc[np.tile(table.index, len(members))].reset_index(drop=True)
+        table.insert(0, "member", members.repeat(term.n_groups))
+        effect, se = (
+            each[model.trained_members, span.start : span.stop - 1].ravel()
+            for each in (model.coef, model.standard_errors[0])
+        )
+        return table.assign(effect=effect, se=se, **interval(effect, se, confidence))
     if isinstance(term, Smooth):
         axes, effect, se = _of_smooth(model, term, span)
     else:
         dates = [c["name"] for c in encoding["columns"] if c["kind"] == DATE] if encoding else []
         axes, effect, se = _of_parametric(model, term, span, dates)
-    members = np.array(model.member_names)[model.trained_members]
     grid = pd.MultiIndex.from_product([members, *(values for _, values in axes)])
     names = [text + "_" * (text in _RESULTS) for text, _ in axes]
     table, effect, se = grid.to_frame(False, ["member", *names]), effect.ravel(), se.ravel()
     return table.assign(effect=effect, se=se, **interval(effect, se, confidence))
+
+
+def _groups(model: Model, term: GroupEffect, encoding: dict[str, Any] | None) -> pd.DataFrame:
+    """A row for each group, with its labels."""
+    read = Encoding.from_json(encoding) if encoding else Encoding.of_numbers(model.feature_names)
+    columns = {}
+    for margin in term.margins:
+        (text, tree), variables = margin.expression, read.variables
+        values, which = np.unique(margin.of_groups, return_inverse=True)
+        if tree[0] == "variable" and (known := variables[tree[1]].labels):
+            labels = [known[int(value)] if value < LAST else MISSING for value in values.tolist()]
+        else:
+            kind = (
+                tree[0]
+                if tree[0] in DATE_PARTS
+                else kind_of(tree[1] if tree[0] == "C" else tree, variables)
+            )
+            labels = [label_of(kind, value) for value in values.tolist()]
+        columns[text + "_" * (text in _RESULTS)] = np.array(labels, object)[which]
+    return pd.DataFrame(columns)
 
 
 # Each variable's name and values, and then (members, points) effects and errors on their grid.

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from elor_dask.design.groups import GroupEffect, Ids
 from elor_dask.design.margins import LAST
 from elor_dask.design.parametric_margins import Dummies, IsMissing
 from elor_dask.design.smooth_margins import Categories
-from elor_dask.inference.derived import derived_factors, factor_tree
+from elor_dask.inference.derived import derived_factors, factor_tree, readers
 from elor_dask.inference.kinds import has_formula
 from elor_dask.tables.encoding import ABSENT, Column, Encoding
 
@@ -87,8 +88,13 @@ def _of_formula(model: Any, column: Column, features: np.ndarray) -> Iterator[Co
     Effects are named as a linear model's features are. A number that any term takes as a factor is
     one, since the model knows nothing between its values.
     """
-    index, names = int(features[0]), replace(column, coded=False).feature_names
-    margins = [m for term in model.terms for m in term.margins if index in m.expression.inputs]
+    index = int(features[0])
+    groups = [term for term in model.terms if isinstance(term, GroupEffect)]
+    if not column.continuous and any(list(term.inputs) == [index] for term in groups):
+        return  # `term_effects` has its groups
+    names = replace(column, coded=False).feature_names
+    margins = [m for term, _ in readers(model, index) for m in term.margins]
+    margins = [margin for margin in margins if index in margin.expression.inputs]
     factors = [m for m in margins if tuple(factor_tree(m) or ()) == ("variable", index)]
     if factors and column.continuous:
         yield _of_factor(model, column.name, index, *_categories(factors[0]))
@@ -134,7 +140,7 @@ def _missing_share(model: Any, index: int) -> float:
         margin = term.margins[0]
         if isinstance(margin, IsMissing) and margin.expression.inputs == [index]:
             return term.origin[0]
-    smooth = (m for term in model.design.smooths for m in term.margins)
+    smooth = (m for term in model.design.smooths for m in term.margins if not isinstance(m, Ids))
     return next((m.shares[-1] for m in smooth if index in m.expression.inputs), 0.0)
 
 

@@ -28,12 +28,16 @@ class TermFits(NamedTuple):
 
     edf, importance: (members, terms).
     coef_se, thresholds_se: those of a model with smooth terms, which may have no covariance.
+    sd: (members, terms): of each group effect, and NaN for other terms.
+    loglik: the Laplace approximation's, if that is how the model was fitted.
     """
 
     edf: np.ndarray
     importance: np.ndarray
     coef_se: np.ndarray | None = None
     thresholds_se: np.ndarray | None = None
+    sd: np.ndarray | None = None
+    loglik: float | None = None
 
 
 @dataclass(frozen=True)

@@ -37,8 +37,10 @@ def member_table(table: pd.DataFrame) -> Cells:
 
 def ranking_table(model: Model) -> Cells:
     table = term_table(model)
-    cells = zip(table["term"], table["edf"], table["importance"], strict=True)
-    return list(table), [[term, f"{edf:.1f}", number(size, 3)] for term, edf, size in cells]
+    return list(table), [
+        [term, f"{edf:.1f}", *(number(size, 3) for size in sizes)]
+        for term, edf, *sizes in table.itertuples(index=False)
+    ]
 
 
 def print_terms(model: Model, most: int | None = None) -> None:

@@ -81,11 +81,19 @@ def conventions(model: Model, provenance: Provenance) -> list[str]:
 
 def term_conventions(model: Model) -> list[str]:
     """What the columns of the table of terms mean."""
+    assert model.term_fits
+    sd, loglik = model.term_fits.sd, model.term_fits.loglik
+    groups = [
+        "A group effect's sd is the estimated standard deviation of all such groups' effects."
+    ]
+    if loglik is not None:
+        groups.append(f"By the Laplace approximation, the log-likelihood is {loglik:,.3f}.")
     return [
         "A row's score is the sum of its terms. A term's importance is the standard deviation of "
         "what it adds to the training rows' scores.",
         "Its edf, the effective degrees of freedom, is 1 for a straight line and 0 for nothing."
         + " Both are the members' means." * (not model.settings.single),
+        *groups * (sd is not None),
     ]
 
 

@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -23,6 +24,9 @@ _STALE = 0.01  # a mean squared change of the scores, past which the curvature i
 _FAR = 0.5  # and past which that is done at once, not just when the strengths change
 _LEFT_OUT_SHARE = 0.1  # or if a mode outside its block has come to matter this much
 _ROUNDING = 1e-13
+_PARABOLA = 0.01  # of the fall that a step's first slope promises; a closer loss counts as one
+_LONGEST = 1.8  # times a step; from 2 on, errors in the interpolated gradient would grow
+_SETTLED = 1e-4  # of gain for each degree of freedom, which a change of about 1% gives
 _PRIOR = 0.02  # added to each penalty's cost, so that a strength which the data ignore falls
 
 
@@ -137,7 +141,9 @@ class _Descent:
             )
             self.taken_at = self.params
         each = self.objective.map(
-            self.information.posterior, range(len(self.params)), self.precision, self.priors.free
+            partial(self.priors.posterior, self.information),
+            range(len(self.params)),
+            self.precision,
         )
         self.posteriors: list[Posterior] = list(each)
         self.variances = np.array([posterior.variances for posterior in self.posteriors])
@@ -170,20 +176,44 @@ class _Descent:
     def advance(self, step: np.ndarray) -> None:
         """Evaluate a step. A member that it would take uphill stays, and then tries another."""
         step = self.feasible(step * np.minimum(self.length, 1)[:, None])
+        renew = not all(self.priors.are_narrow) and self.has_moved(_STALE)
         with np.errstate(all="ignore"):
-            there, before = self.objective(self.params + step), self.value(self.params, self.slope)
-            change = there.gradient - self.slope.gradient
+            there = self.objective(self.params + step, diagonal=renew)
+            before, change = (
+                self.value(self.params, self.slope),
+                there.gradient - self.slope.gradient,
+            )
             finite = np.isfinite(change).all(axis=1)
             better = self.value(self.params + step, there) <= before + _ROUNDING * np.abs(before)
-        better, keep = better & finite, (better & finite)[:, None]
-        self.memory.append((step * finite[:, None], np.where(finite[:, None], change, 0)))
+            step, change = step * finite[:, None], np.where(finite[:, None], change, 0)
+            share, value = self._best_share(step, there, better & finite)
+        if there.diagonal is not None and better.all():
+            self.exact = there.diagonal
+        self.memory.append((step, change))
         # A failed step teaches L-BFGS its curvature, so only a second failure shortens the next.
-        self.length = np.where(better, np.minimum(2, 4 * self.length), self.length / 2)
-        self.params = self.params + step * keep
-        self.slope = Slope(
-            np.where(better, there.value, self.slope.value),
-            np.where(keep, there.gradient, self.slope.gradient),
+        self.length = np.where(share > 0, np.minimum(2, 4 * self.length), self.length / 2)
+        self.params = self.params + step * share[:, None]
+        self.slope = Slope(value, self.slope.gradient + change * share[:, None])
+
+    def _best_share(
+        self, step: np.ndarray, there: Slope, better: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """How much of the step each member takes, and its loss then.
+
+        Where the loss was a parabola along the step, its lowest point needs no new evaluation. That
+        makes L-BFGS as quick as conjugate gradients, which matters where wide terms overlap.
+        """
+        start, end = (_dot(own.gradient, step)[:, 0] for own in (self.slope, there))
+        fall = -start - _dot(self.precision * self.params, step)[:, 0]
+        share = np.minimum(fall / (end - start + _dot(self.precision * step, step)[:, 0]), _LONGEST)
+        error = np.abs(there.value - self.slope.value - (start + end) / 2)
+        is_parabola = (share > 0) & (error < _PARABOLA * fall)
+        is_parabola &= self.objective.is_feasible(self.params + step * share[:, None])
+        value = (
+            self.slope.value + share * start + share**2 * (there.value - self.slope.value - start)
         )
+        plain = np.where(better, there.value, self.slope.value)
+        return np.where(is_parabola, share, better), np.where(is_parabola, value, plain)
 
     def update_strengths(self, optimum: np.ndarray) -> float:
         """One Fellner-Schall update. Returns about the most that a member stands to gain from it.
@@ -202,7 +232,7 @@ class _Descent:
         self.strengths = np.clip(before * np.exp(longer), *_STRENGTHS)
         self.precision = self.priors.precision(self.strengths)
         gains = (allowed - cost - _PRIOR) / 2 * move * (self.strengths != before)
-        return float(np.abs(gains).sum(axis=1).max(initial=0))
+        return float((np.abs(gains) - _SETTLED * allowed).clip(0).sum(axis=1).max(initial=0))
 
 
 def _dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from elor_dask.model.model import Model, SingleModel
 from elor_dask.model.record import FitRecord, Note, TermFits
 from elor_dask.model.settings import Settings
 from elor_dask.store.axes import axes_of, check_model_axes
+from elor_dask.store.long_lists import put_back, set_aside
 from elor_dask.store.reading import Location, check_whole, open_group, read_whole
 
 if TYPE_CHECKING:
@@ -74,8 +75,10 @@ def settings_to_json(settings: Settings) -> dict[str, Any]:
         values["class_weight"] = list(settings.class_weight.items())  # JSON keys are only text
     if settings.C == np.inf:
         values["C"] = "inf"
-    if settings.formula is None:  # release 0.2.0 could not open a store with this key
-        del values["formula"]
+    names = list(values)
+    for name in names[names.index("formula") :]:  # release 0.2.0 could not open a store with these
+        if values[name] == getattr(Settings, name):
+            del values[name]
     return strict_json(values)
 
 
@@ -130,6 +133,9 @@ def write_model(draft: "Draft", model: Model, provenance: Provenance) -> None:
     if fits := model.term_fits:
         arrays |= {"term_edf": fits.edf, "term_importance": fits.importance}
         arrays |= {"term_coef_se": coef_se, "term": np.array(model.term_labels, dtype=object)}
+        arrays["term_sd"] = fits.sd
+        if fits.loglik is not None:
+            draft.header["loglik"] = fits.loglik
     if single := model.mixed_with:
         covariance = single.model.covariance
         arrays |= {
@@ -152,12 +158,16 @@ def write_model(draft: "Draft", model: Model, provenance: Provenance) -> None:
     ):
         if candidate.get("C") == np.inf:
             stored["C"] = "inf"
+    if "terms" in draft.header and (lists := set_aside(draft.header)) is not None:
+        draft.put("long_list", lists)
 
 
 def read_model(path: Location) -> tuple[Model, Provenance]:
     group = open_group(path)
     header = check_whole(path, group, "model")
     arrays = {name: read_whole(path, group, name) for name in header["arrays"]}
+    if "long_list" in arrays:
+        header = put_back(header, arrays.pop("long_list"))
     check_model_axes(path, group, header, arrays)
     settings, fit = _settings_from_json(header["settings"]), header["fit"]
     notes = [
@@ -184,8 +194,15 @@ def read_model(path: Location) -> tuple[Model, Provenance]:
         arrays.get("covariance"),
     )
     if "term_edf" in arrays:
-        names = "term_edf", "term_importance", "term_coef_se", "thresholds_se"
-        model = replace(model, term_fits=TermFits(*(arrays[name] for name in names)))
+        fits = TermFits(
+            arrays["term_edf"],
+            arrays["term_importance"],
+            arrays["term_coef_se"],
+            arrays["thresholds_se"],
+            arrays.get("term_sd"),
+            header.get("loglik"),
+        )
+        model = replace(model, term_fits=fits)
     if "single_share" in header:
         single = replace(
             model,

@@ -119,7 +119,7 @@ def test_a_shrunken_factor_is_pooled_only_on_request(formula, cap, n_categories,
     frame.to_csv(tmp_path / "d.csv", index=False)
     estimator = OrdinalLogistic(formula=f"y ~ {formula}", max_categories=cap)
     for model in (fit(tmp_path / "d.csv", tmp_path / "m.zarr", estimator), estimator.fit(frame)):
-        assert len(model._model.terms[0].margins[0].values) == n_categories
+        assert len(model.term_effects("g")) == n_categories
 
 
 def test_a_dataset_that_a_release_wrote(tmp_path):

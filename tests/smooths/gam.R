@@ -2,7 +2,8 @@
 library(mgcv)
 rows <- na.omit(carData::GSSvocab[c("vocab", "age", "educ", "gender")])
 rows$y <- as.integer(cut(rows$vocab, c(-Inf, 3, 5, 6, 8, Inf)))
-fit <- gam(y ~ gender + s(age) + s(educ), family = ocat(R = 5), data = rows)
+# As ours has, educ gets a knot at each of its values. The default 10 miss its steps.
+fit <- gam(y ~ gender + s(age) + s(educ, k = 21), family = ocat(R = 5), data = rows)
 at <- data.frame(age = seq(20, 80, length.out = 13), educ = 6:18, gender = "male")
 terms <- predict(fit, at, type = "terms", se.fit = TRUE)
 found <- lapply(c("age", "educ"), function(name) {

@@ -28,8 +28,9 @@ def test_it_finds_the_hour_of_a_date_and_the_effect_of_each_day():
     score = np.sin(2 * np.pi * days) + random.normal(size=300)[days.astype(int)]
     X = pd.DataFrame({"t": pd.to_datetime(days, unit="D", origin="2020-01-01")})
     y = np.searchsorted([-1, 1], score + random.logistic(size=len(X)))
-    terms = OrdinalLogistic(formula="auto").fit(X, y).terms_
-    assert set(terms["term"][:2]) == {"s(t, k=400)", "s(hour(t))"}
+    model = OrdinalLogistic(formula="auto").fit(X, y)
+    assert "s(hour(t))" in model.formula_ and "k=400" in model.formula_
+    assert np.corrcoef(model.predict_proba(X) @ np.arange(3), score)[0, 1] > 0.9
 
 
 def test_its_choice_does_not_depend_on_the_chunks(sample_rows):

@@ -83,7 +83,9 @@ def test_the_order_of_many_rows_does_not_matter():
     X, y = draw(60_000)
     order, estimator = np.lexsort([y, X.g]), OrdinalLogistic(formula="s(a) + s(g)")
     mixed = estimator.fit(X, y).predict_proba(X)
-    np.testing.assert_allclose(estimator.fit(X.iloc[order], y[order]).predict_proba(X), mixed, atol=1e-3)
+    np.testing.assert_allclose(
+        estimator.fit(X.iloc[order], y[order]).predict_proba(X), mixed, atol=1e-3
+    )
 
 
 def test_a_wide_term_does_not_fool_the_fusion():

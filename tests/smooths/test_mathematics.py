@@ -66,7 +66,9 @@ def test_gradient_and_curvature_are_the_finite_differences(link):
     slope = (objective(params).gradient * along).sum(axis=1)
     np.testing.assert_allclose(slope, (up.value - down.value) / 2e-6, rtol=1e-5)
     bend = (up.gradient - down.gradient) / 2e-6
-    np.testing.assert_allclose((information.times(along) * free)[:, index], bend[:, index], atol=1e-4)
+    np.testing.assert_allclose(
+        (information.times(along) * free)[:, index], bend[:, index], atol=1e-4
+    )
 
 
 def test_left_out_scores_are_close_to_those_of_refits():
@@ -110,6 +112,6 @@ def test_a_terms_gain_is_the_change_in_a_normal_models_marginal_likelihood():
     posterior = information.posterior(0, precision, np.ones(9, bool))
     fit = posterior.times(Z.T @ y)[None], [posterior], precision[None]
     gain = evidence(np.r_[:9]) - evidence(np.r_[3:9])
-    assert dispensable(*fit, [slice(3)], gain - 1e-6) == []
-    assert dispensable(*fit, [slice(3)], gain + 1e-6) == [0]
+    assert dispensable(*fit, [slice(0, 3)], gain - 1e-6) == []
+    assert dispensable(*fit, [slice(0, 3)], gain + 1e-6) == [0]
     assert len(dispensable(*fit, [slice(3, 6), slice(6, 9)], 5.0)) == 1
