@@ -1,5 +1,6 @@
 """The user's columns, as a formula sees them. Each is one feature of X."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 NUMBER, DATE, BOOLEAN, CATEGORY = "number", "date", "boolean", "category"
@@ -14,7 +15,7 @@ class Variable(NamedTuple):
 
     name: str
     kind: str = NUMBER
-    labels: tuple[str, ...] = ()
+    labels: Sequence[str] = ()
 
     @property
     def is_factor(self) -> bool:

@@ -37,15 +37,13 @@ def used_columns(X: Any, text: str | None, options: EncodingOptions) -> tuple[An
     formula, names = Formula.parse(text), list(map(str, X.columns))
     used = formula.columns(names)
     unused = [name for name in names if name not in used]
-    options = options.without(unused, names)
+    options = options.without(unused, names).for_formula(formula, used)
     if not formula.is_auto:
         dtypes = dict(zip(names, X.dtypes, strict=True))
         labelled = {spelling(name, names) for name in options.labelled}
         bound(formula, [Variable(n, CATEGORY if n in labelled else _kind(dtypes[n])) for n in used])
     kept = [place for place, name in enumerate(names) if name in used]
-    return X.iloc[:, kept] if unused else X, replace(
-        options, coded=True, shrunken=formula.shrunken(used)
-    )
+    return X.iloc[:, kept] if unused else X, options
 
 
 def _kind(dtype: Any) -> str:
@@ -64,7 +62,7 @@ def for_formula(rows: Rows, provenance: Provenance, text: str | None) -> tuple[R
     else:
         encoding = Encoding.of_matrix(rows.layout.feature_names, provenance.missing)
     names = encoding.columns  # a coded encoding was made for this formula, and has only its own
-    if not encoding.is_coded:
+    if not all(column.coded for column in encoding.inputs):
         names = formula.columns(names, target=encoding.target.column if encoding.target else None)
     rows, encoding = as_variables(rows, encoding, names)
     if not formula.is_auto:

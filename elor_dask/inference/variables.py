@@ -78,7 +78,7 @@ def _of_features(model: Any, column: Column, features: np.ndarray) -> Iterator[C
     if column.continuous:
         states = np.insert(states, 0, model.features.center[features[0]], axis=1)
     names, scales = [model.feature_names[i] for i in features], model.features.scale[features]
-    labels = column.variable.labels or None
+    labels = tuple(column.variable.labels) or None
     yield Covariate(column.name, features, states, labels, names, scales)
 
 

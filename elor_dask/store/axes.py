@@ -58,7 +58,7 @@ def dataset_header(
         "plain numbers, since its record of the table's columns no longer fits them."
     )
     nullable = list(range(len(features))) if header.get("nullable") else []
-    return header | {"encoding": None, "nullable": nullable}
+    return header | {"encoding": None, "nullable": nullable, "codes": {}}
 
 
 def axes_of(arrays: Mapping[str, Any]) -> dict[str, Any]:

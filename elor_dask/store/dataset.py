@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 from uuid import uuid4
 
@@ -30,6 +31,7 @@ from elor_dask.execution.decoding import (
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.store.axes import dataset_header
+from elor_dask.store.codes import BlockWithCodes, put_labels, with_labels
 from elor_dask.store.reading import (
     Location,
     absent_chunks,
@@ -41,6 +43,7 @@ from elor_dask.store.reading import (
     open_group,
     read_whole,
 )
+from elor_dask.store.schema import NEWEST_FORMAT
 from elor_dask.store.writing import Draft
 
 # The options that name a store's arrays, each with the name that it has by default.
@@ -63,11 +66,12 @@ def create_dataset(
     drop_missing: bool = False,
     holdout: float = 0.0,
     seed: int = 0,
+    codes: dict[str, Any] | None = None,
 ) -> dict[str, zarr.Array]:
     """Lay out a dataset, and return the arrays that `write_rows` must fill, all chunked alike.
 
     They are X; y (int16 ranks, -1 for no label) unless `levels` is None; weight (float64) with a
-    `weight_type`; and group (int64, -1 for none) if `grouped`.
+    `weight_type`; group (int64, -1 for none) if `grouped`; and code (float32) with `codes`.
     """
     n_features = len(feature_names)
     chunk_rows = min(chunk_rows or block_rows(n_features, np.dtype(dtype).itemsize), n_rows)
@@ -82,6 +86,15 @@ def create_dataset(
         arrays["weight"] = draft.create("weight", (n_rows,), np.float64, chunk_rows)
     if grouped:
         arrays["group"] = draft.create("group", (n_rows,), np.int64, chunk_rows)
+    if encoding:
+        columns, beside = put_labels(draft, encoding["columns"], codes["columns"] if codes else [])
+        encoding = encoding | {"columns": columns}
+        if codes:
+            arrays["code"] = draft.create("code", (n_rows, len(beside)), np.float32, chunk_rows)
+            draft.put("coded_column", np.array([column["name"] for column in beside], object))
+            draft.header["codes"] = codes | {"columns": beside}
+    if not n_features:  # in format 1, X has at least one column
+        draft.header["format_version"] = NEWEST_FORMAT
     draft.header.update(
         id=uuid4().hex,
         axes=axes,
@@ -110,14 +123,29 @@ class Dataset:
     header: dict[str, Any]
     names: dict[str, str]
     marks_missing: bool  # whether it is somebody else's, and NaN in X means "missing"
+    # Where codes are read too: their array, and the features among its columns and X's before it.
+    codes: tuple[Stored, np.ndarray] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.arrays["X"].shape
 
-    @property
+    @cached_property
     def encoding(self) -> dict[str, Any] | None:
-        return self.header.get("encoding")
+        if not (record := self.header.get("encoding")):
+            return None
+        columns = [with_labels(self.path, self.header, column) for column in record["columns"]]
+        return dict(record, columns=columns)
+
+    @property
+    def coded_columns(self) -> list[str]:
+        """Those that have codes beside X."""
+        return [column["name"] for column in self.header.get("codes", {}).get("columns", ())]
+
+    @property
+    def table_columns(self) -> list[str]:
+        """Of a store with codes: all that X or the codes hold, in the table's order."""
+        return list(self.header["codes"]["order"])
 
     def rows(self, labelled: bool = True, step: int | None = None) -> Rows:
         vectors = {name: array for name, array in self.arrays.items() if labelled and name != "X"}
@@ -126,7 +154,16 @@ class Dataset:
                 f"{self.path} has no array 'y', and this command needs the labels. Name their "
                 "array with --y (y= in Python)."
             )
-        return rows_from_arrays(self.arrays["X"], self.layout, step=step, **vectors)
+        if self.codes is None:
+            return rows_from_arrays(self.arrays["X"], self.layout, step=step, **vectors)
+        codes, picks = self.codes
+        needs_X = bool((picks < self.shape[1]).any())
+        X = self.arrays["X"] if needs_X else codes
+        rows = rows_from_arrays(X, self.layout, step=step, **vectors)
+        inner, picks = (
+            (rows.blocks, picks) if needs_X else (rows.label_blocks, picks - self.shape[1])
+        )
+        return replace(rows, blocks=[BlockWithCodes(block, codes, picks) for block in inner])
 
 
 def open_dataset(
@@ -137,11 +174,13 @@ def open_dataset(
     *,
     labelled: bool = True,
     raw: bool = False,
+    for_formula: bool = False,
 ) -> Dataset:
     """`given` is the user's --x, --y and so on. `usual` and `features` are a model's own names.
 
     `labelled` says that the labels will be used. `raw` is for a model that release 0.2.0 fitted on
     a store: that release decoded nothing, and took any array called level for the levels.
+    `for_formula` allows a store that has only codes.
     """
     given, usual = given or {}, usual or {}
     group, header, names = find_arrays(path, given, usual)
@@ -156,7 +195,12 @@ def open_dataset(
         transposed = not set(features).isdisjoint(read_whole(path, group, dimensions[0]).tolist())
     dimensions = dimensions[::-1] if transposed else dimensions
     arrays = {name: decoded(a, name == "X" and bool(transposed)) for name, a in stored.items()}
-    check_matrix(arrays["X"])
+    if not (header.get("codes") and 0 in X.shape):
+        check_matrix(arrays["X"])
+    elif not for_formula:
+        raise ElorError(
+            f"{path} holds only ids, which have no dummies. Fit it with a formula, such as auto."
+        )
 
     width = arrays["X"].shape[1]
     coordinates = [*dimensions[1:], *(["feature"] if names["x"] == "X" or not dimensions else [])]

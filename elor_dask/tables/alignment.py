@@ -5,10 +5,17 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from elor_dask.core.errors import ElorError, listing, warn
+from elor_dask.execution.task_warnings import warn_client
 from elor_dask.tables.encoding import BOOLEAN, REFERENCE, UNKNOWN, Column, Encoding
+from elor_dask.tables.ids import TEXT, IdLabels
 from elor_dask.tables.matrix import set_slots, unseen_policy
+from elor_dask.tables.parsing.cells import as_ids, as_strings
+from elor_dask.tables.parsing.numbers import LEADING_ZEROS
+from elor_dask.tables.parsing.profile import NUMBER
 from elor_dask.tables.parsing.text import Header, fold
 
 # Fills one column's features in the model, given its features in the data.
@@ -40,18 +47,28 @@ def alignment(model: Encoding, data: Encoding) -> Callable[[np.ndarray], np.ndar
     fills: list[tuple[slice, Fill]] = []
     for column in model.inputs:
         other, source = data.inputs[positions[column.name]], data.spans[positions[column.name]]
-        if other.kind != column.kind and (other.continuous or column.continuous):
+        numeric_ids = other.kind == NUMBER and _are_plain_numbers(column)
+        if (
+            other.kind != column.kind
+            and not numeric_ids
+            and (other.continuous or column.continuous)
+        ):
             raise ElorError(
                 f"Column {column.name!r} is a {other.kind} in the store and a {column.kind} in the "
                 f"model. {_CURE}"
             )
-        if column.continuous and (lacking := column.rules.na - other.rules.na):
+        if other.continuous and (lacking := column.rules.na - other.rules.na):
             raise ElorError(
                 f"The model takes {listing(sorted(lacking))} in column {column.name!r} as missing, "
                 f"but the store was made without that --na. {_CURE}"
             )
-        fills.append((source, _fill_number if column.continuous else _filler(column, other)))
-    return partial(_align, model, fills)
+        if numeric_ids:
+            fills.append((source, partial(_fill_ids, column)))
+        else:
+            fills.append((source, _fill_number if column.continuous else _filler(column, other)))
+    # Every task gets the result, so it holds no labels that it does not need.
+    inputs = tuple(replace(c, categories=()) if c.coded else c for c in model.inputs)
+    return partial(_align, replace(model, inputs=inputs), fills)
 
 
 def _align(model: Encoding, fills: list[tuple[slice, Fill]], X: np.ndarray) -> np.ndarray:
@@ -71,30 +88,64 @@ def _fill_number(features: np.ndarray, given: np.ndarray) -> None:
     features[:, 1:] = np.isnan(given[:, :1])  # the indicator, if the model has one
 
 
+def _are_plain_numbers(column: Column) -> bool:
+    """Whether it has ids that a column of numbers could tell apart, as it cannot 007 and 7."""
+    ids = column.categories
+    return (
+        isinstance(ids, IdLabels)
+        and not pc.any(pc.match_substring_regex(ids.texts, LEADING_ZEROS)).as_py()
+    )
+
+
+def _fill_ids(column: Column, features: np.ndarray, given: np.ndarray) -> None:
+    """From ids that the store holds as numbers. It has float32 only where that rounds nothing."""
+    values = given[:, 0].astype(float)
+    present = ~np.isnan(values)
+    slots = np.full(len(values), column.missing_slot)
+    ids = as_ids(column.name, pa.array(values[present]))
+    slots[present] = column.slots(as_strings(column.name, ids))
+    if (slots[present] == UNKNOWN).any():
+        warn_client(f"Column {column.name!r} has ids not seen in training. {unseen_policy(column)}")
+    set_slots(True, features, slots)
+
+
 def _fill_dummies(
-    column: Column, slots: np.ndarray, nan_is_unknown: bool, features: np.ndarray, given: np.ndarray
+    name: str,
+    coded: tuple[bool, bool],
+    slots: np.ndarray,
+    nan_is_unknown: bool,
+    features: np.ndarray,
+    given: np.ndarray,
 ) -> None:
-    """`slots` has the model's for each of the data's, then for UNKNOWN and REFERENCE."""
+    """`coded` is of the model's column and of the data's.
+
+    `slots` has the model's for each of the data's, then for UNKNOWN and REFERENCE.
+    """
     own = np.full(len(given), REFERENCE)
-    rows, columns = np.nonzero(given == 1)
-    own[rows] = columns
+    if coded[1]:
+        own[:] = np.nan_to_num(given[:, 0]) - 1
+    else:
+        rows, columns = np.nonzero(given == 1)
+        own[rows] = columns
     own[np.isnan(given).any(axis=1)] = UNKNOWN
     if not nan_is_unknown and (own == UNKNOWN).any():
         raise ElorError(
-            f"The store does not record what some rows have in column {column.name!r}, and the "
+            f"The store does not record what some rows have in column {name!r}, and the "
             f"model needs to know. {_CURE}"
         )
-    set_slots(column, features, slots[own])
+    set_slots(coded[0], features, slots[own])
 
 
-def _labels(column: Column) -> tuple[str, ...]:
-    return ("false", "true") if column.kind == BOOLEAN else column.categories
+def _labels(column: Column) -> pa.Array:
+    return IdLabels.of(("false", "true") if column.kind == BOOLEAN else column.categories).texts
 
 
 def _filler(column: Column, other: Column) -> Fill:
-    """From the dummies of the data's column, `other`, to those of the model's."""
-    unseen = []
-    if column.match_case and not other.match_case:
+    """From the dummies or codes of the data's column, `other`, to those of the model's."""
+    if column.has_ids and replace(column, nullable=other.nullable) == other:
+        return _fill_number  # the codes are the same
+    unseen: list[str] = []
+    if column.match_case and not (other.match_case or other.has_ids):
         raise ElorError(
             f"Letter case matters in the model's column {column.name!r}, but the store was made "
             f"without --match-case. {_CURE}"
@@ -102,30 +153,32 @@ def _filler(column: Column, other: Column) -> Fill:
     if not other.width and other.nullable:
         raise ElorError(f"The store has no feature for column {column.name!r}. {_CURE}")
 
-    def slot(label: str) -> int:
-        if fold(label) in column.rules.na:
-            return column.missing_slot
-        if (found := column.slot(label)) is None:
-            unseen.append(label)
-        return column.unseen_slot if found is None else found
+    def slots_of(labels: pa.Array) -> np.ndarray:
+        found, absent = column.slots(labels), np.zeros(len(labels), bool)
+        if column.rules.na:
+            absent[:] = [fold(label) in column.rules.na for label in labels.to_pylist()]
+        unseen.extend(labels.filter((found == UNKNOWN) & ~absent).to_pylist())
+        found = np.where(found == UNKNOWN, column.unseen_slot, found)
+        return np.where(absent, column.missing_slot, found)
 
-    reference, *slots = map(slot, _labels(other))
-    if other.pooled:
-        pool = set(map(slot, other.pooled))
-        if len(pool) > 1:
-            raise ElorError(
-                f"The store pools categories of {column.name!r} that the model tells apart. {_CURE}"
-            )
-        slots += pool
-    if other.flagged:
-        slots.append(column.missing_slot)
+    own = slots_of(_labels(other))
+    pool = np.unique(slots_of(pa.array(other.pooled, TEXT))).tolist()
+    if len(pool) > 1:
+        raise ElorError(
+            f"The store pools categories of {column.name!r} that the model tells apart. {_CURE}"
+        )
     if unseen:
+        what = "ids" if column.has_ids else "categories"
         warn(
-            f"Column {column.name!r} has {len(unseen):,} categories not seen in training: "
+            f"Column {column.name!r} has {len(unseen):,} {what} not seen in training: "
             f"{listing(unseen)}. {unseen_policy(column)}"
         )
     # NaN in the store is a missing cell, or a label that the store's own training rows lacked.
-    possible: set[int | None] = {column.unseen_slot, column.missing_slot}
-    possible |= {column.slot(label) for label in _labels(column) if other.slot(label) is None}
-    slots += [UNKNOWN, reference]
-    return partial(_fill_dummies, column, np.array(slots), possible == {UNKNOWN})
+    nan_is_unknown = (
+        column.unseen_slot == UNKNOWN
+        and (other.flagged or not column.flagged)
+        and bool((other.slots(_labels(column)) != UNKNOWN).all())
+    )
+    rest = [*pool, *[column.missing_slot] * other.flagged, UNKNOWN, own[0]]
+    slots = np.append(own[1:], rest).astype(np.int32)
+    return partial(_fill_dummies, column.name, (column.coded, other.coded), slots, nan_is_unknown)

@@ -18,10 +18,12 @@ def as_variables(rows: Rows, encoding: Encoding, names: Sequence[str]) -> tuple[
     coded = replace(encoding, inputs=tuple(column.as_coded() for column, _ in kept))
     layout = rows.layout
     is_same = len(kept) == encoding.n_features and all(map(_is_one_value, encoding.inputs))
+    # Every task gets the conversion, so it holds no labels.
+    spans = [(_is_one_value(column), span) for column, span in kept]
     return rows.with_layout(
         feature_names=tuple(coded.feature_names),
         nullable=coded.nullable if coded.nullable.any() else None,
-        convert=layout.convert if is_same else partial(_coded, layout.convert, kept),
+        convert=layout.convert if is_same else partial(_coded, layout.convert, spans),
         drop_missing=coded.missing == "drop",
         variables=coded.variables,
     ), coded
@@ -33,13 +35,13 @@ def _is_one_value(column: Column) -> bool:
 
 
 def _coded(
-    before: Callable[..., Any] | None, kept: list[tuple[Column, slice]], X: np.ndarray
+    before: Callable[..., Any] | None, kept: list[tuple[bool, slice]], X: np.ndarray
 ) -> np.ndarray:
     X = X if before is None else before(X)
     out = np.empty((len(X), len(kept)), X.dtype)
-    for feature, (column, span) in zip(out.T, kept, strict=True):
-        if _is_one_value(column):
+    for feature, (is_one_value, span) in zip(out.T, kept, strict=True):
+        if is_one_value:
             feature[:] = X[:, span.start]
         else:  # at most one dummy is 1, or else all are NaN
-            feature[:] = X[:, span] @ np.arange(1, column.width + 1, dtype=X.dtype)
+            feature[:] = X[:, span] @ np.arange(1, span.stop - span.start + 1, dtype=X.dtype)
     return out

@@ -3,21 +3,22 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from elor_dask.core.errors import ElorError, check_choice
+from elor_dask.core.errors import ElorError
 from elor_dask.core.variables import BOOLEAN, MISSING, Variable
-from elor_dask.tables.parsing.profile import CATEGORY, DATE, MAX_DISTINCT, NUMBER, ParseRules
+from elor_dask.tables.ids import IdLabels
+from elor_dask.tables.options import EncodingOptions as EncodingOptions
+from elor_dask.tables.parsing import text
+from elor_dask.tables.parsing.profile import CATEGORY, DATE, NUMBER, ParseRules
 from elor_dask.tables.parsing.text import LabelIndex, fold
-from elor_dask.tables.readers.options import as_texts
 from elor_dask.tables.target import Target
 
 JSON_VERSION = 2  # adds coded columns; a record is marked with the oldest that describes it
 MAX_FEATURES = 10_000
-DEFAULT_MAX_CATEGORIES = 250
 POOL, ABSENT = "(other)", MISSING
 # A label's slot is the index of its dummy, or one of these if it has none.
 REFERENCE, UNKNOWN = -1, -2
@@ -29,54 +30,12 @@ _TRUTH = {
 
 
 @dataclass(frozen=True)
-class EncodingOptions:
-    """`coded` is for a formula, and `shrunken` has the columns that it gives only to smooths."""
-
-    missing: str = "impute"
-    max_categories: int | None = None
-    reference: Mapping[str, str] | None = None
-    categorical: Sequence[str] | None = None
-    match_case: bool = False
-    coded: bool = False
-    shrunken: Sequence[str] = ()
-
-    def __post_init__(self) -> None:
-        check_choice("missing", self.missing, ["impute", "drop", "error"])
-        cap = self.max_categories
-        if cap is not None and (not isinstance(cap, Integral) or cap < 2):
-            raise ElorError(
-                f"max_categories must be a whole number, 2 or more, not {self.max_categories!r}."
-            )
-        if not isinstance(self.reference, Mapping | None):
-            raise ElorError(
-                "reference must map columns to categories, as in {'region': 'North'}, "
-                f"not {self.reference!r}."
-            )
-
-    def most_categories(self, name: str) -> int:
-        """Shrinkage deals with rare categories better than pooling does."""
-        usual = MAX_DISTINCT if name in self.shrunken else DEFAULT_MAX_CATEGORIES
-        return self.max_categories or usual
-
-    @property
-    def labelled(self) -> list[str]:
-        """The columns that are said to be categories."""
-        return [*as_texts(self.categorical), *map(str, self.reference or {})]
-
-    def without(self, unused: Sequence[str], names: Sequence[str]) -> "EncodingOptions":
-        """Less what they say of the `unused` columns among those `names`."""
-        gone = set(map(fold, unused)) - {fold(name) for name in names if name not in unused}
-        categorical = [name for name in as_texts(self.categorical) if fold(name) not in gone]
-        reference = {k: v for k, v in (self.reference or {}).items() if fold(k) not in gone}
-        return replace(self, categorical=categorical, reference=reference)
-
-
-@dataclass(frozen=True)
 class Column:
     """One input column. Its features are its value or dummies, then (other), then (missing).
 
     If it is `coded`, as for a formula, it has one feature: a number that is NaN where missing, or 0
-    for the reference and otherwise one more than the index of the dummy.
+    for the reference and otherwise one more than the index of the dummy. Its categories may then
+    be `IdLabels`, which match only as they are spelled, and are never pooled.
     """
 
     name: str
@@ -84,7 +43,7 @@ class Column:
     nullable: bool = False
     flagged: bool = False  # has a feature that is 1 where the cell is missing
     na: tuple[str, ...] = ()
-    categories: tuple[str, ...] = ()  # the reference first
+    categories: Sequence[str] = ()  # the reference first
     pooled: tuple[str, ...] = ()
     match_case: bool = False
     unit: str = ""  # the percent or currency sign that its numbers were written with
@@ -93,6 +52,10 @@ class Column:
     @property
     def continuous(self) -> bool:
         return self.kind in (NUMBER, DATE)
+
+    @property
+    def has_ids(self) -> bool:
+        return isinstance(self.categories, IdLabels)
 
     @property
     def feature_names(self) -> list[str]:
@@ -112,9 +75,11 @@ class Column:
     def variable(self) -> Variable:
         if self.continuous:
             return Variable(self.name, self.kind)
+        extra = (POOL,) * bool(self.pooled) + (ABSENT,) * self.flagged
+        if isinstance(self.categories, IdLabels):
+            return Variable(self.name, self.kind, self.categories.followed_by(extra))
         labels = ("False", "True") if self.kind == BOOLEAN else self.categories
-        labels += (POOL,) * bool(self.pooled) + (ABSENT,) * self.flagged
-        return Variable(self.name, self.kind, labels)
+        return Variable(self.name, self.kind, (*labels, *extra))
 
     def as_coded(self) -> "Column":
         return replace(self, coded=True)
@@ -123,12 +88,17 @@ class Column:
     def _index(self) -> LabelIndex:
         return LabelIndex([*self.categories, *self.pooled], self.match_case)
 
-    def slot(self, label: str) -> int | None:
-        """Which of the column's features a label sets, or None for a label that was not seen."""
+    def slots(self, labels: pa.Array) -> np.ndarray:
+        """Which of the column's features each label sets, or UNKNOWN if it was not seen."""
+        if isinstance(self.categories, IdLabels):
+            return self.categories.find(labels) - 1
+        return np.array(list(map(self._slot, labels.to_pylist())), int)
+
+    def _slot(self, label: str) -> int:
         if self.kind == BOOLEAN:
-            return _TRUTH.get(fold(label))
+            return _TRUTH.get(fold(label), UNKNOWN)
         position = self._index.find(label)
-        return None if position is None else min(position, len(self.categories)) - 1
+        return UNKNOWN if position is None else min(position, len(self.categories)) - 1
 
     @property
     def unseen_slot(self) -> int:
@@ -136,13 +106,17 @@ class Column:
 
     @property
     def missing_slot(self) -> int:
-        return len(self.variable.labels) - 2 if self.flagged else UNKNOWN
+        n_labels = 2 if self.kind == BOOLEAN else len(self.categories) + bool(self.pooled)
+        return n_labels - 1 if self.flagged else UNKNOWN
 
     @cached_property
     def rules(self) -> ParseRules:
         """A label that the model knows is never taken for a spelling of "missing"."""
-        known = frozenset(map(fold, [*self.categories, *self.pooled]))
         na = frozenset(map(fold, self.na))
+        if isinstance(self.categories, IdLabels):
+            known = self.categories.lowered_among(text.MISSING | text.BLANKS)
+            return ParseRules(CATEGORY, na, known, ids=True)
+        known = frozenset(map(fold, [*self.categories, *self.pooled]))
         return ParseRules(self.kind if self.continuous else CATEGORY, na, known, known)
 
     def to_json(self) -> dict[str, Any]:
@@ -157,7 +131,9 @@ class Column:
             record["unit"] = self.unit
         if self.coded:
             record["coded"] = True
-        if self.kind == CATEGORY:
+        if self.has_ids:
+            record["ids"] = list(self.categories)
+        elif self.kind == CATEGORY:
             record |= {
                 "reference": self.categories[0],
                 "dummies": list(self.categories[1:]),
@@ -175,6 +151,8 @@ class Column:
         coded = record.get("coded", False)
         if kind != CATEGORY:
             return cls(*common, tuple(record["na"]), unit=record.get("unit", ""), coded=coded)
+        if "ids" in record:
+            return cls(*common, tuple(record["na"]), IdLabels.of(record["ids"]), coded=True)
         categories, pooled = (record["reference"], *record["dummies"]), tuple(record["pooled"])
         return cls(
             *common, tuple(record["na"]), categories, pooled, record["match_case"], coded=coded

@@ -24,9 +24,11 @@ from elor_dask.tables.frames import (
     prepare_frame,
 )
 from elor_dask.tables.learning import EncodingLearner, check_feature_count, resolved
+from elor_dask.tables.numeric_ids import warn_of_numeric_ids
 from elor_dask.tables.parsing.cells import ColumnFormat
-from elor_dask.tables.parsing.kinds import Context, choose_formats, warn_if_id
-from elor_dask.tables.parsing.profile import CATEGORY, NUMBER, ParseRules, Profile, Seen
+from elor_dask.tables.parsing.id_signs import IdSigns
+from elor_dask.tables.parsing.kinds import Context, choose_formats
+from elor_dask.tables.parsing.profile import NUMBER, ParseRules, Profile, Seen
 
 Profiled = tuple[list[int], dict[str, Profile]]  # the length of each partition, and the columns
 Marked = tuple[pd.DataFrame, np.ndarray]  # a partition, and which of its rows are training rows
@@ -44,14 +46,14 @@ def learn_and_encode(
     options = resolved(options, header)
     encoding = Encoding.of_numbers(header.names, options.missing)
     encoding = encoding.as_coded() if options.coded else encoding
-    if in_process and not options.categorical and finite_values(frame) is not None:
-        for name, example in zip(header.names, frame.iloc[0], strict=True):
-            warn_if_id(name, example, _CONTEXT)
+    unwritten = [name for name in positions if name not in options.written]
+    if in_process and not options.labelled and (values := finite_values(frame)) is not None:
+        signs = {name: IdSigns.of(name, values[:, positions[name]]) for name in unwritten}
+        warn_of_numeric_ids(signs, len(frame), _CONTEXT)
         return encode_frame(frame, encoding), encoding
 
     parts = [frame] if in_process else partitions(frame)
-    labels = options.categorical or ()
-    rules = {name: ParseRules(CATEGORY if name in labels else None) for name in positions}
+    rules = {name: options.rules(name) for name in positions}
     work = partial(_profile, positions, rules)
     lengths, profiles = DEFAULT_JOB.run_stage(
         "profile columns", work, parts, _join, in_process=in_process
@@ -60,12 +62,16 @@ def learn_and_encode(
         raise ElorError("The data frame has no rows. Check any filter that was applied to it.")
     formats = choose_formats(profiles, rules, _CONTEXT)
     _warn_of_text_digits(profiles, formats)
+    signs = {name: profiles[name].id_signs for name in unwritten if formats[name].kind == NUMBER}
+    warn_of_numeric_ids(signs, sum(lengths), _CONTEXT)
     parts = [part for part, length in zip(parts, lengths, strict=True) if length]
     lengths = [length for length in lengths if length]
     marked = _marked(parts, lengths, training, in_process)
+    maybe_ids = options.known_labels(options.unpooled, profiles)
 
     def count(names: Collection[str], complete_only: bool = True) -> CountsByColumn:
-        work = partial(_count, positions, {name: formats[name] for name in names}, complete_only)
+        own = {name: formats[name] for name in names}
+        work = partial(_count, positions, own, maybe_ids, complete_only)
         return DEFAULT_JOB.run_stage(
             "count categories", work, marked, add_counts, in_process=in_process
         )
@@ -89,12 +95,12 @@ def learn_and_encode(
 
 def encode_partition(frame: pd.DataFrame, encoding: Encoding) -> np.ndarray:
     """`encode_frame` for a task on one partition of a Dask frame."""
-    return encode_frame(frame, encoding, report=_warn_client)
+    return encode_frame(frame, encoding, report=_warn_client, in_part=True)
 
 
 def _encode_marked(encoding: Encoding, marked: Marked) -> np.ndarray:
     frame, training = marked
-    return encode_frame(frame, encoding, training, _warn_client)
+    return encode_frame(frame, encoding, training, _warn_client, in_part=True)
 
 
 def _warn_client(message: str) -> None:
@@ -158,10 +164,11 @@ def _marked(
 def _count(
     positions: Mapping[str, int],
     formats: Mapping[str, ColumnFormat],
+    maybe_ids: Mapping[str, bool],
     complete_only: bool,
     marked: Marked,
 ) -> CountsByColumn:
     frame, training = marked
-    rules = {name: ParseRules(form.kind) for name, form in formats.items()}
+    rules = {name: ParseRules(form.kind, ids=name in maybe_ids) for name, form in formats.items()}
     columns, _ = prepare_frame(frame, {name: positions[name] for name in formats}, rules)
-    return count_columns(columns, formats, training.astype(float), complete_only)
+    return count_columns(columns, formats, training.astype(float), complete_only, maybe_ids)

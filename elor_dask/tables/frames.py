@@ -21,11 +21,13 @@ def encode_frame(
     encoding: Encoding,
     training: np.ndarray | None = None,
     report: Callable[[str], None] = warn,
+    in_part: bool = False,
 ) -> np.ndarray:
     """The feature matrix of a frame.
 
     If the encoding was learned from this very frame, `training` marks the rows it was learned
-    from. The others are not used, so they draw no warning or refusal.
+    from. The others are not used, so they draw no warning or refusal. `in_part` says that the
+    frame is one partition among many.
     """
     positions, dtype = find_columns(frame, encoding)
     if all(c.kind == NUMBER and not (c.flagged or c.na or c.unit) for c in encoding.inputs):
@@ -44,7 +46,7 @@ def encode_frame(
     held_out = None if training is None else np.zeros(len(frame), bool)
     gaps = encode(columns, formats, encoding, out, place, training, held_out)
     units = {name: form.unit for name, form in formats.items()}
-    for message in [*encoding.unit_warnings(units), *gaps.unseen_warnings(encoding)]:
+    for message in [*encoding.unit_warnings(units), *gaps.unseen_warnings(encoding, in_part)]:
         report(message)
     return out
 

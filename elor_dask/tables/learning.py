@@ -7,14 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.tables.counts import ColumnCounts, CountsByColumn
-from elor_dask.tables.encoding import (
-    BOOLEAN,
-    DEFAULT_MAX_CATEGORIES,
-    MAX_FEATURES,
-    Column,
-    Encoding,
-    EncodingOptions,
-)
+from elor_dask.tables.encoding import BOOLEAN, MAX_FEATURES, Column, Encoding
+from elor_dask.tables.ids import MAX_ID_BYTES, MAX_IDS, IdLabels
+from elor_dask.tables.options import DEFAULT_MAX_CATEGORIES, EncodingOptions
 from elor_dask.tables.parsing.cells import ColumnFormat
 from elor_dask.tables.parsing.kinds import Context, stray_cell
 from elor_dask.tables.parsing.profile import CATEGORY, MAX_DISTINCT, NUMBER, Profile, Seen
@@ -31,6 +26,7 @@ from elor_dask.tables.parsing.text import (
 from elor_dask.tables.readers.options import as_texts
 
 EMPTY, ID_LIKE = "it has no values", "it looks like an id or free text"
+ONLY_CODES = "it has too many categories for dummies"
 WITH_UNITS = "its numbers are written with a unit"
 # A number and one word. Without a space between them the word must be short, or ids would match.
 _MEASUREMENT = re.compile(r"[-+]?\d[\d.,]*(\s[^\d\s]+\d?|[^\d\s.,]{1,4})")
@@ -55,6 +51,7 @@ class EncodingLearner:
     formats: Mapping[str, ColumnFormat]
     context: Context
     na: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    holds_codes: bool = False  # the encoding is for a store, which holds ids beside its features
 
     def learn(
         self,
@@ -75,8 +72,21 @@ class EncodingLearner:
         columns = tuple(self._column(name, column_counts[name], partial) for name in kept)
         encoding = Encoding(columns, self.options.missing)
         encoding = encoding.as_coded() if self.options.coded else encoding
-        _check_width(encoding, left_out)
+        if encoding.n_features or ONLY_CODES not in left_out.values():
+            _check_width(encoding, left_out)
         return encoding, left_out
+
+    def codes(
+        self, counts: CountsByColumn, encoding: Encoding, left_out: Mapping[str, str], partial: bool
+    ) -> tuple[Column, ...]:
+        """In full, the columns of categories that the encoding pools, merges or has no room for."""
+        if not self.holds_codes:
+            return ()
+        n_apart = {c.name: len(c.categories) for c in encoding.inputs if c.kind == CATEGORY}
+        n_apart |= {name: 0 for name, reason in left_out.items() if reason == ONLY_CODES}
+        names = [name for name in counts if name in n_apart]
+        columns = [self._ids(self._bare(n, counts[n], partial), counts[n]) for n in names]
+        return tuple(c for c in columns if len(c.categories) > n_apart[c.name])
 
     def _left_out(self, column_counts: CountsByColumn) -> dict[str, str]:
         """The columns that cannot be features, and why. Each is named in a warning."""
@@ -84,7 +94,12 @@ class EncodingLearner:
         for name, counts in column_counts.items():
             if not counts.present:
                 reasons[name] = EMPTY
-            elif self.formats[name].kind == CATEGORY and self._id_like(name, counts):
+            elif self.formats[name].kind != CATEGORY or not self._id_like(name, counts):
+                continue
+            elif self.holds_codes and self._are_ids(name, counts):
+                reasons[name] = ONLY_CODES
+            elif name not in self.options.unpooled or not self._are_ids(name, counts):
+                self._refuse_if_asked(name)
                 example = self._measurement(name, counts)
                 reasons[name] = WITH_UNITS if example else ID_LIKE
                 if example:
@@ -99,7 +114,43 @@ class EncodingLearner:
                 f"Left out column(s) {listing(ids)}, with too many distinct texts for categories, "
                 f"like an id or free text. To use one all the same, {self.context.to_categories}."
             )
+        if coded := [name for name, reason in reasons.items() if reason == ONLY_CODES]:
+            warn(
+                f"Column(s) {listing(coded)} have too many distinct values for dummies, like an "
+                "id, so a fit without a formula leaves them out. The store holds their codes, for "
+                "re() and auto."
+            )
         return reasons
+
+    def _asked(self, name: str) -> bool:
+        return self.options.known_labels([name], self.profiles)[name]
+
+    def _are_ids(self, name: str, counts: ColumnCounts) -> bool:
+        """Whether a column with too many texts for dummies can have a shrunken effect for each."""
+        if counts.tally is None or self._asked(name):
+            return counts.tally is not None
+        if counts.labels and self._measurement(name, counts):
+            return False
+        # Where missing values are refused, these would stop an ingest that has no need of them.
+        if self.holds_codes and counts.absent and self.options.missing == "error":
+            return False
+        n_texts = len({*map(fold, counts.labels)} if counts.labels else counts.tally.texts)
+        return n_texts <= counts.present / 2
+
+    def _refuse_if_asked(self, name: str) -> None:
+        if not self._asked(name):
+            return
+        if self.holds_codes or name in self.options.unpooled:
+            raise ElorError(
+                f"Column {name!r} is past the limit for ids: {MAX_IDS:,} distinct values, or "
+                f"{MAX_DISTINCT:,} if they average over {MAX_ID_BYTES} bytes. Group or shorten "
+                "them first, or leave it out."
+            )
+        raise ElorError(
+            f"Column {name!r} has more than {MAX_DISTINCT:,} distinct values, the limit for a "
+            f"column with dummies. Use it in a formula as re({name}), group its values first, or "
+            "leave it out."
+        )
 
     def _measurement(self, name: str, counts: ColumnCounts) -> str | None:
         """A cell such as "77.9 kg", if most of the column's cells are like it."""
@@ -108,14 +159,8 @@ class EncodingLearner:
         return found[0] if len(found) > len(cells) / 2 else None
 
     def _id_like(self, name: str, counts: ColumnCounts) -> bool:
-        profile = self.profiles[name]
-        asked = profile.declared or name in as_texts(self.options.categorical)
-        asked |= name in (self.options.reference or {})
-        if counts.labels is None and asked:
-            raise ElorError(
-                f"Column {name!r} has more than {MAX_DISTINCT:,} distinct values, the limit for a "
-                "categorical column. Group them first, or leave it out."
-            )
+        """Whether it has too many distinct texts for dummies."""
+        profile, asked = self.profiles[name], self._asked(name)
         # Numbers that are labels only on account of an open end, such as 90+, must be few.
         open_ended = (
             0 < profile.counts[Seen.OPEN_END] == profile.counts[Seen.WORD] <= profile.counts[NUMBER]
@@ -127,7 +172,7 @@ class EncodingLearner:
         ):
             raise stray_cell(name, profile, NUMBER, Seen.WORD, self.context, free=True)
         if counts.labels is None or asked:
-            return not asked
+            return counts.labels is None
         distinct = {fold(label) for label in counts.labels}
         numbers = sum(plain_number(label.replace(",", "")) is not None for label in distinct)
         # Many distinct numbers beside a few words, such as "refused", are numbers with a fault.
@@ -142,6 +187,16 @@ class EncodingLearner:
         return sum(count for _, count in commonest) < counts.present / 10
 
     def _column(self, name: str, counts: ColumnCounts, partial: bool) -> Column:
+        column = self._bare(name, counts, partial)
+        if column.kind != CATEGORY:
+            return column
+        many = counts.labels is None or len(counts.labels) > DEFAULT_MAX_CATEGORIES
+        if name in self.options.ids or (many and name in self.options.unpooled):
+            return self._ids(column, counts)
+        return self._categories(column, counts)
+
+    def _bare(self, name: str, counts: ColumnCounts, partial: bool) -> Column:
+        """The column without its categories."""
         if not counts.present:
             raise ElorError(
                 "Every training row lacks some value, so dropping such rows leaves none. Impute "
@@ -150,10 +205,13 @@ class EncodingLearner:
         kind, na = self.formats[name].kind, tuple(self.na.get(name, ()))
         flagged = counts.absent > 0 and self.options.missing == "impute"
         has_nan = counts.absent > 0 and not (flagged and kind == CATEGORY)
-        column = Column(
+        return Column(
             name, kind, partial or has_nan, flagged, na, unit=self.formats[name].unit or ""
         )
-        return self._categories(column, counts) if kind == CATEGORY else column
+
+    def _ids(self, column: Column, counts: ColumnCounts) -> Column:
+        assert counts.tally is not None
+        return replace(column, categories=IdLabels.among(counts.tally.texts), coded=True)
 
     def _categories(self, column: Column, counts: ColumnCounts) -> Column:
         name, profile = column.name, self.profiles[column.name]
@@ -191,7 +249,7 @@ class EncodingLearner:
                     f"Choose one of {listing(ordered, 20)}."
                 )
             ordered.insert(0, ordered.pop(position))
-        kept, most = set(ordered), self.options.most_categories(name)
+        kept, most = set(ordered), self.options.most_categories
         if len(ordered) > most:
             pinned = ordered[0] if wanted is not None else None
             by_count = sorted(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.tables.encoding import BOOLEAN, POOL, UNKNOWN, Column, Encoding
@@ -34,17 +35,25 @@ class Gaps:
         blank_rows = self.blank_rows + other.blank_rows
         return Gaps(self.missing + other.missing, self.unseen + other.unseen, examples, blank_rows)
 
-    def unseen_warnings(self, encoding: Encoding) -> list[str]:
-        return [
-            f"Column {column.name!r} has a category not seen in training in "
-            f"{self.unseen[column.name]:,} row(s), such as {listing(self.examples[column.name])}. "
-            + unseen_policy(column)
-            for column in encoding.inputs
-            if self.unseen[column.name]
-        ]
+    def unseen_warnings(self, encoding: Encoding, in_part: bool = False) -> list[str]:
+        """`in_part` says that these are the gaps of one partition among many."""
+        messages = []
+        for column in (column for column in encoding.inputs if self.unseen[column.name]):
+            what = "ids" if column.has_ids else "a category"
+            count, examples = self.unseen[column.name], listing(self.examples[column.name])
+            where = f" in {count:,} row(s), such as {examples}"
+            if in_part and column.has_ids:
+                where = ""  # Every partition has some, and equal warnings are shown only once.
+            messages.append(
+                f"Column {column.name!r} has {what} not seen in training{where}. "
+                + unseen_policy(column)
+            )
+        return messages
 
 
 def unseen_policy(column: Column) -> str:
+    if column.has_ids:
+        return "As is usual for new ids, they get the average effect."
     if column.pooled:
         return f"Such rows count as {POOL}, with the rare categories."
     return "Such rows get the average effect of the training categories."
@@ -99,7 +108,7 @@ def encode(
             )
     gaps.blank_rows = int(np.count_nonzero(blank))
     # Columns go into a row-major matrix a strip at a time, so that the strip stays in the cache.
-    step = max(256, _STRIP_CELLS // out.shape[1])
+    step = max(256, _STRIP_CELLS // max(1, out.shape[1]))
     for start in range(0, len(out), step):
         for feature, values in numbers.items():
             out[start : start + step, feature] = values[start : start + step]
@@ -114,22 +123,22 @@ def _set_dummies(
     used = np.flatnonzero(np.bincount(codes, minlength=len(labels) + 1)[:-1])
     slots = np.full(len(labels) + 1, column.missing_slot)
     absent, unseen = np.ones(len(slots), bool), np.zeros(len(slots), bool)
-    for code, label in zip(used, labels.take(used).to_pylist(), strict=True):
-        slot = column.slot(label)
-        if column.kind == BOOLEAN and fold(label) in BLANKS:
-            continue
-        absent[code], slots[code] = False, column.unseen_slot if slot is None else slot
-        unseen[code] = slot is None
-    set_slots(column, features, slots[codes])
+    if column.kind == BOOLEAN:
+        used = used[[fold(label) not in BLANKS for label in labels.take(used).to_pylist()]]
+    found = column.slots(labels.take(used))
+    absent[used], unseen[used] = False, found == UNKNOWN
+    slots[used] = np.where(found == UNKNOWN, column.unseen_slot, found)
+    set_slots(column.coded, features, slots[codes])
     if (unseen_rows := unseen[codes] & counted).any():
-        examples = labels.take(np.unique(codes[unseen_rows])).to_pylist()
+        examples = labels.take(np.unique(codes[unseen_rows])).unique()
         gaps.unseen[column.name] = int(np.count_nonzero(unseen_rows))
-        gaps.examples[column.name] = sorted(set(examples))[:_EXAMPLES]
+        first = examples.take(pc.bottom_k_unstable(examples, _EXAMPLES))
+        gaps.examples[column.name] = sorted(first.to_pylist())
     return absent[codes], unseen_rows
 
 
-def set_slots(column: Column, features: np.ndarray, slots: np.ndarray) -> None:
-    if column.coded:
+def set_slots(coded: bool, features: np.ndarray, slots: np.ndarray) -> None:
+    if coded:
         features[:, 0] = slots + 1
     else:
         rows = np.flatnonzero(slots >= 0)

@@ -18,9 +18,11 @@ from elor_dask.store.model import Provenance, read_model
 from elor_dask.store.reading import Location, is_web, is_web_store
 from elor_dask.tables.alignment import alignment
 from elor_dask.tables.arrays import conversion
-from elor_dask.tables.encoding import Encoding
+from elor_dask.tables.encoding import Column, Encoding
 from elor_dask.tables.model_input import as_dataset
+from elor_dask.tables.parsing.text import fold
 from elor_dask.tables.readers import files
+from elor_dask.tables.stored_codes import with_codes
 from elor_dask.tables.unseen import noticing_unseen
 
 
@@ -82,7 +84,15 @@ def dataset_for(
     if not is_table(data):
         usual = arrays_of(provenance)
         given, raw = array_options(reading), provenance.learned_from_raw_values
-        dataset = open_dataset(data, given, usual, model.feature_names, labelled=labelled, raw=raw)
+        dataset = open_dataset(
+            data,
+            given,
+            usual,
+            model.feature_names,
+            labelled=labelled,
+            raw=raw,
+            for_formula=bool(terms),
+        )
         refuse_table_options(data, reading)
         if labelled and usual.get("weight") and "weight" not in dataset.names | reading:
             warn(f"{data} has no array {usual['weight']!r}, so its rows count equally.")
@@ -105,9 +115,18 @@ def dataset_for(
         yield replace(dataset, layout=noticing_unseen(layout, terms, refuse))
 
 
+def _same_dummies(one: Column, other: Column | None) -> bool:
+    return other is not None and (one.categories, one.pooled) == (other.categories, other.pooled)
+
+
 def _matched(dataset: Dataset, model: Model, provenance: Provenance) -> Dataset:
-    wanted, layout = model.feature_names, dataset.layout
     encoding = Encoding.from_json(provenance.encoding) if provenance.encoding else None
+    if encoding and dataset.coded_columns:
+        # The model's own dummies are in X, if it was fitted on this store. Codes serve any other.
+        own = {column.name: column for column in Encoding.from_json(dataset.encoding or {}).inputs}
+        needed = {fold(c.name) for c in encoding.inputs if not _same_dummies(c, own.get(c.name))}
+        dataset = with_codes(dataset, [n for n in dataset.coded_columns if fold(n) in needed])
+    wanted, layout = model.feature_names, dataset.layout
     nullable, width = layout.nullable, dataset.shape[1]
     if encoding and dataset.encoding:
         convert = alignment(encoding, Encoding.from_json(dataset.encoding))

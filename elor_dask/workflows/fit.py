@@ -25,7 +25,9 @@ from elor_dask.store.model import Provenance, check_storable, write_model
 from elor_dask.store.moving import remove
 from elor_dask.store.reading import Location
 from elor_dask.tables.missing import with_missing
+from elor_dask.tables.options import EncodingOptions
 from elor_dask.tables.parsing.text import fold, plain_number
+from elor_dask.tables.stored_codes import ids_among, with_codes
 from elor_dask.workflows.datasets import (
     array_options,
     is_table,
@@ -110,7 +112,7 @@ def training_run(
             defaults |= _from_formula(settings.formula, table_options)
             dataset = _ingested(job, data, f"{draft.folder.path}/data", defaults, table_options)
         else:
-            dataset = _opened(data, table_options)
+            dataset = _opened(data, table_options, settings.formula)
         job = replace(job, journal=Journal(f"{draft.folder.path}/stages", job.listener))
         yield _training_rows(job, dataset, estimator, holdout, seed, table_options)
         write_model(draft, estimator._model, estimator._provenance)
@@ -201,9 +203,9 @@ def _store_arguments(dataset: Dataset, options: dict[str, Any]) -> dict[str, Any
     return given
 
 
-def _opened(data: Location, table_options: dict[str, Any]) -> Dataset:
+def _opened(data: Location, table_options: dict[str, Any], formula: str | None) -> Dataset:
     given = array_options(table_options)
-    dataset = open_dataset(data, given)
+    dataset = open_dataset(data, given, for_formula=formula is not None)
     refuse_table_options(data, table_options, () if dataset.header else _STORE_OPTIONS)
     has_own_names = (dataset.names["x"], dataset.names.get("y")) != ("X", "y")
     for name in ("weight", "group"):
@@ -212,7 +214,17 @@ def _opened(data: Location, table_options: dict[str, Any]) -> Dataset:
                 f"The array {name!r} in {data} is taken as the rows' {name}s. Confirm that "
                 f"with --{name} {name}, or use none with --{name} ''."
             )
-    return dataset
+    return _with_ids(dataset, Formula.parse(formula)) if formula else dataset
+
+
+def _with_ids(dataset: Dataset, formula: Formula) -> Dataset:
+    if not dataset.coded_columns or not dataset.encoding:
+        return dataset
+    _refuse_other_target(formula, target := dataset.encoding["target"]["column"])
+    used = formula.columns(dataset.table_columns, target=target)
+    return with_codes(
+        dataset, ids_among(dataset, used, EncodingOptions().for_formula(formula, used))
+    )
 
 
 def _ingested(
@@ -224,10 +236,13 @@ def _ingested(
     if "cuts" in table_options or "bins" in table_options:
         del defaults["levels"]
     defaults = {name: value for name, value in defaults.items() if value is not None}
+    defaults.setdefault("max_categories", None)  # a formula then pools no column that it shrinks
     with suppress(ElorError):  # an earlier try may have ingested the table already
         return open_dataset(path)
     remove(path)
-    job.listener.ingested(ingest(data, path, _job=job, **defaults | table_options))
+    # This store serves one fit, so X holds all that is needed.
+    summary = ingest(data, path, _job=job, _with_codes=False, **defaults | table_options)
+    job.listener.ingested(summary)
     return open_dataset(path)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from elor_dask.core.errors import ElorError, check_choice, listing, warn
+from elor_dask.core.errors import ElorError, check_choice, warn
 from elor_dask.core.hashing import Holdout
 from elor_dask.core.variables import BOOLEAN, NUMBER, Variable
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
@@ -17,7 +17,6 @@ from elor_dask.formula.syntax import Formula
 from elor_dask.formula.types import UNKNOWN, bound
 from elor_dask.store.reading import Location, check_apart
 from elor_dask.store.writing import check_target, staged
-from elor_dask.tables.encoding import EncodingOptions
 from elor_dask.tables.ingestion.counting import RowCounter, TableCounts
 from elor_dask.tables.ingestion.roles import assign_roles
 from elor_dask.tables.ingestion.scale import refuse_early, stated_scale, target_kind, with_scale
@@ -25,15 +24,15 @@ from elor_dask.tables.ingestion.scratch import ParsedTable, parse_table
 from elor_dask.tables.ingestion.summary import IngestSummary, summarise
 from elor_dask.tables.ingestion.writing import DatasetWriter, scratch_folder
 from elor_dask.tables.learning import EncodingLearner, resolved
-from elor_dask.tables.parsing.kinds import Context, choose_formats, likely_kind, named_like_id
+from elor_dask.tables.numeric_ids import warn_of_numeric_ids
+from elor_dask.tables.options import DEFAULT_MAX_CATEGORIES, EncodingOptions
+from elor_dask.tables.parsing.kinds import Context, choose_formats, likely_kind
 from elor_dask.tables.parsing.profile import CATEGORY, ParseRules, Seen
 from elor_dask.tables.readers.base import Rules
 from elor_dask.tables.readers.files import Paths, as_paths
 from elor_dask.tables.readers.options import ReadingOptions, as_texts
 from elor_dask.tables.readers.table import Table
 from elor_dask.tables.target import Target
-
-_LONG_COUNTER = 20
 
 
 def ingest(
@@ -48,7 +47,7 @@ def ingest(
     drop: Sequence[str] = (),
     categorical: Sequence[str] = (),
     reference: Mapping[str, str] | None = None,
-    max_categories: int | None = None,
+    max_categories: int | None = DEFAULT_MAX_CATEGORIES,
     match_case: bool = False,
     missing: str = "impute",
     na: Sequence[str] = (),
@@ -60,6 +59,7 @@ def ingest(
     overwrite: bool = False,
     _job: Job = DEFAULT_JOB,
     _formula: Formula | None = None,
+    _with_codes: bool = True,
     **reading: Any,
 ) -> IngestSummary:
     """Encode tables as a dataset store, on the active Dask scheduler.
@@ -108,14 +108,14 @@ def ingest(
     if _formula:
         others = [roles.group] if roles.group and roles.group not in features else []
         features = _formula.columns(features, others, target=roles.column)
-        options = replace(options, coded=True, shrunken=_formula.shrunken(features))
+        options = options.for_formula(_formula, features)
     refuse_early(table, roles)
-    labels = {*as_texts(options.categorical), *unnamed}
+    labels = {*options.labelled, *unnamed}
     if _formula and not _formula.is_auto:
         kinds = [CATEGORY if n in labels else _declared_kind(table, n) for n in features]
         bound(_formula, list(map(Variable, features, kinds)))
-    rules = {n: ParseRules(CATEGORY if n in labels else None) for n in [*features, *unnamed]}
-    rules = table.rules(rules | roles.rules)
+    rules = {n: options.rules(n) for n in features} | dict.fromkeys(unnamed, ParseRules(CATEGORY))
+    rules = table.rules(rules | roles.rules | {n: rules[n] for n in options.ids})
 
     with staged(data, "dataset", overwrite, _job.listener) as draft:
         job = _job.writing_to(draft.folder)
@@ -126,21 +126,35 @@ def ingest(
         context = table.context(parsed.place)
         formats = choose_formats(parsed.profiles, rules, context)
         _warn_of_totals(parsed, context)
-        counter = RowCounter(formats, roles, Holdout.held_out(holdout, int(seed)))
+        numbers = [n for n in features if formats[n].kind == NUMBER and n not in options.written]
+        signs = {name: parsed.profiles[name].id_signs for name in numbers}
+        warn_of_numeric_ids(signs, parsed.n_rows, context)
+        maybe_ids = options.known_labels(
+            features if _with_codes else options.unpooled, parsed.profiles
+        )
+        counter = RowCounter(formats, roles, Holdout.held_out(holdout, int(seed)), maybe_ids)
         counts = counter.count(parsed, features)
         _check_rows(counts, parsed, roles)
         roles = with_scale(counter, parsed, counts, bins)
         spellings = {name: table.na(name) for name in features}
-        learner = EncodingLearner(options, parsed.profiles, formats, context, spellings)
+        learner = EncodingLearner(
+            options, parsed.profiles, formats, context, spellings, _with_codes
+        )
+        partial = counts.training < parsed.n_rows
         encoding, left_out = learner.learn(
             counts.features,
             lambda kept: counter.count(parsed, kept, complete_only=True).features,
-            partial=counts.training < parsed.n_rows,
+            partial,
         )
         encoding = replace(encoding, target=roles)
-        used = {*encoding.columns, roles.column, roles.weight, roles.group}
+        codes = learner.codes(counts.features, encoding, left_out, partial)
+        order = tuple(n for n in features if n not in left_out or n in {c.name for c in codes})
+        used = {*order, roles.column, roles.weight, roles.group}
         needed = {name: form for name, form in formats.items() if name in used}
-        writer = DatasetWriter(encoding, needed, True, float(holdout), int(seed))
+        on_request = max_categories not in (None, DEFAULT_MAX_CATEGORIES)
+        writer = DatasetWriter(
+            encoding, needed, True, float(holdout), int(seed), codes, order, on_request
+        )
         written = writer.write(draft, parsed, np.float64 if counts.need_float64 else np.float32)
     for message in written.gaps.unseen_warnings(encoding):
         warn(message)
@@ -212,11 +226,4 @@ def _check_rows(counts: TableCounts, parsed: ParsedTable, roles: Target) -> None
             f"The weights in {roles.weight!r} are not whole numbers, yet count as frequencies. If "
             "they are survey weights, pass --weight-type sampling, or standard errors will be "
             "wrong."
-        )
-    # A column that is named like an id has had a warning of its own.
-    counters = [name for name in counts.row_numbers if not named_like_id(name)]
-    if counters and parsed.n_rows >= _LONG_COUNTER:
-        warn(
-            f"Column(s) {listing(sorted(counters))} just count the rows, and are used as "
-            "features. Leave them out with --drop unless the order of the rows matters."
         )

@@ -220,7 +220,7 @@ def test_a_zone_without_a_known_offset(tmp_path, zone):
 
 @pytest.mark.parametrize("name", ["userId", "ID", "school_id", "Respondent ID", "CASEID"])
 def test_an_id_used_as_a_number(tmp_path, name):
-    path = write(tmp_path, f"{name},paid,COVID,has_id,y\n7,1,0,1,0\n3,2,1,0,1\n7,3,1,0,1\n")
+    path = write(tmp_path, f"{name},paid,COVID,has_id,y\n7,1,0,1,0\n3,2,1,0,1\n9,3,1,0,1\n")
     with pytest.warns(ElorWarning, match=f"'{name}' looks like an id.*--categorical.*--drop"):
         stored(path, target="y")
     for option in ({"categorical": [name]}, {"drop": [name]}, {"group": name}):

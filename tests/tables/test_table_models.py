@@ -301,7 +301,6 @@ def test_a_store_ingested_apart_is_answered_like_its_table(tmp_path, model, fram
     ("options", "message"),
     [
         ({"drop": ["score"]}, "no column 'score'.*table file itself"),
-        ({"max_categories": 2}, "pools categories of 'region'"),
         ({"categorical": ["age"]}, "'age' is a category in the store and a number in the model"),
         ({"holdout": 0.95}, "does not record what some rows have in column"),
     ],
@@ -310,6 +309,16 @@ def test_a_store_that_has_lost_what_the_model_needs(tmp_path, model, options, me
     ingest(saved(tmp_path, NEW), tmp_path / "new.zarr", **RATING, **options)
     with pytest.raises(ElorError, match=message):
         predicted(model, tmp_path / "new.zarr")
+
+
+@pytest.mark.filterwarnings("ignore::elor_dask.core.errors.ElorWarning")
+def test_pooled_categories_are_told_apart_only_by_their_codes(tmp_path, model):
+    ingest(table := saved(tmp_path, NEW), store := tmp_path / "n.zarr", **RATING, max_categories=2)
+    pd.testing.assert_frame_equal(predicted(model, store), predicted(model, table), rtol=1e-6)
+    group = zarr.open_group(store, mode="r+")  # as release 0.2.0 wrote it
+    group.attrs["elor"] = {k: v for k, v in group.attrs["elor"].items() if k != "codes"}
+    with pytest.raises(ElorError, match="pools categories of 'region'"):
+        predicted(model, store)
 
 
 def test_the_command_and_its_summary(tmp_path):

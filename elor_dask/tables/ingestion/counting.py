@@ -14,7 +14,7 @@ from elor_dask.tables.counts import CountsByColumn, absent_cells, add_counts, co
 from elor_dask.tables.ingestion.bins import equal_frequency_cuts
 from elor_dask.tables.ingestion.scratch import ParsedTable, ScratchFile
 from elor_dask.tables.parsing.cells import ColumnFormat
-from elor_dask.tables.parsing.profile import CATEGORY, NUMBER
+from elor_dask.tables.parsing.profile import CATEGORY
 from elor_dask.tables.target import Target
 
 _ENOUGH_LABELS = 1000
@@ -27,7 +27,6 @@ class TableCounts:
     labelled: int  # rows
     labels: frozenset[str | float]  # of the target, in all rows; cut short when there are very many
     need_float64: frozenset[str]
-    row_numbers: dict[str, float]  # columns that go up by 1 a row, and their value at row 0
     fractional_weights: bool
 
     def __add__(self, other: "TableCounts") -> "TableCounts":
@@ -37,7 +36,6 @@ class TableCounts:
             self.labelled + other.labelled,
             self.labels if len(self.labels) >= _ENOUGH_LABELS else self.labels | other.labels,
             self.need_float64 | other.need_float64,
-            dict(self.row_numbers.items() & other.row_numbers.items()),
             self.fractional_weights or other.fractional_weights,
         )
 
@@ -59,6 +57,7 @@ class RowCounter:
     formats: Mapping[str, ColumnFormat]
     target: Target
     held_out: Holdout
+    maybe_ids: Mapping[str, bool] | None = None
 
     def count(
         self, parsed: ParsedTable, features: Collection[str], complete_only: bool = False
@@ -88,7 +87,7 @@ class RowCounter:
     ) -> TableCounts:
         columns, labelled, copies = self._read(file, features)
         formats = {name: self.formats[name] for name in features}
-        need_float64, row_numbers = set(), {}
+        need_float64 = set()
         for name, form in formats.items():
             if form.kind == CATEGORY:
                 continue
@@ -97,16 +96,12 @@ class RowCounter:
             with np.errstate(over="ignore"):
                 if ((values.astype(np.float32) != values) & ~np.isnan(values)).any():
                     need_float64.add(name)
-            rising = values[-1] - values[0] == len(values) - 1 and (np.diff(values) == 1).all()
-            if rising and form.kind == NUMBER:
-                row_numbers[name] = float(values[0] - file.start)
         return TableCounts(
-            count_columns(columns, formats, copies, complete_only),
+            count_columns(columns, formats, copies, complete_only, self.maybe_ids),
             int(np.count_nonzero(copies)),
             int(np.count_nonzero(labelled)),
             distinct_labels(columns[self.target.column], self.formats[self.target.column]),
             frozenset(need_float64),
-            row_numbers,
             bool(self.target.weight and (copies % 1).any()),
         )
 

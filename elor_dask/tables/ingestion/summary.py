@@ -1,7 +1,7 @@
 """What `ingest` reports when it is done."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from elor_dask.core.errors import listing, warn
@@ -19,7 +19,7 @@ _REASONS = {NO_LABEL: "no label", ZERO_WEIGHT: "weight 0", MISSING_FEATURE: "a m
 
 @dataclass(frozen=True)
 class ColumnSummary:
-    """`kind` is number, date, boolean, category, target, weight, group or "left out"."""
+    """`kind` is number, date, boolean, category, ids, target, weight, group or "left out"."""
 
     name: str
     kind: str
@@ -80,6 +80,13 @@ def summarise(
     for column in encoding.inputs:
         form, n_missing = writer.formats[column.name], written.gaps.missing[column.name]
         columns[column.name] = _describe(column, form, n_missing, encoding.missing)
+    for column in writer.codes:
+        held = f"all {len(column.categories):,} held as codes, for a formula"
+        entry, n_missing = columns[column.name], written.gaps.missing[column.name]
+        if column.name in left_out:
+            columns[column.name] = ColumnSummary(column.name, "ids", held, 0, n_missing)
+        else:
+            columns[column.name] = replace(entry, treatment=f"{entry.treatment}; {held}")
     if empty := [level for level, count in level_counts.items() if not count]:
         warn(f"No row has the level(s) {listing(empty)}.")
     return IngestSummary(
@@ -102,7 +109,9 @@ def _describe(column: Column, form: ColumnFormat, n_missing: int, policy: str) -
     if column.kind == DATE:
         steps.append("days since 1970-01-01")
     elif column.kind == BOOLEAN:
-        steps.append("true is 1")
+        steps.append("true and false" if column.coded else "true is 1")
+    elif column.has_ids:
+        steps.append(f"{len(column.categories):,} distinct, each with a shrunken effect")
     elif column.kind == CATEGORY:
         count = len(column.categories) + len(column.pooled)
         reference = listing(column.categories[:1])
@@ -119,5 +128,7 @@ def _describe(column: Column, form: ColumnFormat, n_missing: int, policy: str) -
             "missing: mean, with an indicator" if column.continuous else "missing: own dummy"
         )
     elif n_missing:
-        steps.append("missing: row left out" if policy == "drop" else "missing: mean")
-    return ColumnSummary(column.name, column.kind, "; ".join(steps), column.width, n_missing)
+        stand_in = "the average effect" if column.coded else "mean"
+        steps.append("missing: row left out" if policy == "drop" else f"missing: {stand_in}")
+    kind = "ids" if column.has_ids else column.kind
+    return ColumnSummary(column.name, kind, "; ".join(steps), column.width, n_missing)

@@ -3,7 +3,7 @@
 import operator
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -19,7 +19,7 @@ from elor_dask.core.selection import rows_that_count
 from elor_dask.store.dataset import create_dataset
 from elor_dask.store.moving import remove
 from elor_dask.store.writing import Draft, write_rows
-from elor_dask.tables.encoding import Encoding
+from elor_dask.tables.encoding import Column, Encoding
 from elor_dask.tables.ingestion.scratch import ParsedTable, ScratchFile
 from elor_dask.tables.matrix import Gaps, encode
 from elor_dask.tables.parsing.cells import ColumnFormat, labels_and_codes
@@ -53,17 +53,28 @@ def scratch_folder(draft: Draft) -> str:
 
 @dataclass(frozen=True)
 class DatasetWriter:
-    """`learned_here` says that the encoding comes from this table, not from a model."""
+    """`learned_here` says that the encoding comes from this table, not from a model.
+
+    `codes` are the columns to hold beside X, and `order` is the table's order of all columns.
+    """
 
     encoding: Encoding
     formats: Mapping[str, ColumnFormat]
     learned_here: bool
     holdout: float = 0.0
     seed: int = 0
+    codes: tuple[Column, ...] = ()
+    order: tuple[str, ...] = ()
+    pooled_on_request: bool = False
 
     def write(self, draft: Draft, parsed: ParsedTable, dtype: Any) -> Written:
         """Fill the draft, and then remove the scratch files."""
         encoding, target = self.encoding, self.encoding.target
+        codes = {
+            "columns": [column.to_json() for column in self.codes],
+            "order": list(self.order),
+            "pooled_on_request": self.pooled_on_request,
+        }
         arrays = create_dataset(
             draft,
             n_rows=parsed.n_rows,
@@ -77,6 +88,7 @@ class DatasetWriter:
             drop_missing=encoding.missing == "drop",
             holdout=self.holdout,
             seed=self.seed,
+            codes=codes if self.codes else None,
         )
         # A scratch file at a task's edge is read twice, so give each task several.
         height = arrays["X"].chunks[0]
@@ -140,6 +152,10 @@ class DatasetWriter:
         held_out = used & Holdout.held_out(self.holdout, self.seed).mask(rows)
         own = held_out if self.learned_here else None
         gaps = encode(cells, self.formats, self.encoding, X, place, used, own)
+        if self.codes:
+            beside = Encoding(self.codes, self.encoding.missing)
+            found = encode(cells, self.formats, beside, out["code"], place, used, own)
+            gaps = replace(gaps, missing=gaps.missing | found.missing)
         incomplete = np.isnan(X).any(axis=1) if self.encoding.missing == "drop" else None
         _, left_out = rows_that_count(~labelled, weights, held_out, incomplete)
         ranks = Counter(dict(enumerate(np.bincount(out["y"][labelled]).tolist())))

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from elor_dask.core.errors import ElorError
 from elor_dask.tables.parsing.dates import Dates
+from elor_dask.tables.parsing.id_signs import IdSigns
 from elor_dask.tables.parsing.numbers import (
     LEADING_ZEROS,
     LIKE_THOUSANDS,
@@ -45,10 +46,28 @@ def prepare(name: str, cells: pa.Array, rules: ParseRules) -> tuple[pa.Array, Pr
     if cells.null_count == len(cells) and not pa.types.is_dictionary(cells.type):
         prepared = pa.nulls(len(cells))
     else:
-        prepared = _prepare(name, cells, rules, profile)
+        prepared = _prepare(name, as_ids(name, cells) if rules.ids else cells, rules, profile)
+    if not rules.kind and prepared.type == pa.float64():
+        profile.id_signs = IdSigns.of(name, prepared.to_numpy(zero_copy_only=False))
     profile.counts[Seen.ABSENT] = prepared.null_count
     profile.converted = prepared.null_count < len(prepared) and not is_text(prepared)
     return prepared, profile
+
+
+def as_ids(name: str, cells: pa.Array) -> pa.Array:
+    """Whole floats as integers. Those so large that neighbours may have merged are refused."""
+    if not pa.types.is_floating(cells.type):
+        return cells
+    values = cells.to_numpy(zero_copy_only=False)
+    absent, limit = np.isnan(values), 2 ** (np.finfo(values.dtype).nmant + 1)
+    if (np.abs(values) >= limit).any():
+        raise ElorError(
+            f"Column {name!r} holds ids as {values.dtype}, which cannot tell whole numbers apart "
+            f"from {limit:,} on, so different ids may have become one. Read them from their source "
+            "as text or integers; in pandas, dtype 'Int64' allows for missing values."
+        )
+    values = np.where(absent, 0, values)
+    return cells if (values % 1).any() else pa.array(values.astype(np.int64), mask=absent)
 
 
 def marked_texts(name: str, cells: pa.Array, prepared: pa.Array) -> list[str]:

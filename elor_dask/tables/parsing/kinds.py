@@ -1,6 +1,5 @@
 """Decide what each column is from its profile, or say why that cannot be decided."""
 
-import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
@@ -8,16 +7,8 @@ from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.tables.parsing.cells import ColumnFormat
 from elor_dask.tables.parsing.numbers import UNITS
 from elor_dask.tables.parsing.profile import CATEGORY, DATE, NUMBER, ParseRules, Profile, Seen
-from elor_dask.tables.parsing.text import label_of
 
 Place = Callable[[int], str]
-
-# As in id, user_id, userId, USERID and id_school, but not in paid, COVID or has_id.
-_ID_NAME = re.compile(
-    r"(?i:^(?!has[ _]|is[ _])(.*[\W_])?u?id$|^id[\W_])|[a-z0-9]I[dD]$"
-    r"|(?i:(user|item|movie|product|customer|case|subj|subject|patient|person|resp|respondent"
-    r"|student|school|hh)id$)"
-)
 
 
 @dataclass(frozen=True)
@@ -82,27 +73,11 @@ def choose_formats(
                     f"{context.at(name, profile, Seen.ZEROS)} was read as a number, though it has "
                     f"a leading zero. If the column holds codes, {context.to_categories}."
                 )
-            if not stated.kind and NUMBER in profile.first:
-                warn_if_id(name, profile.first[NUMBER][1], context)
             bare = "" if profile.counts[NUMBER] else None
             unit = next((unit for unit in UNITS if unit in profile.first), bare)
             decimal = stated.decimal or _decimal(name, profile, seen, context)
             formats[name] = ColumnFormat(kind, decimal, unit=unit)
     return formats
-
-
-def named_like_id(name: str) -> bool:
-    return bool(_ID_NAME.search(name))
-
-
-def warn_if_id(name: str, example: object, context: Context) -> None:
-    """`example` is a value of a column that will be used as a number."""
-    if named_like_id(name) and label_of(example).isdecimal():
-        drop = "leave it out" if context.in_frame else "leave it out with --drop"
-        warn(
-            f"Column {name!r} looks like an id, but is used as a number, with one slope. For an "
-            f"effect of each id, {context.to_categories}. Otherwise {drop}."
-        )
 
 
 def stray_cell(

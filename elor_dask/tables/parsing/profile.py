@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from elor_dask.core import variables
+from elor_dask.tables.parsing.id_signs import IdSigns
 
 MAX_DISTINCT = 50_000
 NUMBER, DATE, CATEGORY = variables.NUMBER, variables.DATE, variables.CATEGORY  # kinds of column
@@ -43,6 +44,7 @@ class ParseRules:
     by_label: bool = False  # the numbers are a file's value labels, and not its codes
     decimal: str | None = None
     date_order: str | None = None
+    ids: bool = False  # numbers that may have been rounded together are refused
 
     @property
     def as_text(self) -> bool:
@@ -64,6 +66,7 @@ class Profile:
     declared: bool = False  # the file or frame itself says that it is categorical
     order: tuple[str, ...] | None = None  # of declared categories; empty if batches disagree
     ordered: bool = False
+    id_signs: IdSigns = field(default_factory=IdSigns)  # of its numbers
 
     def add(self, later: "Profile", offset: int) -> None:
         self.counts.update(later.counts)
@@ -72,6 +75,7 @@ class Profile:
         self.converted |= later.converted
         self.declared |= later.declared
         self.ordered |= later.ordered
+        self.id_signs = self.id_signs.followed_by(later.id_signs, offset)
         if later.order is not None:
             self.order = later.order if self.order is None else _longer(self.order, later.order)
 
