@@ -26,6 +26,11 @@ _MODEL_OPTIONS: dict[str, tuple[str, Any, str]] = {
         "[default: one slope for each column]",
     ),
     "C": ("-C", float, "Inverse strength of the penalty; inf for none. [default: 1 where needed]"),
+    "l1_ratio": (
+        "--l1-ratio",
+        float,
+        "The penalty's share that is a lasso, which sets coefficients to 0. [default: 0]",
+    ),
     "link": (
         "--link",
         _choice("logit", "probit", "cloglog", "loglog", "cauchit"),

@@ -20,6 +20,7 @@ import numpy as np
 
 from elor_dask.core.moments import column_range
 
+LEAST_PER_LEVEL = 32
 _PROBE_ROWS = 65
 _OUTLYING = 8  # interquartile ranges from the median
 
@@ -39,7 +40,7 @@ class SamplePlan:
     ) -> "SamplePlan":
         """About `size` of `n_rows` rows. Columns get strata if `n_features` is given."""
         per_cell = int(np.clip(size // (2 * n_features * n_levels), 2, 32)) if n_features else 0
-        per_level = max(32, size // (20 * n_levels))
+        per_level = max(LEAST_PER_LEVEL, size // (20 * n_levels))
         return cls(min(1.0, size / n_rows), per_level, per_cell, weighted * (size // 10))
 
 

@@ -21,4 +21,4 @@ class Linear(Term):
         return cls(inputs, features.center[inputs], features.unit(options["standardize"])[inputs])
 
     def coefficients(self, extent: np.ndarray) -> Coefficients:
-        return Coefficients(np.diag(self.unit**2), extent)
+        return Coefficients(self.unit**2, extent)

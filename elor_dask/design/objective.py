@@ -16,7 +16,7 @@ from elor_dask.core.stats import DataStats
 from elor_dask.core.sums import Order, Sums
 from elor_dask.design.datafit import Batch, DataFit
 from elor_dask.design.matrix import DesignMatrix
-from elor_dask.design.penalty import Penalty, Quadratic
+from elor_dask.design.penalty import Penalty, Quadratic, as_matrix
 
 _MAX_CELLS = 20_000_000  # of a design matrix that is held in memory
 
@@ -46,7 +46,9 @@ class Objective:
     costly_hessian: bool = False
 
     @classmethod
-    def of(cls, datafit: DataFit, stats: DataStats, strength: float | None) -> Self:
+    def of(
+        cls, datafit: DataFit, stats: DataStats, strength: float | None, l1_ratio: float = 0.0
+    ) -> Self:
         """`strength` is for terms that have none of their own. None is 1, until a fit chooses."""
         design, moments = datafit.design, stats.moments
         center = design.features.center
@@ -64,11 +66,14 @@ class Objective:
                 *(np.eye(len(t.extent)) if t.basis is None else t.basis for t in terms)
             )
         strengths = np.nan_to_num(own, nan=1.0 if strength is None else strength)
+        forms = [term.penalty for term in terms]
+        diagonal = all(form.ndim == 1 for form in forms)
         penalty = Penalty(
-            linalg.block_diag(*(term.penalty for term in terms)),
+            np.concatenate(forms) if diagonal else linalg.block_diag(*map(as_matrix, forms)),
             np.tile(strengths, (datafit.loss.relabelling.n_members, 1)),
             least=np.nan_to_num(own),
             adaptive=strength is None,
+            l1_ratio=l1_ratio,
         )
         return cls(datafit, penalty, np.isnan(fixed), fixed, extent, basis)
 

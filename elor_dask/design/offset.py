@@ -12,7 +12,7 @@ from elor_dask.design.term import Coefficients
 @dataclass(frozen=True, eq=False)
 class Offset(Parametric):
     def coefficients(self, extent: np.ndarray) -> Coefficients:
-        return Coefficients(np.zeros((1, 1)), self.extent, fixed=1.0)
+        return Coefficients(np.zeros(1), self.extent, fixed=1.0)
 
     def names(self, feature_names: Sequence[str]) -> list[str]:
         return []

@@ -53,7 +53,7 @@ class Parametric(FormulaTerm):
         return replace(term, origin=origin, unit=unit, extent=extent, scale=scale)
 
     def coefficients(self, extent: np.ndarray) -> Coefficients:
-        return Coefficients(np.diag(self.unit**2), self.extent)
+        return Coefficients(self.unit**2, self.extent)
 
     def uncentred(self, X: np.ndarray) -> np.ndarray:
         """As in R, the first margin's columns run fastest."""

@@ -31,7 +31,7 @@ class Inputs:
 class Coefficients(NamedTuple):
     """How a solver treats a term's coefficients.
 
-    penalty: S, in the penalty `strength * coef' S coef / 2`.
+    penalty: S, in the penalty `strength * coef' S coef / 2`. A vector is its diagonal.
     extent: the largest absolute value of each one's column, which bounds what a step does to a
     score.
     strength: where given, the penalty's strength, whatever the user's C.

@@ -71,10 +71,14 @@ class OrdinalLogistic(ThresholdEstimator):
     cov_type
         Standard errors: "classical", "sandwich", "cluster", or None to skip them. "auto" is
         cluster-robust with `groups`, the sandwich with sampling or class weights and in ELOR's
-        members, and otherwise classical.
+        members, and otherwise classical. If they do not fit in memory, it warns and skips them.
     formula
         The terms of the score, as in "s(age) + country * gender". "auto" writes its own, with
         curves, shrunken factors and pairs. None gives each feature one slope.
+    l1_ratio
+        As in scikit-learn, the penalty is `l1_ratio * |coef|_1 + (1 - l1_ratio) * |coef|^2 / 2`.
+        1 is the lasso, and less the elastic net. Above 0, some coefficients are exactly 0, there
+        are no standard errors, and C=None means 1.
     kernel, gamma, n_components, landmark_method
         "linear", or "rbf" for exp(-gamma |x - x'|^2) on `n_components` landmarks, which are
         "uniform" draws from all rows or "kmeans" centres. With at least as many landmarks as rows,
@@ -106,6 +110,7 @@ class OrdinalLogistic(ThresholdEstimator):
     solver: str = "newton"
     cov_type: str | None = "auto"
     formula: str | None = None
+    l1_ratio: float = 0.0
 
     _fixed: ClassVar = {"base": "logistic"}
 

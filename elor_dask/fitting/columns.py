@@ -53,7 +53,7 @@ def check_columns(
             np.square(objective.basis).sum(axis=0).max() < _FLOAT32_GAIN * penalty.strength.min()
         )
         well_posed = resisted and design.kernel and design.kernel.radius < _FLOAT32_RADIUS
-        return _in_float32(objective, stats, tol) if well_posed else objective, []
+        return in_float32(objective, stats, tol) if well_posed else objective, []
 
     columns, chosen = design.column_stats(stats), np.append(True, objective.fitted)
     moments, cells = columns.moments, np.ix_(chosen, chosen)
@@ -78,7 +78,7 @@ def check_columns(
     if data.rows.dtype == np.float32 and not shared.any():
         spectrum = np.linalg.eigvalsh(correlation)
         if spectrum[-1] < _FLOAT32_CONDITION * spectrum[0]:
-            objective = _in_float32(objective, stats, tol)
+            objective = in_float32(objective, stats, tol)
     notes = redundancy_note(names, dropped, dropped=True)
     if stats.n_rows > design.width:  # with fewer rows than columns, most are redundant
         inflation = np.zeros(design.width)
@@ -90,12 +90,21 @@ def check_columns(
     return objective, notes
 
 
+def without_constants(
+    objective: Objective, stats: DataStats, names: Names
+) -> tuple[Objective, list[Note]]:
+    """All of `check_columns` that needs no square matrix, for plain slopes."""
+    constant = objective.fitted & stats.moments.constant
+    notes = redundancy_note(names, constant, dropped=True)
+    return replace(objective, fitted=objective.fitted & ~constant), notes
+
+
 def _correlation(products: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     columns = np.append(True, chosen)
     return unit_diagonal(products[np.ix_(columns, columns)])[0]
 
 
-def _in_float32(objective: Objective, stats: DataStats, tol: float) -> Objective:
+def in_float32(objective: Objective, stats: DataStats, tol: float) -> Objective:
     """Where the rows are too many for memory, and their sizes allow it."""
     weight = stats.totals @ objective.datafit.weighting.factors
     sizes = np.append(objective.datafit.design.features.scale, weight / stats.n_rows)

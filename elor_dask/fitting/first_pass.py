@@ -16,21 +16,27 @@ from elor_dask.core.stats import GROUP_SKETCH, DataStats
 from elor_dask.execution.blocks import Block, Layout, check_finite
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import Selection, select_rows
+from elor_dask.fitting.width import WIDEST_CHECKED, stratified_columns
 
 T = TypeVar("T")
 SAMPLE_ROWS_SETTING = "elor.sample-rows"  # in Dask's configuration; tests make it small
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 10_000_000
+_WIDE_CELLS = 50_000_000  # of very wide rows that are in this process already, and are held whole
 _LARGEST = 1e100  # squares of larger values, times a weight and a row count, may overflow
 
 
-def sample_size(n_features: int) -> int:
+def sample_size(n_features: int, cells: int = _SAMPLE_CELLS) -> int:
     """Data of up to this many rows are held whole."""
-    return min(dask.config.get(SAMPLE_ROWS_SETTING, _SAMPLE_ROWS), _SAMPLE_CELLS // n_features)
+    return min(dask.config.get(SAMPLE_ROWS_SETTING, _SAMPLE_ROWS), cells // n_features)
 
 
 def sample_plan(rows: Rows, n_rows: int, n_levels: int, fewest: int = 0) -> SamplePlan:
     size = max(sample_size(rows.n_features), fewest)
-    return SamplePlan.of(size, n_rows, n_levels, rows.n_features, rows.weighted)
+    is_very_wide = rows.n_features > WIDEST_CHECKED  # its fit may take hundreds of steps
+    if is_very_wide and rows.in_process and n_rows <= sample_size(rows.n_features, _WIDE_CELLS):
+        size = max(size, n_rows)
+    stratified = stratified_columns(rows.n_features, n_levels)
+    return SamplePlan.of(size, n_rows, n_levels, stratified, rows.weighted)
 
 
 @dataclass

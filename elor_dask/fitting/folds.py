@@ -11,6 +11,7 @@ from elor_dask.core.stats import DataStats
 from elor_dask.design.datafit import Weighting
 from elor_dask.design.design import Design, TermSpec
 from elor_dask.fitting.columns import gram
+from elor_dask.fitting.width import WIDEST_CHECKED
 
 _SLOPES = [TermSpec("linear", None, {"standardize": True})]
 _MOST_COPIES = 5  # more equal rows than this are no longer one observation written several times
@@ -83,7 +84,9 @@ def folds_of(
         order = np.argsort(uniform(groups, seed, Purpose.FOLD))
         return 1.0 * (np.argsort(order)[group] % n_folds == np.arange(n_folds)[:, None])
     # Columns that add nothing to the model must not change its folds either.
-    redundant = redundant_columns(gram(Design.learn(_SLOPES, stats), sample))[1:]
+    redundant = stats.moments.constant
+    if len(redundant) <= WIDEST_CHECKED:
+        redundant = redundant_columns(gram(Design.learn(_SLOPES, stats), sample))[1:]
     ids = content_ids(sample.X[:, ~redundant] if redundant.any() else sample.X)
     draw, (first, kind, is_table) = uniform(ids, seed, Purpose.FOLD), _kinds(sample, ids)
     if is_table:

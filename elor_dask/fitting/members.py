@@ -27,7 +27,7 @@ from elor_dask.solvers.newton import MACHINE_TOL, Solution, Step, minimise, mini
 
 _ROUGH_SHARE = 0.1  # of the sample, for a first fit
 _LEAST_STRENGTH = 1e-4  # of the ridge on a sample, which may happen to lack some direction
-_FOLD_TOL = 0.01
+FOLD_TOL = 0.01
 _FOLD_SMOOTHING = 0.05
 _FOLD_STRENGTH = 0.01
 
@@ -84,15 +84,21 @@ class Newton:
         if objective.basis is not None and objective.datafit.loss.is_likelihood:
             # A kernel's Hessians take long, and the full fit's is close.
             descend = partial(
-                minimise, tol=10 * _FOLD_TOL, max_evaluations=100, final=Order.GRADIENT
+                minimise, tol=10 * FOLD_TOL, max_evaluations=100, final=Order.GRADIENT
             )
             return descend(objective.in_memory(rows), members.params, hessian=summary.matrix).params
-        if objective.penalty.adaptive:  # these rows may be separated where all rows are not
-            separated = separating_columns(objective, objective.datafit.design.in_columns(rows))
-            objective = objective.penalised_at_least(np.maximum(separated, _FOLD_STRENGTH))
+        objective = for_fold(objective, rows)
         # Starting from the full fit would leave the other rows' mark on separated columns.
         objective = objective.smoothed(max(objective.datafit.loss.smoothing, _FOLD_SMOOTHING))
-        return minimise_exactly(objective.in_memory(rows), _FOLD_TOL).params
+        return minimise_exactly(objective.in_memory(rows), FOLD_TOL).params
+
+
+def for_fold(objective: Objective, rows: Labelled) -> Objective:
+    """With the penalty that these rows need. They may be separated where all rows are not."""
+    if not objective.penalty.adaptive:
+        return objective
+    separated = separating_columns(objective, objective.datafit.design.in_columns(rows))
+    return objective.penalised_at_least(np.maximum(separated, _FOLD_STRENGTH))
 
 
 def fit_members(
@@ -124,7 +130,7 @@ def fit_members(
     # 2. Polish on all rows, at one pass for each step.
     if not in_memory:
         solution = minimise(
-            objective.in_passes(partial(_sums_of_one_pass, data)),
+            objective.in_passes(partial(sums_of_one_pass, data)),
             solution.params,
             tol=tol,
             max_evaluations=max_passes - data.n_passes,
@@ -226,7 +232,7 @@ def _fit_sample(stats: DataStats, objective: Objective) -> Solution:
     return minimise(objective, rough.params, tol=tol, max_evaluations=50, hessian=rough.hessian)
 
 
-def _sums_of_one_pass(
+def sums_of_one_pass(
     data: TrainingData, datafit: DataFit, members: np.ndarray, params: np.ndarray, order: Order
 ) -> Sums:
     second = order >= Order.HESSIAN

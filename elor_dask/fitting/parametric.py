@@ -20,9 +20,11 @@ from elor_dask.design.design import Design
 from elor_dask.design.linear import Linear
 from elor_dask.design.objective import Objective
 from elor_dask.execution.blocks import block_rows
+from elor_dask.fitting.any_width import AnyWidth
 from elor_dask.fitting.first_pass import TrainingData, sample_size
-from elor_dask.fitting.members import Members, Newton
+from elor_dask.fitting.members import Members
 from elor_dask.fitting.notes import Names
+from elor_dask.fitting.width import stratified_columns
 
 T = TypeVar("T")
 
@@ -39,9 +41,9 @@ class ColumnData(TrainingData):
     def of(cls, source: TrainingData, design: Design, seed: int) -> "ColumnData":
         stats, rows, width = source.stats, replace(source.rows, dtype=np.dtype(float)), design.width
         data = cls(rows, source.levels, stats, source=source, design=design, seed=seed)
-        plan = SamplePlan.of(
-            sample_size(width), stats.n_rows, len(source.levels), width, rows.weighted
-        )
+        n_levels = len(source.levels)
+        stratified = stratified_columns(width, n_levels)
+        plan = SamplePlan.of(sample_size(width), stats.n_rows, n_levels, stratified, rows.weighted)
         moments, sample = data.one_pass(partial(_describe, plan), partial(_merge, plan))
         data.stats = replace(stats, moments=moments, sample=sample, plan=plan)
         return data
@@ -94,7 +96,7 @@ def as_linear(objective: Objective, stats: DataStats, standardize: bool) -> Obje
     design = Design(features, (Linear(np.arange(len(origin)), origin, unit),))
     return replace(
         objective.with_datafit(design=design, impute=False),
-        penalty=replace(objective.penalty, matrix=np.diag(unit**2 * objective.fitted)),
+        penalty=replace(objective.penalty, form=unit**2 * objective.fitted),
         extent=np.maximum(moments.high - origin, origin - moments.low),
     )
 
@@ -107,7 +109,7 @@ def with_offsets(names: Names, design: Design) -> Names:
 
 
 @dataclass(frozen=True)
-class ParametricNewton(Newton):
+class ParametricNewton(AnyWidth):
     standardize: bool
     seed: int
 
@@ -122,4 +124,8 @@ class ParametricNewton(Newton):
         scale = columns.stats.features.scale
         each: Any = zip(design.terms, design.spans, strict=True)
         design = replace(design, terms=tuple(replace(t, scale=scale[span]) for t, span in each))
-        return replace(members, objective=members.objective.with_datafit(design=design))
+        edf = members.edf
+        if self.settings.l1_ratio:  # a lasso's degrees of freedom are the coefficients it keeps
+            kept = (members.params[:, : design.width] != 0) & members.objective.fitted
+            edf = np.column_stack([kept[:, span].sum(axis=1, dtype=float) for span in design.spans])
+        return replace(members, objective=members.objective.with_datafit(design=design), edf=edf)

@@ -1,7 +1,7 @@
 """A base model is a choice of parts. It is made here, once, and nothing below asks which it was."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from elor_dask.core.stats import DataStats
 from elor_dask.design.datafit import DataFit, Weighting
 from elor_dask.design.design import Design, TermSpec
 from elor_dask.design.objective import Objective
+from elor_dask.fitting.any_width import AnyWidth
 from elor_dask.fitting.discriminant import Discriminant
 from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.members import Newton
@@ -36,7 +37,9 @@ class Parts:
     def of(cls, settings: Settings) -> "Parts":
         loss: Callable[[Relabelling], Loss] = partial(CumulativeLoss, link=settings.link)
         solver: Newton | Discriminant = Newton(settings.tol, settings.max_passes)
-        if settings.base == "svm":
+        if settings.has_errors:
+            solver = AnyWidth(settings.tol, settings.max_passes, settings=settings)
+        elif settings.base == "svm":
             loss = HingeLoss
         elif settings.base == "discriminant":
             solver = Discriminant(settings.u, settings.C)
@@ -48,14 +51,20 @@ class Parts:
             term = TermSpec(
                 "nystroem", None, options | {"whitened": settings.base != "discriminant"}
             )
-        unstated = settings.C is None and settings.has_errors
+        unstated = settings.C is None and settings.has_errors and not settings.l1_ratio
         strength = None if unstated else 1 / (settings.C or 1)
         parts = cls(settings, [term], settings.scheme.relabelling, loss, strength, solver)
         if settings.formula is None:
             return parts
         from elor_dask.fitting.formula_parts import FormulaParts  # a subclass, slow to import
 
-        return FormulaParts.around(parts, settings.formula)
+        return FormulaParts.around(parts, settings.formula).starting_from(None)
+
+    def starting_from(self, params: np.ndarray | None) -> "Parts":
+        """With the members' parameters under a similar penalty, where the solver can use them."""
+        if not isinstance(self.solver, AnyWidth):
+            return self
+        return replace(self, solver=replace(self.solver, settings=self.settings, start=params))
 
     def design(self, data: TrainingData) -> Design:
         return Design.learn(self.terms, data.stats)
@@ -86,4 +95,4 @@ class Parts:
 
     def _objective(self, datafit: DataFit, stats: DataStats) -> Any:
         """What this model's solver takes."""
-        return Objective.of(datafit, stats, self.strength)
+        return Objective.of(datafit, stats, self.strength, self.settings.l1_ratio)

@@ -2,13 +2,14 @@
 
 One pass draws the sample. Each round cross-validates the surviving candidates on some of its rows,
 keeps the best third, and triples the rows. Candidates that differ only in their fusion rule share
-their members' fits.
+their members' fits. Under a lasso, those that differ only in C form a path, from the strongest
+penalty to the weakest, on which each fit starts from the one before.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from numbers import Integral
 from typing import Any
 
@@ -25,8 +26,10 @@ from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.fitting.folds import fair_sample, folds_of
 from elor_dask.fitting.fusion import paper_fusion
 from elor_dask.fitting.parts import Parts
+from elor_dask.fitting.stream_summaries import WaitingStream
 from elor_dask.fitting.training import check_memory, read_for_training, train
 from elor_dask.formula.syntax import Formula
+from elor_dask.model.model import Model
 from elor_dask.model.settings import Settings
 
 SCORINGS = ("rps", "mae")
@@ -34,6 +37,8 @@ _GROWTH = 3
 _FIRST_ROWS = 2000
 _ROWS_PER_COEFFICIENT = 8  # in the first round; fewer would favour the smoothest candidates
 _WIDTHS = (1 / 16, 1 / 4, 1, 4)  # times gamma="scale"
+_PATH = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # of C, under a lasso
+_L1_RATIOS = (0.1, 0.5, 1.0)  # tuned only on request
 
 Grid = Mapping[str, Sequence[Any] | None]
 
@@ -45,6 +50,8 @@ def tunable(settings: Settings) -> dict[str, Sequence[Any]]:
         grid = {"C": (settings.C,), "u": (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)}
     elif settings.kernel == "rbf":
         grid = {"C": (0.1, 1.0, 10.0, 100.0, 1000.0)}
+    elif settings.l1_ratio:
+        grid = {"C": _PATH}
     elif settings.formula is not None and Formula.parse(settings.formula).is_smooth:
         grid = {"C": (settings.C,)}  # the fit chooses the smoothness, and C is for other terms
     if settings.kernel == "rbf":
@@ -66,7 +73,7 @@ class Search:
         check_number("folds", self.n_folds, "2 or more", lambda n: n >= 2, Integral)
         if self.settings.base == "external":
             raise ElorError("Only this package's base models can be tuned. Use GridSearchCV.")
-        allowed = tunable(self.settings)
+        allowed = [*tunable(self.settings), *["l1_ratio"] * self.settings.has_errors]
         for name, values in (self.grid or {}).items():
             if name not in allowed:
                 raise ElorError(f"This model can tune {listing(allowed)}, but not {name!r}.")
@@ -80,6 +87,8 @@ class Search:
         if "gamma" in defaults:
             defaults["gamma"] = [gamma * width for width in _WIDTHS]
         grid = dict.fromkeys(defaults) if self.grid is None else self.grid
+        if "l1_ratio" in grid:
+            defaults |= {"C": _PATH, "l1_ratio": _L1_RATIOS}
         values = (defaults[name] if given is None else given for name, given in grid.items())
         return [dict(zip(grid, chosen, strict=True)) for chosen in product(*values)]
 
@@ -124,13 +133,17 @@ class Search:
         for index, candidate in enumerate(candidates):
             families.setdefault(repr(_without_fusion(candidate)), []).append(index)
         exact = replace(self.settings, solver="newton", cov_type=None)
+        each = [replace(exact, **candidate) for candidate in candidates]
+        paths: dict[Any, list[list[int]]] = {}
+        for key, family in families.items():
+            paths.setdefault(each[family[0]].l1_ratio or key, []).append(family)
         jobs = [
-            (family, fold)
-            for family in families.values()
+            (sorted(path, key=lambda family: each[family[0]].C or 1), fold)
+            for path in paths.values()
             for fold in range(len(folds))
             if folds[fold].any()
         ]
-        tasks = [([replace(exact, **candidates[i]) for i in family], fold) for family, fold in jobs]
+        tasks = [([[each[i] for i in family] for family in path], fold) for path, fold in jobs]
         name = f"{len(candidates)} candidates on {len(sample):,} rows"
         results = rows.job.run_stage(
             name,
@@ -140,8 +153,8 @@ class Search:
             in_process=rows.in_process,
         )
         sums: dict[int, MeasureSums] = {}
-        for (family, _), found in zip(jobs, results, strict=True):
-            for index, own in zip(family, found, strict=True):
+        for (path, _), found in zip(jobs, results, strict=True):
+            for index, own in zip(chain(*path), found, strict=True):
                 sums[index] = sums[index] + own if index in sums else own
         measures = (sums[index].measures() for index in range(len(candidates)))
         return [{name: found[name] for name in SCORINGS} for found in measures]
@@ -152,10 +165,10 @@ def _without_fusion(candidate: dict[str, Any]) -> dict[str, Any]:
 
 
 def _judge(
-    layout: Layout, task: tuple[list[Settings], int, tuple[Sample, np.ndarray]]
+    layout: Layout, task: tuple[list[list[Settings]], int, tuple[Sample, np.ndarray]]
 ) -> list[MeasureSums]:
-    """Fit members without one fold, and score each fusion of them on that fold."""
-    family, fold, (sample, folds) = task
+    """Fit each family's members without one fold, and score each fusion of them on that fold."""
+    path, fold, (sample, folds) = task
     assert layout.coded_levels is not None
     held = folds[fold] > 0
     # A level that lies wholly in this fold stays in training, so that there is a model to judge.
@@ -163,18 +176,19 @@ def _judge(
     rows = rows_from_arrays(
         sample.X, layout, y=sample.ranks, weight=sample.weights * share, group=sample.group
     )
-    settings = next((each for each in family if each.fusion == "learned"), family[0])
-    model = train(rows, layout.coded_levels, Parts.of(settings))[0]
-    sums = []
-    for each in family:
-        fused = model
-        if each.fusion != settings.fusion:
-            fused = replace(
-                model,
-                fusion=paper_fusion(each, model.level_weights[model.present]),
-                mixed_with=None,
-            )
-        proba = fused.level_proba(sample.X[held])
-        weights = (sample.weights * folds[fold])[held]
-        sums.append(MeasureSums.of(sample.ranks[held], model.decide(proba), proba, weights))
+    sums, start, weights = [], None, (sample.weights * folds[fold])[held]
+    for family in path:
+        settings = next((each for each in family if each.fusion == "learned"), family[0])
+        model, stream = train(rows, layout.coded_levels, Parts.of(settings).starting_from(start))
+        start = stream.members.params if isinstance(stream, WaitingStream) else None
+        for each in family:
+            proba = _fused_as(model, each).level_proba(sample.X[held])
+            sums.append(MeasureSums.of(sample.ranks[held], model.decide(proba), proba, weights))
     return sums
+
+
+def _fused_as(model: Model, settings: Settings) -> Model:
+    if settings.fusion == model.settings.fusion:
+        return model
+    fusion = paper_fusion(settings, model.level_weights[model.present])
+    return replace(model, fusion=fusion, mixed_with=None)

@@ -23,7 +23,7 @@ from elor_dask.solvers.newton import Solution, minimise_exactly
 
 _PROBE_ROWS = 200
 _RUNAWAY = 1e3  # a standard error, times the column's extent, that only separation explains
-_SUSPECT_STRENGTH = 0.01  # bounds a separated coefficient, and barely moves any other
+SUSPECT_STRENGTH = 0.01  # bounds a separated coefficient, and barely moves any other
 
 
 def separating_columns(objective: Objective, rows: Labelled) -> np.ndarray:
@@ -58,9 +58,9 @@ def separated_alone(objective: Objective, stats: DataStats) -> np.ndarray:
     """The same for all the training rows, from the `stats` of the design's columns."""
     found = separating_columns(objective, stats.sample)
     if found.any() and not stats.is_whole:
-        # The sample has every level at each value of a dummy, but can miss other rare values.
+        # Strata hold every level at each value of a dummy, but can miss other rare values.
         varied = [np.unique(column).size > 100 for column in stats.sample.X[:1000].T]
-        found &= stats.moments.two_valued | varied
+        found &= (stats.moments.two_valued & bool(stats.plan.per_cell)) | varied
     return found
 
 
@@ -108,7 +108,7 @@ def fit_and_find_separation(
     if not sample_suffices and (penalty.adaptive or not penalty.strength.any()):
         together |= columns.moments.two_valued
     if penalty.adaptive:
-        ridge = penalty.only_on(few_rows[:, None] | alone).at_least(together * _SUSPECT_STRENGTH)
+        ridge = penalty.only_on(few_rows[:, None] | alone).at_least(together * SUSPECT_STRENGTH)
         objective = replace(objective, penalty=ridge)
     solution = fit(objective)
     more = has_little_information(objective, stats, solution.hessian) & ~few_rows
@@ -121,7 +121,7 @@ def fit_and_find_separation(
     if suspects.any() and sample_suffices and stats.n_rows > objective.fitted.sum():
         together, unpenalised = _without_penalty(objective, stats, solution.params, alone)
         if penalty.adaptive and (together & unbounded).any():
-            strength = 1.0 if stats.is_whole else _SUSPECT_STRENGTH
+            strength = 1.0 if stats.is_whole else SUSPECT_STRENGTH
             objective = objective.penalised_at_least(together * strength)
             solution = fit(objective)
         # One Newton step understates a long way, and here the whole way is known.

@@ -31,12 +31,17 @@ def has_little_information(
 
     The curvature along all its thresholds together is, for a binary logit, the sum of p (1 - p).
     """
-    p, weighting = len(objective.fitted), objective.datafit.weighting
+    p = len(objective.fitted)
+    return tells_too_little(objective, stats, hessian[:, p:, p:].sum(axis=(1, 2)))
+
+
+def tells_too_little(objective: Objective, stats: DataStats, curvature: np.ndarray) -> np.ndarray:
+    """The same, given each member's curvature along all its thresholds together."""
+    weighting = objective.datafit.weighting
     per_weight = stats.effective_counts(weighting.sampling).sum() / (
         stats.totals @ weighting.factors
     )
-    information = hessian[:, p:, p:].sum(axis=(1, 2)) * per_weight
-    return information < _INFORMATION_PER_COEFFICIENT * objective.fitted.sum()
+    return curvature * per_weight < _INFORMATION_PER_COEFFICIENT * objective.fitted.sum()
 
 
 @dataclass(frozen=True)

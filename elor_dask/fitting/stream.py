@@ -164,7 +164,7 @@ class Stream(ABC):
             return self
         features = replace(design.features, scale=self.stats.features.scale)
         unit = features.unit(self.parts.settings.standardize)
-        penalty = replace(self.objective.penalty, matrix=np.diag(unit**2))
+        penalty = replace(self.objective.penalty, form=unit**2)
         objective = self.objective.with_datafit(design=replace(design, features=features))
         return replace(self, objective=replace(objective, penalty=penalty))
 

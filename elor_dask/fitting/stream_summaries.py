@@ -7,21 +7,25 @@ each time their number doubles. They are also refitted when a new level appears.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from elor_dask.core import linalg
+from elor_dask.core.errors import ElorError
 from elor_dask.core.hinge import SMOOTHING_IN_PASSES
 from elor_dask.core.sampling import Labelled
 from elor_dask.core.sums import Order, add_known
 from elor_dask.design.objective import Objective
 from elor_dask.design.penalty import Quadratic
+from elor_dask.execution.cluster import memory_per_task
+from elor_dask.execution.rows import Rows
 from elor_dask.fitting import notes
 from elor_dask.fitting.assembly import names_of
 from elor_dask.fitting.covariance import covariance
+from elor_dask.fitting.descent import DescendedMembers
 from elor_dask.fitting.discriminant import Discriminant, scatter_of
 from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.members import Members, Newton, doubts
@@ -34,11 +38,13 @@ from elor_dask.fitting.smooth_members import SmoothMembers
 from elor_dask.fitting.smooth_stream import SmoothStream, pruned
 from elor_dask.fitting.stream import Stream
 from elor_dask.fitting.visit import Update, newton_update
+from elor_dask.fitting.width import square_bytes, too_large
 from elor_dask.model.model import Model
 from elor_dask.model.record import Note
 from elor_dask.solvers.newton import minimise_exactly
 
 _ALIAS_STRENGTH = 0.01
+AnyStream = TypeVar("AnyStream", bound=Stream)
 
 
 class NewtonStream(Stream):
@@ -47,6 +53,29 @@ class NewtonStream(Stream):
     @property
     def _order(self) -> Order:
         return Order.MEAT if self.cov_type == "sandwich" else Order.HESSIAN
+
+    def absorb(self, rows: Rows) -> "NewtonStream":
+        self._check_request(rows)
+        return super().absorb(rows)
+
+    def _check_request(self, rows: Rows) -> None:
+        """A fit can do without square matrices, and can have a lasso. A stream cannot."""
+        parts, settings = self.parts, self.parts.settings
+        if settings.l1_ratio:
+            raise ElorError(
+                "partial_fit cannot fit a model with l1_ratio, since a stream cannot tell which "
+                "coefficients are 0. Pass all the rows to fit, which takes data of any length."
+            )
+        if not settings.has_errors:  # others were checked when their stream began
+            return
+        width = len(self.objective.fitted) if self.objective else rows.n_features * len(parts.terms)
+        relabelling = parts.relabelling(len(self.levels))
+        n_matrices = Newton.n_matrices(parts.solver, relabelling.n_members, self.cov_type)
+        if (needed := square_bytes(n_matrices, width + relabelling.width)) > memory_per_task():
+            raise ElorError(
+                f"For partial_fit, {too_large(width, len(self.levels), needed)} Pass all the rows "
+                "to fit, which needs far less, or give the workers more memory (--memory-limit)."
+            )
 
     def _learner(self, objective: Objective) -> Callable[[Labelled], Any]:
         return partial(newton_update, objective, self.past, self._order)
@@ -140,6 +169,22 @@ class NewtonStream(Stream):
         return found
 
 
+@dataclass(frozen=True, eq=False)
+class WaitingStream(NewtonStream):
+    """After a fit that formed no square matrices. They are made only if more rows come."""
+
+    members: Members = field(kw_only=True)
+
+    def absorb(self, rows: Rows) -> NewtonStream:  # type: ignore[override]
+        self._check_request(rows)
+        if not self.members.summary:
+            raise ElorError("The fit made no step, so it cannot be carried on. Raise max_passes.")
+        matrices = np.array([hessian.dense() for hessian in self.members.summary])
+        members = replace(self.members, summary=Quadratic(self.members.params, matrices))
+        stream = NewtonStream(**{own.name: getattr(self, own.name) for own in fields(Stream)})
+        return _carrying_on(stream, members).absorb(rows)
+
+
 class DiscriminantStream(Stream):
     """The discriminant's sums simply add up, so its stream is exact."""
 
@@ -178,6 +223,8 @@ def new_stream(parts: Parts, levels: np.ndarray, cov_type: str | None) -> Stream
 def stream_after(model: Model, members: Members, parts: Parts, data: TrainingData) -> Stream:
     """The state in which to carry on from an exact fit."""
     cov_type = None if model.record.cov_type == "cluster" else model.record.cov_type
+    if model.record.of_kind("no errors"):
+        cov_type = None
     stream = replace(
         new_stream(parts, data.levels, cov_type),
         layout=replace(data.rows.layout, convert=None),
@@ -187,6 +234,14 @@ def stream_after(model: Model, members: Members, parts: Parts, data: TrainingDat
     if isinstance(members, SmoothMembers):
         problem = stream.new_objective(data.stats, model.design)
         return replace(stream, objective=problem, past=pruned(members)).after_fit(model)
+    if isinstance(members, DescendedMembers):
+        state = {own.name: getattr(stream, own.name) for own in fields(Stream)}
+        waiting = WaitingStream(**state | {"objective": members.objective}, members=members)
+        return waiting.after_fit(model)
+    return _carrying_on(stream, members).after_fit(model)
+
+
+def _carrying_on(stream: AnyStream, members: Members) -> AnyStream:
     past, objective = members.summary, members.objective.smoothed(SMOOTHING_IN_PASSES)
     objective = objective.with_datafit(dtype=np.float64, impute=True)
     aliased = ~objective.fitted & np.isnan(objective.fixed)
@@ -195,8 +250,7 @@ def stream_after(model: Model, members: Members, parts: Parts, data: TrainingDat
         freed = objective.penalised_at_least(_ALIAS_STRENGTH * aliased)
         freed = replace(freed, fitted=objective.fitted | aliased)
         past, objective = _with_penalty(past, objective, freed), freed
-    stream = replace(stream, objective=objective, past=past, meat=members.meat, aliased=aliased)
-    return stream.after_fit(model)
+    return replace(stream, objective=objective, past=past, meat=members.meat, aliased=aliased)
 
 
 def _with_penalty(past: Quadratic, old: Objective, new: Objective) -> Quadratic:

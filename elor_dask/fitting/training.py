@@ -12,8 +12,8 @@ from elor_dask.core.decisions import as_decision
 from elor_dask.core.errors import ElorError
 from elor_dask.execution.cluster import describe_memory, memory_per_task
 from elor_dask.execution.rows import Rows
-from elor_dask.execution.tasks import FAN_IN
 from elor_dask.execution.threads import one_blas_thread
+from elor_dask.fitting.any_width import AnyWidth
 from elor_dask.fitting.assembly import assemble, names_of
 from elor_dask.fitting.covariance import check_groups
 from elor_dask.fitting.first_pass import TrainingData, check_trainable
@@ -22,6 +22,7 @@ from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.selection import find_levels, level_factors, level_tally
 from elor_dask.fitting.stream import Stream
 from elor_dask.fitting.stream_summaries import new_stream, stream_after
+from elor_dask.fitting.width import check_width, square_bytes
 from elor_dask.model.model import Model
 from elor_dask.model.settings import Settings
 
@@ -84,7 +85,9 @@ def check_memory(
     relabelling = parts.relabelling(n_levels)
     width = width or min(parts.n_landmarks, rows.n_rows) or rows.n_features * bool(parts.terms)
     matrices = parts.solver.n_matrices(relabelling.n_members, cov_type)
-    needed = (FAN_IN + 2) * matrices * 8 * (width + relabelling.width) ** 2
+    if isinstance(parts.solver, AnyWidth):
+        check_width(rows, width, n_levels)
+    needed = square_bytes(matrices, width + relabelling.width)
     if needed > memory_per_task():
         what = "landmarks (n_components)" if parts.n_landmarks else "columns"
         raise ElorError(

@@ -26,6 +26,13 @@ def why_no_coefficients(model: Predictor) -> str | None:
 def why_no_errors(model: Predictor) -> str | None:
     if not isinstance(model, Model) or not model.settings.has_errors:
         return "Only linear logistic models have standard errors."
+    if model.settings.l1_ratio:
+        return (
+            "A model with l1_ratio has no standard errors: they would ignore that the same rows "
+            "chose its columns. For tests, fit those columns to other rows with l1_ratio=0."
+        )
+    if too_wide := model.record.of_kind("no errors"):
+        return too_wide[0].message
     if model.covariance is None and not (model.term_fits and model.term_fits.coef_se is not None):
         return "The model was fitted without standard errors. Refit it with cov_type='auto'."
     return None

@@ -53,6 +53,7 @@ class Settings:
     decision: Decision = "mode"
     seed: int = 0
     formula: str | None = None
+    l1_ratio: float = 0.0
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -69,6 +70,9 @@ class Settings:
             raise ElorError(f"formula must be text, as in 's(age) + sex', not {self.formula!r}.")
         if self.formula is not None and self.kernel != "linear":
             raise ElorError("A model has a formula or a kernel, and not both. Leave one out.")
+        check_number("l1_ratio", self.l1_ratio, "from 0 to 1", lambda share: 0 <= share <= 1)
+        if self.l1_ratio:
+            self._check_lasso()
         check_number("u", self.u, "0 or more", lambda u: 0 <= u < np.inf)
         check_number("n_components", self.n_components, "1 or more", lambda n: n >= 1, Integral)
         if self.gamma != "scale":
@@ -89,9 +93,29 @@ class Settings:
             check_choice("class_weight, unless a dict,", self.class_weight, (None, "balanced"))
         object.__setattr__(self, "decision", as_decision(self.decision))
 
+    def _check_lasso(self) -> None:
+        from elor_dask.formula.syntax import Formula  # slow to import
+
+        if not self.has_errors:
+            fault = "a kernel, whose coefficients belong to no feature. Use kernel='linear'"
+        elif self.formula is not None and Formula.parse(self.formula).is_smooth:
+            fault = (
+                "formula='auto' or terms such as s() and te(), which have penalties of their own. "
+                "Write ns(x, 4) for s(x) and a * b for te(a, b)"
+            )
+        elif self.solver == "incremental":
+            fault = "the incremental solver, which cannot tell what is 0. Use solver='newton'"
+        elif self.cov_type not in ("auto", None):
+            fault = "standard errors, which ignore its choice of columns. Drop cov_type (--cov)"
+        elif self.C == np.inf:
+            fault = "C=inf, which means no penalty. State a finite C"
+        else:
+            return
+        raise ElorError(f"l1_ratio (--l1-ratio) does not go with {fault}, or leave l1_ratio out.")
+
     @property
     def has_errors(self) -> bool:
-        """Whether this is a linear logistic model, which alone has standard errors."""
+        """Whether this is a linear logistic model, which alone can have standard errors."""
         return self.base == "logistic" and self.kernel == "linear"
 
     @property
@@ -106,7 +130,7 @@ class Settings:
 
     def covariance_type(self, weighted: bool, grouped: bool) -> str | None:
         """What `cov_type` means for data with or without weights and groups."""
-        if not self.has_errors:
+        if not self.has_errors or self.l1_ratio:
             return None
         if self.cov_type == "cluster" and not grouped:
             raise ElorError(

@@ -113,6 +113,14 @@ def _penalty(model: Model) -> str:
         return "A discriminant's scale is a convention: compare directions and signs, not sizes."
     if why_no_coefficients(model):
         return f"There is a ridge penalty, with C={settings.C or 1:g}."
+    columns = "standardised" if settings.standardize else "unscaled"
+    if settings.l1_ratio:
+        return (
+            f"A penalty with l1_ratio={settings.l1_ratio:g} and C={settings.C or 1:g} on {columns} "
+            "columns shrinks coefficients towards 0, and may set some to exactly 0."
+        )
+    if settings.C is None and (unchecked := model.record.of_kind("unchecked")):
+        return f"{unchecked[0].message} Members with few rows keep one of C=1."
     if settings.C is None:
         return (
             "There is no penalty, except for a ridge (C=1) on separated coefficients, on members "
@@ -120,7 +128,6 @@ def _penalty(model: Model) -> str:
         )
     if np.isinf(settings.C):
         return "There is no penalty (C=inf)."
-    columns = "standardised" if settings.standardize else "unscaled"
     sentence = (
         f"A ridge penalty with C={settings.C:g} on {columns} columns shrinks coefficients "
         "towards 0."

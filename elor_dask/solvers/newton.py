@@ -50,6 +50,19 @@ class Solution:
     steps: list[Step]
 
 
+def bfgs_update(
+    hessian: np.ndarray, moved: np.ndarray, change: np.ndarray, predicted: np.ndarray
+) -> np.ndarray:
+    """The Hessian, mended to give the gradient's true `change` in place of the `predicted` one."""
+    if not (moved @ change > 0 and moved @ predicted > 0):
+        return hessian
+    return (
+        hessian
+        + np.outer(change, change / (moved @ change))
+        - np.outer(predicted, predicted / (moved @ predicted))
+    )
+
+
 class _Descent:
     """One member's progress. It proposes `trial`, says what it `wants` there, and is told."""
 
@@ -123,14 +136,8 @@ class _Descent:
             self.wants = final if self.finishing else Order.GRADIENT
 
     def _refine(self, moved: np.ndarray, change: np.ndarray) -> None:
-        """The BFGS update."""
         predicted = (self.hessian @ moved) * self.free
-        if moved @ change > 0 and moved @ predicted > 0:
-            self.hessian = (
-                self.hessian
-                + np.outer(change, change / (moved @ change))
-                - np.outer(predicted, predicted / (moved @ predicted))
-            )
+        self.hessian = bfgs_update(self.hessian, moved, change, predicted)
 
     def _retreat(self, value: float) -> None:
         """After a step uphill, go to the low point of the parabola through what is known."""

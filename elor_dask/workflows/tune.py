@@ -30,8 +30,8 @@ def tune(
     """As `fit`, but first choose C, gamma, u and the fusion by cross-validated "rps" or "mae".
 
     `grid` maps each setting to tune to its candidates, or to None for the default ones. Without it,
-    all that apply are tuned. The returned estimator has the winning settings, and `candidates_`.
-    Held-out rows take no part.
+    all that apply are tuned, and `l1_ratio` only if listed. The returned estimator has the winning
+    settings, and `candidates_`. Held-out rows take no part.
     """
     estimator = prepared(estimator, seed)
     search = Search(estimator._settings(), grid, scoring, folds)

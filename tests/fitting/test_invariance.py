@@ -116,7 +116,7 @@ def test_a_chunk_too_large_for_a_worker_is_refused_before_it_is_read(client):
 def test_hessians_too_large_for_a_worker_are_refused(client):
     X, y = da.zeros((100, 5000), chunks=-1), da.arange(100) % 5
     with pytest.raises(ElorError, match=r"5,000 columns and 5 levels need about .* a task has"):
-        ELOR().fit(X, y)
+        ELOR(OrdinalLogistic(cov_type="sandwich")).fit(X, y)
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
