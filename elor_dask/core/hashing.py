@@ -5,8 +5,11 @@ from enum import IntEnum
 
 import numpy as np
 
+from elor_dask.core.sparse_rows import bags_of, dense_part, row_sums
+
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _CACHED_ROWS = 256  # hashed together, so that their temporaries stay in the cache
+_CACHED_ENTRIES = 2**14
 
 
 class Purpose(IntEnum):
@@ -37,6 +40,18 @@ def uniform(ids: np.ndarray, seed: int, purpose: Purpose) -> np.ndarray:
 
 def content_ids(X: np.ndarray) -> np.ndarray:
     """An id for each row that depends on its values alone."""
+    ids = _dense_ids(dense_part(X))
+    for bag in bags_of(X).values():
+        bits = bag.data.astype(np.float64, copy=False).view(np.uint64)
+        entries = bag.indices.astype(np.uint64)
+        for start in range(0, bag.nnz, _CACHED_ENTRIES):
+            own = slice(start, start + _CACHED_ENTRIES)
+            entries[own] = scramble(bits[own] + entries[own] * _GOLDEN) * (bag.data[own] != 0)
+        ids = scramble(ids) + row_sums(bag, entries)
+    return ids
+
+
+def _dense_ids(X: np.ndarray) -> np.ndarray:
     ids, columns = (
         np.empty(len(X), np.uint64),
         np.arange(1, X.shape[1] + 1, dtype=np.uint64) * _GOLDEN,

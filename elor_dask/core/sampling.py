@@ -19,6 +19,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from elor_dask.core.moments import column_range
+from elor_dask.core.sparse_rows import dense_part, stacked
 
 LEAST_PER_LEVEL = 32
 _PROBE_ROWS = 65
@@ -70,7 +71,7 @@ class Sample(Labelled):
 
     def __add__(self, other: "Sample") -> "Sample":
         pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
-        return Sample(*map(np.concatenate, pairs))
+        return Sample(*map(stacked, pairs))
 
     def thinned(self, plan: SamplePlan, bounds: Bounds | None = None) -> "Sample":
         """Known `bounds` on the columns save a look at every cell, and change nothing."""
@@ -98,10 +99,11 @@ class Sample(Labelled):
             inclusion = np.maximum(inclusion, np.minimum(1, cutoff * (1 + 1e-12) * self.weights))
         if not plan.per_cell:
             return inclusion
-        probe = np.sort(self.X[np.linspace(0, len(self) - 1, _PROBE_ROWS).astype(int)], axis=0)
+        X = dense_part(self.X)
+        probe = np.sort(X[np.linspace(0, len(self) - 1, _PROBE_ROWS).astype(int)], axis=0)
         for rows, cutoffs in self._cell_cutoffs(probe, plan):
             inclusion[rows] = np.maximum(inclusion[rows], cutoffs)
-        for rows in self._outliers(probe, 4 * plan.per_cell, bounds or column_range(self.X)):
+        for rows in self._outliers(probe, 4 * plan.per_cell, bounds or column_range(X)):
             inclusion[rows] = 1
         return inclusion
 
@@ -150,7 +152,9 @@ class Sample(Labelled):
             return (usual == X) | (np.isnan(X) & np.isnan(usual))
 
         chosen = matches(probe).mean(axis=0) > 0.5
-        return matches(self.X)[:, chosen] if chosen.any() else np.empty((len(self), 0), bool)
+        if not chosen.any():
+            return np.empty((len(self), 0), bool)
+        return matches(dense_part(self.X))[:, chosen]
 
 
 def deal_folds(

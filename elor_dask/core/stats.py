@@ -1,7 +1,8 @@
 """What the first pass finds out about the training rows. Those of two blocks merge exactly."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,13 +10,17 @@ import numpy as np
 from elor_dask.core.features import Features
 from elor_dask.core.moments import Moments
 from elor_dask.core.sampling import Sample, SamplePlan
+from elor_dask.core.sparse_rows import BagSums
 
 GROUP_SKETCH = 1024  # so many of the lowest group hashes tell the number of groups
 
 
 @dataclass(frozen=True)
 class DataStats:
-    """`counts`, `totals` and `squares` are the rows, weight and squared weight of each level."""
+    """`counts`, `totals` and `squares` are the rows, weight and squared weight of each level.
+
+    bags: the sums of the sparse columns, by feature. A pass of their own finds them.
+    """
 
     counts: np.ndarray
     totals: np.ndarray
@@ -25,6 +30,7 @@ class DataStats:
     sample: Sample
     plan: SamplePlan
     lowest_groups: np.ndarray
+    bags: Mapping[int, BagSums] = field(default_factory=dict)
 
     def __add__(self, other: "DataStats") -> "DataStats":
         """The sample is thinned by the plan of `other`, which in a stream is the later one."""

@@ -13,6 +13,7 @@ from elor_dask.core.features import Features
 from elor_dask.core.moments import Moments
 from elor_dask.core.sampling import Labelled
 from elor_dask.core.stats import DataStats
+from elor_dask.design.bags import SparseSlopes
 from elor_dask.design.groups import GroupEffect
 from elor_dask.design.linear import Linear
 from elor_dask.design.matrix import DesignMatrix, SplitMatrix
@@ -33,6 +34,7 @@ TERMS: dict[str, type[Term]] = {
     "parametric": Parametric,
     "smooth": Smooth,
     "group": GroupEffect,
+    "sparse": SparseSlopes,
 }
 
 

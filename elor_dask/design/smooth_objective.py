@@ -15,6 +15,7 @@ from elor_dask.core.information import Information
 from elor_dask.core.losses import Curvature, Derivatives, Loss, Targets
 from elor_dask.core.sampling import Labelled
 from elor_dask.core.sums import Order, add_known
+from elor_dask.design import crowding
 from elor_dask.design.datafit import DataFit
 from elor_dask.design.matrix import SplitMatrix
 from elor_dask.design.priors import Priors
@@ -139,6 +140,7 @@ class SmoothObjective:
     per_weight: multiplies the weights, so that they sum to as many rows as they are worth.
     map: runs a function on several things, perhaps in threads.
     one_pass: (columns, whether to take the diagonal) -> the unscaled `Slope` of all the rows.
+    per_row: multiplies a held row's weight to give its own, without the rows that it stands for.
     """
 
     datafit: DataFit
@@ -148,6 +150,7 @@ class SmoothObjective:
     map: Any
     one_pass: Callable[[np.ndarray, bool], Slope] | None = None
     past: Past | None = None
+    per_row: float = 1.0
 
     @property
     def fitted(self) -> np.ndarray:
@@ -175,7 +178,7 @@ class SmoothObjective:
     def __call__(self, params: np.ndarray, diagonal: bool = False) -> Slope:
         """The `diagonal`, which is along the columns, comes only from a pass."""
         columns, scale = self.on_columns(params), self.per_weight
-        found = self.one_pass(columns, diagonal) if self.one_pass else self._summed(columns, False)
+        found = self.one_pass(columns, diagonal) if self.one_pass else self.summed(columns, False)
         value, gradient = scale * found.value, scale * self.priors.to_modes(found.gradient)
         if self.past:
             moved = params - self.past.center
@@ -184,7 +187,7 @@ class SmoothObjective:
             gradient = gradient + self.past.gradient + pull
         return Slope(value, gradient * self.priors.free, found.diagonal)
 
-    def _summed(self, columns: np.ndarray, diagonal: bool) -> Slope:
+    def summed(self, columns: np.ndarray, diagonal: bool) -> Slope:
         each = self.map(partial(summed_slope, self.datafit, columns, diagonal), self.shares)
         return reduce(operator.add, each)
 
@@ -196,7 +199,7 @@ class SmoothObjective:
             return self.information(params, precision, exact)
         weights = [batch.targets.weights.sum() for batch in self.held]
         factor = sum(weights) / sum(weights[:_ROUGH_BATCHES])
-        diagonal = self._summed(self.on_columns(params), True).diagonal
+        diagonal = self.summed(self.on_columns(params), True).diagonal
         assert diagonal is not None
         fewer = replace(self, held=self.held[:_ROUGH_BATCHES], per_weight=self.per_weight * factor)
         return fewer.information(params, precision, diagonal / factor)
@@ -213,6 +216,10 @@ class SmoothObjective:
             exact,
         )
         found = found.scaled(scale)
+        if crowding.has_bags(matrix := self.held[0].matrix):
+            bend = curvature(self.datafit, columns, self.held[0]).scores * self.per_row
+            diagonal = crowding.discounted(self.priors, matrix, bend, found.diagonal, precision)
+            found = replace(found, diagonal=diagonal)
         return found + self.past.information if self.past else found
 
     def meat(self, params: np.ndarray, index: np.ndarray) -> Information:

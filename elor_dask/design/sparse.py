@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 LANES = 4  # members that one instruction of the compiled code serves
 
@@ -31,6 +32,10 @@ class SparseBlock:
         index, value = np.hstack([b.index for b in blocks]), np.hstack([b.value for b in blocks])
         return cls(index, value, blocks[0].width)
 
+    @property
+    def n_rows(self) -> int:
+        return self.index.shape[1]
+
     def take(self, rows: np.ndarray) -> "SparseBlock":
         return SparseBlock(self.index.take(rows, axis=1), self.value.take(rows, axis=1), self.width)
 
@@ -53,3 +58,41 @@ class SparseBlock:
         index = self.index.ravel().astype(np.intp)
         each = [np.bincount(index, (self.value * own).ravel(), self.width) for own in on_scores]
         return np.reshape(each, (len(on_scores), self.width))
+
+
+@dataclass(frozen=True, eq=False)
+class CompressedBlock(SparseBlock):
+    """Rows of any length, as in CSR: row r has the entries from `starts[r]` up to `starts[r + 1]`.
+
+    Only wide terms have such blocks, so they are never stacked, sorted or multiplied together.
+    """
+
+    starts: np.ndarray
+
+    @classmethod
+    def of(cls, matrix: sparse.csr_array) -> "CompressedBlock":
+        index, value = matrix.indices.astype(np.int32, copy=False), matrix.data
+        starts = matrix.indptr.astype(np.int64)
+        return cls(index, value.astype(np.float64, copy=False), matrix.shape[1], starts)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def matrix(self) -> sparse.csr_array:
+        parts = self.value, self.index, self.starts.astype(np.int32)
+        return sparse.csr_array(parts, (self.n_rows, self.width))
+
+    def squared(self) -> "CompressedBlock":
+        return CompressedBlock(self.index, np.square(self.value), self.width, self.starts)
+
+    def scores(self, coef: np.ndarray) -> np.ndarray:
+        matrix = self.matrix
+        if len(self.index) > self.width:
+            return (matrix @ coef.T).T
+        # SciPy would first copy all the coefficients, which costs more than so few rows do.
+        return np.reshape([matrix @ own for own in coef], (len(coef), self.n_rows))
+
+    def gradient(self, on_scores: np.ndarray) -> np.ndarray:
+        return on_scores @ self.matrix

@@ -1,27 +1,36 @@
 """A term turns some features into some columns, each of which gets a coefficient in each member."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from elor_dask.core.features import Features
+from elor_dask.core.sparse_rows import bags_of, dense_part
 from elor_dask.core.stats import DataStats
 from elor_dask.design.sparse import SparseBlock
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """A batch of rows for the terms to read. The options are those of `DataFit`."""
+    """A batch of rows for the terms to read. The options are those of `DataFit`.
+
+    If X is given as `SparseRows`, it is kept as its dense features and its `bags`.
+    """
 
     X: np.ndarray
     features: Features
     dtype: Any
     impute: bool
     compiled: bool
+    bags: Mapping[int, Any] = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "bags", bags_of(self.X))
+        object.__setattr__(self, "X", dense_part(self.X))
 
     @cached_property
     def centred(self) -> np.ndarray:
@@ -82,7 +91,7 @@ class Term(ABC):
         return [feature_names[index] for index in self.inputs]
 
     def to_json(self) -> dict[str, Any]:
-        values = ((field.name, getattr(self, field.name)) for field in fields(self))
+        values = ((own.name, getattr(self, own.name)) for own in fields(self))
         return {name: np.asarray(value).tolist() for name, value in values}
 
     @classmethod

@@ -15,6 +15,7 @@ from sklearn.exceptions import NotFittedError
 from elor_dask.core.decisions import as_decision
 from elor_dask.estimators.inputs import encoded, on_checked_rows
 from elor_dask.estimators.interpretation import Interpretable
+from elor_dask.execution.blocks import is_in_memory
 from elor_dask.inference.terms import term_table
 from elor_dask.model.model import Model, Predictor
 from elor_dask.model.settings import Settings
@@ -60,8 +61,13 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         """Another library's classifier, if that is what the members are."""
         return None
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit on NumPy, pandas, Dask or zarr data, on the active Dask scheduler.
+        """Fit on NumPy, SciPy, pandas, Dask or zarr data, on the active Dask scheduler.
 
         Rows whose label is missing are left out. `groups` gives each row's cluster, for
         cluster-robust standard errors. `y` may be left out if a formula names it in a frame.
@@ -92,7 +98,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         self.levels_, self.classes_ = levels, np.sort(levels)
         encoding = Encoding.from_json(provenance.encoding) if provenance.encoding else None
         columns = (encoding.matrix_columns or encoding.columns) if encoding else features
-        self.n_features_in_ = len(columns)
+        self.n_features_in_ = provenance.sparse_columns or len(columns)
         self.encoded_features_ = np.array(features, dtype=object)
         self.__dict__.pop("feature_names_in_", None)
         if provenance.named and list(columns) != list(map(str, range(len(columns)))):
@@ -157,7 +163,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         X, layout = encoded(X, model.feature_names, self._provenance, type(self).__name__)
         if isinstance(model, Model):
             layout = noticing_unseen(layout, model.terms, self._provenance.missing == "error")
-        if isinstance(X, np.ndarray):
+        if is_in_memory(X):
             return on_checked_rows(partial(function, model), layout, X)
         from elor_dask.estimators.lazy import map_rows
         from elor_dask.execution.compiling import worth_compiling

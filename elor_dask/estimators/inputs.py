@@ -10,7 +10,15 @@ import zarr
 from sklearn.utils import check_array
 
 from elor_dask.core.errors import ElorError, listing, warn
-from elor_dask.execution.blocks import Layout, check_finite, check_matrix, unmasked
+from elor_dask.core.sparse_rows import SparseRows, as_csr, is_sparse
+from elor_dask.execution.blocks import (
+    Layout,
+    block_rows,
+    check_finite,
+    check_matrix,
+    is_in_memory,
+    unmasked,
+)
 from elor_dask.execution.decoding import (
     CODING_ATTRIBUTES,
     Decoded,
@@ -88,6 +96,9 @@ def _numbers(X: Any) -> Any:
     if hasattr(X, "__dask_graph__") or isinstance(X, Stored):
         check_matrix(X)
         return X
+    if is_sparse(X):
+        check_matrix(X)
+        return as_csr(X)
     X = unmasked(X) if np.ma.isMaskedArray(X) else X
     try:
         X = check_array(
@@ -112,6 +123,15 @@ def encoded(
     Frames and coordinates are matched by name, and other arrays are already features.
     """
     X = native(X)
+    if provenance.sparse_columns:
+        if is_frame(X):
+            raise ElorError(
+                "The model was fitted on a sparse matrix, and X is a data frame. Transform it as "
+                "in training, and pass the matrix."
+            )
+        X = as_matrix(X, y).values
+        _check_width(X, provenance.sparse_columns, owner, None)
+        return as_sparse_rows(X), Layout(names, has_bags=True)
     encoding = Encoding.from_json(provenance.encoding) if provenance.encoding else None
     nullable, convert = encoding.nullable if encoding else None, None
     if is_frame(X):
@@ -143,6 +163,15 @@ def encoded(
     return X, Layout(names, nullable, convert=convert)
 
 
+def as_sparse_rows(X: Any) -> Any:
+    """A checked matrix, dense or sparse, as one bag."""
+    if is_in_memory(X):
+        return SparseRows.of_matrix(X)
+    from elor_dask.execution.sparse import lazy_sparse_rows
+
+    return lazy_sparse_rows(X)
+
+
 def _encoded_frame(frame: Any, encoding: Encoding, counted: bool) -> Any:
     if isinstance(frame, pd.DataFrame):
         return encode_frame(frame, encoding)
@@ -163,6 +192,11 @@ def _check_width(X: Any, expected: int, owner: str, encoding: Encoding | None) -
 def on_checked_rows(
     function: Callable[[np.ndarray], np.ndarray], layout: Layout, X: Any, first_row: int = 0
 ) -> np.ndarray:
+    """A sparse X is made dense, a block at a time, unless it comes as `SparseRows`."""
+    if is_sparse(X) and X.shape[0] > (step := block_rows(X.shape[1], 8)):
+        X, starts = as_csr(X), range(0, X.shape[0], step)
+        each = (on_checked_rows(function, layout, X[i : i + step], first_row + i) for i in starts)
+        return np.concatenate(list(each))
     X = unmasked(X) if layout.convert is None else layout.convert(unmasked(X))
     check_finite(X, range(first_row, first_row + len(X)), layout)
     return function(X)

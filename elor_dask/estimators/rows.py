@@ -1,5 +1,6 @@
 """From what users pass as X, y, weights and groups to rows that passes can read."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ import pandas as pd
 from elor_dask.core.errors import ElorError
 from elor_dask.core.hashing import Holdout
 from elor_dask.core.selection import rows_that_count
-from elor_dask.estimators.inputs import as_matrix, encoded, is_frame, native
+from elor_dask.estimators.inputs import as_matrix, as_sparse_rows, encoded, is_frame, native
 from elor_dask.estimators.lazy import as_lazy, as_vector
 from elor_dask.estimators.pairing import check_pairing
 from elor_dask.execution.blocks import Layout, default_feature_names
@@ -34,8 +35,13 @@ def vectors(y: Any, weight: Any, group: Any = None) -> dict[str, Any]:
 
 
 def training_rows(
-    X: Any, y: Any, weight: Any, group: Any, options: EncodingOptions
-) -> tuple[Rows, Encoding | None]:
+    X: Any,
+    y: Any,
+    weight: Any,
+    group: Any,
+    options: EncodingOptions,
+    stays_sparse: Callable[[Any], bool],
+) -> tuple[Rows, Provenance]:
     """Rows to train on. A frame's encoding is learned from the rows that count."""
     X = native(X)
     check_pairing(X=X, y=y, sample_weight=weight, groups=group)
@@ -44,14 +50,21 @@ def training_rows(
         X, encoding = learn_and_encode(X, options, _counted(given["y"], given["weight"]))
         nullable = encoding.nullable if encoding.nullable.any() else None
         layout = Layout(tuple(encoding.feature_names), nullable, encoding.missing == "drop")
-        return rows_from_arrays(X, layout, **given), encoding
+        return rows_from_arrays(X, layout, **given), _of(encoding)
     X, names, marks_missing = as_matrix(X, y)
+    if stays_sparse(X):
+        rows = rows_from_arrays(as_sparse_rows(X), Layout(("X",), has_bags=True), **given)
+        return rows, Provenance(sparse_columns=int(X.shape[1]))
     rows = rows_from_arrays(X, Layout(names or default_feature_names(X.shape[1])), **given)
     if options.coded:
-        return rows, Encoding.of_matrix(names, options.missing) if names else None
+        return rows, _of(Encoding.of_matrix(names, options.missing) if names else None)
     named = Encoding.of_numbers(names, options.missing) if names else None
     rows, found = with_missing(rows, options.missing) if marks_missing else (rows, None)
-    return rows, found or named
+    return rows, _of(found or named)
+
+
+def _of(encoding: Encoding | None) -> Provenance:
+    return Provenance(bool(encoding), encoding.to_json() if encoding else None)
 
 
 def _counted(y: Any, weight: Any) -> Any:

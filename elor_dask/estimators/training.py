@@ -1,5 +1,7 @@
 """The bodies of the estimators' `fit` and `partial_fit`."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,12 @@ from elor_dask.estimators.inputs import encoded
 from elor_dask.estimators.lazy import order_of
 from elor_dask.estimators.pairing import check_pairing
 from elor_dask.estimators.rows import as_in_training, training_rows, vectors
+from elor_dask.estimators.sparse import stays_sparse
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.fitting.external import fit_external
 from elor_dask.fitting.parts import Parts
+from elor_dask.fitting.sparse import train_sparse
 from elor_dask.fitting.training import scale_of, start_stream, train
 from elor_dask.model.model import Predictor
 from elor_dask.model.settings import Settings
@@ -41,7 +45,9 @@ def fit_rows(
     with rows.job.named("fit") as job:
         rows = rows.with_job(job)
         levels = scale_of(rows, settings, levels)
-        if (classifier := estimator._classifier) is None:
+        if provenance.sparse_columns:
+            model, stream = train_sparse(rows, levels, settings), None
+        elif (classifier := estimator._classifier) is None:
             model, stream = train(rows, levels, Parts.of(settings))
         else:
             model, stream = fit_external(rows, levels, settings, classifier), None
@@ -64,13 +70,17 @@ def partial_fit(estimator: OrdinalEstimator, X: Any, y: Any, classes: Any, weigh
                 "partial_fit needs one of this package's base models. Pass all the data to fit, "
                 "which streams it to a classifier that has partial_fit."
             )
+        if fitted is not None and estimator._provenance.sparse_columns:
+            raise ElorError(
+                "partial_fit cannot carry on from a wide sparse X. Call fit on all rows."
+            )
         if fitted is not None:
             raise ElorError(
                 "A loaded model does not hold what partial_fit needs to carry on. "
                 "Start a new estimator, or keep the one that was fitted."
             )
         levels = _levels_of_stream(estimator, y, classes)
-        rows, provenance = _first_rows(estimator, settings, X, y, weight, None)
+        rows, provenance = _first_rows(estimator, settings, X, y, weight, None, streaming=True)
         stream = start_stream(rows, scale_of(rows, settings, levels), Parts.of(settings))
     else:
         provenance = estimator._provenance
@@ -95,15 +105,21 @@ def partial_fit(estimator: OrdinalEstimator, X: Any, y: Any, classes: Any, weigh
 
 
 def _first_rows(
-    estimator: OrdinalEstimator, settings: Settings, X: Any, y: Any, weight: Any, groups: Any
+    estimator: OrdinalEstimator,
+    settings: Settings,
+    X: Any,
+    y: Any,
+    weight: Any,
+    groups: Any,
+    streaming: bool = False,
 ) -> tuple[Rows, Provenance]:
     """Rows from which the encoding of a frame is learned."""
     arguments = estimator._arguments()
     given = {name: arguments[name] for name in COLUMN_ARGUMENTS if arguments.get(name) is not None}
     X, options = used_columns(X, settings.formula, EncodingOptions(**given))
-    rows, encoding = training_rows(X, y, weight, groups, options)
-    provenance = Provenance(bool(encoding), encoding.to_json() if encoding else None, arguments)
-    return for_formula(rows, provenance, settings.formula)
+    is_kept = partial(stays_sparse, settings=settings, streaming=streaming)
+    rows, provenance = training_rows(X, y, weight, groups, options, is_kept)
+    return for_formula(rows, replace(provenance, arguments=arguments), settings.formula)
 
 
 def _stated_levels(estimator: OrdinalEstimator, y: Any) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 
 from elor_dask.core.errors import ElorError
 from elor_dask.core.hashing import Holdout
+from elor_dask.core.sparse_rows import SparseRows, bags_of, dense_part, is_sparse
 from elor_dask.core.variables import Variable
 
 BLOCK_BYTES = 32 * 2**20
@@ -36,6 +37,7 @@ class Layout:
     split: Holdout | None = None  # the rows to use, where not all
     convert: Callable[[np.ndarray], np.ndarray] | None = None  # applied to X as it is read
     variables: tuple[Variable, ...] | None = None  # for a formula: what each feature stands for
+    has_bags: bool = False  # whether X comes as `SparseRows`
 
     @property
     def variables_or_numbers(self) -> tuple[Variable, ...]:
@@ -47,12 +49,23 @@ def block_rows(n_features: int, itemsize: int) -> int:
     return int(np.clip(BLOCK_BYTES // max(1, n_features * itemsize), 1, MAX_BLOCK_ROWS))
 
 
-def unmasked(values: Any) -> np.ndarray:
-    """A plain dense array, with NaN or None for masked values."""
+def unmasked(values: Any) -> Any:
+    """A plain dense array, with NaN or None for masked values. `SparseRows` stay as they are."""
+    if isinstance(values, SparseRows):
+        return values
     if np.ma.is_masked(values):
         missing: Any = np.nan if values.dtype.kind in "biuf" else None
         return np.where(values.mask, missing, values.data)
     return np.asarray(values.todense() if hasattr(values, "todense") else values)
+
+
+def is_in_memory(array: Any) -> bool:
+    return isinstance(array, np.ndarray | SparseRows) or is_sparse(array)
+
+
+def has_sparse_blocks(array: Any) -> bool:
+    """Whether it is a Dask array of sparse blocks."""
+    return hasattr(getattr(array, "_meta", None), "todense")
 
 
 def check_matrix(X: Any) -> None:
@@ -74,6 +87,16 @@ def default_feature_names(n_features: int) -> tuple[str, ...]:
 
 def check_finite(X: np.ndarray, row_numbers: Any, layout: Layout) -> None:
     """Refuse infinity, and NaN outside the nullable features, naming the first such cell."""
+    for bag in bags_of(X).values():
+        if not np.isfinite([bag.data.min(initial=0), bag.data.max(initial=0)]).all():
+            entry = np.isfinite(bag.data).argmin()
+            row = row_numbers[np.searchsorted(bag.indptr, entry, "right") - 1]
+            raise ElorError(
+                f"X contains {'NaN' if np.isnan(bag.data[entry]) else 'infinity'} in column "
+                f"'x{bag.indices[entry]}' at row {row:,} (counting from 0). Correct or remove that "
+                "row: a sparse matrix can have no missing values."
+            )
+    X = dense_part(X)
     if np.isfinite([X.min(initial=0), X.max(initial=0)]).all():
         return
     bad = ~np.isfinite(X)

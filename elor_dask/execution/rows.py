@@ -12,6 +12,7 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.tokenize import tokenize
 
+from elor_dask.core.sparse_rows import stacked
 from elor_dask.execution.blocks import Block, Layout
 from elor_dask.execution.compiling import worth_compiling
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
@@ -137,7 +138,7 @@ def _joined(*blocks: Block) -> Block:
 
     def join(name: str) -> Any:
         parts = [getattr(block, name) for block in blocks]
-        return None if parts[0] is None else np.concatenate(parts)
+        return None if parts[0] is None else stacked(parts)
 
     return Block(blocks[0].start, *map(join, ("X", "y", "weight", "group")))
 

@@ -16,12 +16,15 @@ from dask.tokenize import tokenize
 from dask.utils import format_bytes
 
 from elor_dask.core.errors import ElorError
+from elor_dask.core.sparse_rows import SparseRows, bags_of, dense_part, with_bags
 from elor_dask.execution.blocks import (
     BLOCK_BYTES,
     Block,
     Layout,
     block_rows,
     check_matrix,
+    has_sparse_blocks,
+    is_in_memory,
     unmasked,
 )
 from elor_dask.execution.cluster import active_client, describe_memory, memory_per_task, watched
@@ -48,7 +51,8 @@ def rows_from_arrays(
     arrays = {name: with_known_length(array) for name, array in {"X": X, **given}.items()}
     X = arrays["X"]
     _check_shapes(arrays)
-    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+    in_process = all(map(is_in_memory, arrays.values()))
+    if not in_process:
         _check_chunks(arrays)
     dtype = _float_type(X)
     bounds = _bounds(X, step)
@@ -56,7 +60,6 @@ def rows_from_arrays(
     if any(isinstance(array, da.Array) for array in arrays.values()):
         blocks, label_blocks = _delayed_blocks(arrays, bounds, dtype)
         return Rows(blocks, label_blocks, *facts)
-    in_process = all(isinstance(array, np.ndarray) for array in arrays.values())
 
     def slices(with_X: bool) -> list[_Slice]:
         chosen = {name: array for name, array in arrays.items() if with_X or name != "X"}
@@ -94,15 +97,21 @@ def _largest_block() -> int:
     return memory_per_task() // _COPIES_OF_A_BLOCK
 
 
+def _chunk_bytes(array: Any) -> int:
+    """A sparse chunk counts at its dense size."""
+    return math.prod(_chunk_shape(array)) * array.dtype.itemsize
+
+
+def chunk_fits(array: Any) -> bool:
+    return _chunk_bytes(array) <= _largest_block()
+
+
 def _check_chunks(arrays: dict[str, Any]) -> None:
-    """Refuse a chunk that a task cannot hold. A sparse one counts at its dense size."""
+    """Refuse a chunk that a task cannot hold."""
     largest = _largest_block()
     for name, array in arrays.items():
-        if isinstance(array, np.ndarray):
-            continue
-        size = math.prod(_chunk_shape(array)) * array.dtype.itemsize
-        if size > largest:
-            dense = " when it is dense" if _is_sparse(array) else ""
+        if not is_in_memory(array) and (size := _chunk_bytes(array)) > largest:
+            dense = " when it is dense" if has_sparse_blocks(array) else ""
             raise ElorError(
                 f"One chunk of {name} takes {format_bytes(size)}{dense}, and working on it needs "
                 f"about {format_bytes(size * _COPIES_OF_A_BLOCK)}, but {describe_memory()}. "
@@ -111,15 +120,11 @@ def _check_chunks(arrays: dict[str, Any]) -> None:
             )
 
 
-def _is_sparse(array: Any) -> bool:
-    return isinstance(array, da.Array) and hasattr(array._meta, "todense")
-
-
 def whole_rows(X: da.Array) -> da.Array:
     """X in blocks that span all columns, for a function that will make each of them dense."""
     check_workers_see(X)
     X = X.rechunk({1: -1})
-    if _is_sparse(X):
+    if has_sparse_blocks(X):
         _check_chunks({"X": X})
     return X
 
@@ -147,7 +152,9 @@ def _float_type(X: Any) -> np.dtype:
 def block_height(X: Any) -> int:
     """The rows in a block of X: a whole number of its chunks, where those are small enough."""
     step = block_rows(X.shape[1], _itemsize(X))
-    if not isinstance(X, np.ndarray) and _fits(X):
+    if isinstance(X, SparseRows):
+        step = block_rows(X.nbytes // max(1, len(X)), 1)
+    if not is_in_memory(X) and _fits(X):
         height = max(1, _chunk_shape(X)[0])
         step = height * max(1, step // height)
     return max(1, min(step, X.shape[0]))
@@ -186,7 +193,7 @@ class _Slice:
 def _block(start: int, stop: int, dtype: np.dtype, names: tuple[str, ...], *values: Any) -> Block:
     arrays = {name: unmasked(value) for name, value in zip(names, values, strict=True)}
     X = arrays.pop("X", np.empty((stop - start, 0)))
-    return Block(start, np.ascontiguousarray(X, dtype), **arrays)
+    return Block(start, with_bags(np.ascontiguousarray(dense_part(X), dtype), bags_of(X)), **arrays)
 
 
 def as_dask(array: Any, heights: Any) -> da.Array:
@@ -195,12 +202,22 @@ def as_dask(array: Any, heights: Any) -> da.Array:
     check_workers_see(array)
     if isinstance(array, da.Array):
         return array.rechunk(chunks)
+    if not isinstance(array, np.ndarray) and is_in_memory(array):
+        return _cut_here(array, chunks[0])
     if not isinstance(array, Stored):
         return da.from_array(array, chunks=chunks, name=False, inline_array=True)
     # A name made from the path would return cached blocks of a store that has been rewritten.
     name, meta = f"read-{uuid4().hex}", np.empty((0,) * array.ndim, array.dtype)
     read = partial(_read_block, array, readable([array]))
     return da.map_blocks(read, chunks=chunks, name=name, dtype=array.dtype, meta=meta)
+
+
+def _cut_here(array: Any, heights: Sequence[int]) -> da.Array:
+    """Sparse rows that are in memory, which `da.from_array` cannot cut."""
+    name, ends = f"rows-{uuid4().hex}", np.cumsum([0, *heights]).tolist()
+    graph = {(name, index, 0): array[slice(*span)] for index, span in enumerate(pairwise(ends))}
+    meta = np.empty((0, 0), array.dtype)
+    return da.Array(graph, name, (tuple(heights), array.shape[1:]), meta=meta)
 
 
 def _read_block(

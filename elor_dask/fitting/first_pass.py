@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ import numpy as np
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.moments import Moments, column_sums
 from elor_dask.core.sampling import Labelled, SamplePlan
+from elor_dask.core.sparse_rows import BagSums, bags_of, dense_part
 from elor_dask.core.stats import GROUP_SKETCH, DataStats
 from elor_dask.execution.blocks import Block, Layout, check_finite
 from elor_dask.execution.rows import Rows
@@ -39,6 +40,34 @@ def sample_plan(rows: Rows, n_rows: int, n_levels: int, fewest: int = 0) -> Samp
     return SamplePlan.of(size, n_rows, n_levels, stratified, rows.weighted)
 
 
+def _plan_with_bags(rows: Rows, n_levels: int, bags: dict[int, BagSums]) -> SamplePlan:
+    """Sparse rows that are in memory are held whole, and others as far as their entries allow."""
+    size = dask.config.get(SAMPLE_ROWS_SETTING, rows.n_rows)
+    if not rows.in_process:
+        entries = sum(sums.n_entries for sums in bags.values())
+        size = max(1, sample_size(rows.n_features + entries // rows.n_rows))
+    return SamplePlan.of(size, rows.n_rows, n_levels, rows.n_features, rows.weighted)
+
+
+def _bag_sums(layout: Layout, rows: Selection) -> dict[int, BagSums]:
+    check_finite(rows.X, rows.numbers, layout)
+    for bag in bags_of(rows.X).values():
+        if float(max(-bag.data.min(initial=0), bag.data.max(initial=0))) > _LARGEST:
+            raise _too_large(f"x{bag.indices[np.abs(bag.data).argmax()]}")
+    return {at: BagSums.of(bag, rows.weights) for at, bag in bags_of(rows.X).items()}
+
+
+def _added(one: dict[int, BagSums], other: dict[int, BagSums]) -> dict[int, BagSums]:
+    return {at: sums.plus(other[at]) for at, sums in one.items()}
+
+
+def _too_large(column: str) -> ElorError:
+    return ElorError(
+        f"Column {column!r} has values beyond {_LARGEST:.0e}. "
+        "If they stand for missing values, mark them so; otherwise rescale the column."
+    )
+
+
 @dataclass
 class TrainingData:
     """Rows after their first pass. It counts the passes that are made through it."""
@@ -52,9 +81,15 @@ class TrainingData:
     def read(cls, rows: Rows, levels: np.ndarray, seed: int, fewest: int = 0) -> "TrainingData":
         """Make the first pass. The sample gets `fewest` rows at the least."""
         plan, compile = sample_plan(rows, rows.n_rows, len(levels), fewest), rows.worth_compiling
+        bags: dict[int, BagSums] = {}
+        if rows.layout.has_bags:
+            count = partial(on_selection, partial(_bag_sums, rows.layout), rows.layout, levels)
+            bags = rows.reduce("count sparse columns", count, _added)
+            plan = _plan_with_bags(rows, len(levels), bags)
         describe = partial(block_stats, rows.layout, len(levels), plan, seed, 0, compile)
         summarise = partial(on_selection, describe, rows.layout, levels)
-        return cls(rows, levels, rows.reduce("pass 1", summarise, operator.add, few_tasks=compile))
+        stats = rows.reduce("pass 1", summarise, operator.add, few_tasks=compile)
+        return cls(rows, levels, replace(stats, bags=bags), 1 + bool(bags))
 
     def one_pass(
         self,
@@ -92,14 +127,12 @@ def block_stats(
     """`first_row` is how many rows of a stream came before this data set."""
     if compile:
         from elor_dask.design.compiled import columns
-    moments = Moments.of(rows.X, rows.weights, columns.column_sums if compile else column_sums)
+    sums = columns.column_sums if compile else column_sums
+    moments = Moments.of(dense_part(rows.X), rows.weights, sums)
     if moments.has_missing or not np.isfinite(moments.bounds).all():
         check_finite(rows.X, rows.numbers, layout)
     if (huge := np.maximum(-moments.low, moments.high) > _LARGEST).any():
-        raise ElorError(
-            f"Column {layout.feature_names[huge.argmax()]!r} has values beyond {_LARGEST:.0e}. "
-            "If they stand for missing values, mark them so; otherwise rescale the column."
-        )
+        raise _too_large(layout.feature_names[huge.argmax()])
     sample = rows.sample(seed, first_row)
     return DataStats(
         np.bincount(rows.ranks, minlength=n_levels),

@@ -7,6 +7,7 @@ import numpy as np
 from elor_dask.core.hashing import Purpose, content_ids, uniform
 from elor_dask.core.linalg import redundant_columns
 from elor_dask.core.sampling import Sample, SamplePlan, deal_folds
+from elor_dask.core.sparse_rows import bags_of, dense_part, with_bags
 from elor_dask.core.stats import DataStats
 from elor_dask.design.datafit import Weighting
 from elor_dask.design.design import Design, TermSpec
@@ -87,7 +88,8 @@ def folds_of(
     redundant = stats.moments.constant
     if len(redundant) <= WIDEST_CHECKED:
         redundant = redundant_columns(gram(Design.learn(_SLOPES, stats), sample))[1:]
-    ids = content_ids(sample.X[:, ~redundant] if redundant.any() else sample.X)
+    X = sample.X[:, ~redundant] if redundant.any() else dense_part(sample.X)
+    ids = content_ids(with_bags(X, bags_of(sample.X)))
     draw, (first, kind, is_table) = uniform(ids, seed, Purpose.FOLD), _kinds(sample, ids)
     if is_table:
         counts = _counts(sample, stats, sampling, len(first))

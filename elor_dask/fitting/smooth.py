@@ -81,13 +81,11 @@ class SmoothProblem:
         """The sample stands for all the rows, but is worth only as much as its own."""
         sample, copies = stats.even_sample
         ranks, weights, meat_weights = self.datafit.weighting(sample)
-        objective = SmoothObjective(
+        datafit, scale = (
             replace(self.datafit, compile=True),
-            self.priors(),
-            [],
             per_weight(self.datafit, stats, copies),
-            map,
         )
+        objective = SmoothObjective(datafit, self.priors(), [], scale, map, per_row=scale)
         return objective.holding(sample.X, Targets(ranks, weights * copies, meat_weights * copies))
 
     def start(self, objective: SmoothObjective, stats: DataStats) -> tuple[np.ndarray, np.ndarray]:
@@ -138,17 +136,19 @@ class Smoother:
     def n_matrices(self, n_members: int, cov_type: str | None) -> int:
         return 0
 
+    def in_memory(self, stats: DataStats) -> Stopping:
+        return IN_MEMORY
+
     def fit(
         self, problem: SmoothProblem, data: TrainingData, names: Names, cov_type: str | None
     ) -> Members:
         problem, found, separated = self._checked(problem, data, names)
-        stats, tol = data.stats, max(self.tol, IN_MEMORY.tol)
+        stats, stopping = data.stats, self.in_memory(data.stats)
+        tol = max(self.tol, stopping.tol)
         with threads(stats) as in_threads:
             objective = problem.on_sample(stats, in_threads)
             loosest = _loosest_tol(objective.priors)
-            stopping = replace(
-                IN_MEMORY, tol=min(IN_MEMORY.tol, loosest) if stats.is_whole else 0.1
-            )
+            stopping = replace(stopping, tol=min(stopping.tol, loosest) if stats.is_whole else 0.1)
             solution = minimise_and_smooth(objective, *problem.start(objective, stats), stopping)
             history = history_of(names, "memory" if stats.is_whole else "sample", solution.steps)
             if not stats.is_whole:

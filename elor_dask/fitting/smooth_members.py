@@ -10,6 +10,7 @@ from elor_dask.core.information import Information, Posterior
 from elor_dask.core.losses import CumulativeLoss, Targets
 from elor_dask.core.sampling import Labelled
 from elor_dask.core.sums import Order
+from elor_dask.design.crowding import crowded_variance
 from elor_dask.design.datafit import DataFit
 from elor_dask.design.priors import Priors
 from elor_dask.design.smooth_objective import (
@@ -48,7 +49,7 @@ class SmoothMembers(Members):
         """(members, rows): the scores that training rows would get had each been left out.
 
         One Newton step gives score + h g / (1 - h w), for a row's gradient g, curvature w and
-        leverage h. `weights` says how much weight goes with each row.
+        leverage h. `weights` says how much weight goes with each row. For bags, see `crowding`.
         """
         objective: Any = self.objective
         datafit, columns = objective.datafit, objective.on_columns(self.params)
@@ -62,7 +63,10 @@ class SmoothMembers(Members):
             [derivatives(datafit, columns, b, Order.GRADIENT).on_scores for b in held]
         )
         bend = np.hstack([curvature(datafit, columns, batch).scores for batch in held])
-        return scores + leverages * slope / (1 - np.minimum(leverages * bend, _MOST_LEVERAGE))
+        variances = np.array([posterior.rest for posterior in self.posteriors])
+        crowd = np.hstack([crowded_variance(objective.priors, b.matrix, variances) for b in held])
+        own = (leverages - crowd) * bend / (1 + crowd * bend)
+        return scores + leverages * slope / (1 - np.minimum(own, _MOST_LEVERAGE))
 
     def _leverages(self, member: int, held: list[SplitBatch]) -> np.ndarray:
         """The variance of each row's score less the thresholds' mean, which is all that counts."""

@@ -18,6 +18,7 @@ from elor_dask.fitting.assembly import assemble, names_of
 from elor_dask.fitting.covariance import check_groups
 from elor_dask.fitting.first_pass import TrainingData, check_trainable
 from elor_dask.fitting.fusion import with_fusion
+from elor_dask.fitting.members import Members
 from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.selection import find_levels, level_factors, level_tally
 from elor_dask.fitting.stream import Stream
@@ -49,6 +50,13 @@ def train(rows: Rows, levels: np.ndarray, parts: Parts) -> tuple[Model, Stream]:
     check_memory(rows, parts, len(levels), cov_type)
     if settings.solver == "incremental":
         return _train_incrementally(rows, levels, parts, cov_type)
+    model, members, data = fit_model(rows, levels, parts)
+    return model, stream_after(model, members, parts, data)
+
+
+def fit_model(rows: Rows, levels: np.ndarray, parts: Parts) -> tuple[Model, Members, TrainingData]:
+    settings = parts.settings
+    cov_type = settings.covariance_type(rows.weighted, rows.grouped)
     with one_blas_thread():
         data = read_for_training(rows, levels, settings.seed, parts.n_landmarks)
         if cov_type == "cluster":
@@ -60,7 +68,7 @@ def train(rows: Rows, levels: np.ndarray, parts: Parts) -> tuple[Model, Stream]:
         names = names_of(settings, design, data)
         members = parts.solver.fit(objective, data, names, cov_type)
         model = with_fusion(assemble(settings, members, data, cov_type), members, parts, data)
-    return model, stream_after(model, members, parts, data)
+    return model, members, data
 
 
 def start_stream(rows: Rows, levels: np.ndarray, parts: Parts) -> Stream:

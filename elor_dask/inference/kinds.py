@@ -1,6 +1,7 @@
 """What each kind of model can be asked, and why not the rest."""
 
 from elor_dask.core.errors import ElorError
+from elor_dask.design.bags import SparseSlopes
 from elor_dask.model.model import Model, Predictor
 
 _INSTEAD = "Marginal effects and effect curves show what the model has learned."
@@ -33,6 +34,8 @@ def why_no_errors(model: Predictor) -> str | None:
         )
     if too_wide := model.record.of_kind("no errors"):
         return too_wide[0].message
+    if isinstance(model.terms[0], SparseSlopes):
+        return "A model of a wide sparse X has no standard errors."
     if model.covariance is None and not (model.term_fits and model.term_fits.coef_se is not None):
         return "The model was fitted without standard errors. Refit it with cov_type='auto'."
     return None

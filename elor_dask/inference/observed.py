@@ -26,6 +26,11 @@ class Observed:
 
     @classmethod
     def of(cls, model: Any, rows: Rows, labelled: bool = True) -> "Observed":
+        if rows.layout.has_bags:
+            raise ElorError(
+                "Marginal effects, effect curves, projections and the test of parallel slopes "
+                "need dense rows, and this model has sparse columns. Read coef_ instead."
+            )
         stats = TrainingData.read(rows, model.levels, model.settings.seed).stats
         if not stats.n_rows:
             raise ElorError(

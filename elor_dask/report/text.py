@@ -11,6 +11,7 @@ from rich.table import Table
 
 from elor_dask.core.errors import printable
 from elor_dask.core.measures import FROM_CONFUSION, FROM_PROBABILITIES, LOWER_IS_BETTER
+from elor_dask.design.bags import SparseSlopes
 from elor_dask.fitting.selection import level_factors
 from elor_dask.model.model import Model
 from elor_dask.model.record import FALLBACK
@@ -61,9 +62,11 @@ def describe_fit(model: Model) -> str:
             f"\nGaussian kernel with gamma {kernel.gamma:.4g}, on {len(kernel.landmarks):,} "
             f"landmarks of effective rank {kernel.rank:,}."
         )
+    is_sparse = isinstance(model, Model) and isinstance(model.terms[0], SparseSlopes)
+    n_features = model.design.width if is_sparse else len(model.feature_names)
     return (
         f"{what}, fitted on {model.level_counts.sum():,} rows{_weights(model)} and "
-        f"{len(model.feature_names):,} features. {outcome}"
+        f"{n_features:,} features. {outcome}"
     ) + (f"\nRows not used: {left_out}." if left_out else "")
 
 

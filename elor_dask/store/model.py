@@ -37,6 +37,7 @@ class Provenance:
     training: for a model fitted on a store, the held-out share, its seed, the labels' digest, and
         the names of the arrays.
     candidates: for a tuned model, the settings that were tried and their scores.
+    sparse_columns: the width of X, if it was fitted as a sparse matrix.
     """
 
     named: bool = False
@@ -44,6 +45,7 @@ class Provenance:
     arguments: dict[str, Any] = field(default_factory=dict)
     training: dict[str, Any] | None = None
     candidates: list[dict[str, Any]] | None = None
+    sparse_columns: int = 0
 
     @property
     def learned_from_raw_values(self) -> bool:

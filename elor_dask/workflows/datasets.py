@@ -78,6 +78,11 @@ def dataset_for(
     reading: dict[str, Any],
 ) -> Iterator[Dataset]:
     """The data in the model's features. A table passes through a temporary store beside `near`."""
+    if provenance.sparse_columns:
+        raise ElorError(
+            "The model was fitted on a sparse matrix, which no store or table file holds. In "
+            "Python, pass the matrix to the methods of elor_dask.load(model), such as predict."
+        )
     # Labelled data may have rows that are not scored, or that were held out, so it is not refused.
     refuse = provenance.missing == "error" and not labelled
     terms = model.terms if isinstance(model, Model) else ()

@@ -1,4 +1,4 @@
-"""A Dask array of sparse blocks is made dense one block at a time, if that fits in memory."""
+"""A narrow sparse X is made dense one block at a time, if that fits in memory."""
 
 import dask
 import dask.array as da
@@ -32,7 +32,8 @@ def test_a_block_that_would_be_too_large_when_dense_is_refused():
             call()
 
 
-def test_a_sparse_matrix_is_refused():
+def test_a_narrow_sparse_matrix_gives_the_dense_result():
     X, y = ordinal_data(300, levels=3)
-    with pytest.raises(TypeError, match="dense data is required"):
-        OrdinalLogistic().fit(sparse.csr_matrix(X), y)
+    found, expected = OrdinalLogistic().fit(sparse.csc_matrix(X), y), OrdinalLogistic().fit(X, y)
+    np.testing.assert_allclose(found.coef_se_, expected.coef_se_)
+    np.testing.assert_allclose(found.predict_proba(sparse.coo_array(X)), expected.predict_proba(X))

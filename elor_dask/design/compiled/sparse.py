@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from elor_dask.design.compiled.jit import given, in_order
-from elor_dask.design.sparse import LANES, SparseBlock, in_lanes
+from elor_dask.design.sparse import LANES, CompressedBlock, SparseBlock, in_lanes
 
 
 def locate(x: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -24,9 +24,13 @@ def locate(x: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def scores(blocks: Sequence[SparseBlock], coef: np.ndarray) -> np.ndarray:
     lanes, start = in_lanes(coef), 0
-    total = np.zeros((blocks[0].index.shape[1], lanes.shape[1]))
+    total = np.zeros((blocks[0].n_rows, lanes.shape[1]))
     for block in blocks:
-        _add_scores(block.index, block.value, lanes[start : start + block.width], total)
+        own = lanes[start : start + block.width]
+        if isinstance(block, CompressedBlock):
+            _add_row_scores(*_arrays(block), own, total)
+        else:
+            _add_scores(block.index, block.value, own, total)
         start += block.width
     return total.T[: len(coef)]
 
@@ -35,8 +39,16 @@ def add_gradient(blocks: Sequence[SparseBlock], lanes: np.ndarray, total: np.nda
     """Add (rows, lanes) derivatives to the (columns, lanes) `total`."""
     start = 0
     for block in blocks:
-        _add_gradient(block.index, block.value, lanes, total[start : start + block.width])
+        own = total[start : start + block.width]
+        if isinstance(block, CompressedBlock):
+            _add_row_gradient(*_arrays(block), lanes, own)
+        else:
+            _add_gradient(block.index, block.value, lanes, own)
         start += block.width
+
+
+def _arrays(block: CompressedBlock) -> tuple[np.ndarray, ...]:
+    return given(block.starts), given(block.index), given(block.value)
 
 
 def cell_sums(cells: np.ndarray, n_cells: int, lanes: np.ndarray) -> np.ndarray:
@@ -116,6 +128,28 @@ def _add_gradient(index: np.ndarray, value: np.ndarray, on: np.ndarray, out: np.
             for row in range(index.shape[1]):
                 column = index[entry, row]
                 _add(out, column * lanes + lane, on, row * lanes + lane, value[entry, row])
+
+
+@in_order
+def _add_row_scores(
+    starts: np.ndarray, index: np.ndarray, value: np.ndarray, coef: np.ndarray, out: np.ndarray
+) -> None:
+    n_rows, lanes = out.shape
+    for row in range(n_rows):
+        for lane in range(0, lanes, LANES):
+            for entry in range(starts[row], starts[row + 1]):
+                _add(out, row * lanes + lane, coef, index[entry] * lanes + lane, value[entry])
+
+
+@in_order
+def _add_row_gradient(
+    starts: np.ndarray, index: np.ndarray, value: np.ndarray, on: np.ndarray, out: np.ndarray
+) -> None:
+    n_rows, lanes = on.shape
+    for row in range(n_rows):
+        for lane in range(0, lanes, LANES):
+            for entry in range(starts[row], starts[row + 1]):
+                _add(out, index[entry] * lanes + lane, on, row * lanes + lane, value[entry])
 
 
 @in_order
