@@ -153,11 +153,7 @@ class Smoother:
             history = history_of(names, "memory" if stats.is_whole else "sample", solution.steps)
             if not stats.is_whole:
                 tol = min(_TOL_IN_PASSES * self.tol, loosest)
-                objective = replace(
-                    objective,
-                    per_weight=per_weight(problem.datafit, stats),
-                    one_pass=partial(_one_pass, data, problem.datafit),
-                )
+                objective = in_passes(objective, problem, data)
                 solution = self._polished(objective, solution, data, names, tol)
                 history += history_of(names, "pass", solution.steps)
             out_of_passes, distance = data.n_passes >= self.max_passes, solution.distance
@@ -219,6 +215,14 @@ def _loosest_tol(priors: Priors) -> float:
     if all(priors.are_narrow) or not priors.n_dense:
         return np.inf
     return _TOL_OF_SUM / priors.free.shape[1] ** 0.5
+
+
+def in_passes(
+    objective: SmoothObjective, problem: SmoothProblem, data: TrainingData
+) -> SmoothObjective:
+    """The objective of the sample, made that of all the rows."""
+    scale = per_weight(problem.datafit, data.stats)
+    return replace(objective, per_weight=scale, one_pass=partial(_one_pass, data, problem.datafit))
 
 
 def _one_pass(data: TrainingData, datafit: DataFit, columns: np.ndarray, diagonal: bool) -> Slope:

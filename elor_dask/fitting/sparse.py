@@ -21,6 +21,7 @@ from elor_dask.execution.tasks import FAN_IN
 from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.smooth import IN_MEMORY, Smoother, SmoothProblem, per_weight
+from elor_dask.fitting.sparse_lasso import SparseLasso
 from elor_dask.fitting.training import fit_model
 from elor_dask.model.model import Model
 from elor_dask.model.record import Note
@@ -49,7 +50,10 @@ class SparseParts(Parts):
     @classmethod
     def around(cls, linear: Parts) -> "SparseParts":
         settings = linear.settings
-        solver = _Solver(settings.tol, settings.max_passes, settings.standardize, settings.seed)
+        options = settings.tol, settings.max_passes, settings.standardize, settings.seed
+        solver = (
+            SparseLasso(*options, settings.l1_ratio) if settings.l1_ratio else _Solver(*options)
+        )
         return cls(settings, [], linear.relabelling, linear.loss, linear.strength, solver)
 
     def design(self, data: TrainingData) -> Design:
@@ -122,7 +126,7 @@ def _rare_columns_note(rows_of_columns: np.ndarray) -> list[Note]:
         return []
     message = (
         f"Most columns of X are in under {_RARE} rows. C applies to standardised columns, and so "
-        "hardly holds such rare ones back. Pass standardize=False, or leave C unset."
+        "hardly holds those back. Pass standardize=False, or leave C and l1_ratio unset."
     )
     return [Note("rare columns", message)]
 

@@ -199,3 +199,27 @@ def test_other_refusals_and_warnings(text):
     assert model.summary()["se"].isna().all()
     with pytest.warns(ElorWarning, match="Pass standardize=False"):
         OrdinalLogistic(C=1e-3).fit(X[:200], y[:200])
+
+
+@pytest.mark.parametrize(("l1_ratio", "standardize"), [(1, False), (0.5, False), (1, True)])
+def test_the_lasso_on_two_levels_meets_the_conditions_of_its_optimum(text, l1_ratio, standardize):
+    X, y = text[0], text[1] > 2
+    C, unit = (0.06, X.toarray().std(axis=0)) if standardize else (3, 1)
+    model = OrdinalLogistic(C=C, l1_ratio=l1_ratio, standardize=standardize, tol=1e-3).fit(X, y)
+    residuals, coef = y - model.predict_proba(X)[:, 1], model.coef_ * unit
+    pull = C * (residuals @ X) / np.maximum(unit, 1e-9) - (1 - l1_ratio) * coef
+    assert 20 < np.count_nonzero(coef) < len(coef) / 2 and abs(residuals.sum()) < 0.01
+    np.testing.assert_allclose(pull[coef != 0], l1_ratio * np.sign(coef[coef != 0]), atol=2e-3)
+    assert np.abs(pull[coef == 0]).max() <= l1_ratio + 2e-3
+
+
+def test_a_lasso_ensemble_in_memory_and_in_passes(sample_rows):
+    X, y = documents(2000, 600)
+    model = ELOR(OrdinalLogistic(C=1, l1_ratio=1, standardize=False, max_passes=200))
+    coef, proba = model.fit(X[:1000], y[:1000]).coef_, model.predict_proba(X[1000:])
+    peer = LogisticRegression().fit(X[:1000], y[:1000]).predict_proba(X[1000:])
+    assert metrics.rps(y[1000:], proba) < metrics.rps(y[1000:], peer)
+    sample_rows(300)
+    assert model.fit(X[:1000], y[:1000]).converged_
+    assert (coef == 0).mean() > 0.8
+    np.testing.assert_allclose(model.coef_, coef, atol=0.1)
