@@ -99,7 +99,8 @@ class TrainingData:
     ) -> T:
         """Summarise the rows that count in each block, and merge the summaries."""
         self.n_passes += 1
-        on_block = partial(on_selection, summarise, self.rows.layout, self.levels)
+        layout = replace(self.rows.layout, variables=None)  # no task needs a million ids' labels
+        on_block = partial(on_selection, summarise, layout, self.levels)
         return self.rows.reduce(f"pass {self.n_passes}", on_block, merge, few_tasks)
 
     def summed(self, summarise: Callable[[Any], T], merge: Callable[[T, T], T] = operator.add) -> T:
