@@ -71,6 +71,30 @@ OTHERS = {
 }
 
 
+def new_york_flights():
+    """The date is a factor, and so a model can learn each day's weather."""
+    features = "sched_dep_time sched_arr_time distance carrier origin dest year month day"
+    X, y = table("nycflights13/flights", "arr_delay", features, cuts=DELAYS)
+    date = pd.to_datetime(X[["year", "month", "day"]]).dt
+    parts = {"day": date.dayofyear, "weekday": date.dayofweek}
+    return X.drop(columns=["year", "month"]).assign(
+        date=date.strftime("%m-%d").astype("category"), **parts
+    ), y
+
+
+WITH_IDS = {
+    "InstEval": partial(table, "lme4/InstEval", "y", factors="s d dept"),
+    "MovieLens": partial(
+        table,
+        "dslabs/movielens",
+        "rating",
+        "userId movieId year timestamp",
+        factors="userId movieId",
+    ),
+    "flights": new_york_flights,
+}
+
+
 def flights_3m(path):
     """`flights-3m.parquet` of vega-datasets. Every model gets the parts of the date."""
     frame = pd.read_parquet(path)

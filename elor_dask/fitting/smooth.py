@@ -36,7 +36,7 @@ _FIRST_STRENGTH = 4.0  # a term then moves the score by about a half
 _THREADED_CELLS = 20_000  # rows times terms, below which threads cost more than they save
 _TOL_IN_PASSES = 10  # times `tol`; no pass is spent on a hundredth of the estimates' own variance
 _TOL_OF_SUM = 0.1
-_UPDATES_IN_PASSES, _UPDATES_IF_WIDE = 3, 10  # a sample says little of a wide term's strength
+_UPDATES_IN_PASSES = 3
 IN_MEMORY = Stopping(tol=1e-3, gain=1.0, max_updates=25, max_evaluations=300)
 ROUGHLY = Stopping(tol=0.1, gain=2.0, max_updates=8, max_evaluations=60)
 
@@ -147,12 +147,11 @@ class Smoother:
         tol = max(self.tol, stopping.tol)
         with threads(stats) as in_threads:
             objective = problem.on_sample(stats, in_threads)
-            loosest = _loosest_tol(objective.priors)
-            stopping = replace(stopping, tol=min(stopping.tol, loosest) if stats.is_whole else 0.1)
+            stopping = _on_sample(stopping, objective.priors, stats)
             solution = minimise_and_smooth(objective, *problem.start(objective, stats), stopping)
             history = history_of(names, "memory" if stats.is_whole else "sample", solution.steps)
             if not stats.is_whole:
-                tol = min(_TOL_IN_PASSES * self.tol, loosest)
+                tol = min(_TOL_IN_PASSES * self.tol, _loosest_tol(objective.priors))
                 objective = in_passes(objective, problem, data)
                 solution = self._polished(objective, solution, data, names, tol)
                 history += history_of(names, "pass", solution.steps)
@@ -183,8 +182,9 @@ class Smoother:
     ) -> SmoothSolution:
         if (passes := self.max_passes - data.n_passes) < 1:
             return replace(start, distance=np.full(len(start.params), np.inf), steps=[])
-        updates = _UPDATES_IN_PASSES if all(objective.priors.are_narrow) else _UPDATES_IF_WIDE
-        stopping = Stopping(tol, 1.0, updates, passes, near=3)
+        # A first step overshoots where wide terms overlap, and would mislead their strengths.
+        near, growth = (3, 3) if all(objective.priors.are_narrow) else (0.4, 0.05)
+        stopping = Stopping(tol, 1.0, _UPDATES_IN_PASSES, passes, near, growth)
         report = partial(data.rows.job.listener.stepped, names.members)
         return minimise_and_smooth(objective, start.params, start.strengths, stopping, report)
 
@@ -208,6 +208,12 @@ class Smoother:
             found + notes.separation_note(names, separated),
             separated,
         )
+
+
+def _on_sample(whole: Stopping, priors: Priors, stats: DataStats) -> Stopping:
+    if stats.is_whole:
+        return replace(whole, tol=min(whole.tol, _loosest_tol(priors)))
+    return replace(whole, tol=ROUGHLY.tol) if all(priors.are_narrow) else ROUGHLY
 
 
 def _loosest_tol(priors: Priors) -> float:

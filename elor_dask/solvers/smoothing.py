@@ -1,8 +1,7 @@
 """Fit smooth members, and choose the strength of each of their penalties as it goes.
 
-The strengths maximise the Laplace approximation to the marginal likelihood, as mgcv's REML does, by
-the update of Wood and Fasiolo (Biometrics 73, 2017). The coefficients take Newton steps with an
-approximate Hessian, which L-BFGS corrects. All members share each evaluation.
+The coefficients take Newton steps with an approximate Hessian, which L-BFGS corrects. Between steps
+the strengths are updated. All members share each evaluation.
 """
 
 import time
@@ -16,18 +15,15 @@ import numpy as np
 from elor_dask.core.information import Information, Posterior
 from elor_dask.design.smooth_objective import Slope, SmoothObjective
 from elor_dask.solvers.newton import Step
+from elor_dask.solvers.strengths import Strengths
 
 _MEMORY = 12  # steps that L-BFGS remembers
-_LARGEST_MOVE = 20.0  # the factor by which one update may change a strength
-_STRENGTHS = (1e-4, 1e9)
 _STALE = 0.01  # a mean squared change of the scores, past which the curvature is taken again
 _FAR = 0.5  # and past which that is done at once, not just when the strengths change
 _LEFT_OUT_SHARE = 0.1  # or if a mode outside its block has come to matter this much
 _ROUNDING = 1e-13
 _PARABOLA = 0.01  # of the fall that a step's first slope promises; a closer loss counts as one
 _LONGEST = 1.8  # times a step; from 2 on, errors in the interpolated gradient would grow
-_SETTLED = 1e-4  # of gain for each degree of freedom, which a change of about 1% gives
-_PRIOR = 0.02  # added to each penalty's cost, so that a strength which the data ignore falls
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,7 @@ class Stopping:
 
     tol: the distance from the optimum, in standard errors for each degree of freedom.
     gain: the strengths are settled once an update promises less, in log marginal likelihood.
-    near: the distance within which they are updated. It grows with each step that they wait.
+    near: the distance within which they are updated. Or, `growth` times the steps that they waited.
     """
 
     tol: float
@@ -44,6 +40,7 @@ class Stopping:
     max_updates: int
     max_evaluations: int
     near: float = 0.2
+    growth: float = 0.2
 
 
 @dataclass(frozen=True)
@@ -72,12 +69,12 @@ def minimise_and_smooth(
     while True:
         step, distance = descent.direction()
         waited += 1
-        if updates_left and distance.max() <= stopping.near * waited:
+        if updates_left and distance.max() <= max(stopping.near, stopping.growth * waited):
             gain = descent.update_strengths(descent.params + step)
             updates_left, waited = (updates_left - 1) * (gain > stopping.gain), 0
             descent.factorise(descent.is_stale())
             step, distance = descent.direction()
-        elif not objective.one_pass and descent.has_moved(_FAR):
+        elif (descent.n_wide or not objective.one_pass) and descent.has_moved(_FAR):
             descent.factorise(True)
             step, distance = descent.direction()
         now = time.perf_counter()
@@ -94,7 +91,7 @@ def minimise_and_smooth(
     # So short a step needs no check.
     params = descent.params + descent.feasible(step * (distance <= stopping.tol)[:, None])
     found = descent.information, descent.posteriors, descent.exact
-    return SmoothSolution(params, descent.strengths, *found, distance, steps)
+    return SmoothSolution(params, descent.strengths.values, *found, distance, steps)
 
 
 class _Descent:
@@ -104,16 +101,18 @@ class _Descent:
         self, objective: SmoothObjective, params: np.ndarray, strengths: np.ndarray
     ) -> None:
         self.objective, self.priors = objective, objective.priors
-        self.params, self.strengths = params, strengths
-        self.precision = self.priors.precision(strengths)
+        self.params, self.strengths = params, Strengths(self.priors, strengths)
         self.slope = objective(params, diagonal=True)
         self.exact = self.slope.diagonal
-        self.length = np.ones(len(params))
-        self.last_move, self.boost = np.zeros_like(strengths), np.ones_like(strengths)
+        self.length, self.n_wide = np.ones(len(params)), self.priors.are_narrow.count(False)
         # Steps, and the changes in the loss's own gradient, which stay true as the penalty changes.
         self.memory = deque[tuple[np.ndarray, np.ndarray]](maxlen=_MEMORY)
         self.taken_at = params
         self.factorise(True)
+
+    @property
+    def precision(self) -> np.ndarray:
+        return self.strengths.precision
 
     def value(self, params: np.ndarray, slope: Slope) -> np.ndarray:
         return slope.value + (self.precision * params**2).sum(axis=1) / 2
@@ -159,11 +158,26 @@ class _Descent:
             share = inverse * _dot(moved, step)
             step = step - share * change
             pairs.append((moved, change, inverse, share))
-        step = np.array([own.times(row) for own, row in zip(self.posteriors, step, strict=True)])
+        scale = self._scale()
+        step = scale * self._roughly_solved(step)
         for moved, change, inverse, share in reversed(pairs):
             step += (share - inverse * _dot(change, step)) * moved
         edf = (self.priors.free * (1 - self.precision * self.variances)).sum(axis=1)
-        return step, np.sqrt(np.maximum(-_dot(gradient, step)[:, 0], 0) / np.maximum(edf, 1))
+        decrement = np.maximum(-_dot(gradient, step) / scale, 0)[:, 0]
+        return step, np.sqrt(decrement / np.maximum(edf, 1))
+
+    def _roughly_solved(self, vectors: np.ndarray) -> np.ndarray:
+        return np.array(list(map(Posterior.times, self.posteriors, vectors)))
+
+    def _scale(self) -> np.ndarray:
+        """For the approximate inverse, which gives each of several wide terms a whole step."""
+        least = np.full((len(self.params), 1), 1 / (1 + self.n_wide))
+        if not (self.n_wide and self.memory):
+            return np.sqrt(least)
+        moved, change = self.memory[-1]
+        change = change + self.precision * moved
+        found = _dot(moved, change) / (_dot(change, self._roughly_solved(change)) + 1e-300)
+        return np.clip(found, least, 1)
 
     def feasible(self, step: np.ndarray) -> np.ndarray:
         """The step, shortened where it would put thresholds out of order."""
@@ -176,7 +190,7 @@ class _Descent:
     def advance(self, step: np.ndarray) -> None:
         """Evaluate a step. A member that it would take uphill stays, and then tries another."""
         step = self.feasible(step * np.minimum(self.length, 1)[:, None])
-        renew = not all(self.priors.are_narrow) and self.has_moved(_STALE)
+        renew = self.n_wide > 0 and self.has_moved(_STALE)
         with np.errstate(all="ignore"):
             there = self.objective(self.params + step, diagonal=renew)
             before, change = (
@@ -187,8 +201,8 @@ class _Descent:
             better = self.value(self.params + step, there) <= before + _ROUNDING * np.abs(before)
             step, change = step * finite[:, None], np.where(finite[:, None], change, 0)
             share, value = self._best_share(step, there, better & finite)
-        if there.diagonal is not None and better.all():
-            self.exact = there.diagonal
+        if there.diagonal is not None:
+            self.exact = np.where(better[:, None], there.diagonal, np.asarray(self.exact))
         self.memory.append((step, change))
         # A failed step teaches L-BFGS its curvature, so only a second failure shortens the next.
         self.length = np.where(share > 0, np.minimum(2, 4 * self.length), self.length / 2)
@@ -216,23 +230,7 @@ class _Descent:
         return np.where(is_parabola, share, better), np.where(is_parabola, value, plain)
 
     def update_strengths(self, optimum: np.ndarray) -> float:
-        """One Fellner-Schall update. Returns about the most that a member stands to gain from it.
-
-        At the best strength, a penalty's cost equals the degrees of freedom that it allows.
-        """
-        penalties = self.priors.penalties.T
-        prior = np.divide(1, self.precision, out=0 * self.precision, where=self.precision > 0)
-        allowed = self.strengths * (np.maximum(prior - self.variances, 0) @ penalties)
-        cost = self.strengths * (np.square(optimum) @ penalties)
-        move = np.log((allowed + 1e-3) / (cost + 1e-3 + _PRIOR))
-        # The update creeps where two penalties overlap, so a steady move is made ever longer.
-        self.boost = np.where(move * self.last_move > 0, np.minimum(1.5 * self.boost, 6), 1)
-        longer = np.clip(move * self.boost, -np.log(_LARGEST_MOVE), np.log(_LARGEST_MOVE))
-        before, self.last_move = self.strengths, move
-        self.strengths = np.clip(before * np.exp(longer), *_STRENGTHS)
-        self.precision = self.priors.precision(self.strengths)
-        gains = (allowed - cost - _PRIOR) / 2 * move * (self.strengths != before)
-        return float((np.abs(gains) - _SETTLED * allowed).clip(0).sum(axis=1).max(initial=0))
+        return self.strengths.update(optimum, self.variances, self.information.diagonal)
 
 
 def _dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
