@@ -25,6 +25,10 @@ class Block:
     weight: np.ndarray | None = None
     group: np.ndarray | None = None
 
+    def __sizeof__(self) -> int:
+        """By this, Dask moves a task to its block and not the block to the task."""
+        return sum(getattr(array, "nbytes", 0) for array in vars(self).values())
+
 
 @dataclass(frozen=True)
 class Layout:

@@ -92,23 +92,26 @@ class Rows:
 
     def gathered(self) -> Any:
         """These blocks as one, which a worker will hold. They must be consecutive."""
-        read = partial(_on_block, _same, self.layout.convert)
         if self.in_process:
-            return _joined(*map(read, self.blocks))
-        task = dask.delayed(read, name="read", pure=False)
-        return dask.delayed(_joined, name="gather", pure=False)(*map(task, map(_node, self.blocks)))
+            return _joined(*(_on_block(_same, self.layout.convert, own) for own in self.blocks))
+        return dask.delayed(_joined, name="gather", pure=False)(*self.read_lazily())
+
+    def read_lazily(self) -> list[Delayed]:
+        """Each block, as a pass would see it."""
+        read = dask.delayed(partial(_on_block, _same, self.layout.convert), name="read", pure=False)
+        return [read(_node(block)) for block in self.blocks]
 
     def sharing(self, data: Any, tasks: Sequence[tuple[Any, ...]]) -> Sequence[Any]:
         """Inputs for `run_stage`: each tuple with `data` added, which travels only once."""
         if self.in_process:
             return [(*task, data) for task in tasks]
         shared, join = _node(data), dask.delayed(_appended, name="inputs", pure=False)
-        inputs = _LazyInputs(join(_node(task), shared) for task in tasks)
+        inputs = LazyInputs(join(_node(task), shared) for task in tasks)
         inputs.content = data, tasks
         return inputs
 
 
-class _LazyInputs(UserList[Delayed]):
+class LazyInputs(UserList[Delayed]):
     """The journal knows these by their content, since their keys are new in each run."""
 
     content: Any

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from threading import Condition
 from typing import Any, TypeVar
 
@@ -35,14 +35,18 @@ class TaskSpec:
 
 
 def apply(spec: TaskSpec, *items: Any) -> Any:
+    return in_tree(partial(_apply_to, spec), spec.merge, items)
+
+
+def in_tree(function: Callable[[Any], T], merge: Callable[[T, T], T], items: Sequence[Any]) -> T:
     """The items' results, merged in the same tree as if each had a task of its own."""
     if len(items) == 1:
-        return _apply_to(spec, items[0])
+        return function(items[0])
     step = 1
     while step * FAN_IN < len(items):
         step *= FAN_IN
-    parts = (apply(spec, *items[first : first + step]) for first in range(0, len(items), step))
-    return reduce(spec.merge, parts)
+    parts = (items[first : first + step] for first in range(0, len(items), step))
+    return reduce(merge, (in_tree(function, merge, part) for part in parts))
 
 
 def _apply_to(spec: TaskSpec, item: Any) -> Any:

@@ -1,7 +1,8 @@
 """The first pass: check the values, count the levels, summarise the columns and draw a sample."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from elor_dask.core.sampling import Labelled, SamplePlan
 from elor_dask.core.sparse_rows import BagSums, bags_of, dense_part
 from elor_dask.core.stats import GROUP_SKETCH, DataStats
 from elor_dask.execution.blocks import Block, Layout, check_finite
+from elor_dask.execution.keeping import kept_if_small
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import Selection, select_rows
 from elor_dask.fitting.width import WIDEST_CHECKED, stratified_columns
@@ -102,6 +104,18 @@ class TrainingData:
         layout = replace(self.rows.layout, variables=None)  # no task needs a million ids' labels
         on_block = partial(on_selection, summarise, layout, self.levels)
         return self.rows.reduce(f"pass {self.n_passes}", on_block, merge, few_tasks)
+
+    @contextmanager
+    def keeping_rows(self) -> Iterator[None]:
+        """For many passes: the workers keep the rows meanwhile, if they fit."""
+        rows, sample = self.rows, self.stats.sample
+        # A label is mostly a byte, and a weight or a group eight.
+        each = sample.X.nbytes / len(sample) + 1 + 8 * (rows.weighted + rows.grouped)
+        with kept_if_small(
+            rows, np.inf if self.stats.is_whole else each * rows.n_rows
+        ) as self.rows:
+            yield
+        self.rows = rows
 
     def summed(self, summarise: Callable[[Any], T], merge: Callable[[T, T], T] = operator.add) -> T:
         """The same, without a pass if the sample holds every row."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -36,7 +36,7 @@ _FIRST_STRENGTH = 4.0  # a term then moves the score by about a half
 _THREADED_CELLS = 20_000  # rows times terms, below which threads cost more than they save
 _TOL_IN_PASSES = 10  # times `tol`; no pass is spent on a hundredth of the estimates' own variance
 _TOL_OF_SUM = 0.1
-_UPDATES_IN_PASSES = 3
+ROWS_PER_GAIN = 10_000  # a unit of marginal likelihood on so many rows changes no prediction
 IN_MEMORY = Stopping(tol=1e-3, gain=1.0, max_updates=25, max_evaluations=300)
 ROUGHLY = Stopping(tol=0.1, gain=2.0, max_updates=8, max_evaluations=60)
 
@@ -145,8 +145,10 @@ class Smoother:
         problem, found, separated = self._checked(problem, data, names)
         stats, stopping = data.stats, self.in_memory(data.stats)
         tol = max(self.tol, stopping.tol)
-        with threads(stats) as in_threads:
+        with threads(stats) as in_threads, ExitStack() as keeping:
             objective = problem.on_sample(stats, in_threads)
+            if not all(objective.priors.are_narrow):  # it will take many passes
+                keeping.enter_context(data.keeping_rows())
             stopping = _on_sample(stopping, objective.priors, stats)
             solution = minimise_and_smooth(objective, *problem.start(objective, stats), stopping)
             history = history_of(names, "memory" if stats.is_whole else "sample", solution.steps)
@@ -183,8 +185,9 @@ class Smoother:
         if (passes := self.max_passes - data.n_passes) < 1:
             return replace(start, distance=np.full(len(start.params), np.inf), steps=[])
         # A first step overshoots where wide terms overlap, and would mislead their strengths.
-        near, growth = (3, 3) if all(objective.priors.are_narrow) else (0.4, 0.05)
-        stopping = Stopping(tol, 1.0, _UPDATES_IN_PASSES, passes, near, growth)
+        stopping = Stopping(tol, data.stats.n_rows / ROWS_PER_GAIN, 8, passes, 0.4, 0.05)
+        if all(objective.priors.are_narrow):
+            stopping = Stopping(tol, 1.0, 3, passes, near=3, growth=3)
         report = partial(data.rows.job.listener.stepped, names.members)
         return minimise_and_smooth(objective, start.params, start.strengths, stopping, report)
 

@@ -20,7 +20,7 @@ from elor_dask.execution.rows import Rows
 from elor_dask.execution.tasks import FAN_IN
 from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.parts import Parts
-from elor_dask.fitting.smooth import IN_MEMORY, Smoother, SmoothProblem, per_weight
+from elor_dask.fitting.smooth import IN_MEMORY, ROWS_PER_GAIN, Smoother, SmoothProblem, per_weight
 from elor_dask.fitting.sparse_lasso import SparseLasso
 from elor_dask.fitting.training import fit_model
 from elor_dask.model.model import Model
@@ -30,7 +30,6 @@ from elor_dask.solvers.smoothing import Stopping
 
 _MOST_COEFFICIENTS = 20_000_000  # of all members; the solver keeps about 40 numbers for each
 _FEW_ROWS = 20_000  # so few are fitted closely, since that costs next to nothing
-_ROWS_PER_GAIN = 10_000  # a unit of marginal likelihood on so many rows changes no prediction
 _FIRST_STRENGTH = 1.0  # the columns then move the score by about 1
 _RARE = 10  # rows
 
@@ -113,7 +112,7 @@ class _Solver(Smoother):
     def in_memory(self, stats: DataStats) -> Stopping:
         if stats.n_rows <= _FEW_ROWS:
             return replace(IN_MEMORY, tol=self.tol / 100, gain=0.01)
-        return replace(IN_MEMORY, tol=5 * self.tol, gain=len(stats.sample) / _ROWS_PER_GAIN)
+        return replace(IN_MEMORY, tol=5 * self.tol, gain=len(stats.sample) / ROWS_PER_GAIN)
 
     def _polished(self, objective: SmoothObjective, start: Any, *others: Any, **named: Any) -> Any:
         """A sample may show no signal at all, and from so strong a ridge the way back is flat."""

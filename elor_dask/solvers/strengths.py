@@ -10,6 +10,7 @@ from scipy import optimize
 from elor_dask.design.priors import Priors
 
 _LARGEST_MOVE = np.log(20)  # of a strength's logarithm, in one update
+_LEAST_REACH = 0.1
 _RANGE = (1e-4, 1e9)
 _SETTLED = 1e-4  # of gain for each degree of freedom, which a change of about 1% gives
 _PRIOR = 0.02  # added to each penalty's cost, so that a strength which the data ignore falls
@@ -20,7 +21,8 @@ class Strengths:
 
     def __init__(self, priors: Priors, values: np.ndarray) -> None:
         self.priors, self.values, self.precision = priors, values, priors.precision(values)
-        self._last_move, self._boost = np.zeros_like(values), np.ones_like(values)
+        self._last_ratio, self._last_move = np.zeros_like(values), np.zeros_like(values)
+        self._boost, self._reach = np.ones_like(values), np.full_like(values, _LARGEST_MOVE)
 
     def update(self, optimum: np.ndarray, variances: np.ndarray, diagonal: np.ndarray) -> float:
         """From the modes' optimum and variances, and the diagonal of the loss's curvature.
@@ -31,17 +33,27 @@ class Strengths:
         prior = np.divide(1, self.precision, out=0 * self.precision, where=self.precision > 0)
         allowed = before * (np.maximum(prior - variances, 0) @ priors.penalties.T)
         cost = before * (np.square(optimum) @ priors.penalties.T)
-        move = _log_ratio(allowed, cost)
+        ratio = _log_ratio(allowed, cost)
         # The update creeps where two penalties overlap, so a steady move is made ever longer.
-        self._boost = np.where(move * self._last_move > 0, np.minimum(1.5 * self._boost, 6), 1)
-        longer, self._last_move = np.clip(move * self._boost, -_LARGEST_MOVE, _LARGEST_MOVE), move
+        self._boost = np.where(ratio * self._last_ratio > 0, np.minimum(1.5 * self._boost, 6), 1)
+        move, needed = np.clip(ratio * self._boost, -_LARGEST_MOVE, _LARGEST_MOVE), ratio.copy()
+        # After a move that went too far, the secant tells how far to go back.
+        back = np.abs(self._last_move * ratio / (ratio - self._last_ratio + 1e-300))
+        self._reach = np.where(ratio * self._last_ratio < 0, back, 1.5 * self._reach + _LEAST_REACH)
         for term, modes, place in zip(priors.terms, priors.modes, priors.strengths, strict=True):
             if term.basis is None and len(term.penalties) == 1:
-                each = (part[:, modes] for part in (optimum, diagonal, self.precision))
-                longer[:, place.start] = list(map(_wide_move, *each, allowed[:, place.start]))
-        self.values = np.clip(before * np.exp(longer), *_RANGE)
+                each, at = (
+                    (part[:, modes] for part in (optimum, diagonal, self.precision)),
+                    place.start,
+                )
+                found = list(map(_wide_move, *each, allowed[:, at]))
+                move[:, at] = needed[:, at] = np.clip(
+                    found, -self._reach[:, at], self._reach[:, at]
+                )
+        self.values = np.clip(before * np.exp(move), *_RANGE)
         self.precision = priors.precision(self.values)
-        gains = (allowed - cost - _PRIOR) / 2 * move * (self.values != before)
+        self._last_ratio, self._last_move = ratio, move
+        gains = (allowed - cost - _PRIOR) / 2 * needed * (self.values != before)
         return float((np.abs(gains) - _SETTLED * allowed).clip(0).sum(axis=1).max(initial=0))
 
 
