@@ -1,15 +1,25 @@
-"""ELOR on sparse text, against scikit-learn's multinomial LogisticRegression, on 2 cores."""
+"""ELOR on sparse text, against scikit-learn's multinomial LogisticRegression, on 2 cores.
+
+\b
+synthetic  a square TF-IDF matrix in memory, with both at their defaults
+sentences  text() from a CSV file of SST-5, against TF-IDF that is tuned on the training rows
+"""
 
 from functools import partial
+from pathlib import Path
 
 import click
 import numpy as np
+import pandas as pd
 from scipy import sparse
-from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
 
+import elor_dask
 from benchmarks.contest import say
-from benchmarks.harness import timed
+from benchmarks.harness import scratch, timed
 from elor_dask import ELOR, OrdinalLogistic, metrics
 
 _HELD_OUT_ROWS = 20_000
@@ -44,10 +54,41 @@ def synthetic(size):
         report(repr(model), seconds, y[size:], model.predict_proba(X[size:]))
 
 
+def sentences(path):
+    if path is None:
+        return say("Skipped the sentences: they need --sst.")
+    table = pd.read_csv(path)
+    train, test = (table[table["split"] == split] for split in ("train", "test"))
+    with scratch() as folder:
+        train.to_csv(csv := Path(folder, "train.csv"), index=False)
+        ours = ELOR(OrdinalLogistic(formula="sentiment ~ text(sentence)"))
+        seconds, model = timed(partial(elor_dask.fit, csv, Path(folder, "model.zarr"), ours))
+    report("ELOR with text(), from the file", seconds, test["sentiment"], model.predict_proba(test))
+    grid = {
+        "tfidfvectorizer__ngram_range": [(1, 1), (1, 2)],
+        "tfidfvectorizer__min_df": [1, 2],
+        "logisticregression__C": [2, 4, 8, 16, 32],
+    }
+    search = GridSearchCV(
+        make_pipeline(TfidfVectorizer(sublinear_tf=True), LogisticRegression(solver="newton-cg")),
+        grid,
+        scoring=lambda model, X, y: -metrics.rps(y, model.predict_proba(X)),
+        cv=KFold(5, shuffle=True, random_state=0),
+    )
+    seconds, _ = timed(partial(search.fit, train["sentence"], train["sentiment"]))
+    report("Tuned TF-IDF", seconds, test["sentiment"], search.predict_proba(test["sentence"]))
+    say(f"Its settings: {search.best_params_}")
+
+
 @click.command(help=__doc__)
+@click.argument("cases", nargs=-1, type=click.Choice(["synthetic", "sentences"]))
+@click.option("--sst", type=click.Path(exists=True), help="A CSV of split, sentiment and sentence.")
 @click.option("--size", default=200_000, show_default=True, help="Rows, and columns.")
-def main(size):
-    synthetic(size)
+def main(cases, sst, size):
+    if "synthetic" in cases or not cases:
+        synthetic(size)
+    if "sentences" in cases or not cases:
+        sentences(sst)
 
 
 if __name__ == "__main__":

@@ -28,6 +28,10 @@ def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ..
     return pairs or None
 
 
+def _separators(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
+    return {name: separator for name, _, separator in (text.partition("=") for text in given)}
+
+
 def _list(metavar: str, help: str) -> dict[str, Any]:
     return {"metavar": metavar, "help": help, "multiple": True, "callback": _items}
 
@@ -105,6 +109,12 @@ table_options = _gathered("table", _TABLE | _READING)
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.argument("data")
 @table_options
+@click.option("--text", **_list("COLS", "Hold these columns' words, for text() in a formula."))
+@click.option(
+    "--tags",
+    **_one("COL=SEP", "Hold a column's tags, for tags(). May be repeated.", multiple=True),
+    callback=_separators,
+)
 @click.option(
     "--holdout", default=0.0, metavar="SHARE", help="Learn nothing from this share of rows."
 )

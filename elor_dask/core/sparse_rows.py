@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+HASHED_COLUMNS = 2**20  # in a bag of tokens
 ENTRY_BYTES = 12  # a value and its column
 
 
@@ -71,6 +72,12 @@ def with_bags(dense: np.ndarray, bags: Mapping[int, sparse.csr_array]) -> Any:
     return SparseRows(dense, bags) if bags else dense
 
 
+def with_moved_bags(dense: np.ndarray, X: Any, sources: Mapping[int, int]) -> Any:
+    """New features, with the bags of X. `sources` gives the old place of each."""
+    bags = bags_of(X)
+    return with_bags(dense, {new: bags[old] for new, old in sources.items() if old in bags})
+
+
 def stacked(parts: Sequence[Any]) -> Any:
     """The rows of one array after those of another, whether or not they have bags."""
     bags = {at: sparse.vstack([p.bags[at] for p in parts], "csr") for at in bags_of(parts[0])}
@@ -103,7 +110,7 @@ def row_sums(bag: sparse.csr_array, of_entries: np.ndarray) -> np.ndarray:
 
 
 class BagSums(NamedTuple):
-    """`sums` is (3, columns): the weighted sums of [x != 0], of x and of its square."""
+    """`sums` is (4, columns): the sum of [x != 0], and the weighted sums of that, x and x^2."""
 
     sums: sparse.csr_array
     n_entries: int
@@ -111,16 +118,23 @@ class BagSums(NamedTuple):
     @classmethod
     def of(cls, bag: sparse.csr_array, weights: np.ndarray) -> "BagSums":
         values = bag.data.astype(np.float64, copy=False)
-        each = [
-            sparse.csr_array(weights[None] @ with_values(bag, own))
-            for own in (1.0 * (values != 0), values, values**2)
-        ]
+        filled = 1.0 * (values != 0)
+        pairs = (
+            (np.ones_like(weights), filled),
+            *((weights, v) for v in (filled, values, values**2)),
+        )
+        each = [sparse.csr_array(by[None] @ with_values(bag, own)) for by, own in pairs]
         return cls(sparse.vstack(each, "csr"), bag.nnz)
 
     @property
-    def weight(self) -> np.ndarray:
-        """Of the rows that have each column."""
+    def n_rows(self) -> np.ndarray:
+        """That have each column."""
         return self.sums[[0]].toarray()[0]
+
+    @property
+    def weight(self) -> np.ndarray:
+        """Of those rows."""
+        return self.sums[[1]].toarray()[0]
 
     def plus(self, other: "BagSums") -> "BagSums":
         return BagSums(self.sums + other.sums, self.n_entries + other.n_entries)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 NUMBER, DATE, BOOLEAN, CATEGORY = "number", "date", "boolean", "category"
+BAGS = TEXT, TAGS = "text", "tags"  # the kinds that have tokens, named as their terms are
 MISSING = "(missing)"
 
 

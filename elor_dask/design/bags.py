@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 
 from elor_dask.core.errors import ElorError
+from elor_dask.core.sparse_rows import row_sums, with_values
 from elor_dask.core.stats import DataStats
+from elor_dask.design.margins import Margin
 from elor_dask.design.smooth import Prior, Smooth
 from elor_dask.design.sparse import CompressedBlock
 from elor_dask.design.term import Inputs, Term
@@ -46,6 +48,7 @@ class SparseSlopes(Term):
 class Bag(Smooth):
     """A wide term under a ridge. Only the `kept` columns of its bag have coefficients."""
 
+    margins: tuple[Any, ...]
     kept: np.ndarray
 
     def kept_columns(self, rows: Inputs) -> sparse.csr_array:
@@ -68,7 +71,7 @@ class UsedColumns(Bag):
 
     @classmethod
     def learn(cls, inputs: np.ndarray, stats: DataStats, **options: Any) -> Self:
-        weight, first, second = stats.bags[inputs[0]].sums.toarray()
+        _, weight, first, second = stats.bags[inputs[0]].sums.toarray()
         total = stats.totals.sum()
         squares = second - first * first / total
         # What is left of a constant column is rounding.
@@ -94,3 +97,60 @@ class UsedColumns(Bag):
 
     def prior(self) -> Prior:
         return Prior(None, self.ridge[None])
+
+
+@dataclass(frozen=True, eq=False)
+class Tokens(Margin, kind="tokens"):
+    """The column that a bag's tokens come from."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tags(Bag):
+    """An effect for each tag that training had, which adds to the score of each row with it.
+
+    values: what each kept column has in place of 1.
+    """
+
+    values: np.ndarray
+
+    fewest_rows: ClassVar = 1
+
+    @classmethod
+    def learn(cls, inputs: np.ndarray, stats: DataStats, **options: Any) -> Self:
+        sums, label = stats.bags[inputs[0]], options["label"]
+        kept = np.flatnonzero(sums.n_rows >= cls.fewest_rows)
+        if not len(kept):
+            raise ElorError(
+                f"{label} has no token that is in {cls.fewest_rows} or more training rows. Check "
+                "the column, or leave the term out."
+            )
+        values = cls._values(sums.weight[kept] / stats.totals.sum())
+        margins = (Tokens(options["expression"]),)
+        return cls(inputs, np.zeros(len(kept)), label, margins, np.zeros(0, bool), kept, values)
+
+    @staticmethod
+    def _values(shares: np.ndarray) -> np.ndarray:
+        return np.ones(len(shares))
+
+    def block(self, rows: Inputs) -> CompressedBlock:
+        return CompressedBlock.of(self.kept_columns(rows))
+
+    def prior(self) -> Prior:
+        return Prior(None, np.ones((1, len(self.kept))))
+
+
+@dataclass(frozen=True, eq=False)
+class Words(Tags):
+    """TF-IDF: rarer words count for more, and each row is scaled to a length of 1."""
+
+    fewest_rows: ClassVar = 2
+
+    @staticmethod
+    def _values(shares: np.ndarray) -> np.ndarray:
+        return 1 - np.log(shares)
+
+    def block(self, rows: Inputs) -> CompressedBlock:
+        columns = self.kept_columns(rows)
+        values = self.values[columns.indices]
+        values /= np.sqrt(row_sums(columns, values**2)).repeat(np.diff(columns.indptr))
+        return CompressedBlock.of(with_values(columns, values))

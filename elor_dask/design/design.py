@@ -13,7 +13,7 @@ from elor_dask.core.features import Features
 from elor_dask.core.moments import Moments
 from elor_dask.core.sampling import Labelled
 from elor_dask.core.stats import DataStats
-from elor_dask.design.bags import SparseSlopes
+from elor_dask.design.bags import SparseSlopes, Tags, Words
 from elor_dask.design.groups import GroupEffect
 from elor_dask.design.linear import Linear
 from elor_dask.design.matrix import DesignMatrix, SplitMatrix
@@ -35,6 +35,8 @@ TERMS: dict[str, type[Term]] = {
     "smooth": Smooth,
     "group": GroupEffect,
     "sparse": SparseSlopes,
+    "text": Words,
+    "tags": Tags,
 }
 
 

@@ -41,7 +41,8 @@ def used_columns(X: Any, text: str | None, options: EncodingOptions) -> tuple[An
     if not formula.is_auto:
         dtypes = dict(zip(names, X.dtypes, strict=True))
         labelled = {spelling(name, names) for name in options.labelled}
-        bound(formula, [Variable(n, CATEGORY if n in labelled else _kind(dtypes[n])) for n in used])
+        kinds = {n: CATEGORY if n in labelled - {*options.bags} else _kind(dtypes[n]) for n in used}
+        bound(formula, [Variable(n, options.kind(n, kind)) for n, kind in kinds.items()])
     kept = [place for place, name in enumerate(names) if name in used]
     return X.iloc[:, kept] if unused else X, options
 

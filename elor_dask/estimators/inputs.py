@@ -160,7 +160,7 @@ def encoded(
             nullable = np.full(len(names), provenance.missing != "error")
     if convert is None:
         _check_width(X, len(names), owner, encoding)
-    return X, Layout(names, nullable, convert=convert)
+    return X, Layout(names, nullable, convert=convert, has_bags=bool(encoding and encoding.bags))
 
 
 def as_sparse_rows(X: Any) -> Any:

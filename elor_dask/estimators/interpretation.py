@@ -49,7 +49,8 @@ class Interpretable(ABC):
 
         A curve or a pair has a row for each knot or category, and is straight between knots. NaN
         stands for a missing number. A parametric term has a row for each category, or for each of
-        50 values over the training range. Effects average to 0 over the training rows.
+        50 values over the training range. Effects average to 0 over the training rows. `text()` and
+        `tags()` have a row for each token, from the strongest down.
 
         Columns: `member`, one for each of the term's variables, `effect`, `se`, `ci_low` and
         `ci_high`.

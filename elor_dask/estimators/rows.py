@@ -50,6 +50,7 @@ def training_rows(
         X, encoding = learn_and_encode(X, options, _counted(given["y"], given["weight"]))
         nullable = encoding.nullable if encoding.nullable.any() else None
         layout = Layout(tuple(encoding.feature_names), nullable, encoding.missing == "drop")
+        layout = replace(layout, has_bags=bool(encoding.bags))
         return rows_from_arrays(X, layout, **given), _of(encoding)
     X, names, marks_missing = as_matrix(X, y)
     if stays_sparse(X):

@@ -90,6 +90,11 @@ def partial_fit(estimator: OrdinalEstimator, X: Any, y: Any, classes: Any, weigh
             terms = stream.objective.datafit.design.terms
             layout = noticing_unseen(layout, terms, provenance.missing == "error")
         rows = as_in_training(rows_from_arrays(X, layout, **vectors(y, weight)), provenance)
+    if rows.layout.has_bags:
+        raise ElorError(
+            "partial_fit cannot take text() or tags(), whose tokens are learned from all the rows. "
+            "Call fit, on a Dask frame if the rows are many."
+        )
     if classes is not None and (extra := set(as_labels(classes).tolist()) - {*stream.levels}):
         raise ElorError(
             f"classes has {listing(extra)}, but the levels are {listing(stream.levels)}. "

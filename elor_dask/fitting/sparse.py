@@ -4,9 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from dask.utils import format_bytes
 
-from elor_dask.core.errors import ElorError
 from elor_dask.core.losses import Targets
 from elor_dask.core.stats import DataStats
 from elor_dask.design.bags import SparseSlopes, UsedColumns
@@ -15,9 +13,7 @@ from elor_dask.design.design import Design
 from elor_dask.design.priors import Priors
 from elor_dask.design.smooth import Prior
 from elor_dask.design.smooth_objective import SmoothObjective
-from elor_dask.execution.cluster import describe_memory, memory_per_task
 from elor_dask.execution.rows import Rows
-from elor_dask.execution.tasks import FAN_IN
 from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.smooth import IN_MEMORY, ROWS_PER_GAIN, Smoother, SmoothProblem, per_weight
@@ -28,7 +24,6 @@ from elor_dask.model.record import Note
 from elor_dask.model.settings import Settings
 from elor_dask.solvers.smoothing import Stopping
 
-_MOST_COEFFICIENTS = 20_000_000  # of all members; the solver keeps about 40 numbers for each
 _FEW_ROWS = 20_000  # so few are fitted closely, since that costs next to nothing
 _FIRST_STRENGTH = 1.0  # the columns then move the score by about 1
 _RARE = 10  # rows
@@ -37,11 +32,10 @@ _RARE = 10  # rows
 def train_sparse(rows: Rows, levels: np.ndarray, settings: Settings) -> Model:
     parts = SparseParts.around(Parts.of(replace(settings, cov_type=None)))
     model, _, data = fit_model(rows, levels, parts)
-    weights = data.stats.bags[0].weight
+    counts = data.stats.bags[0].n_rows
     if parts.strength and settings.standardize:
-        in_rows = weights[weights > 0] * data.stats.n_rows / data.stats.totals.sum()
-        model = replace(model, record=model.record.with_notes(_rare_columns_note(in_rows)))
-    return _with_every_column(model, settings, len(weights))
+        model = replace(model, record=model.record.with_notes(_rare_columns_note(counts)))
+    return _with_every_column(model, settings, len(counts))
 
 
 @dataclass(frozen=True)
@@ -58,7 +52,6 @@ class SparseParts(Parts):
     def design(self, data: TrainingData) -> Design:
         options = {"standardize": self.settings.standardize, "stated": self.strength is not None}
         term = UsedColumns.learn(np.zeros(1, int), data.stats, **options)
-        check_size(len(term.kept), self.relabelling(len(data.levels)).n_members, data.stats)
         return Design(data.stats.features, (term,))
 
     def _objective(self, datafit: DataFit, stats: DataStats) -> Any:
@@ -66,19 +59,6 @@ class SparseParts(Parts):
             return _Problem(datafit, None, None)
         # The solver scales the loss by what a unit of weight is worth, and C must keep its meaning.
         return _Problem(datafit, None, self.strength * per_weight(datafit, stats))
-
-
-def check_size(n_columns: int, n_members: int, stats: DataStats) -> None:
-    what = f"{n_columns:,} sparse columns in use, in {n_members} member(s),"
-    cure = "Drop the rarest columns, as with min_df, or fit one model in place of the ensemble."
-    if n_columns * n_members > _MOST_COEFFICIENTS:
-        raise ElorError(f"{what} are over the limit of {_MOST_COEFFICIENTS:,} in all. {cure}")
-    # A task merges several gradients, each with the curvature's diagonal.
-    needed = (FAN_IN + 2) * 2 * 8 * n_columns * n_members
-    if not stats.is_whole and needed > memory_per_task():
-        raise ElorError(
-            f"{what} need about {format_bytes(needed)}, but {describe_memory()}. {cure}"
-        )
 
 
 @dataclass(frozen=True)
@@ -121,7 +101,7 @@ class _Solver(Smoother):
 
 
 def _rare_columns_note(rows_of_columns: np.ndarray) -> list[Note]:
-    if np.median(rows_of_columns) >= _RARE:
+    if np.median(rows_of_columns[rows_of_columns > 0]) >= _RARE:
         return []
     message = (
         f"Most columns of X are in under {_RARE} rows. C applies to standardised columns, and so "

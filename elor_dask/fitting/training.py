@@ -10,8 +10,10 @@ from dask.utils import format_bytes
 
 from elor_dask.core.decisions import as_decision
 from elor_dask.core.errors import ElorError
+from elor_dask.core.stats import DataStats
 from elor_dask.execution.cluster import describe_memory, memory_per_task
 from elor_dask.execution.rows import Rows
+from elor_dask.execution.tasks import FAN_IN
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.fitting.any_width import AnyWidth
 from elor_dask.fitting.assembly import assemble, names_of
@@ -26,6 +28,8 @@ from elor_dask.fitting.stream_summaries import new_stream, stream_after
 from elor_dask.fitting.width import check_width, square_bytes
 from elor_dask.model.model import Model
 from elor_dask.model.settings import Settings
+
+_MOST_COEFFICIENTS = 20_000_000  # of all members; the solver keeps about 40 numbers for each
 
 
 def scale_of(rows: Rows, settings: Settings, stated_levels: Any | None) -> np.ndarray:
@@ -63,6 +67,8 @@ def fit_model(rows: Rows, levels: np.ndarray, parts: Parts) -> tuple[Model, Memb
             check_groups(data.stats)
         design = parts.design(data)
         check_memory(rows, parts, len(levels), cov_type, design.width)
+        if data.stats.bags:
+            _check_sparse_size(design.width, parts.relabelling(len(levels)).n_members, data.stats)
         objective = parts.objective(data.stats, levels, design)
         objective = objective.with_datafit(compile=rows.worth_compiling)
         names = names_of(settings, design, data)
@@ -101,6 +107,19 @@ def check_memory(
         raise ElorError(
             f"{width:,} {what} and {n_levels} levels need about {format_bytes(needed)}, but "
             f"{describe_memory()}. Use fewer, or give the workers more memory (--memory-limit)."
+        )
+
+
+def _check_sparse_size(n_columns: int, n_members: int, stats: DataStats) -> None:
+    what = f"{n_columns:,} sparse columns in use, in {n_members} member(s),"
+    cure = "Drop the rarest columns, as with min_df, or fit one model in place of the ensemble."
+    if n_columns * n_members > _MOST_COEFFICIENTS:
+        raise ElorError(f"{what} are over the limit of {_MOST_COEFFICIENTS:,} in all. {cure}")
+    # A task merges several gradients, each with the curvature's diagonal.
+    needed = (FAN_IN + 2) * 2 * 8 * n_columns * n_members
+    if not stats.is_whole and needed > memory_per_task():
+        raise ElorError(
+            f"{what} need about {format_bytes(needed)}, but {describe_memory()}. {cure}"
         )
 
 

@@ -10,14 +10,21 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from elor_dask.core.errors import ElorError, listing
+from elor_dask.core.variables import BAGS, TAGS
 from elor_dask.design.expression import DATE_PARTS, FUNCTIONS, Expression, Tree
 
-SMOOTHS = ("s", "te", "re")
+SMOOTHS = ("s", "te", "re", *BAGS)
 _LONGEST, _MOST_OPERATIONS = 500, 100  # these also bound the depth of a tree
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 _PLAIN_NAME = r"[^\W\d][\w.]*"
 # R's names may have dots or be Python's keywords, so each is replaced before Python sees it.
-_WORD = re.compile(rf"`(?P<quoted>(?:[^`\\]|\\.)*)`|(?<![\w.])(?P<plain>{_PLAIN_NAME})")
+# So is a string, whose characters must stay as they are.
+_WORD = re.compile(
+    rf"`(?P<quoted>(?:[^`\\]|\\.)*)`|(?<![\w.])(?P<plain>{_PLAIN_NAME})"
+    r"""|(?P<mark>["'])(?P<string>(?:(?!(?P=mark))[^\\]|\\.)*)(?P=mark)"""
+)
+_ESCAPES = {"t": "\t", "n": "\n"}
+_ODD_NAME = "A column with an odd name goes in backticks, as in s(`odd name`)."
 
 
 class _Signature(NamedTuple):
@@ -35,12 +42,10 @@ _TERMS = {
     "poly": _Signature("poly(x, 2)", 1, "degree", range(1, 21), needs_size=True),
     "ns": _Signature("ns(x, 4)", 1, "df", range(1, 101), needs_size=True),
     "offset": _Signature("offset(x)"),
+    "text": _Signature("text(c)"),
+    "tags": _Signature('tags(c, "|"), with the separator in quotes'),
 }
 _INNER = ("I", "C", *FUNCTIONS, *DATE_PARTS)
-_UNSUPPORTED = {
-    "text": "text() is not supported. Make columns of numbers from the text first.",
-    "tags": "tags() is not supported. Make a column of true and false for each tag first.",
-}
 
 
 class Call(NamedTuple):
@@ -50,6 +55,7 @@ class Call(NamedTuple):
     function: str
     arguments: tuple[Expression, ...]
     size: tuple[int, ...] = ()
+    separator: str = ""  # of tags
 
     @classmethod
     def of_variable(cls, name: str) -> "Call":
@@ -58,7 +64,8 @@ class Call(NamedTuple):
     @property
     def key(self) -> str:
         """The same for any two spellings of one call."""
-        return repr((self.function, [argument.tree for argument in self.arguments], self.size))
+        trees = [argument.tree for argument in self.arguments]
+        return repr((self.function, trees, self.size or self.separator))
 
     @property
     def names(self) -> list[str]:
@@ -105,6 +112,8 @@ class _Reader:
 
     def _name(self, placeholder: str) -> str:
         word = self.words[int(placeholder[1:])]
+        if word["mark"]:
+            raise ElorError(f"Only the separator of tags() goes in quotes. {_ODD_NAME}")
         return word["plain"] or unescaped(word["quoted"])
 
     def call(self) -> Call:
@@ -114,6 +123,8 @@ class _Reader:
             raise ElorError("This is not a call such as log(x), I(x^2) or s(x).") from None
         if not isinstance(node, ast.Call) or (function := self._function(node)) not in _TERMS:
             return Call(self.text, "", (self._expression(node)._replace(text=self.text),))
+        if function in BAGS:
+            return self._bag(function, node)
         signature = _TERMS[function]
         if function == "re" and len(node.args) == 1:
             signature = signature._replace(n_expressions=1)
@@ -130,12 +141,21 @@ class _Reader:
         size = self._size(sizes[0], signature) if sizes else ()
         return Call(self.text, function, tuple(map(self._expression, expressions)), size)
 
+    def _bag(self, function: str, node: ast.Call) -> Call:
+        named = [k.value for k in node.keywords if k.arg and self._name(k.arg) == "sep"]
+        given = [*node.args, *named]
+        words = [self.words[int(one.id[1:])] for one in given if isinstance(one, ast.Name)]
+        has_each = len(words) == len(node.args) + len(node.keywords) == 1 + (function == TAGS)
+        if not has_each or not node.args or not all(word["string"] for word in words[1:]):
+            raise ElorError(f"Write {function}() as in {_TERMS[function].example}.")
+        written = "".join(word["string"] for word in words[1:])
+        separator = re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[1]), written)
+        return Call(self.text, function, (self._expression(given[0]),), separator=separator)
+
     def _function(self, node: ast.Call) -> str:
         name = self._name(node.func.id) if isinstance(node.func, ast.Name) else ""
         if name in _TERMS or name in _INNER:
             return name
-        if name in _UNSUPPORTED:
-            raise ElorError(_UNSUPPORTED[name])
         known = [*_TERMS, *_INNER]
         close = ["C"] if name.endswith("factor") else get_close_matches(name, known, 1)
         raise ElorError(
@@ -182,10 +202,7 @@ class _Reader:
                 return self._tree(operand)
             case ast.Call():
                 return self._inner_call(node)
-        raise ElorError(
-            "A call takes only columns, numbers and + - * / ^. A column with an odd name goes in "
-            "backticks, as in s(`odd name`)."
-        )
+        raise ElorError(f"A call takes only columns, numbers and + - * / ^. {_ODD_NAME}")
 
     def _inner_call(self, node: ast.Call) -> Tree:
         if (function := self._function(node)) in _TERMS:

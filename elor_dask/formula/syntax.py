@@ -20,6 +20,7 @@ from formulaic.parser.algos import tokenize
 from formulaic.parser.types import Operator, OrderedSet, Token
 
 from elor_dask.core.errors import ElorError, listing
+from elor_dask.core.variables import BAGS
 from elor_dask.formula.bars import without_bars
 from elor_dask.formula.calls import SMOOTHS, Call, parse_call, unescaped
 
@@ -85,6 +86,8 @@ class Formula:
                     hint = f"Did you mean {close[0]!r}? " if close else ""
                     if name.lower() == "auto":
                         hint = "To have a formula written for you, give auto alone. "
+                    if call.function in BAGS and not close:
+                        hint = f"A dataset store has it only if ingested with --{call.function}. "
                     problem = f"There is no column {name!r} to predict from. {hint}"
                     raise self.error(call, f"{problem}The columns are {listing(known, 20)}.")
         products = self.products(offered, nameable[len(offered) :])
@@ -119,11 +122,23 @@ class Formula:
         }
         return tuple(name for name in columns if name in ids - others)
 
+    def bags(self, columns: Sequence[str]) -> dict[str, str]:
+        """Those of its `columns` that are split into tokens, each with its separator or ""."""
+        found: dict[str, str] = {}
+        for call, *_ in [] if self.is_auto else self.products(columns):
+            name = call.names[0]
+            if call.function in BAGS and found.setdefault(name, call.separator) != call.separator:
+                raise self.error(call, f"{name!r} is split in two ways. Keep one, or copy it.")
+        return found
+
     def products(self, offered: Sequence[str], also: Sequence[str] = ()) -> list[Product]:
         """The terms, in R's order: first all single calls, then products of two, and so on."""
         known = [*offered, *also]
         calls = {call.key: call for call in map(Call.of_variable, offered)}
-        context = {"__formulaic_variables_available__": list(calls)}
+        # Beside text(c), `.` stands for the other columns.
+        split = {spelling(c.names[0], known) for c in self.calls.values() if c.function in BAGS}
+        others = [key for key, call in calls.items() if call.text not in split]
+        context = {"__formulaic_variables_available__": others}
         context["__formulaic_variables_used_lhs__"] = []
         tokens = list(self.tokens)
         for place, written in self.calls.items():
@@ -151,7 +166,9 @@ class Formula:
     def _checked(self, product: Product) -> Product:
         for call in product if len(product) > 1 else ():
             if call.function in (*SMOOTHS, "offset"):
-                cure = " A curve for each group is te(x, group)." * (call.function in SMOOTHS)
+                cure = " A curve for each group is te(x, group)." * (
+                    call.function not in (*BAGS, "offset")
+                )
                 raise self.error(call, f"{call.function}() cannot be in an interaction.{cure}")
         return product
 

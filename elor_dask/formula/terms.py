@@ -9,7 +9,7 @@ import numpy as np
 
 from elor_dask.core.errors import ElorError
 from elor_dask.core.stats import DataStats
-from elor_dask.core.variables import BOOLEAN, CATEGORY, DATE, MISSING, Variable
+from elor_dask.core.variables import BAGS, BOOLEAN, CATEGORY, DATE, MISSING, Variable
 from elor_dask.design.design import TermSpec
 from elor_dask.design.expression import Expression
 from elor_dask.design.groups import group_keys
@@ -67,6 +67,10 @@ class TermMaker:
         for call in smooths:
             if call.function == "re":
                 specs.append(self._group_effect(call))
+                continue
+            if call.function in BAGS:
+                bag = {"label": call.text, "expression": call.arguments[0]}
+                specs.append(TermSpec(call.function, _inputs((call,)), bag))
                 continue
             with_curves = [_plain(argument) not in alone for argument in call.arguments]
             alone.update(map(_plain, call.arguments))
@@ -235,6 +239,8 @@ def _is_main_effect(product: Product) -> bool:
 
 
 def _width(spec: TermSpec) -> int:
+    if spec.kind in BAGS:  # they have a limit of their own
+        return 0
     if spec.kind == "group":
         return len(spec.options["keys"])
     margins = spec.options["margins"]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from elor_dask.core.errors import ElorError
-from elor_dask.core.variables import BOOLEAN, CATEGORY, DATE, NUMBER, Variable
+from elor_dask.core.variables import BAGS, BOOLEAN, CATEGORY, DATE, NUMBER, Variable
 from elor_dask.design.expression import DATE_PARTS, Expression, Tree
 from elor_dask.formula.calls import SMOOTHS, Call
 from elor_dask.formula.syntax import Formula, Product
@@ -33,6 +33,7 @@ def bound(formula: Formula, variables: Sequence[Variable]) -> list[Product]:
 
 
 def _checked(call: Call, variables: Sequence[Variable]) -> Call:
+    _check_bags(call, variables)
     arguments = []
     for text, tree in call.arguments:
         if tree[0] == "C" and kind_of(tree[1], variables) in (CATEGORY, BOOLEAN):
@@ -44,6 +45,18 @@ def _checked(call: Call, variables: Sequence[Variable]) -> Call:
     if len(arguments) == 2 and arguments[0].tree == arguments[1].tree:
         raise ElorError("A pair needs two different variables. A curve of one is s(x).")
     return call._replace(arguments=tuple(arguments))
+
+
+def _check_bags(call: Call, variables: Sequence[Variable]) -> None:
+    for name, kind, _ in (variables[index] for one in call.arguments for index in one.inputs):
+        if call.function in BAGS and kind != call.function:
+            raise ElorError(
+                f"{call.function}() needs a column of text from a table or a data frame, and "
+                f"{name!r} is a {kind}. A dataset store has it only if it was ingested with "
+                f"--{call.function}."
+            )
+        if kind in BAGS and kind != call.function:
+            raise ElorError(f"{name!r} is in {kind}(), and cannot be in another term. Copy it.")
 
 
 def kind_of(tree: Tree, variables: Sequence[Variable]) -> str:

@@ -56,7 +56,7 @@ class Effects:
 
     def _sample(self, n_predictions: float, most: float) -> Sample:
         """As many rows as can each be predicted so many times within the budget."""
-        affordable = _BUDGET / (n_predictions * prediction_cost(self.model))
+        affordable = _BUDGET / (max(1, n_predictions) * prediction_cost(self.model))
         return self.observed.sample(min(max(affordable, _FEWEST_ROWS), most))
 
     def affordable_sample(self) -> Sample:

@@ -8,6 +8,7 @@ import numpy as np
 from elor_dask.core.errors import ElorError
 from elor_dask.core.sampling import Sample
 from elor_dask.core.stats import DataStats
+from elor_dask.design.bags import SparseSlopes
 from elor_dask.design.datafit import Weighting
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.first_pass import TrainingData
@@ -26,10 +27,10 @@ class Observed:
 
     @classmethod
     def of(cls, model: Any, rows: Rows, labelled: bool = True) -> "Observed":
-        if rows.layout.has_bags:
+        if any(isinstance(term, SparseSlopes) for term in getattr(model, "terms", ())):
             raise ElorError(
                 "Marginal effects, effect curves, projections and the test of parallel slopes "
-                "need dense rows, and this model has sparse columns. Read coef_ instead."
+                "need dense rows, and this model is of a sparse X. Read coef_ instead."
             )
         stats = TrainingData.read(rows, model.levels, model.settings.seed).stats
         if not stats.n_rows:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.variables import DATE, MISSING
+from elor_dask.design.bags import Tags
 from elor_dask.design.expression import DATE_PARTS
 from elor_dask.design.groups import GroupEffect
 from elor_dask.design.margins import LAST
@@ -24,6 +25,7 @@ from elor_dask.inference.variables import Covariate
 from elor_dask.inference.wald import CONFIDENCE, interval
 from elor_dask.model.model import Model, Predictor
 from elor_dask.tables.encoding import Encoding
+from elor_dask.tables.tokens import columns_of
 
 _RESULTS = ("member", "effect", "se", "ci_low", "ci_high")
 _POINTS = 50
@@ -117,7 +119,9 @@ def term_effects(
             for each in (model.coef, model.standard_errors[0])
         )
         return table.assign(effect=effect, se=se, **interval(effect, se, confidence))
-    if isinstance(term, Smooth):
+    if isinstance(term, Tags):
+        axes, effect, se = _of_tokens(model, term, span, Encoding.from_json(encoding or {}))
+    elif isinstance(term, Smooth):
         axes, effect, se = _of_smooth(model, term, span)
     else:
         dates = [c["name"] for c in encoding["columns"] if c["kind"] == DATE] if encoding else []
@@ -150,6 +154,19 @@ def _groups(model: Model, term: GroupEffect, encoding: dict[str, Any] | None) ->
 
 # Each variable's name and values, and then (members, points) effects and errors on their grid.
 OnGrid = tuple[list[tuple[str, Any]], np.ndarray, np.ndarray]
+
+
+def _of_tokens(model: Model, term: Tags, span: slice, encoding: Encoding) -> OnGrid:
+    """The strongest first. Each column goes by its commonest token, or is left out without one."""
+    column = encoding.bags[term.inputs[0]]
+    tokens = np.array(list(column.tokens), object)
+    _, places, first = np.intersect1d(term.kept, columns_of(list(tokens)), return_indices=True)
+    effect, se = (
+        each[model.trained_members, span][:, places]
+        for each in (model.coef, model.standard_errors[0])
+    )
+    order = np.argsort(-np.abs(effect).mean(axis=0), kind="stable")
+    return [(column.name, tokens[first[order]])], effect[:, order], se[:, order]
 
 
 def _of_smooth(model: Model, term: Smooth, span: slice) -> OnGrid:

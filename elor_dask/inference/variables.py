@@ -88,6 +88,8 @@ def _of_formula(model: Any, column: Column, features: np.ndarray) -> Iterator[Co
     Effects are named as a linear model's features are. A number that any term takes as a factor is
     one, since the model knows nothing between its values.
     """
+    if column.is_bag:
+        return  # `term_effects` has its tokens
     index = int(features[0])
     groups = [term for term in model.terms if isinstance(term, GroupEffect)]
     if not column.continuous and any(list(term.inputs) == [index] for term in groups):

@@ -103,7 +103,8 @@ def _heatmap(table: pd.DataFrame, ranked: list[str]) -> dict[str, Any]:
 
 
 def effects(model: Any, provenance: Provenance, findings: Findings) -> dict[str, Any]:
-    table = findings.effects
+    if (table := findings.effects).empty:  # the formula has only tokens or groups
+        return {}
     ranked = by_size(table, "feature", "effect_std")
     by_feature = dict(list(table.groupby("feature", sort=False)))
     # A collinear feature never changes alone, so a sentence on its own effect would mislead.

@@ -16,15 +16,20 @@ Record = dict[str, Any]  # of one column, as in an encoding
 _LABELS_A_CHUNK = 2**17
 
 
+def _key(record: Record) -> str:
+    """The spellings of a bag's tokens are kept as ids are."""
+    return "tokens" if "tokens" in record else "ids"
+
+
 def put_labels(draft: Draft, *groups: Sequence[Record]) -> list[list[Record]]:
     """Move the columns' ids to the array `code_label`. Each record then says where its own lie."""
     labels: list[str] = []
 
     def moved(record: Record) -> Record:
-        if "ids" not in record:
+        if not (own := record.get(key := _key(record))):
             return record
-        labels.extend(record["ids"])
-        return record | {"ids": {"start": len(labels) - len(record["ids"]), "stop": len(labels)}}
+        labels.extend(own)
+        return record | {key: {"start": len(labels) - len(own), "stop": len(labels)}}
 
     records = [list(map(moved, group)) for group in groups]
     if labels:
@@ -36,12 +41,12 @@ def put_labels(draft: Draft, *groups: Sequence[Record]) -> list[list[Record]]:
 
 def with_labels(path: Location, header: dict[str, Any], record: Record) -> Record:
     """The record as it was before `put_labels`."""
-    if not isinstance(span := record.get("ids"), dict):
+    if not isinstance(span := record.get(_key(record)), dict):
         return record
     array = open_array(path, open_group(path), "code_label")
     if array.shape != (header["n_code_labels"],):
         raise _changed(path)
-    return record | {"ids": read_rows(array, span["start"], span["stop"]).tolist()}
+    return record | {_key(record): read_rows(array, span["start"], span["stop"]).tolist()}
 
 
 def open_codes(path: Location, n_rows: int, names: Sequence[str]) -> Stored:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 from uuid import uuid4
@@ -29,7 +29,7 @@ from elor_dask.execution.decoding import (
     read_rows,
 )
 from elor_dask.execution.rows import Rows
-from elor_dask.execution.sources import rows_from_arrays
+from elor_dask.execution.sources import block_height, rows_from_arrays
 from elor_dask.store.axes import dataset_header
 from elor_dask.store.codes import BlockWithCodes, put_labels, with_labels
 from elor_dask.store.reading import (
@@ -44,6 +44,7 @@ from elor_dask.store.reading import (
     read_whole,
 )
 from elor_dask.store.schema import NEWEST_FORMAT
+from elor_dask.store.tokens import BlockWithTokens, open_tokens
 from elor_dask.store.writing import Draft
 
 # The options that name a store's arrays, each with the name that it has by default.
@@ -67,11 +68,13 @@ def create_dataset(
     holdout: float = 0.0,
     seed: int = 0,
     codes: dict[str, Any] | None = None,
+    token_columns: Sequence[str] = (),
 ) -> dict[str, zarr.Array]:
     """Lay out a dataset, and return the arrays that `write_rows` must fill, all chunked alike.
 
     They are X; y (int16 ranks, -1 for no label) unless `levels` is None; weight (float64) with a
-    `weight_type`; group (int64, -1 for none) if `grouped`; and code (float32) with `codes`.
+    `weight_type`; group (int64, -1 for none) if `grouped`; code (float32) with `codes`; and
+    token (text) with `token_columns`.
     """
     n_features = len(feature_names)
     chunk_rows = min(chunk_rows or block_rows(n_features, np.dtype(dtype).itemsize), n_rows)
@@ -93,6 +96,10 @@ def create_dataset(
             arrays["code"] = draft.create("code", (n_rows, len(beside)), np.float32, chunk_rows)
             draft.put("coded_column", np.array([column["name"] for column in beside], object))
             draft.header["codes"] = codes | {"columns": beside}
+    if token_columns:
+        arrays["token"] = draft.create("token", (n_rows, len(token_columns)), str, chunk_rows)
+        draft.put("token_column", np.array(token_columns, object))
+        draft.header["token_columns"] = list(token_columns)
     if not n_features:  # in format 1, X has at least one column
         draft.header["format_version"] = NEWEST_FORMAT
     draft.header.update(
@@ -125,6 +132,7 @@ class Dataset:
     marks_missing: bool  # whether it is somebody else's, and NaN in X means "missing"
     # Where codes are read too: their array, and the features among its columns and X's before it.
     codes: tuple[Stored, np.ndarray] | None = None
+    bags: Mapping[int, str] = field(default_factory=dict)  # to read: their features and columns
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -147,7 +155,25 @@ class Dataset:
         """Of a store with codes: all that X or the codes hold, in the table's order."""
         return list(self.header["codes"]["order"])
 
+    @property
+    def token_columns(self) -> list[str]:
+        """Those of text or tags."""
+        return list(self.header.get("token_columns", ()))
+
+    @property
+    def block_height(self) -> int:
+        X = self.arrays["X"]
+        return X.chunks[0] if self.bags else block_height(X)
+
     def rows(self, labelled: bool = True, step: int | None = None) -> Rows:
+        if not self.bags:
+            return self._dense_rows(labelled, step)
+        rows = self._dense_rows(labelled, step or self.block_height).with_layout(has_bags=True)
+        tokens = open_tokens(self.path, self.shape[0], self.token_columns)
+        places = {at: self.token_columns.index(name) for at, name in self.bags.items()}
+        return replace(rows, blocks=[BlockWithTokens(own, tokens, places) for own in rows.blocks])
+
+    def _dense_rows(self, labelled: bool, step: int | None) -> Rows:
         vectors = {name: array for name, array in self.arrays.items() if labelled and name != "X"}
         if labelled and "y" not in vectors:
             raise ElorError(
@@ -199,7 +225,8 @@ def open_dataset(
         check_matrix(arrays["X"])
     elif not for_formula:
         raise ElorError(
-            f"{path} holds only ids, which have no dummies. Fit it with a formula, such as auto."
+            f"{path} holds only ids or tokens, which have no dummies. Fit it with a formula, such "
+            "as auto or text(column)."
         )
 
     width = arrays["X"].shape[1]
@@ -236,7 +263,12 @@ def open_dataset(
     if dimensions:
         names["row"] = dimensions[0]
     marked = not header and (bool(dimensions) or marks_missing(X))
-    return Dataset(absolute(path), arrays, layout, bool(coordinate), header, names, marked)
+    # Only a store made for a formula has such a column in X, and each column then has one feature.
+    records = (header.get("encoding") or {}).get("columns", ())
+    bags = {at: record["name"] for at, record in enumerate(records) if "tokens" in record}
+    return Dataset(
+        absolute(path), arrays, layout, bool(coordinate), header, names, marked, bags=bags
+    )
 
 
 def find_arrays(

@@ -27,6 +27,8 @@ SCHEMAS: dict[Kind, dict[str, ArraySpec]] = {
         "code": ArraySpec(("row", "coded_column"), "index among the column's ids, NaN for none"),
         "coded_column": ArraySpec(("coded_column",), "the columns whose categories X lacks"),
         "code_label": ArraySpec(("id",), "the ids of each column in turn"),
+        "token": ArraySpec(("row", "token_column"), "hashed tokens, as 5 hexadecimal digits each"),
+        "token_column": ArraySpec(("token_column",), "the columns of text or tags"),
         "feature": _FEATURE,
         "level": _LEVEL,
     },

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from elor_dask.core.errors import ElorError, listing, warn
+from elor_dask.core.sparse_rows import with_moved_bags
 from elor_dask.execution.task_warnings import warn_client
 from elor_dask.tables.encoding import BOOLEAN, REFERENCE, UNKNOWN, Column, Encoding
 from elor_dask.tables.ids import TEXT, IdLabels
@@ -51,23 +52,30 @@ def alignment(model: Encoding, data: Encoding) -> Callable[[np.ndarray], np.ndar
         if (
             other.kind != column.kind
             and not numeric_ids
-            and (other.continuous or column.continuous)
+            and (other.continuous or column.continuous or other.is_bag or column.is_bag)
         ):
             raise ElorError(
                 f"Column {column.name!r} is a {other.kind} in the store and a {column.kind} in the "
                 f"model. {_CURE}"
             )
-        if other.continuous and (lacking := column.rules.na - other.rules.na):
+        if other.separator != column.separator:
+            raise ElorError(
+                f"Column {column.name!r} is split at {other.separator!r} in the store, and at "
+                f"{column.separator!r} in the model. {_CURE}"
+            )
+        if (other.continuous or other.is_bag) and (lacking := column.rules.na - other.rules.na):
             raise ElorError(
                 f"The model takes {listing(sorted(lacking))} in column {column.name!r} as missing, "
                 f"but the store was made without that --na. {_CURE}"
             )
         if numeric_ids:
             fills.append((source, partial(_fill_ids, column)))
+        elif column.continuous or column.is_bag:
+            fills.append((source, _fill_number))
         else:
-            fills.append((source, _fill_number if column.continuous else _filler(column, other)))
+            fills.append((source, _filler(column, other)))
     # Every task gets the result, so it holds no labels that it does not need.
-    inputs = tuple(replace(c, categories=()) if c.coded else c for c in model.inputs)
+    inputs = tuple(replace(c, categories=(), tokens=()) if c.coded else c for c in model.inputs)
     return partial(_align, replace(model, inputs=inputs), fills)
 
 
@@ -80,7 +88,8 @@ def _align(model: Encoding, fills: list[tuple[slice, Fill]], X: np.ndarray) -> n
                 f"Column {name!r} has missing values or unseen categories, and the "
                 "model's missing-value policy is 'error'. Correct them, or fit with 'impute'."
             )
-    return out
+    sources = {span.start: own.start for span, (own, _) in zip(model.spans, fills, strict=True)}
+    return with_moved_bags(out, X, sources)
 
 
 def _fill_number(features: np.ndarray, given: np.ndarray) -> None:

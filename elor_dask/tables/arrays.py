@@ -22,8 +22,9 @@ def conversion(
     matched by their `names`, or without them by position.
     """
     if encoding and (factors := [c.name for c in encoding.inputs if c.coded and not c.continuous]):
+        what = "text or factor" if encoding.bags else "factor"
         raise ElorError(
-            f"{title} is a matrix of numbers, but the formula has the factor {listing(factors)}. "
+            f"{title} is a matrix of numbers, but the formula has the {what} {listing(factors)}. "
             "Pass a DataFrame or a table with the columns that the model was fitted on."
         )
     if encoding and encoding.matrix_columns and names is None:

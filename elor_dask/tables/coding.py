@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from elor_dask.core.sparse_rows import with_moved_bags
 from elor_dask.execution.rows import Rows
 from elor_dask.tables.encoding import Column, Encoding
 
@@ -44,4 +45,4 @@ def _coded(
             feature[:] = X[:, span.start]
         else:  # at most one dummy is 1, or else all are NaN
             feature[:] = X[:, span] @ np.arange(1, span.stop - span.start + 1, dtype=X.dtype)
-    return out
+    return with_moved_bags(out, X, {place: span.start for place, (_, span) in enumerate(kept)})

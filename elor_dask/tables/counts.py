@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from elor_dask.core.selection import rows_that_count
 from elor_dask.tables.ids import MAX_ID_BYTES, MAX_IDS, TEXT
 from elor_dask.tables.parsing.cells import ColumnFormat, labels_and_codes
 from elor_dask.tables.parsing.profile import CATEGORY, MAX_DISTINCT
+from elor_dask.tables.tokens import MOST_NAMED, commonest, count_tokens
 
 # If hardly any of so many texts repeat, they are keys of rows or free text. Counting on would take
 # a gigabyte. Of so many drawn evenly from MAX_IDS, a tenth would repeat.
@@ -56,10 +57,15 @@ class ColumnCounts:
     present: float
     absent: int
     running: Tally | None
+    tokens: Counter[str] = field(default_factory=Counter)  # if its cells are split
 
     def __add__(self, other: "ColumnCounts") -> "ColumnCounts":
         running = self.running.plus(other.running) if self.running and other.running else None
-        return ColumnCounts(self.present + other.present, self.absent + other.absent, running)
+        tokens = self.tokens + other.tokens
+        tokens = commonest(tokens, 4 * MOST_NAMED) if len(tokens) > 8 * MOST_NAMED else tokens
+        return ColumnCounts(
+            self.present + other.present, self.absent + other.absent, running, tokens
+        )
 
     @cached_property
     def tally(self) -> Tally | None:
@@ -107,8 +113,12 @@ def count_columns(
         copies = copies * rows_that_count(~counted, incomplete=incomplete)[0]
     column_counts = {}
     for name, form in formats.items():
-        found = None
-        if form.kind == CATEGORY:
+        found, tokens = None, Counter[str]()
+        if form.separator is not None:
+            labels, codes = labels_and_codes(columns[name])
+            used, sums = np.unique(codes[(copies > 0) & ~absent[name]], return_counts=True)
+            tokens = count_tokens(labels.take(used), sums, form.separator)
+        elif form.kind == CATEGORY:
             labels, codes = labels_and_codes(columns[name])
             sums = np.bincount(codes, copies, len(labels) + 1)[:-1]
             used, most = np.flatnonzero(sums), MAX_IDS if name in maybe_ids else MAX_DISTINCT
@@ -117,6 +127,6 @@ def count_columns(
             found = found.merged() if len(used) > MAX_DISTINCT else found
         present = float(copies.sum(where=~absent[name]))
         column_counts[name] = ColumnCounts(
-            present, int(np.count_nonzero(absent[name] & counted)), found
+            present, int(np.count_nonzero(absent[name] & counted)), found, tokens
         )
     return column_counts

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from elor_dask.core.errors import ElorError
-from elor_dask.core.variables import BOOLEAN, MISSING, Variable
+from elor_dask.core.variables import BAGS, BOOLEAN, MISSING, Variable
 from elor_dask.tables.ids import IdLabels
 from elor_dask.tables.options import EncodingOptions as EncodingOptions
 from elor_dask.tables.parsing import text
@@ -36,6 +36,8 @@ class Column:
     If it is `coded`, as for a formula, it has one feature: a number that is NaN where missing, or 0
     for the reference and otherwise one more than the index of the dummy. Its categories may then
     be `IdLabels`, which match only as they are spelled, and are never pooled.
+
+    A column of text or tags is coded. Its feature is 0 or NaN, and stands for a bag of tokens.
     """
 
     name: str
@@ -48,10 +50,16 @@ class Column:
     match_case: bool = False
     unit: str = ""  # the percent or currency sign that its numbers were written with
     coded: bool = False
+    separator: str = ""  # between its tags
+    tokens: Sequence[str] = ()  # the commonest first
 
     @property
     def continuous(self) -> bool:
         return self.kind in (NUMBER, DATE)
+
+    @property
+    def is_bag(self) -> bool:
+        return self.kind in BAGS
 
     @property
     def has_ids(self) -> bool:
@@ -73,7 +81,7 @@ class Column:
 
     @cached_property
     def variable(self) -> Variable:
-        if self.continuous:
+        if self.continuous or self.is_bag:
             return Variable(self.name, self.kind)
         extra = (POOL,) * bool(self.pooled) + (ABSENT,) * self.flagged
         if isinstance(self.categories, IdLabels):
@@ -131,7 +139,9 @@ class Column:
             record["unit"] = self.unit
         if self.coded:
             record["coded"] = True
-        if self.has_ids:
+        if self.is_bag:
+            record |= {"separator": self.separator, "tokens": list(self.tokens)}
+        elif self.has_ids:
             record["ids"] = list(self.categories)
         elif self.kind == CATEGORY:
             record |= {
@@ -145,10 +155,13 @@ class Column:
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Column":
         kind = record["kind"]
-        if kind not in (NUMBER, DATE, BOOLEAN, CATEGORY):
+        if kind not in (NUMBER, DATE, BOOLEAN, CATEGORY, *BAGS):
             raise KeyError(kind)
         common = record["name"], kind, record["nullable"], record["missing_indicator"]
         coded = record.get("coded", False)
+        if kind in BAGS:
+            bag = {"separator": record["separator"], "tokens": IdLabels.of(record["tokens"])}
+            return cls(*common, tuple(record["na"]), coded=True, **bag)
         if kind != CATEGORY:
             return cls(*common, tuple(record["na"]), unit=record.get("unit", ""), coded=coded)
         if "ids" in record:
@@ -185,6 +198,11 @@ class Encoding:
     @property
     def variables(self) -> tuple[Variable, ...]:
         return tuple(column.variable for column in self.inputs)
+
+    @property
+    def bags(self) -> dict[int, Column]:
+        """The columns of text or tags, by their features."""
+        return {span.start: c for c, span in zip(self.inputs, self.spans, strict=True) if c.is_bag}
 
     @property
     def is_coded(self) -> bool:

@@ -60,7 +60,7 @@ def learn_and_encode(
     )
     if not sum(lengths):
         raise ElorError("The data frame has no rows. Check any filter that was applied to it.")
-    formats = choose_formats(profiles, rules, _CONTEXT)
+    formats = options.with_separators(choose_formats(profiles, rules, _CONTEXT))
     _warn_of_text_digits(profiles, formats)
     signs = {name: profiles[name].id_signs for name in unwritten if formats[name].kind == NUMBER}
     warn_of_numeric_ids(signs, sum(lengths), _CONTEXT)
@@ -169,6 +169,9 @@ def _count(
     marked: Marked,
 ) -> CountsByColumn:
     frame, training = marked
-    rules = {name: ParseRules(form.kind, ids=name in maybe_ids) for name, form in formats.items()}
+    rules = {
+        name: ParseRules(form.kind, ids=name in maybe_ids and form.separator is None)
+        for name, form in formats.items()
+    }
     columns, _ = prepare_frame(frame, {name: positions[name] for name in formats}, rules)
     return count_columns(columns, formats, training.astype(float), complete_only, maybe_ids)

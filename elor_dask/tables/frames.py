@@ -8,12 +8,14 @@ import pandas as pd
 import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, warn
+from elor_dask.core.sparse_rows import with_bags
 from elor_dask.tables.encoding import Encoding
 from elor_dask.tables.matrix import encode
 from elor_dask.tables.parsing.cells import prepare
 from elor_dask.tables.parsing.kinds import Context, choose_formats
 from elor_dask.tables.parsing.profile import NUMBER, ParseRules, Profile
 from elor_dask.tables.parsing.text import Header
+from elor_dask.tables.tokens import bag_of
 
 
 def encode_frame(
@@ -48,7 +50,9 @@ def encode_frame(
     units = {name: form.unit for name, form in formats.items()}
     for message in [*encoding.unit_warnings(units), *gaps.unseen_warnings(encoding, in_part)]:
         report(message)
-    return out
+    return with_bags(
+        out, {at: bag_of(columns[c.name], c.separator) for at, c in encoding.bags.items()}
+    )
 
 
 def find_columns(frame: Any, encoding: Encoding) -> tuple[dict[str, int], type]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from elor_dask.core.errors import ElorError, listing, warn
+from elor_dask.core.variables import TAGS, TEXT
 from elor_dask.tables.counts import ColumnCounts, CountsByColumn
 from elor_dask.tables.encoding import BOOLEAN, MAX_FEATURES, Column, Encoding
 from elor_dask.tables.ids import MAX_ID_BYTES, MAX_IDS, IdLabels
@@ -24,9 +25,11 @@ from elor_dask.tables.parsing.text import (
     sort_key,
 )
 from elor_dask.tables.readers.options import as_texts
+from elor_dask.tables.tokens import MOST_NAMED, commonest
 
 EMPTY, ID_LIKE = "it has no values", "it looks like an id or free text"
 ONLY_CODES = "it has too many categories for dummies"
+ONLY_TOKENS = "it is split into tokens"
 WITH_UNITS = "its numbers are written with a unit"
 # A number and one word. Without a space between them the word must be short, or ids would match.
 _MEASUREMENT = re.compile(r"[-+]?\d[\d.,]*(\s[^\d\s]+\d?|[^\d\s.,]{1,4})")
@@ -72,7 +75,7 @@ class EncodingLearner:
         columns = tuple(self._column(name, column_counts[name], partial) for name in kept)
         encoding = Encoding(columns, self.options.missing)
         encoding = encoding.as_coded() if self.options.coded else encoding
-        if encoding.n_features or ONLY_CODES not in left_out.values():
+        if encoding.n_features or {ONLY_CODES, ONLY_TOKENS}.isdisjoint(left_out.values()):
             _check_width(encoding, left_out)
         return encoding, left_out
 
@@ -86,7 +89,8 @@ class EncodingLearner:
         n_apart |= {name: 0 for name, reason in left_out.items() if reason == ONLY_CODES}
         names = [name for name in counts if name in n_apart]
         columns = [self._ids(self._bare(n, counts[n], partial), counts[n]) for n in names]
-        return tuple(c for c in columns if len(c.categories) > n_apart[c.name])
+        bags = [self._column(n, counts[n], partial) for n in left_out if left_out[n] == ONLY_TOKENS]
+        return (*(c for c in columns if len(c.categories) > n_apart[c.name]), *bags)
 
     def _left_out(self, column_counts: CountsByColumn) -> dict[str, str]:
         """The columns that cannot be features, and why. Each is named in a warning."""
@@ -94,6 +98,9 @@ class EncodingLearner:
         for name, counts in column_counts.items():
             if not counts.present:
                 reasons[name] = EMPTY
+            elif name in self.options.bags:
+                if self.holds_codes:
+                    reasons[name] = ONLY_TOKENS
             elif self.formats[name].kind != CATEGORY or not self._id_like(name, counts):
                 continue
             elif self.holds_codes and self._are_ids(name, counts):
@@ -112,7 +119,8 @@ class EncodingLearner:
         if ids := [name for name, reason in reasons.items() if reason == ID_LIKE]:
             warn(
                 f"Left out column(s) {listing(ids)}, with too many distinct texts for categories, "
-                f"like an id or free text. To use one all the same, {self.context.to_categories}."
+                f"like an id or free text. To use one all the same, {self.context.to_categories}. "
+                "For its words, write text(column) in a formula."
             )
         if coded := [name for name, reason in reasons.items() if reason == ONLY_CODES]:
             warn(
@@ -188,6 +196,8 @@ class EncodingLearner:
 
     def _column(self, name: str, counts: ColumnCounts, partial: bool) -> Column:
         column = self._bare(name, counts, partial)
+        if name in self.options.bags:
+            return self._bag(column, counts, partial)
         if column.kind != CATEGORY:
             return column
         many = counts.labels is None or len(counts.labels) > DEFAULT_MAX_CATEGORIES
@@ -207,6 +217,20 @@ class EncodingLearner:
         has_nan = counts.absent > 0 and not (flagged and kind == CATEGORY)
         return Column(
             name, kind, partial or has_nan, flagged, na, unit=self.formats[name].unit or ""
+        )
+
+    def _bag(self, column: Column, counts: ColumnCounts, partial: bool) -> Column:
+        """Words that one row has get no coefficient, and need no name."""
+        separator = self.options.bags[column.name]
+        named = [t for t, n in commonest(counts.tokens, MOST_NAMED).items() if separator or n > 1]
+        return replace(
+            column,
+            kind=TAGS if separator else TEXT,
+            nullable=partial or counts.absent > 0,
+            flagged=False,
+            coded=True,
+            separator=separator,
+            tokens=IdLabels.of(named),
         )
 
     def _ids(self, column: Column, counts: ColumnCounts) -> Column:
@@ -271,7 +295,8 @@ def resolved(options: EncodingOptions, header: Header) -> EncodingOptions:
         for name, label in (options.reference or {}).items()
     }
     named = [header.spelling(n, " (named as categorical)") for n in as_texts(options.categorical)]
-    return replace(options, reference=reference, categorical=(*named, *reference))
+    bags = {header.spelling(n, " (named as text or tags)"): s for n, s in options.bags.items()}
+    return replace(options, reference=reference, categorical=(*named, *reference), bags=bags)
 
 
 def check_feature_count(count: int, detail: str = "") -> None:

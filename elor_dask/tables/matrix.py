@@ -89,6 +89,9 @@ def encode(
             absent = np.isnan(numbers[span.start])
             if column.flagged and not column.coded:
                 features[absent, 1] = 1
+        elif column.is_bag:
+            absent = cells.is_null().to_numpy(zero_copy_only=False)
+            features[absent] = np.nan
         else:
             absent, unseen = _set_dummies(column, cells, features, scored, gaps)
             if encoding.missing == "error" and not learned_here and unseen.any():

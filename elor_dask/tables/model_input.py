@@ -91,7 +91,9 @@ def _warn_of(gaps: Gaps, encoding: Encoding) -> None:
     for message in gaps.unseen_warnings(encoding):
         warn(message)
     for column in encoding.inputs:
-        if not column.flagged and (count := gaps.missing[column.name] - gaps.blank_rows):
+        if not (column.flagged or column.is_bag) and (
+            count := gaps.missing[column.name] - gaps.blank_rows
+        ):
             stand_in = "column's average effect in training" if column.coded else "training mean"
             warn(
                 f"Column {column.name!r} is missing in {count:,} row(s), which the model was not "

@@ -1,11 +1,13 @@
 """What the user asks of an encoding that is yet to be learned."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import TYPE_CHECKING
 
 from elor_dask.core.errors import ElorError, check_choice
+from elor_dask.core.variables import NUMBER, TAGS, TEXT
+from elor_dask.tables.parsing.cells import ColumnFormat
 from elor_dask.tables.parsing.profile import CATEGORY, ParseRules, Profile
 from elor_dask.tables.parsing.text import fold
 from elor_dask.tables.readers.options import as_texts
@@ -20,6 +22,7 @@ DEFAULT_MAX_CATEGORIES = 250
 class EncodingOptions:
     """`coded` is for a formula. Of its columns, `written` has those that it names, `shrunken` those
     that it gives only to smooths and group effects, and `ids` those only in group effects.
+    `bags` has the separator of each column that is split into tokens; see `tables.tokens`.
     """
 
     missing: str = "impute"
@@ -31,6 +34,7 @@ class EncodingOptions:
     written: Sequence[str] = ()
     shrunken: Sequence[str] = ()
     ids: Sequence[str] = ()
+    bags: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ["impute", "drop", "error"])
@@ -55,6 +59,7 @@ class EncodingOptions:
             written=[name for name in columns if fold(name) in written],
             shrunken=formula.shrunken(columns),
             ids=formula.groups(columns),
+            bags=formula.bags(columns),
         )
 
     @property
@@ -69,12 +74,21 @@ class EncodingOptions:
     def rules(self, name: str) -> ParseRules:
         if name not in self.labelled:
             return ParseRules()
-        return ParseRules(CATEGORY, ids=name in self.unpooled)
+        return ParseRules(CATEGORY, ids=name in self.unpooled and name not in self.bags)
+
+    def with_separators(self, formats: Mapping[str, ColumnFormat]) -> dict[str, ColumnFormat]:
+        return {n: replace(form, separator=self.bags.get(n)) for n, form in formats.items()}
+
+    def kind(self, name: str, declared: str) -> str:
+        """What a formula is to take a column for, before any row is read."""
+        if name in self.bags and (declared != NUMBER or name in as_texts(self.categorical)):
+            return TAGS if self.bags[name] else TEXT
+        return CATEGORY if name in self.labelled and name not in self.bags else declared
 
     @property
     def labelled(self) -> list[str]:
         """The columns that are said to be categories."""
-        return [*as_texts(self.categorical), *map(str, self.reference or {}), *self.ids]
+        return [*as_texts(self.categorical), *map(str, self.reference or {}), *self.ids, *self.bags]
 
     def known_labels(self, names: Sequence[str], found: Mapping[str, Profile]) -> dict[str, bool]:
         """Whether the user, or the table itself, says of each column that it holds labels."""

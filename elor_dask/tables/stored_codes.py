@@ -15,6 +15,10 @@ from elor_dask.tables.options import DEFAULT_MAX_CATEGORIES, EncodingOptions
 def ids_among(dataset: Dataset, used: Sequence[str], options: EncodingOptions) -> set[str]:
     """Those of a formula's columns that would be ids if it were fitted on the table itself."""
     in_X = {column["name"] for column in dataset.header["encoding"]["columns"]}
+    held = {c["name"]: c.get("separator") for c in dataset.header["codes"]["columns"]}
+    for name in used:
+        if (wanted := options.bags.get(name)) != held.get(name):
+            raise _split_otherwise(dataset, name, wanted)
     if lacking := [name for name in used if name not in (*in_X, *options.shrunken)]:
         raise ElorError(
             f"{dataset.path} holds {lacking[0]!r} as ids, which have no dummies. Use it only in "
@@ -24,10 +28,20 @@ def ids_among(dataset: Dataset, used: Sequence[str], options: EncodingOptions) -
     many = {
         column["name"]
         for column in codes["columns"]
-        if column["ids"]["stop"] - column["ids"]["start"] > DEFAULT_MAX_CATEGORIES
+        if "ids" in column
+        and column["ids"]["stop"] - column["ids"]["start"] > DEFAULT_MAX_CATEGORIES
         and not codes["pooled_on_request"]
     }
     return {name for name in options.shrunken if name in (*options.ids, *many) or name not in in_X}
+
+
+def _split_otherwise(dataset: Dataset, name: str, separator: str | None) -> ElorError:
+    option = f"--tags {name}={separator}" if separator else f"--text {name}"
+    return ElorError(
+        f"{dataset.path} does not hold {name!r} in the way that the formula needs. Fit on the "
+        "table itself, or ingest it "
+        + ("without --text and --tags." if separator is None else f"with {option}.")
+    )
 
 
 def with_codes(dataset: Dataset, names: Collection[str]) -> Dataset:
@@ -53,4 +67,5 @@ def with_codes(dataset: Dataset, names: Collection[str]) -> Dataset:
         ),
         header=dataset.header | {"encoding": joined.to_json()},
         codes=(open_codes(dataset.path, dataset.shape[0], held), picks),
+        bags={at: column.name for at, column in joined.bags.items()},
     )

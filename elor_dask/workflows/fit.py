@@ -221,7 +221,12 @@ def _with_ids(dataset: Dataset, formula: Formula) -> Dataset:
     if not dataset.coded_columns or not dataset.encoding:
         return dataset
     _refuse_other_target(formula, target := dataset.encoding["target"]["column"])
-    used = formula.columns(dataset.table_columns, target=target)
+    offered = [name for name in dataset.table_columns if name not in dataset.token_columns]
+    used = formula.columns(offered, dataset.token_columns, target=target)
+    if not used:
+        raise ElorError(
+            f"{dataset.path} holds only tokens, and auto takes none. Write text(column)."
+        )
     return with_codes(
         dataset, ids_among(dataset, used, EncodingOptions().for_formula(formula, used))
     )

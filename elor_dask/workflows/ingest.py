@@ -49,6 +49,8 @@ def ingest(
     reference: Mapping[str, str] | None = None,
     max_categories: int | None = DEFAULT_MAX_CATEGORIES,
     match_case: bool = False,
+    text: Sequence[str] = (),
+    tags: Mapping[str, str] | None = None,
     missing: str = "impute",
     na: Sequence[str] = (),
     weight: str | None = None,
@@ -80,6 +82,9 @@ def ingest(
         Columns that hold labels though they look like numbers or ids; the category of a column
         that has no dummy; the number of categories past which the rarest are pooled (250 by
         default); and whether labels that differ only in letter case are different.
+    text, tags
+        Columns to hold as hashed tokens, for `text()` and `tags()` in a formula. `tags` gives each
+        column's separator.
     missing, na
         "impute", "drop" or "error"; and more spellings of "missing", each as TEXT or COLUMN=TEXT.
     weight, weight_type, group
@@ -94,6 +99,7 @@ def ingest(
     if weight is not None:
         roles = replace(roles, weight=weight, weight_type=weight_type)
     options = EncodingOptions(missing, max_categories, reference, as_texts(categorical), match_case)
+    options = replace(options, bags=_bags(as_texts(text), tags or {}, _with_codes))
     _check_settings(weight, weight_type, holdout, seed)
     reading_options = ReadingOptions.of(na=na, **reading)
     check_target(data, "dataset", overwrite)
@@ -109,10 +115,14 @@ def ingest(
         others = [roles.group] if roles.group and roles.group not in features else []
         features = _formula.columns(features, others, target=roles.column)
         options = options.for_formula(_formula, features)
+    if unused := [name for name in options.bags if name not in features]:
+        raise ElorError(
+            f"Column {unused[0]!r} is named as text or tags, but is not among the features. Name "
+            "it only once."
+        )
     refuse_early(table, roles)
-    labels = {*options.labelled, *unnamed}
     if _formula and not _formula.is_auto:
-        kinds = [CATEGORY if n in labels else _declared_kind(table, n) for n in features]
+        kinds = [options.kind(n, _declared_kind(table, n)) for n in features]
         bound(_formula, list(map(Variable, features, kinds)))
     rules = {n: options.rules(n) for n in features} | dict.fromkeys(unnamed, ParseRules(CATEGORY))
     rules = table.rules(rules | roles.rules | {n: rules[n] for n in options.ids})
@@ -124,7 +134,7 @@ def ingest(
         for name in unnamed:
             warn(f"{table.title}: left out {name}, which has no name. To use it, give it a header.")
         context = table.context(parsed.place)
-        formats = choose_formats(parsed.profiles, rules, context)
+        formats = options.with_separators(choose_formats(parsed.profiles, rules, context))
         _warn_of_totals(parsed, context)
         numbers = [n for n in features if formats[n].kind == NUMBER and n not in options.written]
         signs = {name: parsed.profiles[name].id_signs for name in numbers}
@@ -161,6 +171,18 @@ def ingest(
     left_out |= dict.fromkeys({*offered} - {*features}, "not in the formula")
     left_out |= dict.fromkeys(unnamed, "it has no name")
     return summarise(os.fspath(data), table, parsed, writer, written, left_out)
+
+
+def _bags(text: Sequence[str], tags: Mapping[str, str], is_kept: bool) -> dict[str, str]:
+    if (text or tags) and not is_kept:
+        raise ElorError("text and tags are options of ingest. A fit takes them from its formula.")
+    if not isinstance(tags, Mapping) or not all(isinstance(s, str) and s for s in tags.values()):
+        raise ElorError(
+            "tags must give each column's separator, as in {'genres': '|'} or --tags 'genres=|'."
+        )
+    if both := [name for name in text if name in tags]:
+        raise ElorError(f"Column {both[0]!r} is named as both text and tags. Keep one.")
+    return dict.fromkeys(text, "") | dict(tags)
 
 
 def _declared_kind(table: Table, name: str) -> str:

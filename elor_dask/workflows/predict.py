@@ -11,7 +11,6 @@ import zarr
 
 from elor_dask.core.errors import ElorError
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
-from elor_dask.execution.sources import block_height
 from elor_dask.model.model import Model
 from elor_dask.store.dataset import Dataset
 from elor_dask.store.predictions import (
@@ -97,7 +96,7 @@ def predict(
 
 def _score(job: Job, model: Model, dataset: Dataset, draft: Draft, members: bool) -> np.ndarray:
     """Fill the chunks that the draft lacks, and count each level in all of them."""
-    chunk, step = prediction_chunks(block_height(dataset.arrays["X"]), len(model.levels), members)
+    chunk, step = prediction_chunks(dataset.block_height, len(model.levels), members)
     rows = dataset.rows(labelled=False, step=step).with_job(job)
     model = model.compiled_if(rows.worth_compiling)
     arrays = create_predictions(draft, model.levels, rows.n_rows, chunk, members)

@@ -85,7 +85,7 @@ def investigate(
             observed.stats.n_rows,
             len(sample),
             averages,
-            effects.curves(_main_variables(effects, averages)),
+            effects.curves(_main_variables(effects, averages)) if effects.names else pd.DataFrame(),
             effects.why_no_errors,
             effects.fusion_varies,
             _slopes(observed),

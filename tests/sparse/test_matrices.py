@@ -82,7 +82,7 @@ def test_left_out_scores_match_refits(text):
 
 
 def test_the_ensemble_is_not_fooled_by_rows_that_it_can_memorise():
-    X, y = documents(3000, 20_000)
+    X, y = documents(3000, 6000)
     X = sparse.hstack([X, sparse.eye_array(3000)], "csr")
     ours, theirs = (
         metrics.rps(y[1500:], model.fit(X[:1500], y[:1500]).predict_proba(X[1500:]))
@@ -123,7 +123,7 @@ def test_passes_choose_about_the_same_ridge(text, sample_rows):
 def test_nothing_is_made_dense_and_the_model_is_stored(text, tmp_path):
     X, y = text
     X = sparse.csr_array((X.data, X.indices * 100, X.indptr), (len(y), 250_000))
-    ELOR().fit(*text)  # loads the compiled code
+    OrdinalLogistic().fit(*text)  # loads the compiled code
     tracemalloc.start()
     model = ELOR().fit(X, y)
     proba = model.predict_proba(X)

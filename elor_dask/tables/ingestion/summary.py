@@ -14,12 +14,16 @@ from elor_dask.tables.parsing.profile import CATEGORY, DATE
 from elor_dask.tables.readers.header import is_unnamed
 from elor_dask.tables.readers.table import Table
 
+_TOKENS = "hashed tokens, for a formula"
 _REASONS = {NO_LABEL: "no label", ZERO_WEIGHT: "weight 0", MISSING_FEATURE: "a missing value"}
 
 
 @dataclass(frozen=True)
 class ColumnSummary:
-    """`kind` is number, date, boolean, category, ids, target, weight, group or "left out"."""
+    """`kind` is number, date, boolean, category, ids, text or tags for a feature.
+
+    Otherwise it is target, weight, group or "left out".
+    """
 
     name: str
     kind: str
@@ -83,7 +87,9 @@ def summarise(
     for column in writer.codes:
         held = f"all {len(column.categories):,} held as codes, for a formula"
         entry, n_missing = columns[column.name], written.gaps.missing[column.name]
-        if column.name in left_out:
+        if column.is_bag:
+            columns[column.name] = ColumnSummary(column.name, column.kind, _TOKENS, 0, n_missing)
+        elif column.name in left_out:
             columns[column.name] = ColumnSummary(column.name, "ids", held, 0, n_missing)
         else:
             columns[column.name] = replace(entry, treatment=f"{entry.treatment}; {held}")
@@ -105,6 +111,8 @@ def summarise(
 
 
 def _describe(column: Column, form: ColumnFormat, n_missing: int, policy: str) -> ColumnSummary:
+    if column.is_bag:
+        return ColumnSummary(column.name, column.kind, _TOKENS, 1, n_missing)
     steps = []
     if column.kind == DATE:
         steps.append("days since 1970-01-01")

@@ -16,16 +16,20 @@ from elor_dask.core.errors import ElorError
 from elor_dask.core.hashing import Holdout
 from elor_dask.core.levels import UNLABELLED
 from elor_dask.core.selection import rows_that_count
+from elor_dask.execution.blocks import block_rows
 from elor_dask.store.dataset import create_dataset
 from elor_dask.store.moving import remove
+from elor_dask.store.tokens import as_cells
 from elor_dask.store.writing import Draft, write_rows
 from elor_dask.tables.encoding import Column, Encoding
 from elor_dask.tables.ingestion.scratch import ParsedTable, ScratchFile
 from elor_dask.tables.matrix import Gaps, encode
 from elor_dask.tables.parsing.cells import ColumnFormat, labels_and_codes
 from elor_dask.tables.parsing.text import label_of
+from elor_dask.tables.tokens import bag_of
 
 _FILES_PER_TASK = 4
+_TOKEN_BYTES, _MOST_ROWS_WITH_TOKENS = 8, 2**15  # the former for each byte of text
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,8 @@ class DatasetWriter:
             holdout=self.holdout,
             seed=self.seed,
             codes=codes if self.codes else None,
+            chunk_rows=self._chunk_rows(parsed, dtype),
+            token_columns=[column.name for column in self._bags],
         )
         # A scratch file at a task's edge is read twice, so give each task several.
         height = arrays["X"].chunks[0]
@@ -100,6 +106,20 @@ class DatasetWriter:
         written = parsed.job.reduce_tasks("write dataset", calls, operator.add)
         remove(scratch_folder(draft))
         return written
+
+    @property
+    def _bags(self) -> list[Column]:
+        return [column for column in (*self.encoding.inputs, *self.codes) if column.is_bag]
+
+    def _chunk_rows(self, parsed: ParsedTable, dtype: Any) -> int | None:
+        """Tokens take a few times the bytes of their text, whose size the first rows show."""
+        if not self._bags:
+            return None
+        first = parsed.files[0].read([column.name for column in self._bags]).values()
+        texts = [labels_and_codes(cells)[0] for cells in first]
+        size = sum(_TOKEN_BYTES * own.nbytes // max(1, len(own)) for own in texts)
+        size += self.encoding.n_features * np.dtype(dtype).itemsize
+        return min(block_rows(size, 1), _MOST_ROWS_WITH_TOKENS)
 
     def _fill(
         self, arrays: Mapping[str, zarr.Array], files: list[ScratchFile], start: int, stop: int
@@ -133,6 +153,8 @@ class DatasetWriter:
             return file.place(start - file.start + row)
 
         target, X = self.encoding.target, out["X"]
+        for place_of_bag, column in enumerate(self._bags):
+            out["token"][:, place_of_bag] = as_cells(bag_of(cells[column.name], column.separator))
         if target is None:
             return Written(encode(cells, self.formats, self.encoding, X, place))
         out["y"][:] = target.ranks(cells[target.column], self.formats[target.column], place)

@@ -292,6 +292,7 @@ class ColumnFormat:
     decimal: str = "."
     date_order: str = "dmy"
     unit: str | None = None  # "" for bare numbers, and None where there are no numbers
+    separator: str | None = None  # if its cells are split into tokens; see `tables.tokens`
 
     def values(self, prepared: pa.Array) -> np.ndarray:
         """Numbers, or dates in days since 1970, with NaN where missing."""
