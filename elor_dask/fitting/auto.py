@@ -52,8 +52,10 @@ def write_formula(maker: TermMaker, problem_of: Callable[[Formula], SmoothProble
             waiting = [other for other in waiting if not any(c.excludes(other) for c in best)]
             as_groups |= {candidate.text: candidate.as_groups for candidate in best}
             fit = fitted(curves + added + new, fit)
-            least = _GAIN_TO_STAY + _GAIN_PER_ROW * bend.sum(axis=1).mean()
-            weak = fit.weak_terms(len(curves), least)
+            to_read = _GAIN_PER_ROW * bend.sum(axis=1).mean()
+            n_sure = len(added + new) - len(fit.weak_terms(len(curves), to_read + _GAIN_TO_STAY))
+            # Where many pairs are real, the next is less likely to be noise.
+            weak = fit.weak_terms(len(curves), to_read + _GAIN_TO_STAY / max(1, n_sure - 1) ** 2)
             added = [term for term in added + new if term not in weak]
             if set(new) <= weak or len(new) < 2:
                 break
