@@ -10,6 +10,7 @@
 """
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,6 @@ from elor_dask.execution.cluster import memory_per_task
 from elor_dask.fitting import notes
 from elor_dask.fitting.columns import check_columns, in_float32, without_constants
 from elor_dask.fitting.descent import (
-    Curvature,
     DescendedMembers,
     ExactCurvature,
     MembersBeyondSample,
@@ -38,6 +38,7 @@ from elor_dask.fitting.width import WIDEST_CHECKED, square_bytes, too_large
 from elor_dask.model.record import Note
 from elor_dask.model.settings import Settings
 
+_KEPT = 10  # passes
 _RARE = 100  # rows of the sample, at a dummy's rarer value
 
 
@@ -95,12 +96,19 @@ class AnyWidth(Newton):
 
     def _lasso(self, objective: Objective, data: TrainingData, names: Names) -> Members:
         objective, found = without_constants(objective, data.stats, names)
-        curvature: Curvature = ExactCurvature()
-        if objective.datafit.is_wide or not self._has_room(objective, data):
-            objective, curvature = self._thin(objective, data)
-        members = fit_by_descent(
-            objective, curvature, data, names, self.tol, self.max_passes, self.start
-        )
+        fit = partial(fit_by_descent, data=data, names=names, tol=self.tol, start=self.start)
+        if len(objective.fitted) > WIDEST_CHECKED or not self._has_room(objective, data):
+            members = fit(*self._thin(objective, data), max_passes=self.max_passes)
+        elif objective.datafit.is_wide:
+            # Awkward correlations make cheap steps too slow, so some passes are kept for Hessians.
+            most = self.max_passes - _KEPT * (self.max_passes >= 3 * _KEPT)
+            members = fit(*self._thin(objective, data), max_passes=most)
+            if not members.converged and data.n_passes < self.max_passes:
+                start, history = members.params, members.history
+                members = fit(objective, ExactCurvature(), max_passes=self.max_passes, start=start)
+                members = replace(members, history=history + members.history)
+        else:
+            members = fit(objective, ExactCurvature(), max_passes=self.max_passes)
         kept = (members.params[:, : len(objective.fitted)] != 0) & objective.fitted
         found += _lasso_note(self.settings, kept.any(axis=0).sum(), np.isnan(objective.fixed).sum())
         members = replace(members, notes=found + members.notes)

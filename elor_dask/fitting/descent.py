@@ -21,6 +21,7 @@ from elor_dask.fitting.members import Members, history_of, sums_of_one_pass
 from elor_dask.fitting.notes import Names
 from elor_dask.solvers.preconditioning import ThinHessian, ThinPoints, exact_points, problem_of
 from elor_dask.solvers.quasi_newton import Optimum, descend
+from elor_dask.solvers.stretching import stretched
 
 _IN_MEMORY_TOL = 1e-3  # steps are cheap there, so a fit goes at least this far
 _MAX_EVALUATIONS = 2000
@@ -54,8 +55,8 @@ class ExactCurvature:
     def in_passes(self, objective: Objective, data: TrainingData) -> Callable[..., Any]:
         return partial(exact_points, objective.in_passes(partial(sums_of_one_pass, data)))
 
-    def sample_start(self, objective: Objective, stats: DataStats, start: np.ndarray) -> np.ndarray:
-        return fit_rows(objective, self, stats.weighted_sample(), start, _SAMPLE_TOL).params
+    def head_start(self, objective: Objective, data: TrainingData, start: np.ndarray) -> np.ndarray:
+        return fit_rows(objective, self, data.stats.weighted_sample(), start, _SAMPLE_TOL).params
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,11 @@ class ThinCurvature:
 
         return ThinPoints(objective, sums, self.correlation, self.steps)
 
-    def sample_start(self, objective: Objective, stats: DataStats, start: np.ndarray) -> np.ndarray:
-        """The sample has so few rows for each column that its optimum is no better than none."""
-        return start
+    def head_start(self, objective: Objective, data: TrainingData, start: np.ndarray) -> np.ndarray:
+        """The sample has too few rows for each column to give a direction, so that takes a pass."""
+        problem = problem_of(objective, self.in_passes(objective, data))
+        step = descend(problem, start, tol=np.inf, max_evaluations=1).params - start
+        return stretched(objective, data.stats.weighted_sample(), start, step)
 
 
 Curvature = ExactCurvature | ThinCurvature
@@ -166,11 +169,12 @@ def fit_by_descent(
     stats = data.stats
     if start is None or start.shape != objective.free.shape:
         start = replace(objective, rows=stats.weighted_sample()).start()
+        if not stats.is_whole and data.n_passes + 1 < max_passes:
+            start = curvature.head_start(objective, data, start)
     if stats.is_whole:
         evaluate, stage = curvature.in_memory(objective, stats.sample), "memory"
         aim, most, report = min(tol, _IN_MEMORY_TOL), _MAX_EVALUATIONS, None
     else:
-        start = curvature.sample_start(objective, stats, start)
         evaluate, stage = curvature.in_passes(objective, data), "pass"
         aim, most = tol, max_passes - data.n_passes
         report = partial(data.rows.job.listener.stepped, names.members)

@@ -10,6 +10,7 @@ from elor_dask.execution.tasks import FAN_IN
 
 WIDEST_CHECKED = 2000  # columns; beyond, only standard errors are worth a square matrix
 _WIDEST = 100_000
+_SAMPLES_HELD = 30  # by a worker at once, as it merges them; each may be a whole block
 
 
 def square_bytes(n_matrices: int, size: int) -> int:
@@ -28,11 +29,10 @@ def check_width(rows: Rows, n_columns: int, n_levels: int) -> None:
     if n_columns > _WIDEST:
         raise ElorError(
             f"A linear model takes at most {_WIDEST:,} dense columns, and this one has "
-            f"{n_columns:,}. Use fewer."
+            f"{n_columns:,}. Use fewer, or if they are mostly 0, pass a sparse matrix."
         )
-    # Workers merge samples as they do sums, but each merge makes copies.
     sample = min(rows.n_rows, LEAST_PER_LEVEL * n_levels) * n_columns * rows.dtype.itemsize
-    if n_columns > WIDEST_CHECKED and (needed := 2 * (FAN_IN + 2) * sample) > memory_per_task():
+    if n_columns > WIDEST_CHECKED and (needed := _SAMPLES_HELD * sample) > memory_per_task():
         raise ElorError(
             f"{too_large(n_columns, n_levels, needed)} Use fewer, or give the workers more memory "
             "(--memory-limit)."

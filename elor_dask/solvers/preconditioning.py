@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
@@ -14,10 +13,9 @@ from elor_dask.design.thin_sums import Bend, ThinSums
 from elor_dask.solvers.newton import bfgs_update
 from elor_dask.solvers.quasi_newton import Pair, Point, Problem
 
-_STALE = 0.03  # a typical change in the scores, after which the curvature is summed again
+_STALE = 0.15  # a typical change in the scores, after which the curvature is summed again
 _STALE_DUMMY = 0.3
 _INNER_STEPS, _INNER_TOL = 12, 0.03
-_DAMPING = 0.1
 
 
 def problem_of(objective: Objective, evaluate: Callable[..., list[Point]]) -> Problem:
@@ -33,22 +31,11 @@ def exact_points(objective: Objective, members: np.ndarray, params: np.ndarray) 
     """For few columns. The solver then takes Newton's steps."""
     sums = objective(members, params, Order.HESSIAN)
     assert sums.hessian is not None
-    return [
-        Point(value, gradient, np.diagonal(H), partial(_damped, H, value), exact=True)
-        for value, gradient, H in zip(sums.value, sums.gradient, sums.hessian, strict=True)
-    ]
+    return list(map(exact_point, sums.value, sums.gradient, sums.hessian))
 
 
-def _damped(hessian: np.ndarray, value: float, slope: np.ndarray, where: np.ndarray) -> np.ndarray:
-    """A lasso may move more columns than the rows can tell apart, and then the Hessian is singular.
-
-    Levenberg's damping bounds the step, and fades with the square of the distance.
-    """
-    found, (scaled, scale) = np.zeros_like(slope), linalg.unit_diagonal(hessian[where][:, where])
-    right = slope[where] / scale
-    damping = _DAMPING * min(1.0, right @ right / max(value, 1e-300)) + 1e-12
-    found[where] = linalg.solve(scaled + damping * np.eye(len(right)), right) / scale
-    return found
+def exact_point(value: float, gradient: np.ndarray, hessian: np.ndarray) -> Point:
+    return Point(value, gradient, np.diagonal(hessian), hessian=hessian)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,11 +19,13 @@ from typing import NamedTuple
 import numpy as np
 
 from elor_dask.solvers.newton import Step
+from elor_dask.solvers.proximal import damped, least_slope, minimum
 
 _MEMORY = 20  # pairs of a step and the change in the gradient
 _RECENT = 8  # steps over which the rate of progress is taken
 _UNDERSTATEMENT = 2.0  # of the distance, by a good estimate of the Hessian
 _SLOWEST = 0.99
+_STEADY, _CAUTION = 3, 4.0  # steps whose rate the next is expected to keep, to within this factor
 _RESOLVES = 3
 _SHORTEST = 1e-10
 
@@ -37,7 +39,7 @@ class Point(NamedTuple):
     solve: optionally, a better guess than the diagonal. `solve(vector, where)` is about
         H[where, where]^-1 @ vector[where], and 0 elsewhere. It must be positive definite.
     products: optionally, exact products of the Hessian with some directions.
-    exact: whether `solve` uses the Hessian itself, so that earlier steps can add nothing to it.
+    hessian: optionally, the whole of it. Steps are then Newton's, and need no earlier ones.
     """
 
     value: float
@@ -45,7 +47,7 @@ class Point(NamedTuple):
     diagonal: np.ndarray
     solve: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
     products: Sequence[Pair] = ()
-    exact: bool = False
+    hessian: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -75,12 +77,6 @@ class Optimum(NamedTuple):
     points: list[Point]
 
 
-def least_slope(params: np.ndarray, gradient: np.ndarray, l1: np.ndarray) -> np.ndarray:
-    """The smallest subgradient, which is 0 at the optimum."""
-    at_zero = gradient - np.clip(gradient, -l1, l1)
-    return np.where(params == 0, at_zero, gradient + l1 * np.sign(params))
-
-
 class _Descent:
     """One member's progress. It proposes `trial`, and is told the `Point` there."""
 
@@ -94,7 +90,8 @@ class _Descent:
         self.pairs: deque[Pair] = deque(maxlen=_MEMORY)
         self.recent: deque[float] = deque(maxlen=_RECENT + 1)
         self.slope, self.step, self.length = np.zeros_like(start), np.zeros_like(start), 1.0
-        self.done = False
+        self.fall = 0.0  # over the whole step, at the rate at which it begins
+        self.done = self.overshot = False
 
     def tell(self, point: Point, tol: float) -> None:
         value, first = point.value + self.l1 @ np.abs(self.trial), not self.recent
@@ -110,11 +107,14 @@ class _Descent:
         if self.done:
             return
         self.params, self.value, self.point = self.trial, value, point
-        if point.exact:
-            self.pairs.clear()
-        self._plan()
-        self.recent.append(np.sqrt(max(-self.slope @ self.step, 0)))
-        self.decrement = self.recent[-1] * self._understatement()
+        self.slope = least_slope(self.params, point.gradient, self.l1) * self.free
+        if point.hessian is None:
+            self._plan()
+        else:
+            self._plan_exactly(damped(point.hessian, self.slope, value))
+        self._propose(1.0)
+        self.recent.append(np.sqrt(self.fall))
+        self.decrement = self.recent[-1] * self._understatement() * self._share_left()
         self.done = self.decrement <= tol
         if self.done:  # so short a step needs no check
             self.params = self.trial
@@ -126,9 +126,19 @@ class _Descent:
         rate = (self.recent[-1] / self.recent[0]) ** (1 / (len(self.recent) - 1))
         return _UNDERSTATEMENT / (1 - min(rate, _SLOWEST)) ** 0.5
 
+    def _share_left(self) -> float:
+        """Of the distance, after the next step. It is all, unless each recent step left little."""
+        sizes = np.array(self.recent)[-_STEADY - 1 :]
+        if len(sizes) <= _STEADY or not sizes.all():
+            return 1.0
+        return min(1.0, _CAUTION * (sizes[1:] / sizes[:-1]).max())
+
+    def _plan_exactly(self, hessian: np.ndarray) -> None:
+        best, fallen = minimum(self.params, self.point.gradient, hessian, self.l1, self.free)
+        self.step, self.fall = best - self.params, 2 * fallen
+
     def _plan(self) -> None:
-        params, lasso = self.params, self.l1 > 0
-        self.slope = slope = least_slope(params, self.point.gradient, self.l1) * self.free
+        params, slope, lasso = self.params, self.slope, self.l1 > 0
         at_zero = lasso & (params == 0)
         moving = self.free & ~(at_zero & (slope == 0))
         stopped = np.zeros_like(moving)
@@ -142,7 +152,7 @@ class _Descent:
             if not held.any():
                 break
         self.step[stopped] = -params[stopped]
-        self._propose(1.0)
+        self.fall = max(-slope @ self.step, 0)
 
     def _solve(self, vector: np.ndarray, where: np.ndarray) -> np.ndarray:
         """The two-loop recursion (Nocedal and Wright, algorithm 7.4), among some parameters."""
@@ -154,6 +164,11 @@ class _Descent:
             whole[chosen] = values
             return whole
 
+        def guess(values: np.ndarray) -> np.ndarray:
+            if point.solve:
+                return point.solve(spread(values), where)[chosen]
+            return values / np.maximum(point.diagonal[chosen], 1e-300)
+
         for whole_move, whole_change in reversed([*self.pairs, *point.products]):
             move, change = whole_move[chosen], whole_change[chosen]
             # A pair tells little of these parameters if most of its curvature lay in others.
@@ -161,27 +176,27 @@ class _Descent:
                 share = move @ rest / curvature
                 rest -= share * change
                 undo.append((move, change, curvature, share))
-        if point.solve:
-            found = point.solve(spread(rest), where)[chosen]
-        else:
-            diagonal = np.maximum(point.diagonal[chosen], 1e-300)
-            found = rest / diagonal
-            if len(undo) > len(point.products):  # a diagonal is often wrong by a common factor
-                _, change, curvature, _ = undo[len(point.products)]
-                found *= curvature / (change @ (change / diagonal))
+        found = guess(rest)
+        if len(undo) > len(point.products) and (self.overshot or not point.solve):
+            # A diagonal is often wrong by a common factor. So is a better guess that has overshot,
+            # as it does where the rows are fewer than the columns.
+            _, change, curvature, _ = undo[len(point.products)]
+            factor = curvature / (change @ guess(change))
+            found *= min(factor, 1) if point.solve else factor
         for move, change, curvature, share in reversed(undo):
             found += (share - change @ found / curvature) * move
         return spread(found)
 
     def _retreat(self, value: float) -> None:
         """After a step uphill, go to the low point of the parabola through what is known."""
-        fall = -self.length * self.slope @ self.step
+        fall = self.length * self.fall
         share = fall / (2 * (value - self.value + fall)) if self.value < value < np.inf else 0
         self._propose(self.length * float(np.clip(share, 0.1, 0.5)))
-        self.done = self.length < _SHORTEST
+        self.done, self.overshot = self.length < _SHORTEST, True
 
     def _propose(self, length: float) -> None:
         side = np.where(self.params == 0, -self.slope, self.params) * (self.l1 > 0)
+        side *= self.point.hessian is None  # Newton's steps allow for changes of sign
         while True:
             trial = self.params + length * self.step
             trial[trial * side < 0] = 0
@@ -213,7 +228,8 @@ def descend(
         for descent, point in zip(active, points, strict=True):
             descent.tell(point, tol)
             value[descent.member], decrement[descent.member] = descent.value, descent.decrement
-        steps.append(Step(value, decrement, points[0].exact, time.perf_counter() - began))
+        exact = points[0].hessian is not None
+        steps.append(Step(value, decrement, exact, time.perf_counter() - began))
         if report:
             report(steps[-1])
     return Optimum(

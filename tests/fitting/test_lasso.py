@@ -57,6 +57,18 @@ def test_every_member_is_at_its_optimum(either_path, l1_ratio):
         assert violation(X, np.sign(y - level) + 1, coef, thresholds, 0.03, l1_ratio) < 1e-3
 
 
+@pytest.mark.parametrize("wide_from", [400, 10])
+def test_awkward_correlations_converge_in_passes(sample_rows, monkeypatch, wide_from):
+    X, y = few_that_matter(2000, 60)
+    X = X @ np.random.default_rng(2).normal(size=(60, 60))
+    sample_rows(200)
+    monkeypatch.setattr("elor_dask.design.datafit._WIDE", wide_from)
+    model = OrdinalLogistic(l1_ratio=1.0, C=10).fit(X, y)
+    assert model.converged_
+    assert model.n_passes_ <= (8 if wide_from == 400 else 50)
+    assert violation(X, y, model.coef_, model.thresholds_, 10, 1) < 1e-3
+
+
 def test_more_columns_than_rows_with_a_copy_and_a_constant():
     X, y = few_that_matter(60, 150)
     X[:, -1] = X[:, 0]
@@ -109,9 +121,10 @@ def test_tuning_follows_a_path_that_changes_no_score_and_saves_steps(tmp_path, m
     data = plain_store(tmp_path / "data.zarr", X=X, y=y)
     steps, descend = [], any_width.fit_by_descent
 
-    def counted(*arguments):
-        members = descend(*arguments)
-        steps.append(len(members.history))
+    def counted(objective, *arguments, **options):
+        members = descend(objective, *arguments, **options)
+        if objective.penalty.strength.max() == 1 / 10:
+            steps.append(len(members.history))
         return members
 
     def tuned(name, values):
@@ -123,7 +136,7 @@ def test_tuning_follows_a_path_that_changes_no_score_and_saves_steps(tmp_path, m
     assert 0.03 <= best.C <= 0.3
     assert best.coef_[:3].all()
     assert not best.coef_.all()
-    on_path, steps[:] = steps[8] + steps[17], []  # each fold's weakest penalty
+    on_path, steps[:] = steps[0] + steps[1], []  # of the two folds
     scores = pd.DataFrame(best.candidates_).set_index("C")["rps"]
     cold = pd.DataFrame(tuned("cold", [10.0]).candidates_)["rps"].item()
     assert scores[10.0] == pytest.approx(cold, abs=1e-5)

@@ -10,7 +10,10 @@ from sklearn.linear_model import LogisticRegression
 
 from elor_dask import ELOR, ElorError, OrdinalLogistic
 from elor_dask.core.synthetic import Generator
-from tests.helpers import chunked
+from elor_dask.fitting.assembly import names_of
+from elor_dask.fitting.parts import Parts
+from elor_dask.model.settings import Settings
+from tests.helpers import chunked, first_pass
 
 pytestmark = pytest.mark.filterwarnings("ignore:Missing values")
 
@@ -65,11 +68,28 @@ def test_memory_does_not_grow_with_the_square_of_the_columns():
     assert peak < 8000**2  # bytes: an eighth of one matrix
 
 
+def test_scores_left_out_are_near_those_of_a_refit(sample_rows):
+    """The fusion of wide members rests on them, since a fit looks far too good on its own rows."""
+    X, y = wide_data(500, 2100)
+    sample_rows(100)
+    data, parts = first_pass(X, y), Parts.of(Settings(single=True, C=0.002, cov_type=None))
+    objective = parts.objective(data.stats, data.levels)
+    names = names_of(parts.settings, objective.datafit.design, data)
+    members = parts.solver.fit(objective, data, names, None)
+    rows = data.stats.sample[:20]
+    others = ~np.isin(X[:, 0], rows.X[:, 0])
+    refit = OrdinalLogistic(C=0.002, cov_type=None).fit(X[others], y[others])
+    centred = rows.X - X.mean(axis=0)
+    own, expected = centred @ members.params[0, :2100], centred @ refit.coef_
+    found = members.left_out_scores(rows, rows.weights)[0]
+    assert np.abs(found - expected).mean() < 0.25 * np.abs(own - expected).mean()
+
+
 def test_errors_that_do_not_fit_in_a_worker_are_left_out_with_a_warning(client, sample_rows):
-    X, y = wide_data(600, 3000, levels=5)
-    sample_rows(200)
+    X, y = wide_data(300, 3000, levels=5)
+    sample_rows(100)
     with pytest.warns(UserWarning, match="no standard errors: for those, 3,000 columns and 5"):
-        model = ELOR(OrdinalLogistic(C=1e-3)).fit(*chunked(X, y, 200))
+        model = ELOR(OrdinalLogistic(C=1e-3), fusion="product").fit(*chunked(X, y, 150))
     assert model.converged_
     assert model.summary()["se"].isna().all()
     with pytest.raises(ElorError, match="For partial_fit, 3,000 columns"):
@@ -81,6 +101,6 @@ def test_errors_that_do_not_fit_in_a_worker_are_left_out_with_a_warning(client, 
     [(100_001, "at most 100,000 dense columns"), (90_000, "90,000 columns and 5 levels need")],
 )
 def test_too_many_columns_are_refused_before_they_are_read(client, columns, message):
-    X = da.zeros((1000, columns), chunks=(20, -1)).map_blocks(lambda _: 1 / 0, meta=np.eye(0))
+    X = da.zeros((200, columns), chunks=(100, -1)).map_blocks(lambda _: 1 / 0, meta=np.eye(0))
     with pytest.raises(ElorError, match=message):
-        ELOR().fit(X, np.arange(1000) % 5)
+        ELOR().fit(X, np.arange(200) % 5)
