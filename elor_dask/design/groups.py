@@ -57,13 +57,16 @@ class GroupEffect(Smooth):
         index.get_indexer(index[:1])  # builds the table, which two threads must not do at once
         return index
 
-    def block(self, rows: Inputs) -> SparseBlock:
-        keys = group_keys(tuple(margin.expression for margin in self.margins), rows.X)
+    def places(self, X: np.ndarray) -> np.ndarray:
+        """The number of each row's group, or -1 if training lacked it."""
+        keys = group_keys(tuple(margin.expression for margin in self.margins), X)
         if isinstance(self._index, pd.RangeIndex):
             is_code = (keys >= 0) & (keys < self.n_groups) & (keys == np.floor(keys))
-            place = np.where(is_code, keys, -1)
-        else:
-            place = self._index.get_indexer(pd.Index(keys))
+            return np.where(is_code, keys, -1)
+        return self._index.get_indexer(pd.Index(keys))
+
+    def block(self, rows: Inputs) -> SparseBlock:
+        place = self.places(rows.X)
         index = np.where(place < 0, self.n_groups, place).astype(np.int32)
         return SparseBlock(index[None], 1.0 * (place >= 0)[None], len(self.origin))
 

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from elor_dask.core.errors import ElorError
+from elor_dask.core.errors import ElorError, warn
 from elor_dask.core.sparse_rows import is_sparse
 from elor_dask.execution.blocks import has_sparse_blocks
+from elor_dask.execution.cluster import memory_per_task
 from elor_dask.execution.sources import chunk_fits, with_known_length
+from elor_dask.fitting.width import square_bytes
 from elor_dask.model.settings import Settings
 
 _NARROW = 400  # columns; so few get the dense model, with its standard errors
@@ -25,7 +27,14 @@ def stays_sparse(X: Any, settings: Settings, streaming: bool) -> bool:
                 "to fewer, as with n_features=2**22, or drop the columns that no row has."
             )
         # Release 0.2.0 made every Dask array dense, and its programs must keep their results.
-        return not (lazy and can_be_dense and width <= _WIDEST_MADE_DENSE)
+        if lazy and can_be_dense and width <= _WIDEST_MADE_DENSE:
+            return False
+        if lazy and can_be_dense and square_bytes(2, width) <= memory_per_task():
+            warn(
+                f"X has over {_WIDEST_MADE_DENSE:,} sparse columns, so it gets a ridge and no "
+                "standard errors. For the dense model, which release 0.2.0 fitted, state cov_type."
+            )
+        return True
     if can_be_dense:
         return False
     limit = "its chunks do not fit in a worker" if lazy else f"the limit is {_WIDEST_MADE_DENSE:,}"

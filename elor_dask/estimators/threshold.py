@@ -96,7 +96,8 @@ class OrdinalLogistic(ThresholdEstimator):
     tol
         How close to the optimum to stop, in standard errors.
     max_passes
-        The most passes over the data. Reaching it draws a warning.
+        The most passes in search of the optimum. Reaching it draws a warning. Standard errors may
+        take more.
     missing, max_categories, reference, categorical
         How a DataFrame's columns are encoded: what to do with missing values ("impute", "drop" or
         "error"), the cap past which rare categories are pooled, each column's reference category,

@@ -27,7 +27,7 @@ from elor_dask.model.model import Predictor
 from elor_dask.model.settings import Settings
 from elor_dask.store.model import Provenance
 from elor_dask.tables.encoding import EncodingOptions
-from elor_dask.tables.unseen import noticing_unseen
+from elor_dask.tables.unseen import noticing_new_groups, noticing_unseen
 
 
 def fit(estimator: OrdinalEstimator, X: Any, y: Any, weight: Any, groups: Any) -> None:
@@ -89,6 +89,7 @@ def partial_fit(estimator: OrdinalEstimator, X: Any, y: Any, classes: Any, weigh
         if stream.objective:
             terms = stream.objective.datafit.design.terms
             layout = noticing_unseen(layout, terms, provenance.missing == "error")
+            layout = noticing_new_groups(layout, terms)
         rows = as_in_training(rows_from_arrays(X, layout, **vectors(y, weight)), provenance)
     if rows.layout.has_bags:
         raise ElorError(

@@ -31,7 +31,7 @@ from elor_dask.fitting.descent import (
 )
 from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.members import FOLD_TOL, Members, Newton, for_fold
-from elor_dask.fitting.notes import Names
+from elor_dask.fitting.notes import Names, unchecked_note
 from elor_dask.fitting.separation import SUSPECT_STRENGTH, separated_alone
 from elor_dask.fitting.shrinkage import has_few_rows, tells_too_little
 from elor_dask.fitting.width import WIDEST_CHECKED, square_bytes, too_large
@@ -120,13 +120,8 @@ class AnyWidth(Newton):
         objective, curvature = self._thin(objective, data)
         least, penalty = SUSPECT_STRENGTH, objective.penalty
         members = self._descend(objective, curvature, data, names, least, self.max_passes)
-        cause = "The columns are too many to look for redundancy or joint separation, so "
-        if penalty.adaptive:
-            message = f"{cause}every coefficient keeps a ridge of C={1 / least:g} at the least."
-            found.append(Note("unchecked", message, warns=False))
-        elif not penalty.strength.any():
-            message = f"{cause}with C=inf some coefficients may be arbitrary. State a finite C."
-            found.append(Note("unchecked", message))
+        if penalty.adaptive or not penalty.strength.any():
+            found.append(unchecked_note(least * penalty.adaptive))
         members = replace(members, notes=found + members.notes)
         return _judged_without_refit(members, data.stats)
 

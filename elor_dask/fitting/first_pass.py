@@ -111,11 +111,12 @@ class TrainingData:
         rows, sample = self.rows, self.stats.sample
         # A label is mostly a byte, and a weight or a group eight.
         each = sample.X.nbytes / len(sample) + 1 + 8 * (rows.weighted + rows.grouped)
-        with kept_if_small(
-            rows, np.inf if self.stats.is_whole else each * rows.n_rows
-        ) as self.rows:
-            yield
-        self.rows = rows
+        with kept_if_small(rows, np.inf if self.stats.is_whole else each * rows.n_rows) as kept:
+            self.rows = kept
+            try:
+                yield
+            finally:
+                self.rows = rows
 
     def summed(self, summarise: Callable[[Any], T], merge: Callable[[T, T], T] = operator.add) -> T:
         """The same, without a pass if the sample holds every row."""

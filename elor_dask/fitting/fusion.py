@@ -99,7 +99,8 @@ def with_fusion(model: Model, members: Members, parts: Parts, data: TrainingData
         return replace(model, fusion=paper_fusion(settings, model.level_weights[model.present]))
     rows = FusionRows.of(stats, objective.datafit.weighting, members.n_effective)
     ensemble, whole = _contender(model, members, parts), None
-    if settings.has_errors and not rows.are_many:
+    # A lasso's single model would predict from columns that the members have removed.
+    if settings.has_errors and not (rows.are_many or settings.l1_ratio):
         whole = _sample_as_data(data, rows.weighting)
     if whole is None:
         fusion, notes = learned_or_simple(ensemble, rows, stats, settings.seed)

@@ -24,7 +24,7 @@ def why_not_laplace(objective: SmoothObjective, data: TrainingData) -> str | Non
         "this is an ensemble": len(objective.priors.free) > 1,
         "the formula has other smooth terms": len(sizes) < len(design.smooths),
         "the rows are more than the sample holds": not data.stats.is_whole,
-        f"the smaller terms have over {_MOST_DENSE:,} groups": sum(sizes) - max(sizes)
+        f"the smaller terms have over {_MOST_DENSE:,} groups": sum(sizes) - max(sizes, default=0)
         > _MOST_DENSE,
         "the other coefficients are many": data.stats.n_rows * design.dense.width > _MOST_CELLS,
         "the weights are not counts": abs(objective.per_weight - 1) > 1e-9,
@@ -33,13 +33,15 @@ def why_not_laplace(objective: SmoothObjective, data: TrainingData) -> str | Non
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
-def approximation_note(reason: str) -> Note:
+def approximation_note(objective: SmoothObjective, reason: str | None) -> list[Note]:
+    if not (reason and has_groups(objective)):
+        return []
     message = (
         "The group effects are fitted by penalised quasi-likelihood, and not by the Laplace "
         f"approximation, since {reason}. With only a few rows in each group, their standard "
         "deviation and the coefficients tend to be too small."
     )
-    return Note("approximate", message, warns=False)
+    return [Note("approximate", message, warns=False)]
 
 
 def has_groups(objective: SmoothObjective) -> bool:

@@ -122,6 +122,27 @@ def fractional_counts_note(stats: DataStats, sampling: bool, cov_type: str | Non
     return [Note("fractional counts", message)]
 
 
+def rescaled_weights_note(stats: DataStats, sampling: bool) -> list[Note]:
+    """For a model that estimates its own penalties, to which the weights' scale matters."""
+    if sampling or not (stats.sample.weights % 1).any():
+        return []
+    message = (
+        "The weights are not whole numbers, so they are not taken as counts. Smoothness, variances "
+        "and errors are those of the rows' effective number, by Kish's formula. Round the weights "
+        "if they are counts, or else set weight_type='sampling' (--weight-type sampling)."
+    )
+    return [Note("fractional counts", message)]
+
+
+def unchecked_note(least_strength: float = 0) -> Note:
+    cause = "The columns are too many to look for redundancy or joint separation, so "
+    if least_strength:
+        message = f"every coefficient keeps a ridge of C={1 / least_strength:g} at the least."
+    else:
+        message = "with C=inf some coefficients may be arbitrary. State a finite C."
+    return Note("unchecked", cause + message, warns=not least_strength)
+
+
 def empty_level_note(levels: np.ndarray, present: np.ndarray) -> list[Note]:
     if not (empty := levels[~present].tolist()):
         return []
@@ -148,8 +169,9 @@ def no_errors_note(errors: np.ndarray | None, free: np.ndarray, n_named: int) ->
         return []
     message = (
         "The coefficients have no standard errors: beside terms with so many groups or cells, "
-        "those would take too much memory or too many passes. Use fewer coefficients or groups, or "
-        "one model in place of the ensemble. cov_type=None (--cov none) skips the attempt."
+        "those would take too much memory, too many passes, or a stream's earlier rows. Use fewer "
+        "coefficients or groups, one model in place of the ensemble, or fit in place of "
+        "partial_fit. cov_type=None (--cov none) skips the attempt."
     )
     return [Note("no errors", message)]
 

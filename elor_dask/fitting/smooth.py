@@ -29,12 +29,12 @@ from elor_dask.fitting.smooth_members import smooth_members
 from elor_dask.model.record import Note
 from elor_dask.solvers.smoothing import SmoothSolution, Stopping, minimise_and_smooth
 
-_MOST_PARAMETRIC = 1000
+_MOST_BESIDE_SMOOTHS = 1000  # parametric coefficients
 _LARGE_GRADIENT = 500_000  # cells; such sums should be merged where they are made
 _LEAST_RIDGE = 1e-3  # bounds a coefficient that several columns separate together
 _FIRST_STRENGTH = 4.0  # a term then moves the score by about a half
 _THREADED_CELLS = 20_000  # rows times terms, below which threads cost more than they save
-_TOL_IN_PASSES = 10  # times `tol`; no pass is spent on a hundredth of the estimates' own variance
+TOL_IN_PASSES = 10  # times `tol`; no pass is spent on a hundredth of the estimates' own variance
 _TOL_OF_SUM = 0.1
 ROWS_PER_GAIN = 10_000  # a unit of marginal likelihood on so many rows changes no prediction
 IN_MEMORY = Stopping(tol=1e-3, gain=1.0, max_updates=25, max_evaluations=300)
@@ -54,11 +54,14 @@ class SmoothProblem:
     @classmethod
     def of(cls, datafit: DataFit, stats: DataStats, strength: float | None) -> "SmoothProblem":
         design = datafit.design.dense
-        if design.width > _MOST_PARAMETRIC:
+        if design.width > _MOST_BESIDE_SMOOTHS:
             raise ElorError(
-                f"A formula with s() or te() may have {_MOST_PARAMETRIC:,} unpenalised "
-                f"coefficients, and this has {design.width:,}. Put its largest factors in s()."
+                f"A formula with terms such as s() or re() may have {_MOST_BESIDE_SMOOTHS:,} "
+                f"unpenalised coefficients, and this has {design.width:,}. Put its largest "
+                "factors in s()."
             )
+        # The solver scales the loss by what a unit of weight is worth, and C must keep its meaning.
+        strength = strength and strength * per_weight(datafit, stats)
         dense = (
             Objective.of(replace(datafit, design=design), stats, strength) if design.terms else None
         )
@@ -153,20 +156,24 @@ class Smoother:
             solution = minimise_and_smooth(objective, *problem.start(objective, stats), stopping)
             history = history_of(names, "memory" if stats.is_whole else "sample", solution.steps)
             if not stats.is_whole:
-                tol = min(_TOL_IN_PASSES * self.tol, _loosest_tol(objective.priors))
+                tol = min(TOL_IN_PASSES * self.tol, _loosest_tol(objective.priors))
                 objective = in_passes(objective, problem, data)
                 solution = self._polished(objective, solution, data, names, tol)
                 history += history_of(names, "pass", solution.steps)
             out_of_passes, distance = data.n_passes >= self.max_passes, solution.distance
-            reason = mixed.has_groups(objective) and mixed.why_not_laplace(objective, data)
-            if reason is None:
+            approximate = mixed.approximation_note(
+                objective, mixed.why_not_laplace(objective, data)
+            )
+            if mixed.has_groups(objective) and not approximate:
                 members, distance = mixed.laplace_members(
                     objective, solution, data, cov_type, separated
                 )
             else:
                 members = smooth_members(objective, solution, data, cov_type, separated)
-                found += [mixed.approximation_note(reason)] if reason else []
         late = notes.convergence_note(names, distance, tol, out_of_passes)
+        found += approximate + notes.rescaled_weights_note(
+            stats, problem.datafit.weighting.sampling
+        )
         found += notes.no_errors_note(
             members.errors, objective.priors.free, objective.priors.n_dense
         )
@@ -184,10 +191,11 @@ class Smoother:
     ) -> SmoothSolution:
         if (passes := self.max_passes - data.n_passes) < 1:
             return replace(start, distance=np.full(len(start.params), np.inf), steps=[])
-        # A first step overshoots where wide terms overlap, and would mislead their strengths.
-        stopping = Stopping(tol, data.stats.n_rows / ROWS_PER_GAIN, 8, passes, 0.4, 0.05)
-        if all(objective.priors.are_narrow):
-            stopping = Stopping(tol, 1.0, 3, passes, near=3, growth=3)
+        stopping = Stopping(tol, gain=1.0, max_updates=3, max_evaluations=passes, near=3, growth=3)
+        if not all(objective.priors.are_narrow):
+            # A first step overshoots where wide terms overlap, and would mislead their strengths.
+            gain = data.stats.n_rows / ROWS_PER_GAIN
+            stopping = replace(stopping, gain=gain, max_updates=8, near=0.4, growth=0.05)
         report = partial(data.rows.job.listener.stepped, names.members)
         return minimise_and_smooth(objective, start.params, start.strengths, stopping, report)
 

@@ -11,6 +11,8 @@ from typing import Any, Self
 import numpy as np
 
 from elor_dask.core.sampling import Labelled
+from elor_dask.fitting.mixed import approximation_note
+from elor_dask.fitting.notes import no_errors_note, rescaled_weights_note
 from elor_dask.fitting.smooth import IN_MEMORY, threads
 from elor_dask.fitting.smooth_members import SmoothMembers, smooth_members
 from elor_dask.fitting.stream import Stream
@@ -57,8 +59,14 @@ class SmoothStream(Stream):
         return self.past
 
     def _notes(self) -> list[Any]:
-        earlier = self.earlier_fit
-        return earlier.record.of_kind("redundant", "separated", "collinear") if earlier else []
+        earlier, objective = self.earlier_fit, self._members.objective
+        assert self.stats
+        return [
+            *(earlier.record.of_kind("redundant", "separated", "collinear") if earlier else []),
+            *approximation_note(objective, "the rows came in batches"),
+            *no_errors_note(self._members.errors, objective.priors.free, objective.priors.n_dense),
+            *rescaled_weights_note(self.stats, objective.datafit.weighting.sampling),
+        ]
 
 
 def _plain_rows(rows: Labelled) -> Labelled:

@@ -10,13 +10,12 @@ from elor_dask.fitting import notes
 from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.members import Members, history_of
 from elor_dask.fitting.notes import Names
-from elor_dask.fitting.smooth import Smoother, SmoothProblem, in_passes, threads
+from elor_dask.fitting.smooth import TOL_IN_PASSES, Smoother, SmoothProblem, in_passes, threads
 from elor_dask.fitting.smooth_members import smooth_members
 from elor_dask.solvers.quasi_newton import Point, Problem, descend
 from elor_dask.solvers.smoothing import SmoothSolution
 
 _MOST_EVALUATIONS = 2000
-_TOL_IN_PASSES = 10  # times `tol`
 _PINNED = 1e100  # a precision that holds a coefficient at 0
 
 
@@ -35,7 +34,7 @@ class SparseLasso(Smoother):
             stage, tol, most, report = "memory", self.tol, _MOST_EVALUATIONS, None
             if not data.stats.is_whole:
                 objective, stage = in_passes(objective, problem, data), "pass"
-                tol, most = _TOL_IN_PASSES * tol, self.max_passes - data.n_passes - 1
+                tol, most = TOL_IN_PASSES * tol, self.max_passes - data.n_passes - 1
                 report = partial(data.rows.job.listener.stepped, names.members)
             priors = objective.priors
             # That ridge is strength * unit^2, and the lasso's weight is strength * unit.

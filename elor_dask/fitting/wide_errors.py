@@ -51,8 +51,8 @@ def missed_covariance(
         return np.array([list(map(Posterior.times, posteriors, own)) for own in vectors])
 
     most = _MOST_PASSES if objective.one_pass else _MOST_IN_MEMORY
-    most *= len(index) * columns.size <= _MOST_CELLS
-    exact = inverse_among(times, roughly_inverse, priors.free, index, most) if most else None
+    fits = len(index) * columns.size <= _MOST_CELLS
+    exact = inverse_among(times, roughly_inverse, priors.free, index, most) if fits else None
     if exact is None:
         return np.full((len(params), len(index), len(index)), np.nan)
     roots = np.array([own.root[:, np.searchsorted(own.index, index)] for own in posteriors])

@@ -183,7 +183,7 @@ class _Reader:
             raise ElorError(f"A call may have at most {_MOST_OPERATIONS} operations.")
         tree = self._tree(node)
         written = ast.get_source_segment(self.source, node) or ""
-        text = re.sub(r"_\d+", lambda found: self.words[int(found[0][1:])][0], written)
+        text = re.sub(r"(?<![\w.])_\d+", lambda found: self.words[int(found[0][1:])][0], written)
         if not (expression := Expression(text, tree)).inputs:
             raise ElorError(f"{text} names no column.")
         return expression._replace(text=tree[1]) if tree[0] == "variable" else expression

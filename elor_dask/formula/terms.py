@@ -86,7 +86,8 @@ class TermMaker:
 
     def _group_effect(self, call: Call) -> TermSpec:
         moments, dtype = self.stats.moments, self.stats.sample.X.dtype
-        for index in [one.tree[1] for one in call.arguments if one.tree[0] == "variable"]:
+        trees = [one.tree[1] if one.tree[0] == "C" else one.tree for one in call.arguments]
+        for index in [tree[1] for tree in trees if tree[0] == "variable"]:
             if max(-moments.low[index], moments.high[index]) >= 2 ** (np.finfo(dtype).nmant + 1):
                 raise ElorError(
                     f"The ids in {self.variables[index].name!r} are too large for {dtype} to tell "

@@ -84,7 +84,9 @@ def find_term(model: Model, name: str) -> int:
 
 
 def _tight(label: str) -> str:
-    return re.sub(r"[\s`]", "", str(label)).replace("**", "^")
+    tight = re.sub(r"[\s`]", "", str(label)).replace("**", "^")
+    bar = re.fullmatch(r"\(?1\|(.*?)\)?", tight)  # as in (1|g) and (1|g:h)
+    return f"re({bar[1].replace(':', ',')})" if bar else tight
 
 
 def _without_k(label: str) -> str:

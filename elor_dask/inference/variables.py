@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from elor_dask.design.groups import GroupEffect, Ids
+from elor_dask.design.groups import Ids
 from elor_dask.design.margins import LAST
 from elor_dask.design.parametric_margins import Dummies, IsMissing
 from elor_dask.design.smooth_margins import Categories
@@ -91,9 +91,8 @@ def _of_formula(model: Any, column: Column, features: np.ndarray) -> Iterator[Co
     if column.is_bag:
         return  # `term_effects` has its tokens
     index = int(features[0])
-    groups = [term for term in model.terms if isinstance(term, GroupEffect)]
-    if not column.continuous and any(list(term.inputs) == [index] for term in groups):
-        return  # `term_effects` has its groups
+    if not column.continuous and not readers(model, index):
+        return  # it has only group effects, which `term_effects` shows
     names = replace(column, coded=False).feature_names
     margins = [m for term, _ in readers(model, index) for m in term.margins]
     margins = [margin for margin in margins if index in margin.expression.inputs]

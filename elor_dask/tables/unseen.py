@@ -12,6 +12,7 @@ import numpy as np
 
 from elor_dask.core.errors import ElorError
 from elor_dask.design.formula_term import FormulaTerm
+from elor_dask.design.groups import GroupEffect
 from elor_dask.design.term import Term
 from elor_dask.execution.blocks import Layout
 from elor_dask.execution.task_warnings import warn_client
@@ -29,6 +30,26 @@ def noticing_unseen(layout: Layout, terms: Sequence[Term], refuse: bool) -> Layo
     if not factors:
         return layout
     return replace(layout, convert=partial(_checked, layout.convert, factors, refuse))
+
+
+def noticing_new_groups(layout: Layout, terms: Sequence[Term]) -> Layout:
+    """For a stream. A new group is nothing unusual in prediction, but here it cannot be learned."""
+    groups = [term for term in terms if isinstance(term, GroupEffect)]
+    return replace(layout, convert=partial(_known, layout.convert, groups)) if groups else layout
+
+
+def _known(
+    before: Callable[..., Any] | None, groups: list[GroupEffect], X: np.ndarray
+) -> np.ndarray:
+    X = X if before is None else before(X)
+    for term in groups:
+        if not np.isinf(X).any() and (term.places(X) < 0).any():
+            warn_client(
+                f"{term.label} has groups that the first batch lacked. They will never get an "
+                "effect, and standard errors will be too small. Use fit, or put every group in the "
+                "first batch."
+            )
+    return X
 
 
 def _checked(

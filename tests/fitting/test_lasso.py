@@ -166,3 +166,13 @@ def test_a_stream_is_refused_before_and_after_a_fit():
     for model in OrdinalLogistic(l1_ratio=1.0), OrdinalLogistic(l1_ratio=1.0).fit(X, y):
         with pytest.raises(ElorError, match="partial_fit cannot fit a model with l1_ratio"):
             model.partial_fit(X, y, classes=[0, 1, 2, 3])
+
+
+def test_an_ensemble_predicts_from_no_column_that_it_has_removed():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(300, 12))
+    y = np.searchsorted([-1, 0, 1], X[:, :6] @ np.linspace(1, 0.3, 6) + random.logistic(size=300))
+    model = ELOR(OrdinalLogistic(l1_ratio=1, C=0.04)).fit(X, y)
+    kept = model.coef_.any(axis=0)
+    assert not kept.all()
+    np.testing.assert_allclose(model.predict_proba(X * kept), model.predict_proba(X), atol=1e-12)

@@ -161,3 +161,9 @@ def test_models_that_take_no_formula_say_so(tmp_path):
     assert "--formula" in refusal("fit", table, tmp_path / "m", "--formula", "y~a", "--base", "svm")
     with pytest.raises(ElorError, match="predicts 'y', but the target is 'k'"):
         fit(table, tmp_path / "m", OrdinalLogistic(formula="y ~ a"), target="k")
+
+
+def test_a_number_may_have_underscores():
+    X, y = np.arange(40.0)[:, None] % 7, np.arange(40) % 3
+    model = OrdinalLogistic(formula="I(x0 * 1_0)").fit(X, y)
+    assert model.summary()["term"][0] == "I(x0 * 1_0)"

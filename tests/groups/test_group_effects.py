@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import elor_dask
-from elor_dask import ELOR, ElorError, OrdinalLogistic, plots
+from elor_dask import ELOR, ElorError, ElorWarning, OrdinalLogistic, plots
 from elor_dask.cli.main import main
 from tests.groups.ratings import SDS, ratings
 
@@ -53,6 +53,7 @@ def test_in_passes_the_errors_still_allow_for_the_groups(many, sample_rows):
     np.testing.assert_allclose(np.sort(first.terms_["sd"].dropna())[::-1], sds(exact), rtol=0.06)
 
 
+@pytest.mark.filterwarnings("ignore:This summary has thresholds only")
 def test_without_coefficients_the_thresholds_errors_allow_for_the_groups(many):
     exact, rough = (
         OrdinalLogistic(formula="y ~ re(rater) + re(item)" + more).fit(many[0])
@@ -123,11 +124,12 @@ def test_a_store_keeps_many_groups_out_of_its_header(tmp_path, capsys):
     assert f"log-likelihood is {model.loglik_:,.3f}" in capsys.readouterr().out
 
 
-def test_ids_that_float32_cannot_tell_apart_are_refused():
+@pytest.mark.parametrize("term", ["re(x0)", "re(C(x0))"])
+def test_ids_that_float32_cannot_tell_apart_are_refused(term):
     rows = ratings()
     X = (rows[["rater"]].to_numpy() + 2**24).astype(np.float32)
     with pytest.raises(ElorError, match="too large for float32"):
-        OrdinalLogistic(formula="re(x0)").fit(X, rows.y)
+        OrdinalLogistic(formula=term).fit(X, rows.y)
 
 
 def test_auto_writes_group_effects_for_many_categories_and_wide_pairs():
@@ -136,3 +138,27 @@ def test_auto_writes_group_effects_for_many_categories_and_wide_pairs():
     X, y = rows[["rater", "item"]].astype("category"), np.searchsorted([0.5, 2.5], score)
     model = OrdinalLogistic(formula="auto").fit(X, y)
     assert model.formula_ == "re(rater) + s(item) + re(rater, item)"
+
+
+def test_a_stream_says_that_it_is_approximate_and_cannot_learn_new_groups():
+    rows, model = ratings(), OrdinalLogistic(formula="x0 + re(x1)")
+    X, early = rows[["x", "rater"]].to_numpy(), rows.rater < 40
+    model.partial_fit(X[early], rows.y[early], classes=range(4))
+    assert "approximate" in kinds_of_notes(model)
+    with pytest.warns(ElorWarning, match="groups that the first batch lacked"):
+        model.partial_fit(X[~early], rows.y[~early])
+
+
+def test_a_factor_with_a_group_effect_keeps_the_effects_of_its_other_terms():
+    rows = ratings().assign(kind=lambda rows: rows.kind.map(dict(enumerate("abc"))))
+    model = OrdinalLogistic(formula="y ~ x + x:kind + (1|kind)").fit(rows)
+    assert set(model.marginal_effects(rows, rows.y)["feature"]) == {"x", "kind=b", "kind=c"}
+    assert list(model.term_effects("(1 | kind)")["kind"]) == list("abc")
+
+
+def test_fractional_weights_draw_a_warning_and_leave_C_its_meaning():
+    rows, formula = ratings(), "y ~ x + re(kind)"
+    with pytest.warns(ElorWarning, match="not taken as counts"):
+        light = OrdinalLogistic(formula=formula, C=1).fit(rows, sample_weight=np.full(1500, 0.01))
+    whole = OrdinalLogistic(formula=formula, C=0.01).fit(rows)
+    np.testing.assert_allclose(light.coef_, whole.coef_, rtol=0.01)

@@ -224,3 +224,9 @@ def test_a_lasso_ensemble_in_memory_and_in_passes(sample_rows):
     assert model.fit(X[:1000], y[:1000]).converged_
     assert (coef == 0).mean() > 0.8
     np.testing.assert_allclose(model.coef_, coef, atol=0.1)
+
+
+def test_without_a_penalty_it_warns_that_separation_goes_unseen(text):
+    with pytest.warns(ElorWarning) as heard:
+        OrdinalLogistic(C=np.inf).fit(text[0][:100], text[1][:100])
+    assert any("may be arbitrary" in str(warning.message) for warning in heard)
