@@ -17,6 +17,7 @@ class Variable(NamedTuple):
     name: str
     kind: str = NUMBER
     labels: Sequence[str] = ()
+    has_ids: bool = False  # whether its labels are never pooled, and match only as they are spelled
 
     @property
     def is_factor(self) -> bool:

@@ -49,6 +49,7 @@ def _needing_dense_rows(settings: Settings, streaming: bool) -> str | None:
     requests = {
         bases.get(settings.base, "Another library's classifier"): settings.base != "logistic",
         "partial_fit": streaming,
+        "C=inf": float("inf") == settings.C,  # separation shows only in a square matrix
         "A formula": settings.formula is not None,
         f"kernel={settings.kernel!r}": settings.kernel != "linear",
         f"solver={settings.solver!r}": settings.solver != "newton",

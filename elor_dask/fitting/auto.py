@@ -11,10 +11,10 @@ import numpy as np
 
 from elor_dask.core.stats import DataStats
 from elor_dask.core.sums import Order
-from elor_dask.design.smooth_margins import Categories
 from elor_dask.design.smooth_objective import SmoothObjective, curvature, derivatives, shuffled
 from elor_dask.fitting.smooth import ROUGHLY, SmoothProblem, threads
 from elor_dask.formula.auto import operands
+from elor_dask.formula.calls import quoted
 from elor_dask.formula.candidates import Operand, candidates, fine_curve, strongest
 from elor_dask.formula.syntax import Formula
 from elor_dask.formula.terms import TermMaker
@@ -22,7 +22,6 @@ from elor_dask.solvers.evidence import dispensable
 from elor_dask.solvers.smoothing import SmoothSolution, minimise_and_smooth
 
 _ROUNDS, _ADDED = 4, 6  # at most so many rounds, each adding at most so many terms
-_MANY_CATEGORIES = 100  # past which a factor is written as a group effect
 _SCREENED = 24  # of the most important operands, which are tried in pairs
 # What a term must add to the members' mean log marginal likelihood. Screening is coarse and
 # underrates a pair, so it asks for little. Once fitted, the term must beat what noise can gain.
@@ -59,11 +58,11 @@ def write_formula(maker: TermMaker, problem_of: Callable[[Formula], SmoothProble
             added = [term for term in added + new if term not in weak]
             if set(new) <= weak or len(new) < 2:
                 break
+    ids = {quoted(variable.name) for variable in maker.variables if variable.has_ids}
     for place, name in enumerate(names):
         if fine_curve(name) in added:
             curves[place] = added.pop(added.index(fine_curve(name)))
-        margin = fit.objective.datafit.design.smooths[place].margins[0]
-        if isinstance(margin, Categories) and len(margin.values) > _MANY_CATEGORIES:
+        if name in ids:
             curves[place] = f"re({name})"
     return " + ".join(curves + [as_groups[term] or term for term in added])
 

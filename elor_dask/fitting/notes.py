@@ -134,7 +134,7 @@ def rescaled_weights_note(stats: DataStats, sampling: bool) -> list[Note]:
     return [Note("fractional counts", message)]
 
 
-def unchecked_note(least_strength: float = 0) -> Note:
+def unchecked_note(least_strength: float) -> Note:
     cause = "The columns are too many to look for redundancy or joint separation, so "
     if least_strength:
         message = f"every coefficient keeps a ridge of C={1 / least_strength:g} at the least."

@@ -177,6 +177,9 @@ class Smoother:
         found += notes.no_errors_note(
             members.errors, objective.priors.free, objective.priors.n_dense
         )
+        if problem.dense and separated is not None and members.errors is not None:
+            moved = members.moved_by_ridge() & ~separated
+            found += notes.penalised_note(names, moved, warns=problem.dense.penalty.adaptive)
         if cov_type == "cluster":
             found += notes.few_groups_note(stats.n_groups)
         return replace(members, history=history, notes=found + late, converged=not late)

@@ -45,6 +45,18 @@ class SmoothMembers(Members):
         assert self.edf is not None
         return float(self.edf.sum(axis=1).max())
 
+    def moved_by_ridge(self) -> np.ndarray:
+        """(members, parametric coefficients): by over a quarter of their errors without it."""
+        priors: Priors = self.objective.priors  # type: ignore[attr-defined]
+        named = np.s_[:, : priors.n_dense]
+        ridge, variances = (
+            priors.ridge[named],
+            np.array([p.variances for p in self.posteriors])[named],
+        )
+        # The shift is ridge x coefficient / information, and the error 1 / sqrt(information).
+        known = np.maximum(1 - ridge * variances, 0)
+        return np.square(ridge * self.params[named]) * variances > known / 16
+
     def left_out_scores(self, rows: Labelled, weights: np.ndarray) -> np.ndarray:
         """(members, rows): the scores that training rows would get had each been left out.
 

@@ -15,7 +15,6 @@ from elor_dask.design.smooth import Prior
 from elor_dask.design.smooth_objective import SmoothObjective
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.first_pass import TrainingData
-from elor_dask.fitting.notes import unchecked_note
 from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.smooth import IN_MEMORY, ROWS_PER_GAIN, Smoother, SmoothProblem, per_weight
 from elor_dask.fitting.sparse_lasso import SparseLasso
@@ -36,8 +35,6 @@ def train_sparse(rows: Rows, levels: np.ndarray, settings: Settings) -> Model:
     counts = data.stats.bags[0].n_rows
     if parts.strength and settings.standardize:
         model = replace(model, record=model.record.with_notes(_rare_columns_note(counts)))
-    if parts.strength == 0:
-        model = replace(model, record=model.record.with_notes([unchecked_note()]))
     return _with_every_column(model, settings, len(counts))
 
 

@@ -7,6 +7,7 @@ import ast
 import re
 from collections.abc import Callable
 from difflib import get_close_matches
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from elor_dask.core.errors import ElorError, listing
@@ -65,7 +66,9 @@ class Call(NamedTuple):
     def key(self) -> str:
         """The same for any two spellings of one call."""
         trees = [argument.tree for argument in self.arguments]
-        return repr((self.function, trees, self.size or self.separator))
+        return repr(
+            (self.function, sorted(map(repr, zip_longest(trees, self.size))), self.separator)
+        )
 
     @property
     def names(self) -> list[str]:

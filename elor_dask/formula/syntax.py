@@ -89,7 +89,10 @@ class Formula:
                     if call.function in BAGS and not close:
                         hint = f"A dataset store has it only if ingested with --{call.function}. "
                     problem = f"There is no column {name!r} to predict from. {hint}"
-                    raise self.error(call, f"{problem}The columns are {listing(known, 20)}.")
+                    problem += f"The columns are {listing(known, 20)}."
+                    if not hint:
+                        problem += " Those of weights, of groups or in --drop cannot be terms."
+                    raise self.error(call, problem)
         products = self.products(offered, nameable[len(offered) :])
         used = {name: call for product in products for call in product for name in call.names}
         if not used:
@@ -135,9 +138,10 @@ class Formula:
         """The terms, in R's order: first all single calls, then products of two, and so on."""
         known = [*offered, *also]
         calls = {call.key: call for call in map(Call.of_variable, offered)}
-        # Beside text(c), `.` stands for the other columns.
-        split = {spelling(c.names[0], known) for c in self.calls.values() if c.function in BAGS}
-        others = [key for key, call in calls.items() if call.text not in split]
+        # Beside text(c) or re(g), `.` stands for the other columns.
+        own = [c for c in self.calls.values() if c.function in (*BAGS, "re") and len(c.names) == 1]
+        taken = {spelling(call.names[0], known) for call in own}
+        others = [key for key, call in calls.items() if call.text not in taken]
         context = {"__formulaic_variables_available__": others}
         context["__formulaic_variables_used_lhs__"] = []
         tokens = list(self.tokens)
@@ -161,7 +165,9 @@ class Formula:
             if numbers := [factor for factor in term.factors if factor.expr not in calls]:
                 raise _at(numbers[0].token, _ARITHMETIC)
             products.append(self._checked(tuple(calls[factor.expr] for factor in term.factors)))
-        return sorted(products, key=len)
+        # s(x) holds the slope or the dummies of x, which beside it would mean nothing.
+        held = {c._replace(function="", size=()).key for c, *_ in products if c.function == "s"}
+        return sorted((p for p in products if len(p) > 1 or p[0].key not in held), key=len)
 
     def _checked(self, product: Product) -> Product:
         for call in product if len(product) > 1 else ():

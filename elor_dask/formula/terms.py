@@ -84,16 +84,21 @@ class TermMaker:
         sample, copies = self.stats.even_sample
         return sample.X, sample.weights * copies
 
-    def _group_effect(self, call: Call) -> TermSpec:
+    def _check_exact(self, tree: Any) -> None:
+        """Refuse a variable's values as labels, if they may have been rounded together."""
+        operation, index = (tree[1] if tree[0] == "C" else tree)[:2]
         moments, dtype = self.stats.moments, self.stats.sample.X.dtype
-        trees = [one.tree[1] if one.tree[0] == "C" else one.tree for one in call.arguments]
-        for index in [tree[1] for tree in trees if tree[0] == "variable"]:
-            if max(-moments.low[index], moments.high[index]) >= 2 ** (np.finfo(dtype).nmant + 1):
-                raise ElorError(
-                    f"The ids in {self.variables[index].name!r} are too large for {dtype} to tell "
-                    "apart, so groups may have been merged. Pass them as text or as categories, or "
-                    "number them from 0."
-                )
+        limit = 2 ** (np.finfo(dtype).nmant + 1)
+        if operation == "variable" and max(-moments.low[index], moments.high[index]) >= limit:
+            raise ElorError(
+                f"The ids in {self.variables[index].name!r} are too large for {dtype} to tell "
+                "apart, so groups may have been merged. Pass them as text or as categories, or "
+                "number them from 0."
+            )
+
+    def _group_effect(self, call: Call) -> TermSpec:
+        for expression in call.arguments:
+            self._check_exact(expression.tree)
         if codes := known_groups(call, self.variables):
             keys = np.arange(float(codes))
         elif call.key in self.values:
@@ -150,6 +155,7 @@ class TermMaker:
         if operation == "variable":
             labels = self.variables[argument].labels
             return np.arange(float(len(labels))), list(labels)
+        self._check_exact(expression.tree)
         values = self.values.get(repr(expression.tree))
         values = distinct(expression, self._rows[0]) if values is None else values
         if operation == "C":

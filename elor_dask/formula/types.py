@@ -48,7 +48,7 @@ def _checked(call: Call, variables: Sequence[Variable]) -> Call:
 
 
 def _check_bags(call: Call, variables: Sequence[Variable]) -> None:
-    for name, kind, _ in (variables[index] for one in call.arguments for index in one.inputs):
+    for name, kind, *_ in (variables[index] for one in call.arguments for index in one.inputs):
         if call.function in BAGS and kind != call.function:
             raise ElorError(
                 f"{call.function}() needs a column of text from a table or a data frame, and "

@@ -196,6 +196,8 @@ class Effects:
     def named(self, names: Sequence[str] | str | None) -> list[Covariate]:
         by_name = {variable.name: variable for variable in self.variables}
         names = [names] if isinstance(names, str) else list(by_name if names is None else names)
+        if not by_name:
+            raise ElorError("This model has only group effects or tokens. See term_effects.")
         if (unknown := [name for name in names if name not in by_name]) or not names:
             raise ElorError(
                 f"columns must name some of the model's columns ({listing(by_name)}), "

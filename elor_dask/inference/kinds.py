@@ -58,7 +58,8 @@ def require_parametric(model: Predictor) -> Model:
     if isinstance(model, Model) and model.design.smooths:
         raise ElorError(
             "The test of parallel slopes compares unpenalised coefficients, and this model has "
-            "smooth terms. To test it, write ns(x, 4) in place of s(x), and a * b for te(a, b)."
+            "smooth terms. To test it, write ns(x, 4) in place of s(x), and a * b for te(a, b). "
+            "In place of re(g), pass g as groups."
         )
     return require_coefficients(model)
 

@@ -17,8 +17,6 @@ from elor_dask.design.margins import LAST
 from elor_dask.design.parametric_margins import Dummies, IsMissing
 from elor_dask.design.smooth import Smooth
 from elor_dask.design.smooth_margins import Categories
-from elor_dask.formula.terms import label_of
-from elor_dask.formula.types import kind_of
 from elor_dask.inference.derivatives import is_defined, moving_margins, reading
 from elor_dask.inference.derived import readers
 from elor_dask.inference.variables import Covariate
@@ -136,6 +134,9 @@ def term_effects(
 
 def _groups(model: Model, term: GroupEffect, encoding: dict[str, Any] | None) -> pd.DataFrame:
     """A row for each group, with its labels."""
+    from elor_dask.formula.terms import label_of  # loading a model must not import the parser
+    from elor_dask.formula.types import kind_of
+
     read = Encoding.from_json(encoding) if encoding else Encoding.of_numbers(model.feature_names)
     columns = {}
     for margin in term.margins:

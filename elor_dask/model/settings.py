@@ -101,7 +101,7 @@ class Settings:
         elif self.formula is not None and Formula.parse(self.formula).is_smooth:
             fault = (
                 "formula='auto' or terms such as s() and te(), which have penalties of their own. "
-                "Write ns(x, 4) for s(x) and a * b for te(a, b)"
+                "Write ns(x, 4) for s(x), a * b for te(a, b) and C(g) for re(g)"
             )
         elif self.solver == "incremental":
             fault = "the incremental solver, which cannot tell what is 0. Use solver='newton'"

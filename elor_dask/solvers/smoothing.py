@@ -163,7 +163,7 @@ class _Descent:
         for moved, change, inverse, share in reversed(pairs):
             step += (share - inverse * _dot(change, step)) * moved
         edf = (self.priors.free * (1 - self.precision * self.variances)).sum(axis=1)
-        decrement = np.maximum(-_dot(gradient, step) / scale, 0)[:, 0]
+        decrement = np.abs(_dot(gradient, step) / scale)[:, 0]
         return step, np.sqrt(decrement / np.maximum(edf, 1))
 
     def _roughly_solved(self, vectors: np.ndarray) -> np.ndarray:

@@ -85,7 +85,7 @@ class Column:
             return Variable(self.name, self.kind)
         extra = (POOL,) * bool(self.pooled) + (ABSENT,) * self.flagged
         if isinstance(self.categories, IdLabels):
-            return Variable(self.name, self.kind, self.categories.followed_by(extra))
+            return Variable(self.name, self.kind, self.categories.followed_by(extra), has_ids=True)
         labels = ("False", "True") if self.kind == BOOLEAN else self.categories
         return Variable(self.name, self.kind, (*labels, *extra))
 

@@ -124,7 +124,7 @@ def test_a_store_keeps_many_groups_out_of_its_header(tmp_path, capsys):
     assert f"log-likelihood is {model.loglik_:,.3f}" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("term", ["re(x0)", "re(C(x0))"])
+@pytest.mark.parametrize("term", ["re(x0)", "re(C(x0))", "C(x0)"])
 def test_ids_that_float32_cannot_tell_apart_are_refused(term):
     rows = ratings()
     X = (rows[["rater"]].to_numpy() + 2**24).astype(np.float32)
@@ -133,8 +133,8 @@ def test_ids_that_float32_cannot_tell_apart_are_refused(term):
 
 
 def test_auto_writes_group_effects_for_many_categories_and_wide_pairs():
-    rows, random = ratings(12_000, 120, 10), np.random.default_rng(1)
-    score = rows.y + random.normal(size=(120, 10))[rows.rater, rows.item]
+    rows, random = ratings(15_000, 260, 5), np.random.default_rng(1)
+    score = rows.y + random.normal(size=(260, 5))[rows.rater, rows.item]
     X, y = rows[["rater", "item"]].astype("category"), np.searchsorted([0.5, 2.5], score)
     model = OrdinalLogistic(formula="auto").fit(X, y)
     assert model.formula_ == "re(rater) + s(item) + re(rater, item)"
@@ -162,3 +162,24 @@ def test_fractional_weights_draw_a_warning_and_leave_C_its_meaning():
         light = OrdinalLogistic(formula=formula, C=1).fit(rows, sample_weight=np.full(1500, 0.01))
     whole = OrdinalLogistic(formula=formula, C=0.01).fit(rows)
     np.testing.assert_allclose(light.coef_, whole.coef_, rtol=0.01)
+
+
+@pytest.mark.parametrize("other", ["re(rater)", "s(age)"])
+def test_a_coefficient_that_the_penalty_moves_has_no_test(other):
+    for C, note in [(0.001, "penalised"), (None, "")]:
+        row = OrdinalLogistic(formula=f"y ~ x + {other}", C=C).fit(ratings()).summary().iloc[0]
+        assert row["note"] == note and np.isnan(row["p_value"]) == bool(note)
+
+
+@pytest.mark.parametrize(
+    ("formula", "fitted"),
+    [
+        (". + s(age) + re(rater)", "x + s(age) + re(rater)"),
+        ("x * age + s(x)", "age + x:age + s(x)"),
+        ("age + te(x, age) + te(age, x) + re(x, rater) - re(rater, x)", "age + te(x, age)"),
+    ],
+)
+def test_no_effect_is_fitted_twice(formula, fitted):
+    rows = ratings(400)
+    model = OrdinalLogistic(formula=formula).fit(rows[["x", "age", "rater"]], rows.y)
+    assert set(model.terms_["term"]) == set(fitted.split(" + "))

@@ -226,7 +226,6 @@ def test_a_lasso_ensemble_in_memory_and_in_passes(sample_rows):
     np.testing.assert_allclose(model.coef_, coef, atol=0.1)
 
 
-def test_without_a_penalty_it_warns_that_separation_goes_unseen(text):
-    with pytest.warns(ElorWarning) as heard:
-        OrdinalLogistic(C=np.inf).fit(text[0][:100], text[1][:100])
-    assert any("may be arbitrary" in str(warning.message) for warning in heard)
+def test_a_wide_matrix_must_have_a_penalty(text):
+    with pytest.raises(ElorError, match="C=inf needs dense rows"):
+        OrdinalLogistic(C=np.inf).fit(*text)
