@@ -16,6 +16,9 @@ _FEATURES = {
 _ROWS = {
     "weight": {"metavar": "ARRAY", "help": "A store's row weights. [default: as in training]"},
     "group": {"metavar": "ARRAY", "help": "A store's clusters. [default: as in training]"},
+    "group2": {"metavar": "ARRAY", "help": "Its crossed clusters. [default: as in training]"},
+    "strata": {"metavar": "ARRAY", "help": "A store's strata. [default: as in training]"},
+    "fpc": {"metavar": "ARRAY", "help": "Their population sizes. [default: as in training]"},
 }
 array_options = _gathered("arrays", _FEATURES)
 labelled_array_options = _gathered("arrays", _FEATURES | _ROWS)

@@ -80,6 +80,9 @@ _TABLE = {
         ["frequency", "sampling"], "Counts, or survey weights. [default: frequency]"
     ),
     "group": _one("COL", "The column of clusters, for cluster-robust errors."),
+    "group2": _one("COL", "Clusters that cross those of --group, for two-way errors."),
+    "strata": _one("COL", "A survey's strata. Clusters may be numbered anew in each."),
+    "fpc": _one("COL", "The clusters in each stratum's population, or the share sampled."),
 }
 
 

@@ -59,19 +59,24 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Sample(Labelled):
-    """`group` holds the hashes of the rows' groups, or zeros where there are none."""
+    """`group` holds the hashes of the rows' groups, or zeros where there are none.
+
+    `second` holds those of their strata, or with two-way clusters, of their other groups.
+    """
 
     draw: np.ndarray
     group: np.ndarray
+    second: np.ndarray | None = None
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Sample":
         if isinstance(rows, np.ndarray) and rows.dtype == bool:
             rows = np.flatnonzero(rows)  # once, and not again for each field
-        return Sample(*(getattr(self, field.name)[rows] for field in fields(self)))
+        values = (getattr(self, field.name) for field in fields(self))
+        return Sample(*(own[rows] for own in values if own is not None))
 
     def __add__(self, other: "Sample") -> "Sample":
         pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
-        return Sample(*map(stacked, pairs))
+        return Sample(*(stacked(pair) for pair in pairs if all(own is not None for own in pair)))
 
     def thinned(self, plan: SamplePlan, bounds: Bounds | None = None) -> "Sample":
         """Known `bounds` on the columns save a look at every cell, and change nothing."""

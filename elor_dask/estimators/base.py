@@ -15,6 +15,7 @@ from sklearn.exceptions import NotFittedError
 from elor_dask.core.decisions import as_decision
 from elor_dask.estimators.inputs import encoded, on_checked_rows
 from elor_dask.estimators.interpretation import Interpretable
+from elor_dask.estimators.survey import Sampled
 from elor_dask.execution.blocks import is_in_memory
 from elor_dask.inference.terms import term_table
 from elor_dask.model.model import Model, Predictor
@@ -66,15 +67,29 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         tags.input_tags.sparse = True
         return tags
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        strata: Any = None,
+        fpc: Any = None,
+    ) -> Self:
         """Fit on NumPy, SciPy, pandas, Dask or zarr data, on the active Dask scheduler.
 
         Rows whose label is missing are left out. `groups` gives each row's cluster, for
-        cluster-robust standard errors. `y` may be left out if a formula names it in a frame.
+        cluster-robust standard errors, or in two columns, its two-way clusters. `y` may be left
+        out if a formula names it in a frame.
+
+        A survey design adds each row's stratum in `strata`, and in `fpc`, the number of clusters in
+        that stratum's population or the share that was sampled. Weights are then sampling weights,
+        and tests and intervals use Student's t with `design_df_` degrees of freedom.
         """
         from elor_dask.estimators.training import fit
 
-        fit(self, X, y, sample_weight, groups)
+        fit(self, X, y, sample_weight, Sampled(groups, strata, fpc))
         return self
 
     def partial_fit(
@@ -114,6 +129,8 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         self._fitted, self._stream = model, stream
         self.n_passes_, self.converged_ = model.record.n_passes, model.record.converged
         self.history_ = model.record.history
+        if model.record.survey:
+            self.design_df_ = model.record.survey.df
         if provenance.candidates is not None:
             self.candidates_ = pd.DataFrame(provenance.candidates)
         if not isinstance(model, Model):

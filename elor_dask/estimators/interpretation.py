@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from elor_dask.core.errors import ElorError, warn
+from elor_dask.estimators.survey import Sampled
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.inference.kinds import require_parametric, why_no_coefficients, why_no_errors
 from elor_dask.inference.summary import summarise
@@ -66,6 +67,8 @@ class Interpretable(ABC):
         sample_weight: Any = None,
         groups: Any = None,
         *,
+        strata: Any = None,
+        fpc: Any = None,
         confidence: float = CONFIDENCE,
     ) -> pd.DataFrame:
         """How each feature changes each level's probability, averaged over the rows of X.
@@ -80,6 +83,7 @@ class Interpretable(ABC):
         Columns: `feature`, `level`, `change`, `effect`, `se`, `z`, `p_value`, `ci_low`, `ci_high`,
         `effect_std` (per standard deviation) and `note`.
         """
+        groups = Sampled(groups, strata, fpc)
         with one_blas_thread():
             table = self._effects(confidence, X, y, sample_weight, groups).averages(confidence)
         # A formula's effects go through all of a variable's columns, however alike those are.
@@ -95,6 +99,8 @@ class Interpretable(ABC):
         sample_weight: Any = None,
         groups: Any = None,
         *,
+        strata: Any = None,
+        fpc: Any = None,
         columns: Sequence[str] | str | None = None,
         confidence: float = CONFIDENCE,
     ) -> pd.DataFrame:
@@ -105,12 +111,20 @@ class Interpretable(ABC):
 
         Columns: `column`, `value`, `level`, `probability`, `se`, `ci_low` and `ci_high`.
         """
+        groups = Sampled(groups, strata, fpc)
         with one_blas_thread():
             effects = self._effects(confidence, X, y, sample_weight, groups)
             return effects.curves(effects.named(columns), confidence)
 
     def parallel_slopes(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        strata: Any = None,
+        fpc: Any = None,
     ) -> pd.DataFrame:
         """Brant's test of whether one direction suits every cut of the scale.
 
@@ -127,6 +141,7 @@ class Interpretable(ABC):
         model = require_parametric(self._model)
         if y is None:
             raise ElorError("The test of parallel slopes needs the labels. Pass y.")
+        groups = Sampled(groups, strata, fpc)
         with one_blas_thread():
             return brant.parallel_slopes(
                 observe(model, self._provenance, X, y, sample_weight, groups)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import dask.array as da
@@ -11,10 +12,19 @@ import pandas as pd
 from elor_dask.core.errors import ElorError
 from elor_dask.core.hashing import Holdout
 from elor_dask.core.selection import rows_that_count
-from elor_dask.estimators.inputs import as_matrix, as_sparse_rows, encoded, is_frame, native
+from elor_dask.estimators.inputs import (
+    as_array,
+    as_matrix,
+    as_sparse_rows,
+    encoded,
+    is_frame,
+    native,
+)
 from elor_dask.estimators.lazy import as_lazy, as_vector
 from elor_dask.estimators.pairing import check_pairing
+from elor_dask.estimators.survey import Sampled
 from elor_dask.execution.blocks import Layout, default_feature_names
+from elor_dask.execution.decoding import Stored
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import as_dask, rows_from_arrays, with_known_length
 from elor_dask.fitting.selection import label_digest
@@ -30,8 +40,28 @@ def vectors(y: Any, weight: Any, group: Any = None) -> dict[str, Any]:
     """The labels, weights and groups as arrays, under the names that `rows_from_arrays` takes."""
     if y is None:
         raise ElorError("Fitting requires y to be passed, but the target y is None.")
-    given = {"y": y, "weight": weight, "group": group}
-    return {name: as_vector(vector, name) for name, vector in given.items()}
+    groups, strata, fpc = Sampled.of(group)
+    given = {"y": y, "weight": weight, **_ways(groups), "strata": strata}
+    found = {name: as_vector(vector, name) for name, vector in given.items()}
+    if isinstance(fpc, Real):
+        return found | {"fpc": np.broadcast_to(float(fpc), with_known_length(found["y"]).shape[:1])}
+    return found | {"fpc": as_vector(fpc, "fpc")}
+
+
+def _ways(groups: Any) -> dict[str, Any]:
+    """Two columns of groups are two-way clusters."""
+    groups = as_array(native(groups))
+    if getattr(groups, "ndim", 1) != 2 or groups.shape[1] == 1:
+        return {"group": groups}
+    if groups.shape[1] != 2:
+        raise ElorError(
+            f"groups has {groups.shape[1]:,} columns. Give one, or two for two-way clusters. For a "
+            "sample drawn in stages, give only the first stage's clusters."
+        )
+    if is_frame(groups):
+        return {"group": groups.iloc[:, [0]], "group2": groups.iloc[:, [1]]}
+    groups = as_lazy(groups) if isinstance(groups, Stored) else groups
+    return {"group": groups[:, 0], "group2": groups[:, 1]}
 
 
 def training_rows(
@@ -44,7 +74,7 @@ def training_rows(
 ) -> tuple[Rows, Provenance]:
     """Rows to train on. A frame's encoding is learned from the rows that count."""
     X = native(X)
-    check_pairing(X=X, y=y, sample_weight=weight, groups=group)
+    check_pairing(X=X, y=y, sample_weight=weight, **Sampled.of(group)._asdict())
     given = vectors(y, weight, group)
     if is_frame(X):
         X, encoding = learn_and_encode(X, options, _counted(given["y"], given["weight"]))
@@ -89,7 +119,7 @@ def rows_for(
     model: Predictor, provenance: Provenance, X: Any, y: Any, weight: Any, group: Any = None
 ) -> Rows:
     """The user's data in the model's features. Without y, all rows get the lowest level."""
-    check_pairing(X=X, y=y, sample_weight=weight, groups=group)
+    check_pairing(X=X, y=y, sample_weight=weight, **Sampled.of(group)._asdict())
     matrix, layout = encoded(X, model.feature_names, provenance, "the model", y, counted=True)
     if y is None:
         matrix = with_known_length(matrix)

@@ -21,6 +21,7 @@ from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.fitting.external import fit_external
 from elor_dask.fitting.parts import Parts
+from elor_dask.fitting.selection import for_survey
 from elor_dask.fitting.sparse import train_sparse
 from elor_dask.fitting.training import scale_of, start_stream, train
 from elor_dask.model.model import Predictor
@@ -42,6 +43,7 @@ def fit_rows(
     estimator: OrdinalEstimator, rows: Rows, settings: Settings, levels: Any, provenance: Provenance
 ) -> None:
     model: Predictor
+    settings = for_survey(settings, rows)
     with rows.job.named("fit") as job:
         rows = rows.with_job(job)
         levels = scale_of(rows, settings, levels)
@@ -102,7 +104,8 @@ def partial_fit(estimator: OrdinalEstimator, X: Any, y: Any, classes: Any, weigh
             "Give every level on the first call."
         )
     if fitted and fitted.record.cov_type == "cluster":
-        warn("partial_fit cannot update cluster-robust errors, so the model now has none.")
+        kind = "design-based" if fitted.record.survey else "cluster-robust"
+        warn(f"partial_fit cannot update {kind} errors, so the model now has none.")
     stream = stream.absorb(rows)
     estimator._describe(stream.levels, rows.layout.feature_names, provenance)
     if stream.is_ready:

@@ -1,6 +1,6 @@
 """A block of rows in memory, and the checks on one. Nothing here needs Dask."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from elor_dask.core.variables import Variable
 
 BLOCK_BYTES = 32 * 2**20
 MAX_BLOCK_ROWS = 2**18  # keeps the per-row vectors of narrow data small
+SURVEY_VECTORS = ("group2", "strata", "fpc")  # with any of these, tests take a design's df
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class Block:
     y: np.ndarray | None = None
     weight: np.ndarray | None = None
     group: np.ndarray | None = None
+    group2: np.ndarray | None = None  # clusters that cross the first
+    strata: np.ndarray | None = None
+    fpc: np.ndarray | None = None
 
     def __sizeof__(self) -> int:
         """By this, Dask moves a task to its block and not the block to the task."""
@@ -82,6 +86,16 @@ def check_matrix(X: Any) -> None:
         raise ElorError(
             f"X must hold real numbers, not {X.dtype}. Pass a DataFrame or a table file to have "
             "other columns encoded."
+        )
+
+
+def check_survey_parts(parts: Collection[str]) -> None:
+    if "group2" in parts and "group" not in parts:
+        raise ElorError("--group2 names clusters that cross those of --group. Give that too.")
+    if "group2" in parts and ("strata" in parts or "fpc" in parts):
+        raise ElorError(
+            "Two-way clusters cannot have strata or an fpc. For a sample drawn in stages, give "
+            "only the first stage's clusters as the groups."
         )
 
 

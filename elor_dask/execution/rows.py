@@ -34,10 +34,11 @@ class Rows:
     dtype: np.dtype
     layout: Layout
     weighted: bool = False
-    grouped: bool = False
+    grouped: bool = False  # whether errors follow clusters, or a survey design
     in_process: bool = False
     is_subset: bool = False  # whether `n_rows` counts more than these blocks
     job: Job = DEFAULT_JOB
+    survey_parts: tuple[str, ...] = ()  # the vectors of a design, if it is more than groups
 
     @property
     def n_features(self) -> int:
@@ -143,7 +144,7 @@ def _joined(*blocks: Block) -> Block:
         parts = [getattr(block, name) for block in blocks]
         return None if parts[0] is None else stacked(parts)
 
-    return Block(blocks[0].start, *map(join, ("X", "y", "weight", "group")))
+    return Block(blocks[0].start, *map(join, list(vars(blocks[0]))[1:]))
 
 
 def _on_block(summarise: Callable[[Block], T], convert: Any, source: Any) -> T:

@@ -19,10 +19,12 @@ from elor_dask.core.errors import ElorError
 from elor_dask.core.sparse_rows import SparseRows, bags_of, dense_part, with_bags
 from elor_dask.execution.blocks import (
     BLOCK_BYTES,
+    SURVEY_VECTORS,
     Block,
     Layout,
     block_rows,
     check_matrix,
+    check_survey_parts,
     has_sparse_blocks,
     is_in_memory,
     unmasked,
@@ -37,13 +39,13 @@ from elor_dask.execution.rows import Rows
 # A chunk is held compressed, decoded and copied at once, and Dask pauses a worker at 80% of its
 # limit, of which Python and the libraries take a share.
 _COPIES_OF_A_BLOCK = 6
-_NAMES = {"y": "y", "weight": "sample_weight", "group": "groups"}
+_NAMES = {"weight": "sample_weight", "group": "groups", "group2": "groups"}
 
 
 def rows_from_arrays(
     X: Any, layout: Layout, *, step: int | None = None, **vectors: Any | None
 ) -> Rows:
-    """Rows from X and the vectors `y`, `weight` and `group`, however each is chunked.
+    """Rows from X and the vectors that a `Block` has, however each is chunked.
 
     `step` asks for blocks of exactly that many rows, for writers that must fill whole chunks.
     """
@@ -56,16 +58,23 @@ def rows_from_arrays(
         _check_chunks(arrays)
     dtype = _float_type(X)
     bounds = _bounds(X, step)
-    facts = X.shape[0], dtype, layout, "weight" in arrays, "group" in arrays
+    parts = _survey_parts(arrays)
+    facts = X.shape[0], dtype, layout, "weight" in arrays, "group" in arrays or bool(parts)
     if any(isinstance(array, da.Array) for array in arrays.values()):
         blocks, label_blocks = _delayed_blocks(arrays, bounds, dtype)
-        return Rows(blocks, label_blocks, *facts)
+        return Rows(blocks, label_blocks, *facts, survey_parts=parts)
 
     def slices(with_X: bool) -> list[_Slice]:
         chosen = {name: array for name, array in arrays.items() if with_X or name != "X"}
         return [_Slice.of(chosen, start, stop, dtype) for start, stop in pairwise(bounds)]
 
-    return Rows(slices(True), slices(False), *facts, in_process)
+    return Rows(slices(True), slices(False), *facts, in_process, survey_parts=parts)
+
+
+def _survey_parts(arrays: dict[str, Any]) -> tuple[str, ...]:
+    parts = tuple(name for name in ("group", *SURVEY_VECTORS) if name in arrays)
+    check_survey_parts(parts)
+    return () if parts == ("group",) else parts
 
 
 def with_known_length(array: Any) -> Any:
@@ -83,8 +92,8 @@ def _check_shapes(arrays: dict[str, Any]) -> None:
     for name, vector in arrays.items():
         if name != "X" and vector.shape != X.shape[:1]:
             raise ElorError(
-                f"{_NAMES[name]} must have one value for each of the {X.shape[0]:,} rows of X, "
-                f"but its shape is {vector.shape}."
+                f"{_NAMES.get(name, name)} must have one value for each of the {X.shape[0]:,} rows "
+                f"of X, but its shape is {vector.shape}."
             )
 
 

@@ -1,5 +1,7 @@
 """Turn fitted members into a Model on the whole scale, in the user's units."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from elor_dask.core.links import LINKS
@@ -32,6 +34,9 @@ def assemble(
     trained = Estimates(coef, thresholds, members.covariance)
     notes = empty_level_note(data.levels, stats.present) + members.notes
     left_out = dict(stats.left_out)
+    record = FitRecord(data.n_passes, members.converged, cov_type, members.history, notes, left_out)
+    if cov_type == "cluster" and data.survey:
+        record = replace(record, survey=data.survey.record)
     return Model(
         settings,
         data.levels,
@@ -40,7 +45,7 @@ def assemble(
         data.rows.layout.feature_names,
         design.features,
         None,
-        FitRecord(data.n_passes, members.converged, cov_type, members.history, notes, left_out),
+        record,
         design.terms,
         *settings.scheme.on_whole_scale(trained, stats.present, cuts),
         term_fits=None if settings.formula is None else term_fits(members, stats, settings.scheme),

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import dask
@@ -19,6 +19,7 @@ from elor_dask.execution.blocks import Block, Layout, check_finite
 from elor_dask.execution.keeping import kept_if_small
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import Selection, select_rows
+from elor_dask.fitting.survey import Survey, read_survey
 from elor_dask.fitting.width import WIDEST_CHECKED, stratified_columns
 
 T = TypeVar("T")
@@ -93,6 +94,14 @@ class TrainingData:
         stats = rows.reduce("pass 1", summarise, operator.add, few_tasks=compile)
         return cls(rows, levels, replace(stats, bags=bags), 1 + bool(bags))
 
+    @cached_property
+    def survey(self) -> Survey | None:
+        return read_survey(self.rows, self.levels) if self.rows.survey_parts else None
+
+    @property
+    def n_clusters(self) -> int:
+        return self.survey.record.n_clusters if self.survey else self.stats.n_groups
+
     def one_pass(
         self,
         summarise: Callable[[Labelled], T],
@@ -110,7 +119,8 @@ class TrainingData:
         """For many passes: the workers keep the rows meanwhile, if they fit."""
         rows, sample = self.rows, self.stats.sample
         # A label is mostly a byte, and a weight or a group eight.
-        each = sample.X.nbytes / len(sample) + 1 + 8 * (rows.weighted + rows.grouped)
+        n_vectors = rows.weighted + (len(rows.survey_parts) or rows.grouped)
+        each = sample.X.nbytes / len(sample) + 1 + 8 * n_vectors
         with kept_if_small(rows, np.inf if self.stats.is_whole else each * rows.n_rows) as kept:
             self.rows = kept
             try:

@@ -134,6 +134,8 @@ def _sample_as_data(data: TrainingData, weighting: Weighting) -> TrainingData | 
     """The sample as if it were all the rows, unless those tell much more."""
     stats = data.stats
     if not stats.is_whole:
+        if "fpc" in data.rows.survey_parts:  # it would not be the fpc of the sample
+            return None
         sample = stats.weighted_sample()
         weights = weighting(sample).weights
         if weights.sum() ** 2 / (weights @ weights) < _MOST * stats.effective_rows(

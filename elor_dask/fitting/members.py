@@ -151,7 +151,7 @@ def fit_members(
         if cov_type == "cluster":
             gradients = partial(datafit.row_gradients, solution.params)
             meat = cluster_meat(gradients, datafit.weighting, solution.params.shape, data)
-            found += notes.few_groups_note(stats.n_groups)
+            found += notes.few_groups_note(data.n_clusters)
         errors = covariance(solution.hessian, meat, objective.free, separation.separated)
         errors[~solution.exact] = np.nan
         found += doubts(

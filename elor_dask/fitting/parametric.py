@@ -42,6 +42,8 @@ class ColumnData(TrainingData):
         stats, rows, width = source.stats, replace(source.rows, dtype=np.dtype(float)), design.width
         data = cls(rows, source.levels, stats, source=source, design=design, seed=seed)
         n_levels = len(source.levels)
+        if "survey" in vars(source):  # it has been read already
+            data.survey = source.survey
         stratified = stratified_columns(width, n_levels)
         plan = SamplePlan.of(sample_size(width), stats.n_rows, n_levels, stratified, rows.weighted)
         moments, sample = data.one_pass(partial(_describe, plan), partial(_merge, plan))

@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -27,6 +27,8 @@ from elor_dask.execution.blocks import Block, Layout
 from elor_dask.execution.rows import Rows
 from elor_dask.model.settings import Settings
 
+_NO_GROUP = "has no group. Give every row one: a row that stands alone needs a group of its own."
+
 
 @dataclass(frozen=True)
 class Selection(Labelled):
@@ -35,23 +37,42 @@ class Selection(Labelled):
     numbers: np.ndarray
     group_labels: np.ndarray | None
     left_out: Counter[str]
+    group2: np.ndarray | None = None
+    strata: np.ndarray | None = None
 
     def sample(self, seed: int, first_row: int = 0) -> Sample:
         draw = uniform(self.numbers + first_row, seed, Purpose.SAMPLE)
-        return Sample(self.X, self.ranks, self.weights, draw, self.group)
+        return Sample(self.X, self.ranks, self.weights, draw, self.group, self.second)
 
     @cached_property
     def group(self) -> np.ndarray:
         """As in a `Sample`."""
-        labels = self.group_labels
-        if labels is None:
+        if self.group_labels is None:
             return np.zeros(len(self), np.uint64)
+        group = self._hashes(self.group_labels, _NO_GROUP)
+        # Clusters may be numbered anew within each stratum.
+        return group if self.strata is None else paired(group, self.second)
+
+    @cached_property
+    def second(self) -> Any:
+        """As in a `Sample`."""
+        if self.strata is not None:
+            return self._hashes(self.strata, "has no stratum. Give every row one.")
+        return None if self.group2 is None else self._hashes(self.group2, _NO_GROUP)
+
+    def _hashes(self, labels: np.ndarray, if_missing: str) -> np.ndarray:
         if (missing := pd.isna(labels)).any():
-            raise ElorError(
-                f"Row {self.numbers[missing.argmax()]:,} has no group. Give every row one: a row "
-                "that stands alone needs a group of its own."
-            )
-        return pd.util.hash_array(labels.astype(object) if labels.dtype.kind in "SUT" else labels)
+            raise ElorError(f"Row {self.numbers[missing.argmax()]:,} {if_missing}")
+        return hashed(labels)
+
+
+def hashed(labels: np.ndarray) -> np.ndarray:
+    return pd.util.hash_array(labels.astype(object) if labels.dtype.kind in "SUT" else labels)
+
+
+def paired(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A hash of each combination of two hashes."""
+    return scramble(scramble(first) + second)
 
 
 def select_rows(block: Block, layout: Layout, levels: np.ndarray) -> Selection:
@@ -63,8 +84,10 @@ def select_rows(block: Block, layout: Layout, levels: np.ndarray) -> Selection:
         incomplete = np.isnan(block.X[:, layout.nullable]).any(axis=1)
     keep, left_out = rows_that_count(ranks == UNLABELLED, weights, held_out, incomplete)
     rows = slice(None) if keep.all() else keep
-    group = None if block.group is None else block.group[rows]
-    return Selection(block.X[rows], ranks[rows], weights[rows], numbers[rows], group, left_out)
+    design = block.group, block.group2, block.strata
+    group, *rest = (None if labels is None else labels[rows] for labels in design)
+    X = block.X[rows]
+    return Selection(X, ranks[rows], weights[rows], numbers[rows], group, left_out, *rest)
 
 
 def block_ranks(block: Block, layout: Layout, levels: np.ndarray) -> np.ndarray:
@@ -143,6 +166,17 @@ def level_factors(
             )
         factors = np.array([settings.class_weight.get(label, 1.0) for label in levels.tolist()])
     return factors * (n_rows / totals.sum() if settings.weight_type == "sampling" else 1.0)
+
+
+def for_survey(settings: Settings, rows: Rows) -> Settings:
+    """The weights of a design with strata or an fpc are sampling weights, whatever was set."""
+    if rows.survey_parts and settings.cov_type in ("classical", "sandwich"):
+        raise ElorError(
+            f"cov_type={settings.cov_type!r} (--cov) would ignore the strata, fpc or two-way "
+            "clusters. Leave out either it or them."
+        )
+    is_survey = "strata" in rows.survey_parts or "fpc" in rows.survey_parts
+    return replace(settings, weight_type="sampling") if is_survey else settings
 
 
 def weighting_of(settings: Settings, levels: np.ndarray, stats: DataStats) -> Weighting:

@@ -181,7 +181,7 @@ class Smoother:
             moved = members.moved_by_ridge() & ~separated
             found += notes.penalised_note(names, moved, warns=problem.dense.penalty.adaptive)
         if cov_type == "cluster":
-            found += notes.few_groups_note(stats.n_groups)
+            found += notes.few_groups_note(data.n_clusters)
         return replace(members, history=history, notes=found + late, converged=not late)
 
     def _polished(

@@ -17,7 +17,7 @@ from elor_dask.execution.tasks import FAN_IN
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.fitting.any_width import AnyWidth
 from elor_dask.fitting.assembly import assemble, names_of
-from elor_dask.fitting.covariance import check_groups
+from elor_dask.fitting.covariance import check_groups, check_survey
 from elor_dask.fitting.first_pass import TrainingData, check_trainable
 from elor_dask.fitting.fusion import with_fusion
 from elor_dask.fitting.members import Members
@@ -66,6 +66,8 @@ def fit_model(rows: Rows, levels: np.ndarray, parts: Parts) -> tuple[Model, Memb
         if cov_type == "cluster":
             check_groups(data.stats)
         design = parts.design(data)
+        if cov_type == "cluster":
+            check_survey(data, design)
         check_memory(rows, parts, len(levels), cov_type, design.width)
         if data.stats.bags:
             _check_sparse_size(design.width, parts.relabelling(len(levels)).n_members, data.stats)

@@ -40,6 +40,8 @@ def parallel_slopes(observed: Observed) -> pd.DataFrame:
     _check(observed)
     model, rows, stats, data = observed.model, observed.rows, observed.stats, observed.data()
     cuts, shared = cut_names(model.levels[stats.present]), model.settings
+    # Each stratum past the first costs a degree of freedom, as one cluster fewer would.
+    n_groups = data.survey.record.df + 1 if data.survey else stats.n_groups
     # A penalty would bias the comparison.
     settings = Settings(C=np.inf, link=shared.link, weight_type=shared.weight_type)
     parts = replace(Parts.of(settings), relabelling=Relabelling.binary)
@@ -66,7 +68,7 @@ def parallel_slopes(observed: Observed) -> pd.DataFrame:
     def wald(features: np.ndarray) -> tuple[float, int, float]:
         step = steps[:, features].ravel()
         own = joint[:, features[:, None], :, features].transpose(2, 0, 3, 1)
-        return _wald(step, own.reshape(len(step), len(step)), stats.n_groups * rows.grouped)
+        return _wald(step, own.reshape(len(step), len(step)), n_groups)
 
     chosen = [np.flatnonzero(tested), *(np.array([j])[: int(tested[j])] for j in range(p))]
     table = pd.DataFrame(map(wald, chosen), columns=["statistic", "df", "p_value"])
@@ -94,7 +96,12 @@ def _check(observed: Observed) -> None:
             "Slopes can differ only between cuts, and fewer than three levels have rows. "
             "There is nothing to test."
         )
-    if model.record.cov_type == "cluster" and not observed.rows.grouped:
+    if observed.lacks_design and model.record.survey:
+        raise ElorError(
+            f"The model's errors are {model.record.survey}, and the test must follow that "
+            "design. Give the rows' groups, strata and fpc as in the fit."
+        )
+    if observed.lacks_design:
         raise ElorError(
             "The model was fitted on clustered rows, and a test that ignored that would reject "
             "too often. Give the rows' groups."

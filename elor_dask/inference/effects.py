@@ -101,8 +101,8 @@ class Effects:
                 "change": each_level(change),
                 "effect": effect.ravel(),
                 "se": se.ravel(),
-                **against_zero(effect.ravel(), tested),
-                **interval(effect.ravel(), tested, confidence),
+                **against_zero(effect.ravel(), tested, model.record.design_df),
+                **interval(effect.ravel(), tested, confidence, model.record.design_df),
                 "effect_std": effect_std.ravel(),
                 "note": each_level(np.array(as_notes(flags), object)),
             }
@@ -124,7 +124,7 @@ class Effects:
         )
         shrunk = (np.abs(missed) > _CLEAR * se) & table["ci_low"].notna()
         shrunk &= np.resize(self.model.present, len(table))
-        implied = interval(table["effect"] + missed, se, confidence)
+        implied = interval(table["effect"] + missed, se, confidence, self.model.record.design_df)
         return table.assign(
             ci_low=table["ci_low"].mask(shrunk, np.minimum(table["ci_low"], implied["ci_low"])),
             ci_high=table["ci_high"].mask(shrunk, np.maximum(table["ci_high"], implied["ci_high"])),
@@ -222,7 +222,7 @@ class Effects:
         variance *= self._unsampled(sample)
         variance += self._from_parameters(lambda part: part._curve_variances(points))
         se, levels = np.sqrt(variance.ravel()), self.model.levels
-        bounds = interval(proba.ravel(), se, confidence)
+        bounds = interval(proba.ravel(), se, confidence, self.model.record.design_df)
         table = pd.DataFrame(
             {
                 "column": [variable.name for variable, _, _ in points for _ in levels],

@@ -56,12 +56,11 @@ def why_no_joint(observed: Observed) -> str | None:
             f"The model has {size:,} parameters, and their joint covariance is "
             f"limited to {_MOST_PARAMETERS:,}. Use fewer features or levels."
         )
-    if not observed.is_training or (
-        model.record.cov_type == "cluster" and not observed.rows.grouped
-    ):
+    other_design = bool(observed.rows.survey_parts) and not model.record.survey
+    if not observed.is_training or observed.lacks_design or other_design:
         return (
             "The members' errors are correlated, and only their training rows tell how. Give "
-            "exactly those rows, with their labels and any weights and groups."
+            "exactly those rows, with their labels and any weights, groups, strata and fpc."
         )
     return None
 

@@ -61,6 +61,15 @@ class Observed:
         weights = self.stats.totals * self.weighting.factors
         return np.allclose(weights, self.model.level_weights, rtol=1e-6, atol=0)
 
+    @property
+    def lacks_design(self) -> bool:
+        """Whether the model's errors follow groups, strata or an fpc that these rows lack."""
+        record = self.model.record
+        if record.survey:
+            return record.survey.parts != self.rows.survey_parts
+        is_grouped = self.stats.n_groups > 0
+        return record.cov_type == "cluster" and not is_grouped
+
     def sample(self, size: float) -> Sample:
         """About `size` rows, with rare levels represented, and weighted to their true shares."""
         return fair_sample(self.stats, int(min(size, self.stats.n_rows)))

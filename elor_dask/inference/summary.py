@@ -48,7 +48,7 @@ def _member_table(model: Model, member: int, confidence: float) -> pd.DataFrame:
     flags = _flags(model, features, [name], _OF_COEFFICIENTS)
     flags = pd.concat([flags, _threshold_flags(model, member, flags)])
     tested = np.where(is_untestable(flags), np.nan, se)
-    bounds = interval(coef, tested, confidence)
+    bounds = interval(coef, tested, confidence, model.record.design_df)
     with np.errstate(over="ignore"):
         table = pd.DataFrame(
             {
@@ -57,7 +57,7 @@ def _member_table(model: Model, member: int, confidence: float) -> pd.DataFrame:
                 "kind": [COEFFICIENT] * p + [THRESHOLD] * len(own),
                 "coef": coef,
                 "se": se,
-                **against_zero(coef * slopes, tested),
+                **against_zero(coef * slopes, tested, model.record.design_df),
                 **bounds,
                 "coef_std": coef * scale,
                 "odds_ratio": np.exp(coef * odds),

@@ -118,7 +118,9 @@ def term_effects(
             each[model.trained_members, span.start : span.stop - 1].ravel()
             for each in (model.coef, model.standard_errors[0])
         )
-        return table.assign(effect=effect, se=se, **interval(effect, se, confidence))
+        return table.assign(
+            effect=effect, se=se, **interval(effect, se, confidence, model.record.design_df)
+        )
     if isinstance(term, Tags):
         axes, effect, se = _of_tokens(model, term, span, Encoding.from_json(encoding or {}))
     elif isinstance(term, Smooth):
@@ -129,7 +131,9 @@ def term_effects(
     grid = pd.MultiIndex.from_product([members, *(values for _, values in axes)])
     names = [text + "_" * (text in _RESULTS) for text, _ in axes]
     table, effect, se = grid.to_frame(False, ["member", *names]), effect.ravel(), se.ravel()
-    return table.assign(effect=effect, se=se, **interval(effect, se, confidence))
+    return table.assign(
+        effect=effect, se=se, **interval(effect, se, confidence, model.record.design_df)
+    )
 
 
 def _groups(model: Model, term: GroupEffect, encoding: dict[str, Any] | None) -> pd.DataFrame:

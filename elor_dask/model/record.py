@@ -41,6 +41,32 @@ class TermFits(NamedTuple):
 
 
 @dataclass(frozen=True)
+class SurveyRecord:
+    """The design that a model's errors follow, where that is more than one-way groups.
+
+    parts: those of "group", "group2", "strata" and "fpc" that it has.
+    n_strata, n_clusters: that have rows in the fit. Without groups, each row is a cluster. With
+        two-way clusters, it counts the way that has fewer.
+    """
+
+    parts: tuple[str, ...]
+    n_strata: int
+    n_clusters: int
+
+    @property
+    def df(self) -> int:
+        return self.n_clusters - self.n_strata
+
+    def __str__(self) -> str:
+        if "group2" in self.parts:
+            return f"two-way cluster-robust, with {self.df:,} degrees of freedom"
+        units = f"{self.n_clusters:,} {'clusters' if 'group' in self.parts else 'rows'}"
+        strata = f" in {self.n_strata:,} strata" * (self.n_strata > 1)
+        fpc = "a finite-population correction and " * ("fpc" in self.parts)
+        return f"design-based, from {units}{strata}, with {fpc}{self.df:,} degrees of freedom"
+
+
+@dataclass(frozen=True)
 class FitRecord:
     """How a fit went. `history` has an entry for each member in each evaluation."""
 
@@ -50,6 +76,12 @@ class FitRecord:
     history: list[dict[str, Any]] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     left_out: dict[str, int] = field(default_factory=dict)
+    survey: SurveyRecord | None = None
+
+    @property
+    def design_df(self) -> float:
+        """The degrees of freedom of t tests and intervals. Infinity makes them normal."""
+        return self.survey.df if self.survey else np.inf
 
     def with_notes(self, notes: list[Note]) -> "FitRecord":
         return replace(self, notes=self.notes + notes)

@@ -39,6 +39,12 @@ def span(low: float, high: float) -> str:
     return "" if np.isnan(low) else f"{number(low, 3)} to {number(high, 3)}"
 
 
+def _errors(model: Model) -> str:
+    if survey := model.record.survey:
+        return f"Standard errors are {survey}. Tests and intervals use Student's t."
+    return f"Standard errors are {_ERRORS[str(model.record.cov_type)]}."
+
+
 def conventions(model: Model, provenance: Provenance) -> list[str]:
     """The sign, what a coefficient means, the penalty and the kind of standard error."""
     settings, smooth, reason = model.settings, model.design.smooths, why_no_coefficients(model)
@@ -49,7 +55,7 @@ def conventions(model: Model, provenance: Provenance) -> list[str]:
         f"The sign is R's: P({outcome} <= j) = F(threshold_j - {score}), with the "
         f"{settings.link} link."
     )
-    errors = why_no_errors(model) or f"Standard errors are {_ERRORS[str(model.record.cov_type)]}."
+    errors = why_no_errors(model) or _errors(model)
     if reason:
         return ["Smooth terms have no coefficients to read, so these are thresholds.", sign, errors]
     sentences = [f"{sign} {SIGN}"]

@@ -14,6 +14,7 @@ from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.core.levels import as_levels
 from elor_dask.execution.blocks import (
     MAX_BLOCK_ROWS,
+    SURVEY_VECTORS,
     Layout,
     block_rows,
     check_matrix,
@@ -49,6 +50,7 @@ from elor_dask.store.writing import Draft
 
 # The options that name a store's arrays, each with the name that it has by default.
 ARRAY_OPTIONS = {"x": "X", "y": "y", "weight": "weight", "group": "group"}
+ARRAY_OPTIONS |= {name: name for name in SURVEY_VECTORS}
 _MOST_FEATURES = 10_000
 
 
@@ -62,6 +64,7 @@ def create_dataset(
     chunk_rows: int | None = None,
     weight_type: str | None = None,
     grouped: bool = False,
+    survey_vectors: Sequence[str] = (),
     encoding: dict[str, Any] | None = None,
     nullable: np.ndarray | None = None,
     drop_missing: bool = False,
@@ -73,8 +76,8 @@ def create_dataset(
     """Lay out a dataset, and return the arrays that `write_rows` must fill, all chunked alike.
 
     They are X; y (int16 ranks, -1 for no label) unless `levels` is None; weight (float64) with a
-    `weight_type`; group (int64, -1 for none) if `grouped`; code (float32) with `codes`; and
-    token (text) with `token_columns`.
+    `weight_type`; group (int64, -1 for none) if `grouped`; code (float32) with `codes`;
+    token (text) with `token_columns`; and the `survey_vectors`.
     """
     n_features = len(feature_names)
     chunk_rows = min(chunk_rows or block_rows(n_features, np.dtype(dtype).itemsize), n_rows)
@@ -89,6 +92,9 @@ def create_dataset(
         arrays["weight"] = draft.create("weight", (n_rows,), np.float64, chunk_rows)
     if grouped:
         arrays["group"] = draft.create("group", (n_rows,), np.int64, chunk_rows)
+    for name in survey_vectors:
+        kind = np.int64 if name == "group2" else np.float64
+        arrays[name] = draft.create(name, (n_rows,), kind, chunk_rows)
     if encoding:
         columns, beside = put_labels(draft, encoding["columns"], codes["columns"] if codes else [])
         encoding = encoding | {"columns": columns}
@@ -100,7 +106,7 @@ def create_dataset(
         arrays["token"] = draft.create("token", (n_rows, len(token_columns)), str, chunk_rows)
         draft.put("token_column", np.array(token_columns, object))
         draft.header["token_columns"] = list(token_columns)
-    if not n_features:  # in format 1, X has at least one column
+    if survey_vectors or not n_features:  # format 1 has no design, and at least one column
         draft.header["format_version"] = NEWEST_FORMAT
     draft.header.update(
         id=uuid4().hex,
@@ -119,7 +125,7 @@ def create_dataset(
 class Dataset:
     """An open dataset. `header` is empty for a store that we did not write.
 
-    The keys of `arrays` are X, y, weight and group. `names` maps the options x, y, weight and group
+    The keys of `arrays` are the fields of a `Block`. `names` maps the options x, y and so on
     to the arrays' names in the store, and "row" to the name of the rows' dimension.
     """
 
@@ -282,6 +288,8 @@ def find_arrays(
     header = check_whole(path, group, "dataset") if header_of(group) else {}
     for option, default in ARRAY_OPTIONS.items():
         choices = [given[option]] if option in given else [usual.get(option, default), default]
+        if option in SURVEY_VECTORS and not header and option not in {**usual, **given}:
+            continue  # in somebody else's store, such a name may mean anything
         choices = choices if choices[0] else []  # an empty name asks for no array
         if name := next((name for name in choices if name and name in group), None):
             names[option] = name
@@ -296,6 +304,8 @@ def find_arrays(
             f"The array {names['y']!r} cannot be both the labels and the weights or groups. Name "
             "another, or none with --weight '' or --group ''."
         )
+    if clash := [key for key in SURVEY_VECTORS if key in names and names[key] == names.get("y")]:
+        raise ElorError(f"The array {names['y']!r} cannot be both the labels and --{clash[0]}.")
     return group, header, names
 
 

@@ -17,7 +17,7 @@ from elor_dask.design.linear import Linear
 from elor_dask.design.nystroem import Nystroem
 from elor_dask.design.term import Term
 from elor_dask.model.model import Model, SingleModel
-from elor_dask.model.record import FitRecord, Note, TermFits
+from elor_dask.model.record import FitRecord, Note, SurveyRecord, TermFits
 from elor_dask.model.settings import Settings
 from elor_dask.store.axes import axes_of, check_model_axes
 from elor_dask.store.long_lists import put_back, set_aside
@@ -155,6 +155,10 @@ def write_model(draft: "Draft", model: Model, provenance: Provenance) -> None:
         fit=strict_json(asdict(model.record)),
         **strict_json(asdict(provenance)),
     )
+    if model.record.survey:
+        draft.header["format_version"] = 2
+    else:
+        del draft.header["fit"]["survey"]  # release 0.2.0 could not open a store with it
     for stored, candidate in zip(
         draft.header["candidates"] or (), provenance.candidates or (), strict=True
     ):
@@ -176,6 +180,8 @@ def read_model(path: Location) -> tuple[Model, Provenance]:
         Note(note["kind"], note["message"], tuple(note["columns"]), tuple(note["members"]))
         for note in fit["notes"]
     ]
+    if survey := fit.get("survey"):
+        fit = fit | {"survey": SurveyRecord(**survey | {"parts": tuple(survey["parts"])})}
     fusion = None
     if not settings.single:
         fusion = Fusion(settings.fusion, arrays["fusion_weights"], arrays["fusion_bias"])

@@ -49,7 +49,8 @@ def as_dataset(
         encoding = Encoding.from_json(encoding_json)
     definition = _target(encoding, levels, target) if need_target else None
     expected = [*encoding.columns, *([definition.column] if definition else [])]
-    wanted = [name for name in (definition.weight, definition.group) if name] if definition else []
+    roles = (definition.weight, *definition.design.values()) if definition else ()
+    wanted = [name for name in roles if name]
     table = Table(files, ReadingOptions.of(**reading), expected, wanted, job)
     table.require(encoding.columns, ", which the model needs")
     if definition:
@@ -57,8 +58,9 @@ def as_dataset(
         if definition.weight and not table.header.matches(definition.weight):
             warn(f"{table.title} has no column {definition.weight!r}, so its rows count equally.")
             definition = replace(definition, weight=None, weight_type=None)
-        if definition.group and not table.header.matches(definition.group):
-            definition = replace(definition, group=None)  # most uses of the labels need no clusters
+        if not all(map(table.header.matches, definition.design.values())):
+            # Most uses of the labels need no design, and a part of one is of no use.
+            definition = replace(definition, group=None, group2=None, strata=None, fpc=None)
     # A group that is also a feature is read as the feature is.
     rules = (definition.rules if definition else {}) | {c.name: c.rules for c in encoding.inputs}
     table.require(rules)
@@ -116,7 +118,7 @@ def _target(encoding: Encoding, levels: Any, column: str | None) -> Target:
             "The model was not fitted on a table file, so it does not know which column holds the "
             "true labels. Name it with --target (target= in Python)."
         )
-    if target.column in (*encoding.columns, target.weight, target.group):
+    if target.column in (*encoding.columns, target.weight, *target.design.values()):
         raise ElorError(
             f"{target.column!r} is one of the model's features, or its weight or group. Name "
             "another --target."

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.levels import UNLABELLED
+from elor_dask.execution.blocks import SURVEY_VECTORS
 from elor_dask.tables.parsing.cells import ColumnFormat, labels_and_codes
 from elor_dask.tables.parsing.kinds import Place
 from elor_dask.tables.parsing.profile import CATEGORY, NUMBER, ParseRules
@@ -32,6 +33,18 @@ class Target:
     group: str | None = None
     group_na: tuple[str, ...] = ()
     by_label: bool = False  # the levels are numbers that a file gave as labels for its codes
+    group2: str | None = None
+    group2_na: tuple[str, ...] = ()
+    strata: str | None = None
+    strata_na: tuple[str, ...] = ()
+    fpc: str | None = None
+    fpc_na: tuple[str, ...] = ()
+
+    @property
+    def design(self) -> dict[str, str]:
+        """The columns that say how the rows were sampled, by the names of their options."""
+        columns = {option: getattr(self, option) for option in ("group", *SURVEY_VECTORS)}
+        return {option: name for option, name in columns.items() if name is not None}
 
     @property
     def kind(self) -> str | None:
@@ -44,7 +57,7 @@ class Target:
 
     @property
     def rules(self) -> dict[str, ParseRules]:
-        """How to read the target, and any weight and group."""
+        """How to read the target, and any weight and design."""
         labels = _folded(self.levels if self.kind == CATEGORY else ())
         # A level never means "missing". Nor does "None" among numbers: it may be the lowest level.
         not_na = labels | {"none", "nil"}
@@ -54,8 +67,9 @@ class Target:
         rules = {self.column: own}
         if self.weight:
             rules[self.weight] = ParseRules(NUMBER, _folded(self.weight_na))
-        if self.group:
-            rules[self.group] = ParseRules(CATEGORY, _folded(self.group_na))
+        for option, name in self.design.items():
+            kind = NUMBER if option == "fpc" else CATEGORY
+            rules[name] = ParseRules(kind, _folded(getattr(self, f"{option}_na")))
         return rules
 
     def ranks(self, cells: pa.Array, form: ColumnFormat, place: Place) -> np.ndarray:
@@ -103,7 +117,8 @@ class Target:
         return np.nan_to_num(values)
 
     def to_json(self) -> dict[str, Any]:
-        record = {key: x for key, x in asdict(self).items() if key != "by_label" or x}
+        optional = ("by_label", *SURVEY_VECTORS)
+        record = {key: x for key, x in asdict(self).items() if x or not key.startswith(optional)}
         return {key: list(x) if isinstance(x, tuple) else x for key, x in record.items()}
 
     @classmethod

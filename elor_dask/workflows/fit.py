@@ -16,7 +16,7 @@ from elor_dask.estimators.loading import load
 from elor_dask.estimators.training import fit_rows
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.execution.rows import Rows
-from elor_dask.fitting.selection import find_levels, label_digest
+from elor_dask.fitting.selection import find_levels, for_survey, label_digest
 from elor_dask.formula.syntax import Formula
 from elor_dask.model.settings import Settings
 from elor_dask.store.dataset import Dataset, open_dataset
@@ -57,8 +57,8 @@ def fit(
     The default estimator is `ELOR()`. `holdout` is the share of rows to keep out of training, for
     `evaluate`; it defaults to the share that `ingest` was given. `seed` chooses those rows and
     replaces the estimator's `random_state`. A table takes the options of `ingest`. In a store, `x`,
-    `y`, `weight` and `group` name the arrays, and one that is not ours also takes `levels`,
-    `missing` and `weight_type`.
+    `y`, `weight`, `group`, `group2`, `strata` and `fpc` name the arrays, and one that is not ours
+    also takes `levels`, `missing` and `weight_type`.
 
     Each pass is checkpointed beside `model`. `resume` continues a fit that was cut short, and
     refuses if the data or the settings have changed.
@@ -141,6 +141,7 @@ def _training_rows(
         settings = replace(settings, weight_type="sampling")
     split = Holdout.training(holdout, split_seed) if holdout else None
     rows = dataset.rows().with_job(job).with_layout(split=split)
+    settings = for_survey(settings, rows)
     settings.covariance_type(rows.weighted, rows.grouped)
     encoding = dataset.encoding
     _check_target(settings.formula, encoding)

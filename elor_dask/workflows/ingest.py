@@ -12,6 +12,7 @@ import pyarrow as pa
 from elor_dask.core.errors import ElorError, check_choice, warn
 from elor_dask.core.hashing import Holdout
 from elor_dask.core.variables import BOOLEAN, NUMBER, Variable
+from elor_dask.execution.blocks import check_survey_parts
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.formula.syntax import Formula
 from elor_dask.formula.types import UNKNOWN, bound
@@ -56,6 +57,9 @@ def ingest(
     weight: str | None = None,
     weight_type: str = "frequency",
     group: str | None = None,
+    group2: str | None = None,
+    strata: str | None = None,
+    fpc: str | None = None,
     holdout: float = 0.0,
     seed: int = 0,
     overwrite: bool = False,
@@ -89,6 +93,9 @@ def ingest(
         "impute", "drop" or "error"; and more spellings of "missing", each as TEXT or COLUMN=TEXT.
     weight, weight_type, group
         The column of "frequency" or "sampling" weights, and that of clusters.
+    group2, strata, fpc
+        The column of clusters that cross those of `group`; or a survey's strata, and their
+        population sizes or sampling fractions. A survey's weights are always "sampling".
     holdout, seed
         The share of rows to learn nothing from, and the seed that picks them.
     **reading
@@ -96,7 +103,11 @@ def ingest(
         not_na, for files that are ambiguous or broken.
     """
     roles = Target(target, *stated_scale(levels, cuts, bins), group=group)
+    roles = replace(roles, group2=group2, strata=strata, fpc=fpc)
+    check_survey_parts(roles.design)
     if weight is not None:
+        if (strata or fpc) and weight_type == "frequency":
+            weight_type = "sampling"
         roles = replace(roles, weight=weight, weight_type=weight_type)
     options = EncodingOptions(missing, max_categories, reference, as_texts(categorical), match_case)
     options = replace(options, bags=_bags(as_texts(text), tags or {}, _with_codes))
@@ -105,14 +116,15 @@ def ingest(
     check_target(data, "dataset", overwrite)
     files = as_paths(files)
     check_apart(data, *files)
-    named = [target, weight, group, *as_texts(features), *as_texts(drop), *as_texts(categorical)]
+    named = [target, weight, *roles.design.values(), *as_texts(features), *as_texts(drop)]
+    named += as_texts(categorical)
     expected = [str(name) for name in named if name is not None]
     table = Table(files, reading_options, expected, as_texts(reference), _job)
     options = resolved(options, table.header)
     roles, features, unnamed = assign_roles(table, roles, features, as_texts(drop))
     offered = features
     if _formula:
-        others = [roles.group] if roles.group and roles.group not in features else []
+        others = [name for name in roles.design.values() if name not in features]
         features = _formula.columns(features, others, target=roles.column)
         options = options.for_formula(_formula, features)
     if unused := [name for name in options.bags if name not in features]:
@@ -159,7 +171,7 @@ def ingest(
         encoding = replace(encoding, target=roles)
         codes = learner.codes(counts.features, encoding, left_out, partial)
         order = tuple(n for n in features if n not in left_out or n in {c.name for c in codes})
-        used = {*order, roles.column, roles.weight, roles.group}
+        used = {*order, roles.column, roles.weight, *roles.design.values()}
         needed = {name: form for name, form in formats.items() if name in used}
         on_request = max_categories not in (None, DEFAULT_MAX_CATEGORIES)
         writer = DatasetWriter(

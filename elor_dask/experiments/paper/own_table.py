@@ -25,7 +25,7 @@ _TOO_LARGE = (
 def read_table(
     job: Job, path: str, options: dict[str, Any], seed: int, most: int | None
 ) -> list[Split]:
-    if unusable := {"weight", "weight_type", "group"} & options.keys():
+    if unusable := {"weight", "weight_type", "group", "group2", "strata", "fpc"} & options.keys():
         raise ElorError(
             f"The paper's protocol has no use for --{min(unusable).replace('_', '-')}: it counts "
             "every row once, on its own. Leave the column out with --drop, or use `elor tune`."

@@ -1,7 +1,8 @@
-"""Which column is the target, the weight or the group, and which are features."""
+"""Which column is the target, the weight or part of the design, and which are features."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from elor_dask.core.errors import ElorError
 from elor_dask.tables.learning import check_feature_count
@@ -31,9 +32,10 @@ def assign_roles(
     if given.weight is not None:
         weight = take(given.weight, "--weight")
         roles = replace(roles, weight=weight, weight_na=table.na(weight))
-    if given.group is not None:
-        group = take(given.group, "--group")
-        roles = replace(roles, group=group, group_na=table.na(group))
+    for option, name in given.design.items():
+        name = take(name, f"--{option}")
+        spelled: dict[str, Any] = {option: name, f"{option}_na": table.na(name)}
+        roles = replace(roles, **spelled)
     for name in drop:
         if not any(reader.header.matches(name) for reader in table.readers):
             header.spelling(name, " (given as --drop)")
@@ -45,10 +47,10 @@ def assign_roles(
         chosen = [name for name in header.names if name not in taken and name not in dropped]
         unnamed = [name for name in chosen if is_unnamed(name)]
     else:
-        # A cluster may also have an effect of its own.
+        # A cluster or a stratum may also have an effect of its own.
         names = [header.spelling(name, " (given as --features)") for name in as_texts(features)]
         names = [name for name in names if name not in dropped]
-        chosen = [n if n == roles.group else take(n, "--features") for n in names]
+        chosen = [n if n in roles.design.values() else take(n, "--features") for n in names]
         unnamed = []
     chosen = [name for name in dict.fromkeys(chosen) if name not in unnamed]
     check_feature_count(len(chosen))

@@ -77,10 +77,9 @@ def summarise(
     columns[target.column] = ColumnSummary(target.column, "target", how, n_missing=unlabelled)
     if target.weight:
         columns[target.weight] = ColumnSummary(target.weight, "weight", str(target.weight_type))
-    if target.group:
-        columns[target.group] = ColumnSummary(
-            target.group, "group", "clusters, for standard errors"
-        )
+    for option, name in target.design.items():
+        what = {"strata": "strata", "fpc": "sizes or fractions"}.get(option, "clusters")
+        columns[name] = ColumnSummary(name, option, f"{what}, for standard errors")
     for column in encoding.inputs:
         form, n_missing = writer.formats[column.name], written.gaps.missing[column.name]
         columns[column.name] = _describe(column, form, n_missing, encoding.missing)

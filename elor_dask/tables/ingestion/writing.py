@@ -25,11 +25,20 @@ from elor_dask.tables.encoding import Column, Encoding
 from elor_dask.tables.ingestion.scratch import ParsedTable, ScratchFile
 from elor_dask.tables.matrix import Gaps, encode
 from elor_dask.tables.parsing.cells import ColumnFormat, labels_and_codes
+from elor_dask.tables.parsing.kinds import Place
 from elor_dask.tables.parsing.text import label_of
+from elor_dask.tables.target import Target
 from elor_dask.tables.tokens import bag_of
 
 _FILES_PER_TASK = 4
 _TOKEN_BYTES, _MOST_ROWS_WITH_TOKENS = 8, 2**15  # the former for each byte of text
+_NO_GROUP = "the group is missing. Fill it in; a row that stands alone needs a group of its own."
+_ABSENT = {
+    "group": _NO_GROUP,
+    "group2": _NO_GROUP,
+    "strata": "the stratum is missing. Fill it in, or give the row weight 0.",
+    "fpc": "the fpc is missing. Give the row that of its stratum.",
+}
 
 
 @dataclass(frozen=True)
@@ -87,6 +96,7 @@ class DatasetWriter:
             dtype=dtype,
             weight_type=target.weight_type if target else None,
             grouped=bool(target and target.group),
+            survey_vectors=[key for key in target.design if key != "group"] if target else (),
             encoding=encoding.to_json(),
             nullable=encoding.nullable,
             drop_missing=encoding.missing == "drop",
@@ -162,15 +172,8 @@ class DatasetWriter:
         if (weights := target.weights(cells, self.formats, labelled, place)) is not None:
             out["weight"][:] = weights
         used, _ = rows_that_count(~labelled, weights)
-        rows, ungrouped = np.arange(start, start + len(X)), np.zeros(len(X), bool)
-        if target.group:
-            out["group"][:] = _group_ids(cells[target.group], rows)
-            ungrouped = used & cells[target.group].is_null().to_numpy(zero_copy_only=False)
-            if self.learned_here and ungrouped.any():
-                raise ElorError(
-                    f"{place(int(ungrouped.argmax()))}, column {target.group!r}: the group is "
-                    "missing. Fill it in; a row that stands alone needs a group of its own."
-                )
+        rows = np.arange(start, start + len(X))
+        ungrouped = self._encode_design(target, cells, out, rows, used, place)
         held_out = used & Holdout.held_out(self.holdout, self.seed).mask(rows)
         own = held_out if self.learned_here else None
         gaps = encode(cells, self.formats, self.encoding, X, place, used, own)
@@ -181,7 +184,34 @@ class DatasetWriter:
         incomplete = np.isnan(X).any(axis=1) if self.encoding.missing == "drop" else None
         _, left_out = rows_that_count(~labelled, weights, held_out, incomplete)
         ranks = Counter(dict(enumerate(np.bincount(out["y"][labelled]).tolist())))
-        return Written(gaps, ranks, left_out, int(ungrouped.sum()))
+        return Written(gaps, ranks, left_out, ungrouped)
+
+    def _encode_design(
+        self,
+        target: Target,
+        cells: Mapping[str, pa.Array],
+        out: Mapping[str, np.ndarray],
+        rows: np.ndarray,
+        used: np.ndarray,
+        place: Place,
+    ) -> int:
+        """Returns how many of the `used` rows have no group."""
+        ungrouped = np.zeros(len(rows), bool)
+        for option, name in target.design.items():
+            if option == "fpc":
+                out[option][:] = self.formats[name].values(cells[name])
+                absent = np.isnan(out[option])
+            else:
+                ids = _group_ids(cells[name], rows)
+                absent = ids < 0
+                # A float64 holds 53 bits exactly.
+                out[option][:] = np.where(absent, np.nan, ids >> 10) if option == "strata" else ids
+            if self.learned_here and (bad := absent & used).any():
+                raise ElorError(f"{place(int(bad.argmax()))}, column {name!r}: {_ABSENT[option]}")
+            ungrouped |= absent & (option == "group")
+        for option in {"strata", "fpc"} & out.keys():
+            out[option][ungrouped & ~used] = np.nan  # or it would count as a sampled cluster
+        return int((ungrouped & used).sum())
 
 
 def _group_ids(cells: pa.Array, rows: np.ndarray) -> np.ndarray:
