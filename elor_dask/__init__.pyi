@@ -13,6 +13,7 @@ from .estimators.threshold import OrdinalSVM as OrdinalSVM
 from .experiments.records import load_experiment as load_experiment
 from .experiments.scaling.charts import plot_scaling as plot_scaling
 from .report.document import write_report as write_report
+from .workflows.compare import compare as compare
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.fit import fit as fit
 from .workflows.ingest import ingest as ingest

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from elor_dask.core.features import Features
+from elor_dask.core.fingerprint import Fingerprint
 from elor_dask.core.moments import Moments
 from elor_dask.core.sampling import Sample, SamplePlan
 from elor_dask.core.sparse_rows import BagSums
@@ -31,10 +32,12 @@ class DataStats:
     plan: SamplePlan
     lowest_groups: np.ndarray
     bags: Mapping[int, BagSums] = field(default_factory=dict)
+    fingerprint: Fingerprint | None = field(default=None, kw_only=True)
 
     def __add__(self, other: "DataStats") -> "DataStats":
         """The sample is thinned by the plan of `other`, which in a stream is the later one."""
         moments = self.moments + other.moments
+        own, theirs = self.fingerprint, other.fingerprint
         return DataStats(
             self.counts + other.counts,
             self.totals + other.totals,
@@ -44,6 +47,7 @@ class DataStats:
             (self.sample + other.sample).thinned(other.plan, moments.bounds),
             other.plan,
             np.union1d(self.lowest_groups, other.lowest_groups)[:GROUP_SKETCH],
+            fingerprint=own + theirs if own and theirs else None,
         )
 
     @property

@@ -152,8 +152,6 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         self.thresholds_se_ = thresholds_se[members]
         if model.term_fits:
             self.formula_, self.terms_ = model.formula, term_table(model)
-            if model.term_fits.loglik is not None:
-                self.loglik_ = model.term_fits.loglik
         return self
 
     def __sklearn_is_fitted__(self) -> bool:

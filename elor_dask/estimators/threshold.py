@@ -5,11 +5,12 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator, as_seed
+from elor_dask.estimators.likelihood import HasLikelihood
 from elor_dask.model.settings import Settings
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ThresholdEstimator(OrdinalEstimator):
+class ThresholdEstimator(OrdinalEstimator, HasLikelihood):
     """One projection of the features, cut into levels by thresholds.
 
     The fields are the arguments that all base models take. A dataclass's constructor stores them

@@ -182,6 +182,11 @@ def fit_by_descent(
     found = descend(problem, start, tol=aim, max_evaluations=most, report=report)
     out_of_passes = not stats.is_whole and data.n_passes >= max_passes
     late = notes.convergence_note(names, found.decrement, tol, out_of_passes)
+    loglik = None
+    if found.points:  # so near the optimum, the whole objective is as at its last evaluation
+        coef, penalty = found.params[0, : len(objective.fitted)], objective.penalty
+        value = next(step.value[0] for step in found.steps[::-1] if not np.isnan(step.value[0]))
+        loglik = float(penalty.ridge[0] @ coef**2 / 2 + penalty.lasso[0] @ np.abs(coef) - value)
     return DescendedMembers(
         objective,
         found.params,
@@ -190,4 +195,5 @@ def fit_by_descent(
         notes=late,
         converged=not late,
         curvature=curvature,
+        loglik=loglik,
     )

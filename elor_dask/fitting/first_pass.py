@@ -11,6 +11,7 @@ import dask
 import numpy as np
 
 from elor_dask.core.errors import ElorError, listing
+from elor_dask.core.fingerprint import Fingerprint
 from elor_dask.core.moments import Moments, column_sums
 from elor_dask.core.sampling import Labelled, SamplePlan
 from elor_dask.core.sparse_rows import BagSums, bags_of, dense_part
@@ -169,6 +170,7 @@ def block_stats(
         sample.thinned(plan, moments.bounds),
         plan,
         np.unique(sample.group[: 0 if rows.group_labels is None else None])[:GROUP_SKETCH],
+        fingerprint=Fingerprint.of(dense_part(rows.X), rows.numbers, rows.ranks, rows.weights),
     )
 
 

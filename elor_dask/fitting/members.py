@@ -40,6 +40,7 @@ class Members:
     summary: all that is needed of their rows to carry on with more.
     errors: of the coefficients and the user's thresholds, where no `covariance` implies them.
     edf: (members, terms) effective degrees of freedom, where those are not just counts.
+    loglik: the first member's, without the penalty, where the solver knows it.
     """
 
     objective: Any
@@ -52,6 +53,7 @@ class Members:
     converged: bool = True
     errors: np.ndarray | None = None
     edf: np.ndarray | None = None
+    loglik: float | None = field(default=None, kw_only=True)
 
     left_out_scores: ClassVar[Any] = None  # a method of members that need no refit to give them
 
@@ -166,9 +168,11 @@ def fit_members(
         )
     late = notes.convergence_note(names, solution.decrement, tol, data.n_passes >= max_passes)
     summary = Quadratic(solution.params, solution.hessian)
-    return Members(
+    members = Members(
         objective, solution.params, summary, solution.meat, errors, history, found + late, not late
     )
+    penalty = objective.quadratic.slope(0, solution.params[0]) @ solution.params[0] / 2
+    return replace(members, loglik=float(penalty - solution.value[0]))
 
 
 def doubts(

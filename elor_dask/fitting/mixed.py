@@ -93,7 +93,7 @@ def laplace_members(
     known = 1 - priors.precision(strengths)[0] * variances
     assert members.edf is not None
     members.edf[0, -len(order) :] = [known[span].sum() for span in priors.modes]
-    members = replace(members, loglik=fit.loglik)
+    members = replace(members, loglik=float(fit.loglik))
     if is_classical:
         fixed = fit.covariance[: len(free), : len(free)]
         members = _with_errors(members, free, fixed, variances)

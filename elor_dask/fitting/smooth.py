@@ -170,6 +170,9 @@ class Smoother:
                 )
             else:
                 members = smooth_members(objective, solution, data, cov_type, separated)
+                if not approximate and solution.loss is not None:  # groups need integrating out
+                    loglik = -float(solution.loss[0]) / objective.per_weight
+                    members = replace(members, loglik=loglik)
         late = notes.convergence_note(names, distance, tol, out_of_passes)
         found += approximate + notes.rescaled_weights_note(
             stats, problem.datafit.weighting.sampling
@@ -193,7 +196,7 @@ class Smoother:
         tol: float,
     ) -> SmoothSolution:
         if (passes := self.max_passes - data.n_passes) < 1:
-            return replace(start, distance=np.full(len(start.params), np.inf), steps=[])
+            return replace(start, distance=np.full(len(start.params), np.inf), steps=[], loss=None)
         stopping = Stopping(tol, gain=1.0, max_updates=3, max_evaluations=passes, near=3, growth=3)
         if not all(objective.priors.are_narrow):
             # A first step overshoots where wide terms overlap, and would mislead their strengths.

@@ -38,7 +38,6 @@ class SmoothMembers(Members):
 
     strengths: np.ndarray
     posteriors: list[Posterior]
-    loglik: float | None = None
 
     @property
     def n_effective(self) -> float:

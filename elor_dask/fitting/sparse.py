@@ -119,4 +119,6 @@ def _with_every_column(model: Model, settings: Settings, width: int) -> Model:
         alone = _with_every_column(single.model, replace(settings, single=True), width)
         single = replace(single, model=alone)
     terms = (SparseSlopes.of_width(width),)
-    return replace(model, settings=settings, terms=terms, coef=coef, mixed_with=single)
+    return replace(
+        model, settings=settings, terms=terms, coef=coef, mixed_with=single, likelihood=None
+    )

@@ -35,7 +35,7 @@ def term_fits(members: Members, stats: DataStats, scheme: Scheme) -> TermFits:
         firsts = [span.start for span in objective.priors.strengths]
         sd = np.pad(members.strengths[:, firsts] ** -0.5, ((0, 0), (len(design.dense.terms), 0)))
         sd = np.where(are_groups, on_whole_scale(sd).coef, np.nan)
-        fits = fits._replace(sd=sd, loglik=members.loglik)
+        fits = fits._replace(sd=sd)
     if members.errors is None:
         return fits
     coef_se, thresholds_se, _ = on_whole_scale(*np.hsplit(members.errors, [design.width]))

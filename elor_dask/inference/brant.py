@@ -11,10 +11,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from dask.utils import format_bytes
-from scipy import linalg, special
+from scipy import linalg
 
 from elor_dask.core.errors import ElorError
-from elor_dask.core.linalg import unit_diagonal
 from elor_dask.core.relabelling import Relabelling
 from elor_dask.design.penalty import Quadratic
 from elor_dask.execution.cluster import memory_per_task
@@ -28,11 +27,11 @@ from elor_dask.fitting.parts import Parts
 from elor_dask.inference.kinds import has_formula, require_parametric
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.splits import joined, pair_sums
+from elor_dask.inference.wald import all_zero
 from elor_dask.model.schemes import cut_names
 from elor_dask.model.settings import Settings
 
 OVERALL = "(overall)"
-_SINGULAR = 1e-10
 
 
 def parallel_slopes(observed: Observed) -> pd.DataFrame:
@@ -68,7 +67,7 @@ def parallel_slopes(observed: Observed) -> pd.DataFrame:
     def wald(features: np.ndarray) -> tuple[float, int, float]:
         step = steps[:, features].ravel()
         own = joint[:, features[:, None], :, features].transpose(2, 0, 3, 1)
-        return _wald(step, own.reshape(len(step), len(step)), n_groups)
+        return all_zero(step, own.reshape(len(step), len(step)), n_groups)
 
     chosen = [np.flatnonzero(tested), *(np.array([j])[: int(tested[j])] for j in range(p))]
     table = pd.DataFrame(map(wald, chosen), columns=["statistic", "df", "p_value"])
@@ -133,18 +132,3 @@ def _covariance(splits: Members, link: str, data: TrainingData) -> np.ndarray:
             hessians = pairs[np.equal(*np.triu_indices(len(params)))]
     bread = linalg.block_diag(*np.nan_to_num(covariance(hessians, None, splits.objective.free)))
     return (bread @ meat @ bread).reshape(params.shape * 2)
-
-
-def _wald(estimate: np.ndarray, joint: np.ndarray, n_groups: int) -> tuple[float, int, float]:
-    """The statistic, its degrees of freedom and its p-value. `n_groups` is 0 without clusters."""
-    df = len(estimate)
-    scaled, scale = unit_diagonal(joint)
-    factor, failed = linalg.lapack.dpotrf(scaled, lower=True) if df else (scaled, True)
-    if failed or np.diagonal(factor).min() ** 2 < _SINGULAR or 0 < n_groups <= df:
-        return np.nan, df, np.nan
-    statistic = np.square(linalg.solve_triangular(factor, estimate / scale, lower=True)).sum()
-    if not n_groups:
-        return statistic, df, special.chdtrc(df, statistic)
-    # Hotelling's correction: a covariance from few clusters makes the chi-square far too eager.
-    rest = n_groups - df
-    return statistic, df, special.fdtrc(df, rest, statistic * rest / (df * (n_groups - 1)))

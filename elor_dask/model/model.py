@@ -17,7 +17,7 @@ from elor_dask.design.datafit import has_compiled_code
 from elor_dask.design.design import Design
 from elor_dask.design.formula_term import FormulaTerm
 from elor_dask.design.term import Term
-from elor_dask.model.record import FitRecord, TermFits
+from elor_dask.model.record import FitRecord, Likelihood, TermFits
 from elor_dask.model.schemes import Estimates
 from elor_dask.model.settings import Settings
 
@@ -103,6 +103,7 @@ class Model(Predictor):
     covariance: (members, parameters, parameters), with thresholds taken at centred features.
     mixed_with: what a fusion that was learned from few rows is mixed with.
     term_fits: for a model with a formula.
+    likelihood: for one logistic model.
     """
 
     terms: tuple[Term, ...]
@@ -112,6 +113,7 @@ class Model(Predictor):
     mixed_with: SingleModel | None = None
     compiled: bool = False
     term_fits: TermFits | None = None
+    likelihood: Likelihood | None = None
 
     @property
     def design(self) -> Design:

@@ -29,7 +29,6 @@ class TermFits(NamedTuple):
     edf, importance: (members, terms).
     coef_se, thresholds_se: those of a model with smooth terms, which may have no covariance.
     sd: (members, terms): of each group effect, and NaN for other terms.
-    loglik: the Laplace approximation's, if that is how the model was fitted.
     """
 
     edf: np.ndarray
@@ -37,7 +36,25 @@ class TermFits(NamedTuple):
     coef_se: np.ndarray | None = None
     thresholds_se: np.ndarray | None = None
     sd: np.ndarray | None = None
-    loglik: float | None = None
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """One model's log-likelihood, and all that is needed to set it beside another's.
+
+    value: without any penalty. With group effects, it is the Laplace approximation's.
+    n_params: with the thresholds. Penalised terms count their effective degrees of freedom.
+    rows, marks: the training rows' digest and each feature's mark; see `core.fingerprint`.
+    reweighted: whether the weights are other than counts, which makes it a pseudo-likelihood.
+    clustered: whether the rows were said to be dependent.
+    """
+
+    value: float
+    n_params: float = 0.0
+    rows: str = ""
+    marks: Sequence[float] = ()
+    reweighted: bool = False
+    clustered: bool = False
 
 
 @dataclass(frozen=True)

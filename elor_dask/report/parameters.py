@@ -31,6 +31,10 @@ def member_table(table: pd.DataFrame) -> Cells:
         "odds ratio": map(number, table["odds_ratio"]),
         "note": table["note"],
     }
+    return _filled(columns)
+
+
+def _filled(columns: dict[str, Any]) -> Cells:
     filled = {name: cells for name, values in columns.items() if any(cells := list(values))}
     return list(filled), [list(row) for row in zip(*filled.values(), strict=True)]
 
@@ -64,6 +68,26 @@ def print_parameters(model: Model, provenance: Provenance) -> None:
         print_table(*wording.candidate_table(candidates), "Candidates tried in tuning", n_left=0)
     for note in model.record.notes:
         print(f"\nNote: {note.message}")
+
+
+def print_comparison(table: pd.DataFrame) -> None:
+    """The table from `compare`."""
+    columns = {
+        "model": table["model"],
+        "parameters": map(number, table["n_params"]),
+        "log-likelihood": map(_fixed, table["loglik"]),
+        "AIC": map(_fixed, table["aic"]),
+        "BIC": map(_fixed, table["bic"]),
+        "statistic": map(_fixed, table["statistic"]),
+        "df": map(number, table["df"]),
+        "p": map(wording.p_value, table["p_value"]),
+        "note": table["note"],
+    }
+    print_table(*_filled(columns))
+
+
+def _fixed(value: float) -> str:
+    return "" if pd.isna(value) else f"{value:,.3f}"
 
 
 def as_document(model: Model, provenance: Provenance) -> dict[str, Any]:

@@ -88,11 +88,12 @@ def conventions(model: Model, provenance: Provenance) -> list[str]:
 def term_conventions(model: Model) -> list[str]:
     """What the columns of the table of terms mean."""
     assert model.term_fits
-    sd, loglik = model.term_fits.sd, model.term_fits.loglik
+    sd = model.term_fits.sd
     groups = [
         "A group effect's sd is the estimated standard deviation of all such groups' effects."
     ]
-    if loglik is not None:
+    if model.likelihood:
+        loglik = model.likelihood.value
         groups.append(f"By the Laplace approximation, the log-likelihood is {loglik:,.3f}.")
     return [
         "A row's score is the sum of its terms. A term's importance is the standard deviation of "

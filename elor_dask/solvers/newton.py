@@ -40,7 +40,10 @@ class Step:
 
 @dataclass(frozen=True)
 class Solution:
-    """`hessian` is the best known, and exact where `exact` says so. `meat` is NaN where unknown."""
+    """`hessian` is the best known, and exact where `exact` says so. `meat` is NaN where unknown.
+
+    value: the objective at `params`.
+    """
 
     params: np.ndarray
     hessian: np.ndarray
@@ -48,6 +51,7 @@ class Solution:
     exact: np.ndarray
     decrement: np.ndarray
     steps: list[Step]
+    value: np.ndarray
 
 
 def bfgs_update(
@@ -78,6 +82,7 @@ class _Descent:
         self.damped = self.done = self.finishing = False
         self.wants = Order.HESSIAN if self.always_exact else Order.GRADIENT
         self.value = self.decrement = np.inf
+        self.last_fall = 0.0
         self.gradient, self.step, self.length = np.zeros_like(start), np.zeros_like(start), 1.0
 
     def tell(self, sums: Sums, row: int, tol: float, final: Order) -> None:
@@ -119,7 +124,10 @@ class _Descent:
         if left <= tol and has >= final:
             self.done, self.decrement = True, min(left, self.decrement)
             # Far out on a flat tail a tiny decrement can go with a wild step.
-            self.params = self.trial if bend <= 1 else self.params
+            if bend <= 1:
+                # The value there is not evaluated, and over so short a step it is a parabola's.
+                self.last_fall = -self.gradient @ self.step * self.length * (1 - self.length / 2)
+                self.params = self.trial
             return
         contraction = self.decrement / before if 0 < before < np.inf else _FIRST_CONTRACTION
         if self.always_exact:
@@ -214,6 +222,7 @@ def minimise(
         np.array([descent.exact for descent in descents]),
         np.array([descent.decrement for descent in descents]),
         steps,
+        np.array([descent.value - descent.last_fall for descent in descents]),
     )
 
 

@@ -45,7 +45,10 @@ class Stopping:
 
 @dataclass(frozen=True)
 class SmoothSolution:
-    """`distance` is each member's from its optimum, in the unit of `Stopping.tol`."""
+    """`distance` is each member's from its optimum, in the unit of `Stopping.tol`.
+
+    loss: at `params`, without the penalty.
+    """
 
     params: np.ndarray
     strengths: np.ndarray
@@ -54,6 +57,7 @@ class SmoothSolution:
     exact_diagonal: np.ndarray | None
     distance: np.ndarray
     steps: list[Step]
+    loss: np.ndarray | None = None
 
 
 def minimise_and_smooth(
@@ -89,9 +93,15 @@ def minimise_and_smooth(
             break
         descent.advance(step)
     # So short a step needs no check.
-    params = descent.params + descent.feasible(step * (distance <= stopping.tol)[:, None])
+    step = descent.feasible(step * (distance <= stopping.tol)[:, None])
+    params = descent.params + step
+    # The loss's gradient goes from its present value to minus the penalty's, as at any optimum.
+    loss = (
+        descent.slope.value
+        + _dot(descent.slope.gradient - descent.precision * params, step)[:, 0] / 2
+    )
     found = descent.information, descent.posteriors, descent.exact
-    return SmoothSolution(params, descent.strengths.values, *found, distance, steps)
+    return SmoothSolution(params, descent.strengths.values, *found, distance, steps, loss)
 
 
 class _Descent:

@@ -17,7 +17,7 @@ from elor_dask.design.linear import Linear
 from elor_dask.design.nystroem import Nystroem
 from elor_dask.design.term import Term
 from elor_dask.model.model import Model, SingleModel
-from elor_dask.model.record import FitRecord, Note, SurveyRecord, TermFits
+from elor_dask.model.record import FitRecord, Likelihood, Note, SurveyRecord, TermFits
 from elor_dask.model.settings import Settings
 from elor_dask.store.axes import axes_of, check_model_axes
 from elor_dask.store.long_lists import put_back, set_aside
@@ -136,8 +136,9 @@ def write_model(draft: "Draft", model: Model, provenance: Provenance) -> None:
         arrays |= {"term_edf": fits.edf, "term_importance": fits.importance}
         arrays |= {"term_coef_se": coef_se, "term": np.array(model.term_labels, dtype=object)}
         arrays["term_sd"] = fits.sd
-        if fits.loglik is not None:
-            draft.header["loglik"] = fits.loglik
+    if model.likelihood:
+        likelihood = strict_json(asdict(model.likelihood))
+        draft.header |= {"loglik": likelihood.pop("value"), "likelihood": likelihood}
     if single := model.mixed_with:
         covariance = single.model.covariance
         arrays |= {
@@ -208,9 +209,11 @@ def read_model(path: Location) -> tuple[Model, Provenance]:
             arrays["term_coef_se"],
             arrays["thresholds_se"],
             arrays.get("term_sd"),
-            header.get("loglik"),
         )
         model = replace(model, term_fits=fits)
+    if "loglik" in header:
+        likelihood = Likelihood(header["loglik"], **header.get("likelihood", {}))
+        model = replace(model, likelihood=likelihood)
     if "single_share" in header:
         single = replace(
             model,

@@ -1,0 +1,55 @@
+"""What tells one set of training rows from another, and one feature's values from another's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elor_dask.core.hashing import scramble
+
+_FIRST_ROWS = 4096  # all of these are looked at, and then one in every
+_STRIDE = 251
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Those of two blocks add up, so it does not depend on how the rows were chunked.
+
+    digest: of the rows' places and labels, and of the weights of those that are looked at.
+    sums: each feature's values in those `n_rows` rows, added with random signs.
+    """
+
+    digest: int
+    sums: np.ndarray
+    n_rows: int
+
+    @classmethod
+    def of(
+        cls, X: np.ndarray, numbers: np.ndarray, ranks: np.ndarray, weights: np.ndarray
+    ) -> "Fingerprint":
+        """`numbers` are the rows' places in the data, in rising order."""
+        places = numbers.astype(np.uint64) + np.uint64(1)
+        digest = int((places * places) @ (ranks + 1).astype(np.uint64))
+        low, high = (numbers[0], numbers[-1] + 1) if len(numbers) else (0, 0)
+        wanted = np.union1d(
+            np.arange(low, min(high, _FIRST_ROWS)), np.arange(low + -low % _STRIDE, high, _STRIDE)
+        )
+        at = np.searchsorted(numbers, wanted)
+        at = at[numbers[at] == wanted]
+        noise = scramble(places[at])
+        # A weight's leading bits, so that it may have been stored in either precision.
+        bits = np.frexp(weights[at])[0].astype(np.float32).view(np.uint32)
+        digest += int(scramble(noise + bits).sum(dtype=np.uint64))
+        signs, sums = np.where(noise & np.uint64(1), 1.0, -1.0), np.zeros(X.shape[1])
+        for start in range(0, len(at), 256):
+            some = slice(start, start + 256)
+            sums += signs[some] @ np.nan_to_num(X[at[some]])
+        return cls(digest % 2**64, sums, len(at))
+
+    def __add__(self, other: "Fingerprint") -> "Fingerprint":
+        digest = (self.digest + other.digest) % 2**64
+        return Fingerprint(digest, self.sums + other.sums, self.n_rows + other.n_rows)
+
+    @property
+    def marks(self) -> np.ndarray:
+        """A number for each feature, of about the size of its values."""
+        return self.sums / max(self.n_rows, 1) ** 0.5
