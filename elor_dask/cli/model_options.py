@@ -25,6 +25,8 @@ _MODEL_OPTIONS: dict[str, tuple[str, Any, str]] = {
         "The terms, as in 's(age) + country * sex'; or auto, which finds curves and pairs. "
         "[default: one slope for each column]",
     ),
+    "nominal": ("--nominal", str, "Terms with an effect of their own at each cut. Needs --single."),
+    "scale": ("--scale", str, "Terms that stretch the latent scale. Needs --single."),
     "C": ("-C", float, "Inverse strength of the penalty; inf for none. [default: 1 where needed]"),
     "l1_ratio": (
         "--l1-ratio",

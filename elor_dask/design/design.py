@@ -23,6 +23,7 @@ from elor_dask.design.parametric import Parametric
 from elor_dask.design.smooth import Smooth
 from elor_dask.design.sparse import SparseBlock
 from elor_dask.design.term import Inputs, Term
+from elor_dask.design.varying import Nominal, Scale
 
 SomeRows = TypeVar("SomeRows", bound=Labelled)
 
@@ -37,6 +38,8 @@ TERMS: dict[str, type[Term]] = {
     "sparse": SparseSlopes,
     "text": Words,
     "tags": Tags,
+    "nominal": Nominal,
+    "scale": Scale,
 }
 
 

@@ -151,6 +151,10 @@ class Objective:
         thresholds = loss.start(np.bincount(ranks, weights, loss.relabelling.n_levels))
         return np.hstack([np.tile(np.nan_to_num(self.fixed), (len(thresholds), 1)), thresholds])
 
+    def starting_at(self, start: np.ndarray) -> tuple[Self, np.ndarray]:
+        """The objective and the start for a solver. One with more constraints may change both."""
+        return self, start
+
     def __call__(self, members: np.ndarray, params: np.ndarray, order: Order) -> Sums:
         assert self.evaluate is not None
         sums, penalty = self.evaluate(self.datafit, members, params, order), self.quadratic

@@ -20,8 +20,10 @@ from elor_dask.execution.blocks import is_in_memory
 from elor_dask.inference.terms import term_table
 from elor_dask.model.model import Model, Predictor
 from elor_dask.model.settings import Settings
+from elor_dask.model.varying import thresholds_cross
 from elor_dask.store.model import Provenance, check_storable, write_model
 from elor_dask.store.reading import Location
+from elor_dask.tables.crossing import noticing_crossed
 from elor_dask.tables.encoding import Encoding
 from elor_dask.tables.unseen import noticing_unseen
 
@@ -178,6 +180,8 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         X, layout = encoded(X, model.feature_names, self._provenance, type(self).__name__)
         if isinstance(model, Model):
             layout = noticing_unseen(layout, model.terms, self._provenance.missing == "error")
+        if function is not thresholds_cross:
+            layout = noticing_crossed(layout, model)
         if is_in_memory(X):
             return on_checked_rows(partial(function, model), layout, X)
         from elor_dask.estimators.lazy import map_rows

@@ -134,6 +134,7 @@ class Interpretable(ABC):
 
         Columns: `feature`, `statistic`, `df`, `p_value`, `spread`, `spread_std`, the slope at each
         cut as `coef_low|high`, and `note`, which says why a feature was not tested.
+        `attrs["nominal"]` has the terms that fail, as text for `nominal=`, or None.
         """
         from elor_dask.estimators.rows import observe
         from elor_dask.inference import brant
@@ -144,7 +145,8 @@ class Interpretable(ABC):
         groups = Sampled(groups, strata, fpc)
         with one_blas_thread():
             return brant.parallel_slopes(
-                observe(model, self._provenance, X, y, sample_weight, groups)
+                observe(model, self._provenance, X, y, sample_weight, groups),
+                self._provenance.encoding,
             )
 
     def _effects(self, confidence: float, *data: Any) -> "Effects":

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator, as_seed
 from elor_dask.estimators.likelihood import HasLikelihood
 from elor_dask.model.settings import Settings
+from elor_dask.model.varying import thresholds_cross
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -80,6 +81,10 @@ class OrdinalLogistic(ThresholdEstimator):
         As in scikit-learn, the penalty is `l1_ratio * |coef|_1 + (1 - l1_ratio) * |coef|^2 / 2`.
         1 is the lasso, and less the elastic net. Above 0, some coefficients are exactly 0, there
         are no standard errors, and C=None means 1.
+    nominal, scale
+        Terms that shift each threshold on its own (partial proportional odds), and terms of the log
+        of the latent scale, as in R's clm: F((threshold_j + nominal_j - score) / exp(scale)).
+        They are for a model alone, and not for ELOR's members.
     kernel, gamma, n_components, landmark_method
         "linear", or "rbf" for exp(-gamma |x - x'|^2) on `n_components` landmarks, which are
         "uniform" draws from all rows or "kmeans" centres. With at least as many landmarks as rows,
@@ -113,8 +118,17 @@ class OrdinalLogistic(ThresholdEstimator):
     cov_type: str | None = "auto"
     formula: str | None = None
     l1_ratio: float = 0.0
+    nominal: str | None = None
+    scale: str | None = None
 
     _fixed: ClassVar = {"base": "logistic"}
+
+    def thresholds_cross(self, X: Any) -> Any:
+        """For each row, whether the `nominal` terms put its thresholds out of order.
+
+        Predictions pool such thresholds, so a level between them has a probability of about 0.
+        """
+        return self._map(thresholds_cross, X)
 
 
 @dataclass(eq=False, repr=False)

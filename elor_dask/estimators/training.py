@@ -64,6 +64,9 @@ def fit_rows(
 
 def partial_fit(estimator: OrdinalEstimator, X: Any, y: Any, classes: Any, weight: Any) -> None:
     stream, fitted = getattr(estimator, "_stream", None), getattr(estimator, "_fitted", None)
+    for settings in (estimator._settings(), *([fitted.settings] if fitted else [])):
+        if settings.varying:
+            raise settings.refusal("partial_fit. Pass all the rows to fit, which takes any number")
     y = target_in(X, estimator._settings().formula) if y is None else y
     if stream is None:
         settings = estimator._settings()
@@ -125,10 +128,10 @@ def _first_rows(
     """Rows from which the encoding of a frame is learned."""
     arguments = estimator._arguments()
     given = {name: arguments[name] for name in COLUMN_ARGUMENTS if arguments.get(name) is not None}
-    X, options = used_columns(X, settings.formula, EncodingOptions(**given))
+    X, options = used_columns(X, settings.all_terms, EncodingOptions(**given))
     is_kept = partial(stays_sparse, settings=settings, streaming=streaming)
     rows, provenance = training_rows(X, y, weight, groups, options, is_kept)
-    return for_formula(rows, replace(provenance, arguments=arguments), settings.formula)
+    return for_formula(rows, replace(provenance, arguments=arguments), settings.all_terms)
 
 
 def _stated_levels(estimator: OrdinalEstimator, y: Any) -> Any:

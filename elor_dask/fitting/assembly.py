@@ -14,6 +14,7 @@ from elor_dask.model.model import Model
 from elor_dask.model.record import FitRecord
 from elor_dask.model.schemes import Estimates
 from elor_dask.model.settings import Settings
+from elor_dask.model.varying import kind_of_model
 
 
 def names_of(settings: Settings, design: Design, data: TrainingData) -> Names:
@@ -37,7 +38,7 @@ def assemble(
     record = FitRecord(data.n_passes, members.converged, cov_type, members.history, notes, left_out)
     if cov_type == "cluster" and data.survey:
         record = replace(record, survey=data.survey.record)
-    return Model(
+    return kind_of_model(settings)(
         settings,
         data.levels,
         stats.counts,

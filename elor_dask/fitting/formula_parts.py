@@ -38,7 +38,7 @@ class FormulaParts(Parts):
 
         def design_of(formula: Formula) -> Design:
             products = bound(formula, variables)
-            own = TermMaker(variables, stats, maker.standardize, _factor_values(products, data))
+            own = TermMaker(variables, stats, maker.standardize, factor_values(products, data))
             return Design.learn(own.specs(products), stats)
 
         if formula.is_auto:
@@ -52,7 +52,7 @@ class FormulaParts(Parts):
         return super()._objective(datafit, stats)
 
 
-def _factor_values(products: Sequence[Product], data: TrainingData) -> dict[str, np.ndarray]:
+def factor_values(products: Sequence[Product], data: TrainingData) -> dict[str, np.ndarray]:
     """From all rows: the categories of C(x) and of unpenalised date parts, and re()'s groups."""
     calls = [call for product in products for call in product]
     variables = data.rows.layout.variables_or_numbers

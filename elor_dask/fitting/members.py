@@ -112,8 +112,21 @@ def fit_members(
     max_passes: int,
 ) -> Members:
     """Bring each member within `tol` standard errors of its optimum on all the rows."""
+    checked = check_columns(objective, data, names, tol)
+    return fit_checked(*checked, data, names, cov_type, tol, max_passes)
+
+
+def fit_checked(
+    objective: Objective,
+    found: list[Note],
+    data: TrainingData,
+    names: Names,
+    cov_type: str | None,
+    tol: float,
+    max_passes: int,
+) -> Members:
+    """The same, once redundant columns are set aside. `found` has the notes on those."""
     stats, final = data.stats, _final_order(cov_type)
-    objective, found = check_columns(objective, data, names, tol)
 
     # 1. Fit the sample. If it holds every row, that is the answer.
     if in_memory := fits_in_memory(objective, stats):

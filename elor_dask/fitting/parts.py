@@ -56,6 +56,10 @@ class Parts:
         parts = cls(settings, [term], settings.scheme.relabelling, loss, strength, solver)
         if settings.formula is None:
             return parts
+        if settings.varying:
+            from elor_dask.fitting.varying import VaryingParts  # a subclass
+
+            return VaryingParts.around(parts, settings.formula)
         from elor_dask.fitting.formula_parts import FormulaParts  # a subclass, slow to import
 
         return FormulaParts.around(parts, settings.formula).starting_from(None)

@@ -71,6 +71,8 @@ class Search:
     def __post_init__(self) -> None:
         check_choice("scoring", self.scoring, SCORINGS)
         check_number("folds", self.n_folds, "2 or more", lambda n: n >= 2, Integral)
+        if self.settings.varying:
+            raise self.settings.refusal("tune. Use fit, or scikit-learn's GridSearchCV")
         if self.settings.base == "external":
             raise ElorError("Only this package's base models can be tuned. Use GridSearchCV.")
         allowed = [*tunable(self.settings), *["l1_ratio"] * self.settings.has_errors]

@@ -5,6 +5,7 @@ import numpy as np
 from elor_dask.core.stats import DataStats
 from elor_dask.design.design import Design
 from elor_dask.design.groups import GroupEffect
+from elor_dask.design.varying import Nominal, feeds
 from elor_dask.fitting.members import Members
 from elor_dask.fitting.smooth_members import SmoothMembers
 from elor_dask.model.record import TermFits
@@ -53,6 +54,10 @@ def _importances(design: Design, coef: np.ndarray, stats: DataStats) -> np.ndarr
     X, weights = sample.X[rows], (sample.weights * copies)[rows]
     weights, sizes = weights / weights.sum(), []
     for term, span in zip(design.terms, design.spans, strict=True):
-        added = Design(design.features, (term,)).scores(coef[:, span], X)
-        sizes.append(np.sqrt(np.square(added - (added @ weights)[:, None]) @ weights))
+        # A nominal term adds to each threshold instead, and its variances there are averaged.
+        n_cuts = len(term.cuts) if isinstance(term, Nominal) else 0
+        own = coef[:, span] * (feeds([term], n_cuts)[1:-1] if n_cuts else 1)
+        added = Design(design.features, (term,)).scores(own, X)
+        variances = np.square(added - (added @ weights)[:, None]) @ weights
+        sizes.append(np.sqrt(variances.reshape(len(coef), -1).mean(axis=1)))
     return np.column_stack(sizes)

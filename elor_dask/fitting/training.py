@@ -48,15 +48,15 @@ def read_for_training(rows: Rows, levels: np.ndarray, seed: int, fewest: int = 0
     return data
 
 
-def train(rows: Rows, levels: np.ndarray, parts: Parts) -> tuple[Model, Stream]:
-    """The model, and the state from which `partial_fit` can carry on."""
+def train(rows: Rows, levels: np.ndarray, parts: Parts) -> tuple[Model, Stream | None]:
+    """The model, and any state from which `partial_fit` can carry on."""
     settings = parts.settings
     cov_type = settings.covariance_type(rows.weighted, rows.grouped)
     check_memory(rows, parts, len(levels), cov_type)
     if settings.solver == "incremental":
         return _train_incrementally(rows, levels, parts, cov_type)
     model, members, data = fit_model(rows, levels, parts)
-    return model, stream_after(model, members, parts, data)
+    return model, None if settings.varying else stream_after(model, members, parts, data)
 
 
 def fit_model(rows: Rows, levels: np.ndarray, parts: Parts) -> tuple[Model, Members, TrainingData]:

@@ -49,6 +49,11 @@ class TermMaker:
 
     def specs(self, products: Sequence[Product]) -> list[TermSpec]:
         """Named coefficients come first, then offsets, and then smooth terms."""
+        check_width(specs := self.unchecked_specs(products))
+        return specs
+
+    def unchecked_specs(self, products: Sequence[Product]) -> list[TermSpec]:
+        """The same, however few or many their columns."""
         smooths = [product[0] for product in products if product[0].function in SMOOTHS]
         offsets = [product for product in products if product[0].function == "offset"]
         # A smooth of one variable stands for that variable wherever R would look for it.
@@ -76,7 +81,6 @@ class TermMaker:
             alone.update(map(_plain, call.arguments))
             options = {"label": call.text, "margins": self.sparse(call), "with_curves": with_curves}
             specs.append(TermSpec("smooth", _inputs((call,)), options))
-        _check_width(specs)
         return specs
 
     @property
@@ -127,7 +131,7 @@ class TermMaker:
                 name = self.variables[index].name
                 flag = IsMissing(Expression(name, ("variable", index)), np.zeros(1))
                 call = Call(f"{name}={MISSING}", "", (flag.expression,))
-                specs += self._parametric("parametric", (call,), [flag])
+                specs += self._parametric("parametric", (call,), [flag.filled(*self._rows)])
         return specs
 
     def _dense(self, call: Call, product: Product, earlier: list[set[str]]) -> DenseMargin:
@@ -254,7 +258,7 @@ def _width(spec: TermSpec) -> int:
     return math.prod(m.width if spec.kind == "smooth" else len(m.fill) for m in margins)
 
 
-def _check_width(specs: list[TermSpec]) -> None:
+def check_width(specs: list[TermSpec]) -> None:
     if all(spec.kind == "offset" for spec in specs):
         raise ElorError("The formula leaves no coefficient to fit. Add a term that varies.")
     parametric = [spec for spec in specs if spec.kind not in ("smooth", "group")]

@@ -7,6 +7,7 @@ not do: neighbours share a cut, so their differences have a nearly singular cova
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,7 @@ from elor_dask.fitting.parts import Parts
 from elor_dask.inference.kinds import has_formula, require_parametric
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.splits import joined, pair_sums
+from elor_dask.inference.suggestion import suggested_nominal
 from elor_dask.inference.wald import all_zero
 from elor_dask.model.schemes import cut_names
 from elor_dask.model.settings import Settings
@@ -34,8 +36,8 @@ from elor_dask.model.settings import Settings
 OVERALL = "(overall)"
 
 
-def parallel_slopes(observed: Observed) -> pd.DataFrame:
-    """A row for all features together, and then one for each."""
+def parallel_slopes(observed: Observed, encoding: dict[str, Any] | None = None) -> pd.DataFrame:
+    """A row for all features together, and then one for each. `attrs` has the implied nominal=."""
     _check(observed)
     model, rows, stats, data = observed.model, observed.rows, observed.stats, observed.data()
     cuts, shared = cut_names(model.levels[stats.present]), model.settings
@@ -84,6 +86,9 @@ def parallel_slopes(observed: Observed) -> pd.DataFrame:
     untestable = (table["df"] > 0) & table["p_value"].isna()
     table["note"] = np.where(
         untestable, "too few groups" if rows.grouped else "too few rows", notes
+    )
+    table.attrs["nominal"] = suggested_nominal(
+        model, encoding, lambda own: wald(own[tested[own]])[2]
     )
     return table.iloc[: 1 + len(named_columns)]  # an offset has no slope to test
 

@@ -37,6 +37,10 @@ ADVICE = {
         "A model is penalised, so the statistic is not chi-squared. Use AIC, or fit both with "
         "C=inf and no l1_ratio."
     ),
+    "crossed": (
+        "The thresholds cross in some rows, whose probabilities then add up to over 1 in the "
+        "likelihood. Use parallel_slopes on the model without nominal=."
+    ),
     "not nested": (
         "Neither model could be shown to be a special case of the other, with the same link and "
         "the same values of its variables. Use AIC or BIC."
@@ -102,6 +106,7 @@ def _test(small: Fitted, large: Fitted) -> str:
         "clusters": any(each.clustered for each in both),
         "not converged": not all(model.record.converged for model in models),
         "smooth": not all(map(all, smooths)),
+        "crossed": any(model.record.of_kind("crossed") for model in models),
         "penalised": any(map(_is_penalised, models)),
     }
     if fault := next((name for name, holds in faults.items() if holds), None):

@@ -55,6 +55,10 @@ def require_coefficients(model: Predictor) -> Model:
 
 def require_parametric(model: Predictor) -> Model:
     """For the test of parallel slopes."""
+    if model.settings.varying:
+        raise model.settings.refusal(
+            "the test of parallel slopes. Test the model without them, or compare the two"
+        )
     if isinstance(model, Model) and model.design.smooths:
         raise ElorError(
             "The test of parallel slopes compares unpenalised coefficients, and this model has "
@@ -65,5 +69,8 @@ def require_parametric(model: Predictor) -> Model:
 
 
 def has_odds_ratios(model: Model) -> bool:
-    """An SVM's scores pass through the logit too, but they were never fitted as log-odds."""
-    return model.settings.has_errors and model.settings.link == "logit"
+    """An SVM's scores pass through the logit too, but they were never fitted as log-odds.
+
+    Under scale terms, each row has odds ratios of its own.
+    """
+    return model.settings.has_errors and model.settings.link == "logit" and not model.settings.scale

@@ -17,6 +17,7 @@ from elor_dask.core.variables import DATE, NUMBER
 from elor_dask.design.groups import GroupEffect
 from elor_dask.design.offset import Offset
 from elor_dask.design.parametric import Parametric
+from elor_dask.design.varying import LOG_SCALE, SCORE, Nominal, feeds
 from elor_dask.inference.likelihood import require_likelihood
 from elor_dask.inference.variables import Covariate, covariates_of
 from elor_dask.model.model import Model
@@ -96,6 +97,9 @@ def _has_same_columns(small: Fitted, large: Fitted) -> bool:
             return False
     models = small.model, large.model
     names = [set(model.design.names(model.feature_names)) for model in models]
+    for term in large.model.terms:
+        if isinstance(term, Nominal):  # it can do all that the same columns do in the score
+            names[1].update(term.columns_of_one_cut)
     offsets = [{term.label for term in m.terms if isinstance(term, Offset)} for m in models]
     return names[0] <= names[1] and offsets[0] == offsets[1]
 
@@ -109,10 +113,32 @@ def _is_spanned(small: Fitted, large: Fitted) -> bool | None:
     # What was redundant in training is not so on made-up rows, and the smaller model lacks it.
     model = small.model
     names = model.design.names(model.feature_names)
-    inner = inner[:, ~model.record.marked("redundant", names, model.member_names)[0]]
+    kept = ~model.record.marked("redundant", names, model.member_names)[0]
+    (score, nominal, scale), (in_score, in_nominal, in_scale) = _roles(model), _roles(large.model)
+    if scale.any() and (offset.any() or other_offset.any()):
+        return None  # beside an offset it matters where the scale is 1, which centring hides
+    found = [
+        # A nominal column can shift all thresholds alike, as one of the score does.
+        _spans(outer[:, in_score | in_nominal], inner[:, kept & score], offset - other_offset),
+        _spans(outer[:, in_nominal], inner[:, kept & nominal], 0 * offset),
+        _spans(outer[:, in_scale], inner[:, kept & scale], 0 * offset),
+    ]
+    return None if None in found else all(found)
+
+
+def _roles(model: Model) -> np.ndarray:
+    """Which named columns are of the score, of the first cut's shift, and of the log scale."""
+    design = model.design.dense
+    if not design.terms:
+        return np.zeros((3, 0), bool)
+    named = len(design.names(model.feature_names))
+    return feeds(design.terms, model.relabelling.width)[[SCORE, SCORE + 1, LOG_SCALE], :named]
+
+
+def _spans(outer: np.ndarray, inner: np.ndarray, offset: np.ndarray) -> bool | None:
     if inner.size and np.linalg.matrix_rank(inner, _ROUNDING) < inner.shape[1]:
         return None
-    inner = np.column_stack([inner, (offset - other_offset) / n_rows**0.5])
+    inner = np.column_stack([inner, offset / len(offset) ** 0.5])
     basis = linalg.orth(outer, _ROUNDING**2) if outer.size else outer
     return bool(np.linalg.norm(inner - basis @ (basis.T @ inner), axis=0).max() < _ROUNDING)
 

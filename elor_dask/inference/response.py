@@ -14,10 +14,12 @@ from elor_dask.core.errors import ElorError
 from elor_dask.core.fusion import LEARNED_FLOOR
 from elor_dask.design.design import Design
 from elor_dask.design.matrix import DesignMatrix
+from elor_dask.design.varying import LOG_SCALE
 from elor_dask.inference.derivatives import derivatives
 from elor_dask.inference.derived import readers, with_derived
 from elor_dask.inference.kinds import has_formula, why_no_coefficients
 from elor_dask.model.model import Model
+from elor_dask.model.varying import VaryingModel
 
 _STEP = 1e-5  # in a score, or in standard deviations of a feature
 _PARAMETER_STEP = 1e-6
@@ -103,7 +105,7 @@ class LinearResponse(Response):
             slope = (function(scores + move, self.thresholds) - base) * (weights / _PARAMETER_STEP)
             gradient[:, member, :p], along[:, member] = self.matrix.gradient(slope), slope
         # A rare level's thresholds are close together, and must not cross.
-        step = min(_PARAMETER_STEP, 1e-3 * np.diff(self.thresholds).min(initial=np.inf))
+        step = min(_PARAMETER_STEP, 1e-3 * np.abs(np.diff(self.thresholds)).min(initial=np.inf))
         for member, cut in np.argwhere(np.isfinite(self.thresholds)):
             moved = self.thresholds.copy()
             moved[member, cut] += step
@@ -228,8 +230,43 @@ class FormulaResponse(LinearResponse):
         return np.array(found)
 
 
+class VaryingResponse(FormulaResponse):
+    """With nominal or scale terms, a row's predictors take the place of the members' scores.
+
+    They are held in units of the rows' typical scale, so that a small step in them is small.
+    """
+
+    def __init__(self, model: VaryingModel, X: np.ndarray) -> None:
+        super().__init__(model, X)
+        self.feeds, self.coef = model.feeds, model.feeds * self.coef
+        self.scores = self.matrix.scores(self.coef)
+        typical = np.median(self.scores[LOG_SCALE]) if len(X) else 0.0
+        per_unit = np.exp(-typical)
+        self.coef[:LOG_SCALE] *= per_unit
+        self.scores[:LOG_SCALE] *= per_unit
+        self.scores[LOG_SCALE] -= typical
+        self.thresholds = self.thresholds * per_unit
+        on_cuts = np.outer(np.arange(len(self.feeds)) == 0, np.ones(self.thresholds.size))
+        self._own = np.hstack([self.feeds, on_cuts])
+        self._own[:LOG_SCALE] *= per_unit
+
+    def _of_parameters(self, gradient: np.ndarray) -> np.ndarray:
+        """From one over (predictor, parameter), in which each parameter has one predictor."""
+        return (gradient.reshape(*gradient.shape[:-1], *self._own.shape) * self._own).sum(axis=-2)
+
+    def gradient_at(
+        self, weights: np.ndarray, features: np.ndarray, values: np.ndarray
+    ) -> np.ndarray:
+        return self._of_parameters(super().gradient_at(weights, features, values))
+
+    def gradient_of_slopes(self, weights: np.ndarray, features: np.ndarray) -> np.ndarray:
+        return self._of_parameters(super().gradient_of_slopes(weights, features))
+
+
 def through_scores(model: Model, X: np.ndarray, with_fusion: bool = False) -> LinearResponse:
     """The response of a linear model or of one with a formula."""
+    if isinstance(model, VaryingModel):
+        return VaryingResponse(model, X)
     return (FormulaResponse if has_formula(model) else LinearResponse)(model, X, with_fusion)
 
 

@@ -11,6 +11,7 @@ from elor_dask.design.linear import Linear
 from elor_dask.design.parametric import Parametric
 from elor_dask.design.parametric_margins import Slope
 from elor_dask.design.term import Term
+from elor_dask.design.varying import Nominal, Varying
 from elor_dask.inference.kinds import has_odds_ratios, require_thresholds
 from elor_dask.inference.wald import CONFIDENCE, against_zero, critical_value, interval
 from elor_dask.model.model import Model
@@ -44,25 +45,33 @@ def _member_table(model: Model, member: int, confidence: float) -> pd.DataFrame:
     slopes = np.where(np.arange(len(coef)) < p, 1.0, np.nan)
     scale = np.full(len(coef), np.nan)
     scale[:p] = np.hstack([_scales(model, term) for term in model.terms])[:p]
-    odds = slopes * (1.0 if has_odds_ratios(model) else np.nan)
+    kinds = [
+        term.argument if isinstance(term, Varying) else COEFFICIENT
+        for term in model.terms
+        for _ in term.names(model.feature_names)
+    ] + [THRESHOLD] * len(own)
+    # A nominal coefficient raises a threshold, and so lowers the odds of being above it.
+    odds = slopes * np.where(np.array(kinds) == Nominal.argument, -1.0, 1.0)
+    odds *= 1.0 if has_odds_ratios(model) else np.nan
     flags = _flags(model, features, [name], _OF_COEFFICIENTS)
     flags = pd.concat([flags, _threshold_flags(model, member, flags)])
     tested = np.where(is_untestable(flags), np.nan, se)
     bounds = interval(coef, tested, confidence, model.record.design_df)
+    log_odds = [bound * odds for bound in bounds.values()]
     with np.errstate(over="ignore"):
         table = pd.DataFrame(
             {
                 "member": name,
                 "term": [*features, *own],
-                "kind": [COEFFICIENT] * p + [THRESHOLD] * len(own),
+                "kind": kinds,
                 "coef": coef,
                 "se": se,
                 **against_zero(coef * slopes, tested, model.record.design_df),
                 **bounds,
                 "coef_std": coef * scale,
                 "odds_ratio": np.exp(coef * odds),
-                "odds_ratio_low": np.exp(bounds["ci_low"] * odds),
-                "odds_ratio_high": np.exp(bounds["ci_high"] * odds),
+                "odds_ratio_low": np.exp(np.minimum(*log_odds)),
+                "odds_ratio_high": np.exp(np.maximum(*log_odds)),
                 "note": as_notes(flags),
             }
         )

@@ -17,6 +17,7 @@ from elor_dask.design.margins import LAST
 from elor_dask.design.parametric_margins import Dummies, IsMissing
 from elor_dask.design.smooth import Smooth
 from elor_dask.design.smooth_margins import Categories
+from elor_dask.design.varying import Varying
 from elor_dask.inference.derivatives import is_defined, moving_margins, reading
 from elor_dask.inference.derived import readers
 from elor_dask.inference.variables import Covariate
@@ -109,6 +110,11 @@ def term_effects(
     """The `encoding` tells which of a parametric term's numbers are dates."""
     index = find_term(model, name)
     term, span = model.terms[index], model.design.spans[index]
+    if isinstance(term, Varying):
+        raise ElorError(
+            f"{term.label} adds nothing to the score, since it is in {term.argument}=. summary() "
+            "has its coefficients, and effect_curves shows what it does to the probabilities."
+        )
     members = np.array(model.member_names)[model.trained_members]
     if isinstance(term, GroupEffect):
         table = _groups(model, term, encoding)

@@ -140,7 +140,7 @@ def _missing_share(model: Any, index: int) -> float:
     for term in model.terms:
         margin = term.margins[0]
         if isinstance(margin, IsMissing) and margin.expression.inputs == [index]:
-            return term.origin[0]
+            return term.origin[0] or margin.fill[0]  # nominal and scale terms have no origin
     smooth = (m for term in model.design.smooths for m in term.margins if not isinstance(m, Ids))
     return next((m.shares[-1] for m in smooth if index in m.expression.inputs), 0.0)
 

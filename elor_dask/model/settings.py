@@ -54,6 +54,8 @@ class Settings:
     seed: int = 0
     formula: str | None = None
     l1_ratio: float = 0.0
+    nominal: str | None = None
+    scale: str | None = None
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -68,6 +70,8 @@ class Settings:
             raise ElorError("A kernel model has no standard errors. Leave out cov_type (--cov).")
         if not isinstance(self.formula, str | None):
             raise ElorError(f"formula must be text, as in 's(age) + sex', not {self.formula!r}.")
+        if self.varying:
+            self._check_varying()
         if self.formula is not None and self.kernel != "linear":
             raise ElorError("A model has a formula or a kernel, and not both. Leave one out.")
         check_number("l1_ratio", self.l1_ratio, "from 0 to 1", lambda share: 0 <= share <= 1)
@@ -92,6 +96,42 @@ class Settings:
         else:
             check_choice("class_weight, unless a dict,", self.class_weight, (None, "balanced"))
         object.__setattr__(self, "decision", as_decision(self.decision))
+
+    def _check_varying(self) -> None:
+        from elor_dask.formula.varying import check_formulas  # slow to import
+
+        for name, text in self.varying.items():
+            if not isinstance(text, str):
+                raise ElorError(f"{name} must be text, as in 'country + age', not {text!r}.")
+        faults = {
+            "ELOR, whose members each have slopes and a scale of their own. Use OrdinalLogistic "
+            "alone (--single)": not self.single,
+            "a kernel. Use kernel='linear'": not self.has_errors,
+            "l1_ratio. Use l1_ratio=0": self.l1_ratio,
+            "the incremental solver. Use solver='newton'": self.solver == "incremental",
+        }
+        if fault := next((fault for fault, applies in faults.items() if applies), None):
+            raise self.refusal(fault)
+        if self.formula is None:
+            object.__setattr__(self, "formula", ".")
+        check_formulas(str(self.formula), self.varying)
+
+    @property
+    def varying(self) -> dict[str, str]:
+        """The text of `nominal` and of `scale`, where given."""
+        texts = {"nominal": self.nominal, "scale": self.scale}
+        return {name: text for name, text in texts.items() if text is not None}
+
+    def refusal(self, fault: str) -> ElorError:
+        """For what a model with `varying` terms cannot do. `fault` names it, and then a cure."""
+        names = " and ".join(f"{name}= (--{name})" for name in self.varying)
+        return ElorError(f"A model with {names} does not go with {fault}.")
+
+    @property
+    def all_terms(self) -> str | None:
+        """One formula with every term of the model. It tells which columns are read."""
+        others = (f" + ({text.strip().removeprefix('~')})" for text in self.varying.values())
+        return self.formula and self.formula + "".join(others)
 
     def _check_lasso(self) -> None:
         from elor_dask.formula.syntax import Formula  # slow to import

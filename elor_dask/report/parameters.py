@@ -51,6 +51,8 @@ def print_terms(model: Model, most: int | None = None) -> None:
     """The formula as it can be passed back, and the `most` important terms, or all."""
     header, rows = ranking_table(model)
     print(f"\nFormula: {printable(model.formula, one_line=True)}")
+    for name, text in model.settings.varying.items():
+        print(f"{name.title()}: {printable(text, one_line=True)}")
     shown = rows[:most]
     title = f"The {most} most important of {len(rows):,} terms" * (len(shown) < len(rows))
     print_table(header, shown, title)

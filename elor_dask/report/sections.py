@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.colors import to_hex
 
 from elor_dask.core.measures import LOWER_IS_BETTER
+from elor_dask.design.varying import Varying
 from elor_dask.inference.effects import STEEP
 from elor_dask.inference.kinds import has_formula, why_no_coefficients
 from elor_dask.inference.summary import COEFFICIENT, by_size, summarise
@@ -48,7 +49,8 @@ def terms(model: Any, provenance: Provenance) -> dict[str, Any] | None:
     main, room = ranked[:_IN_RANKING], {1: _CURVES, 2: _PAIRS}
     charts: dict[int, list[Any]] = {1: [], 2: []}  # by the number of variables
     inputs = dict(zip(model.term_labels, (term.inputs for term in model.terms), strict=True))
-    for label in (label for label in ranked if len(inputs[label]) <= 2):
+    varying = {term.label for term in model.terms if isinstance(term, Varying)}
+    for label in (label for label in ranked if len(inputs[label]) <= 2 and label not in varying):
         table = term_effects(model, label, encoding=provenance.encoding)
         n = len(term_charts.variables_of(table))
         if n in charts and len(charts[n]) < room[n]:
@@ -170,6 +172,7 @@ def slopes(table: pd.DataFrame | str) -> dict[str, Any]:
     return {
         "statistic": "" if np.isnan(overall["statistic"]) else f"{overall['statistic']:,.1f}",
         "df": overall["df"],
+        "nominal": table.attrs["nominal"],
         "count": len(rows),
         "p": wording.p_value(overall["p_value"]),
         "note": overall["note"] or "every feature is redundant or separated",

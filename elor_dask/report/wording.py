@@ -58,7 +58,7 @@ def conventions(model: Model, provenance: Provenance) -> list[str]:
     errors = why_no_errors(model) or _errors(model)
     if reason:
         return ["Smooth terms have no coefficients to read, so these are thresholds.", sign, errors]
-    sentences = [f"{sign} {SIGN}"]
+    sentences = _of_varying(model) if settings.varying else [f"{sign} {SIGN}"]
     if not settings.single:
         sentences.append(
             "Member k sorts rows into three segments: below level k, at k, and above k. A positive "
@@ -85,6 +85,28 @@ def conventions(model: Model, provenance: Provenance) -> list[str]:
     return [*sentences, *compared, penalty + _penalty(model), errors]
 
 
+def _of_varying(model: Model) -> list[str]:
+    settings, inner = model.settings, "threshold_j - x . coef"
+    sentences = []
+    if settings.nominal:
+        inner = "threshold_j + w . nominal_j - x . coef"
+        sentences.append(
+            "A positive nominal coefficient raises its threshold, and so favours the levels below "
+            "it." + " Its odds ratio is therefore exp(-estimate)." * has_odds_ratios(model)
+        )
+    if settings.scale:
+        inner = f"({inner}) / exp(z . scale)"
+        sentences.append(
+            "A positive scale coefficient spreads rows towards both ends. The other estimates are "
+            "in units of the scale of a row whose scale columns are all 0."
+        )
+    return [
+        f"The signs are those of R's clm: P(level <= j) = F({inner}), with the {settings.link} "
+        "link. A positive coefficient of the score favours higher levels.",
+        *sentences,
+    ]
+
+
 def term_conventions(model: Model) -> list[str]:
     """What the columns of the table of terms mean."""
     assert model.term_fits
@@ -101,6 +123,8 @@ def term_conventions(model: Model) -> list[str]:
         "Its edf, the effective degrees of freedom, is 1 for a straight line and 0 for nothing."
         + " Both are the members' means." * (not model.settings.single),
         *groups * (sd is not None),
+        *["A nominal() term adds to the thresholds instead, and a scale() term to the log scale."]
+        * bool(model.settings.varying),
     ]
 
 

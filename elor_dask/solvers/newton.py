@@ -195,6 +195,7 @@ def minimise(
 
     Without an approximate `hessian`, every evaluation computes the exact one.
     """
+    objective, start = objective.starting_at(start)
     descents = [
         _Descent(objective, member, params, None if hessian is None else hessian[member])
         for member, params in enumerate(start)

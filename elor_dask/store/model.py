@@ -19,6 +19,7 @@ from elor_dask.design.term import Term
 from elor_dask.model.model import Model, SingleModel
 from elor_dask.model.record import FitRecord, Likelihood, Note, SurveyRecord, TermFits
 from elor_dask.model.settings import Settings
+from elor_dask.model.varying import kind_of_model
 from elor_dask.store.axes import axes_of, check_model_axes
 from elor_dask.store.long_lists import put_back, set_aside
 from elor_dask.store.reading import Location, check_whole, open_group, read_whole
@@ -188,7 +189,7 @@ def read_model(path: Location) -> tuple[Model, Provenance]:
         fusion = Fusion(settings.fusion, arrays["fusion_weights"], arrays["fusion_bias"])
     features = Features(arrays["center"], arrays["scale"])
     terms, coef = _terms(path, header, arrays, features.unit(settings.standardize))
-    model = Model(
+    model = kind_of_model(settings)(
         settings,
         arrays["level"],
         arrays["level_count"],

@@ -18,6 +18,7 @@ from elor_dask.store.model import Provenance, read_model
 from elor_dask.store.reading import Location, is_web, is_web_store
 from elor_dask.tables.alignment import alignment
 from elor_dask.tables.arrays import conversion
+from elor_dask.tables.crossing import noticing_crossed
 from elor_dask.tables.encoding import Column, Encoding
 from elor_dask.tables.model_input import as_dataset
 from elor_dask.tables.parsing.text import fold
@@ -102,7 +103,8 @@ def dataset_for(
         if labelled and usual.get("weight") and "weight" not in dataset.names | reading:
             warn(f"{data} has no array {usual['weight']!r}, so its rows count equally.")
         dataset = _matched(dataset, model, provenance)
-        yield replace(dataset, layout=noticing_unseen(dataset.layout, terms, refuse))
+        layout = noticing_unseen(dataset.layout, terms, refuse)
+        yield replace(dataset, layout=noticing_crossed(layout, model))
         return
     refuse_array_options(reading, ARRAY_OPTIONS)
     with as_dataset(
@@ -116,8 +118,8 @@ def dataset_for(
         **reading,
     ) as path:
         dataset = open_dataset(path)
-        layout = replace(dataset.layout, drop_missing=False)
-        yield replace(dataset, layout=noticing_unseen(layout, terms, refuse))
+        layout = noticing_unseen(replace(dataset.layout, drop_missing=False), terms, refuse)
+        yield replace(dataset, layout=noticing_crossed(layout, model))
 
 
 def _same_dummies(one: Column, other: Column | None) -> bool:

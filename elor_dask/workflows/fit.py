@@ -109,10 +109,10 @@ def training_run(
             defaults |= {"holdout": holdout or 0.0, "seed": settings.seed}
             if "weight" in table_options:
                 defaults["weight_type"] = settings.weight_type
-            defaults |= _from_formula(settings.formula, table_options)
+            defaults |= _from_formula(settings.all_terms, table_options)
             dataset = _ingested(job, data, f"{draft.folder.path}/data", defaults, table_options)
         else:
-            dataset = _opened(data, table_options, settings.formula)
+            dataset = _opened(data, table_options, settings.all_terms)
         job = replace(job, journal=Journal(f"{draft.folder.path}/stages", job.listener))
         yield _training_rows(job, dataset, estimator, holdout, seed, table_options)
         write_model(draft, estimator._model, estimator._provenance)
@@ -144,13 +144,13 @@ def _training_rows(
     settings = for_survey(settings, rows)
     settings.covariance_type(rows.weighted, rows.grouped)
     encoding = dataset.encoding
-    _check_target(settings.formula, encoding)
+    _check_target(settings.all_terms, encoding)
     if not dataset.header:
         arguments = arguments | _store_arguments(dataset, table_options)
     elif rows.layout.drop_missing and not encoding:
         arguments = arguments | {"missing": "drop"}
     provenance = Provenance(dataset.named, encoding, arguments)
-    rows, provenance = for_formula(rows, provenance, settings.formula)
+    rows, provenance = for_formula(rows, provenance, settings.all_terms)
     levels = find_levels(rows, arguments["levels"])
     training = {"holdout": holdout, "seed": split_seed, "labels": label_digest(rows, levels)}
     if not encoding:

@@ -88,8 +88,8 @@ def investigate(
             effects.curves(_main_variables(effects, averages)) if effects.names else pd.DataFrame(),
             effects.why_no_errors,
             effects.fusion_varies,
-            _slopes(observed),
-            project(observed) if isinstance(model, Model) else [],
+            _slopes(observed, provenance.encoding),
+            project(observed) if isinstance(model, Model) and not model.settings.varying else [],
         )
 
 
@@ -101,8 +101,8 @@ def _main_variables(effects: Effects, averages: pd.DataFrame) -> list[Covariate]
     return list(dict.fromkeys(owner[feature] for feature in ranked))[:_CURVES]
 
 
-def _slopes(observed: Observed) -> pd.DataFrame | str:
+def _slopes(observed: Observed, encoding: dict[str, Any] | None) -> pd.DataFrame | str:
     try:
-        return parallel_slopes(observed)
+        return parallel_slopes(observed, encoding)
     except ElorError as refusal:
         return str(refusal)
