@@ -13,6 +13,8 @@ from .estimators.threshold import OrdinalSVM as OrdinalSVM
 from .experiments.records import load_experiment as load_experiment
 from .experiments.scaling.charts import plot_scaling as plot_scaling
 from .report.document import write_report as write_report
+from .report.paper import print_summary as print_summary
+from .report.paper import regression_table as regression_table
 from .workflows.compare import compare as compare
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.fit import fit as fit

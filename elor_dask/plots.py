@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.measures import MeasureSums
 from elor_dask.estimators.rows import rows_for
-from elor_dask.inference.kinds import require_coefficients, require_thresholds
+from elor_dask.inference.kinds import require_coefficients, require_odds_ratios, require_thresholds
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.performance import Performance, assess
 from elor_dask.inference.projection import project
@@ -29,6 +29,7 @@ __all__ = [
     "convergence",
     "effect_curve",
     "heatmap",
+    "odds_ratios",
     "projection",
     "reliability",
     "term",
@@ -79,6 +80,19 @@ def coefficients(model: Any, features: Sequence[str] | int = 15, *, ax: Axes | N
     chosen = _chosen(features, by_size(table, "term", "coef_std"))
     height = len(chosen) * min(0.6, 0.2 + 0.05 * table["member"].nunique())
     return feature_charts.draw_coefficients(_axes(ax, 1.5 + height), table, chosen)
+
+
+def odds_ratios(model: Any, features: Sequence[str] | int = 30, *, ax: Axes | None = None) -> Axes:
+    """A forest plot of odds ratios, per unit, with 95% intervals. An ensemble has each member's.
+
+    `features` is their names, or how many of the largest to show, in the model's order.
+    """
+    table = summarise(require_odds_ratios(model_from(model)[0])).dropna(subset="odds_ratio")
+    chosen = _chosen(features, by_size(table, "term", "coef_std"))
+    if isinstance(features, int | np.integer):
+        chosen = [name for name in table["term"].unique() if name in chosen]
+    height = len(chosen) * min(0.6, 0.25 + 0.05 * table["member"].nunique())
+    return feature_charts.draw_odds_ratios(_axes(ax, 1.2 + height), table, chosen)
 
 
 def heatmap(source: Any, features: Sequence[str] | int = 30, *, ax: Axes | None = None) -> Axes:

@@ -1,6 +1,7 @@
-"""`elor compare`."""
+"""`elor compare` and `elor table`."""
 
 import json
+from typing import Any
 
 import click
 
@@ -23,3 +24,22 @@ def compare_command(models: tuple[str, ...], as_json: bool) -> None:
         click.echo(json.dumps(strict_json(table.to_dict("records")), indent=2))
     else:
         print_comparison(table)
+
+
+@click.command("table", short_help="Set models side by side, for a paper.")
+@click.argument("models", nargs=-1, required=True)
+@click.option(
+    "--format",
+    type=click.Choice(["markdown", "latex", "html"]),
+    default="markdown",
+    show_default=True,
+    help="The markup to print.",
+)
+@click.option("--name", "names", multiple=True, help="A column's title. Give one for each model.")
+@click.option("--odds-ratios", is_flag=True, help="Show odds ratios with 95% intervals.")
+@click.option("--digits", default=3, show_default=True, help="The fewest decimals.")
+def table_command(models: tuple[str, ...], names: tuple[str, ...], **options: Any) -> None:
+    """Print the coefficients of MODELS with their standard errors, in a column for each."""
+    from elor_dask.report.paper import regression_table
+
+    click.echo(regression_table(*models, names=names or None, **options), nl=False)

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from elor_dask._version import __version__
-from elor_dask.cli.compare import compare_command
+from elor_dask.cli.compare import compare_command, table_command
 from elor_dask.cli.data import check_store_name
 from elor_dask.cli.demo import demo_command
 from elor_dask.cli.experiment_paper import paper_command
@@ -33,6 +33,7 @@ _COMMANDS = (
     evaluate_command,
     show_command,
     compare_command,
+    table_command,
     report_command,
     click.Group(
         "experiment",

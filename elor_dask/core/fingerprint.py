@@ -27,15 +27,15 @@ class Fingerprint:
         cls, X: np.ndarray, numbers: np.ndarray, ranks: np.ndarray, weights: np.ndarray
     ) -> "Fingerprint":
         """`numbers` are the rows' places in the data, in rising order."""
-        places = numbers.astype(np.uint64) + np.uint64(1)
-        digest = int((places * places) @ (ranks + 1).astype(np.uint64))
+        places = numbers + np.int64(1)  # their products wrap round, as a digest's may
+        digest = int(np.einsum("i,i,i", places, places, ranks)) + int(places @ places)
         low, high = (numbers[0], numbers[-1] + 1) if len(numbers) else (0, 0)
         wanted = np.union1d(
             np.arange(low, min(high, _FIRST_ROWS)), np.arange(low + -low % _STRIDE, high, _STRIDE)
         )
         at = np.searchsorted(numbers, wanted)
         at = at[numbers[at] == wanted]
-        noise = scramble(places[at])
+        noise = scramble(places[at].astype(np.uint64))
         # A weight's leading bits, so that it may have been stored in either precision.
         bits = np.frexp(weights[at])[0].astype(np.float32).view(np.uint32)
         digest += int(scramble(noise + bits).sum(dtype=np.uint64))

@@ -74,3 +74,12 @@ def has_odds_ratios(model: Model) -> bool:
     Under scale terms, each row has odds ratios of its own.
     """
     return model.settings.has_errors and model.settings.link == "logit" and not model.settings.scale
+
+
+def require_odds_ratios(predictor: Predictor) -> Model:
+    if not has_odds_ratios(model := require_coefficients(predictor)):
+        raise ElorError(
+            "This model has no odds ratios, which need a logistic model with the logit link and "
+            "no scale terms. Show its coefficients instead."
+        )
+    return model

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from matplotlib import dates
+from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 
 from elor_dask.report.drawing import (
@@ -36,6 +36,30 @@ def draw_coefficients(ax: Axes, summary: pd.DataFrame, terms: Sequence[str]) -> 
     name_rows(ax, _marked(summary, "term", terms))
     intervals = ", with 95% interval" * bool(summary["se"].notna().any())
     ax.set_xlabel(f"coefficient per standard deviation{intervals}")
+    if len(members) > 1:
+        legend(ax, handles, list(members), "member")
+    return plain(ax)
+
+
+def draw_odds_ratios(ax: Axes, summary: pd.DataFrame, terms: Sequence[str]) -> Axes:
+    members, handles = summary["member"].unique(), []
+    offsets = np.linspace(-0.4, 0.4, len(members) + 2)[1:-1]
+    for member, offset, colour in zip(members, offsets, level_colours(len(members)), strict=True):
+        own = summary[summary["member"] == member].set_index("term").loc[list(terms)]
+        rows, ratios = np.arange(len(terms)) + offset, own["odds_ratio"]
+        ax.hlines(rows, own["odds_ratio_low"], own["odds_ratio_high"], color=colour, lw=1.5)
+        handles += ax.plot(ratios.mask(own["note"] == "redundant"), rows, "s", color=colour, ms=4.5)
+    ax.axvline(1, color=GREY, lw=0.8, zorder=1)
+    ax.set_xscale("log")
+    # Plain numbers, and enough of them even if all the ratios are near 1.
+    decades = np.ptp(np.log10(ax.get_xlim()))
+    steps = ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
+    ax.xaxis.set_major_locator(steps if decades > 1 else ticker.MaxNLocator(9, steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_locator(ticker.NullLocator())
+    name_rows(ax, _marked(summary, "term", terms))
+    intervals = ", with 95% interval" * bool(summary["odds_ratio_low"].notna().any())
+    ax.set_xlabel(f"odds ratio of a higher level{intervals}")
     if len(members) > 1:
         legend(ax, handles, list(members), "member")
     return plain(ax)

@@ -8,10 +8,12 @@ import pyarrow as pa
 
 from elor_dask.core.errors import printable
 from elor_dask.inference.kinds import has_formula
+from elor_dask.inference.likelihood import criteria
 from elor_dask.inference.summary import summarise
 from elor_dask.inference.terms import term_table
 from elor_dask.model.model import Model
 from elor_dask.report import wording
+from elor_dask.report.heading import fit_facts
 from elor_dask.report.text import describe_fit, print_table
 from elor_dask.report.wording import Cells, number
 from elor_dask.store.model import Provenance, settings_to_json, strict_json
@@ -60,16 +62,19 @@ def print_terms(model: Model, most: int | None = None) -> None:
 
 
 def print_parameters(model: Model, provenance: Provenance) -> None:
-    print(describe_fit(model))
+    print(describe_fit(model), end="\n\n")
+    facts = {name: text for name, text in fit_facts(model).items() if text}
+    for name, text in facts.items():
+        print(f"{name:{max(map(len, facts))}}  {text}")
     if has_formula(model):
         print_terms(model)
-    print("", *wording.conventions(model, provenance), sep="\n")
+    print("", *map(printable, wording.conventions(model, provenance)), sep="\n")
     for member, table in summarise(model).groupby("member", sort=False):
         print_table(*member_table(table), "" if model.settings.single else f"Member {member}")
     if candidates := provenance.candidates:
         print_table(*wording.candidate_table(candidates), "Candidates tried in tuning", n_left=0)
     for note in model.record.notes:
-        print(f"\nNote: {note.message}")
+        print(f"\nNote: {printable(note.message)}")
 
 
 def print_comparison(table: pd.DataFrame) -> None:
@@ -102,6 +107,8 @@ def as_document(model: Model, provenance: Provenance) -> dict[str, Any]:
             "formula": model.formula if has_formula(model) else None,
             "terms": term_table(model).to_dict("records") if has_formula(model) else [],
             "n_rows": model.level_counts.sum(),
+            "loglik": model.likelihood and model.likelihood.value,
+            **criteria(model),
             **record,
             "settings": settings_to_json(model.settings),
             "conventions": wording.conventions(model, provenance),
