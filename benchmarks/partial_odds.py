@@ -60,11 +60,10 @@ def passes(n_rows=10_000_000):
         )
 
 
-def coverage(n_draws=1000, n=2000):
+def coverage(n_draws=400, n=2000, cov_types=("classical", "sandwich", "cluster")):
     kinds = np.repeat(["score", "nominal", "scale", "thresholds"], [6, 8, 2, 4])
-    rng = np.random.default_rng(0)
-    for cov_type in ("classical", "sandwich", "cluster"):
-        covered = []
+    for cov_type in cov_types:
+        rng, covered = np.random.default_rng(0), []
         for _ in range(n_draws):
             noise, data = None, {}
             if cov_type == "cluster":  # 200 groups share half the variance of a normal copula

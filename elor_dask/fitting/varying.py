@@ -29,6 +29,7 @@ from elor_dask.formula.varying import varying_specs
 from elor_dask.model.record import Note
 from elor_dask.model.schemes import cut_names
 
+_NO_ROOM = 1e-6  # between two thresholds
 _LARGEST_LOG_SCALE = 100  # of the mean row; variances hold exp of twice that
 
 
@@ -73,6 +74,7 @@ class VaryingNewton(Newton):
         varying = replace(varying, fitted=varying.fitted & ~redundant)
         found = redundancy_note(names, redundant, dropped=True)
         members = fit_checked(varying, found, columns, names, cov_type, self.tol, self.max_passes)
+        _check_bounded(members, columns.levels[columns.stats.present])
         _check_identified(varying, members.params, names)
         found = _crossing_note(varying.count_crossed(members.params), columns.stats.n_rows)
         # The terms took their columns' spread from the sample. Now it is known from all rows.
@@ -109,6 +111,20 @@ def _redundant(objective: VaryingObjective) -> np.ndarray:
     return among(data.summed(partial(gram, design))) if redundant.any() else redundant
 
 
+def _check_bounded(members: Members, levels: np.ndarray) -> None:
+    """Rows that never have some middle level gain for ever as its thresholds cross further.
+
+    The solver follows them until even the mean row has no room for that level.
+    """
+    room = np.diff(members.params[0, len(members.objective.fitted) :])
+    if not members.converged and (squeezed := levels[1:-1][room < _NO_ROOM].tolist()):
+        raise ElorError(
+            f"Some category or range of a nominal= term never has the level {listing(squeezed)}, "
+            "so its thresholds would cross without end. Pool that level with a neighbour, pool "
+            "categories, or move the term to the formula."
+        )
+
+
 def _check_identified(objective: VaryingObjective, params: np.ndarray, names: Names) -> None:
     """Refuse a scale column whose rows' gradients are a combination of the other parameters'."""
     on_scale = np.flatnonzero(objective.datafit.feeds[LOG_SCALE] & objective.fitted)
@@ -123,8 +139,8 @@ def _check_identified(objective: VaryingObjective, params: np.ndarray, names: Na
     if len(lost):
         raise ElorError(
             f"The data cannot tell {listing([names.columns[column] for column in lost])} from the "
-            "other terms. That happens with only two levels, or when the same factor is in "
-            "nominal=. Leave it out of scale=."
+            "other terms. That happens with only two levels, when the same factor is in nominal=, "
+            "or when a category has only one level. Leave it out of scale=."
         )
 
 

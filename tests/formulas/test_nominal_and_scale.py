@@ -213,6 +213,11 @@ def test_a_category_without_the_top_level_is_separated_at_the_last_cut_alone():
     assert list(table.term[table.note.str.contains("separated")]) == ["nominal(g=r) 2|3"]
 
 
+def test_a_large_category_without_a_middle_level_is_refused():
+    with pytest.raises(ElorError, match="never has the level 1"):
+        OrdinalLogistic(formula="y ~ a", nominal="h").fit(FRAME.query("h != 'v' or y != 1"))
+
+
 def test_missing_values_a_redundant_column_and_an_empty_level():
     frame = with_holes(survey(4000)).assign(twice=lambda f: 2 * f.b, y=lambda f: f.y + (f.y > 1))
     model = OrdinalLogistic(formula="y ~ twice", nominal="b + h", scale="a", levels=range(5))
