@@ -212,6 +212,18 @@ def test_the_default_ensemble_and_smooth_terms_follow_the_design():
     assert_t_intervals(smooth.term_effects("s(age)"), "effect", 33)
 
 
+def test_wald_tests_and_nominal_terms_follow_the_design():
+    model = OrdinalLogistic(formula="age + income", nominal="treated")
+    whole = model.fit(X, Y, **design("clusters")).summary()
+    table = model.fit(X, Y, **design("clusters"), fpc=0.75).summary()
+    np.testing.assert_allclose(table["se"], whole["se"] / 2)
+    assert_t_intervals(table, "coef", 33)
+    slopes, covariance = table["coef"][:2], model.vcov().to_numpy()[:2, :2]
+    statistic = slopes @ np.linalg.solve(covariance, slopes)
+    found = model.wald_test(["age", "income"])["p_value"][0]
+    assert found == pytest.approx(stats.f.sf(statistic * 32 / (33 * 2), 2, 32), rel=1e-6, abs=0)
+
+
 def test_partial_fit_says_that_it_drops_the_errors():
     model = OrdinalLogistic().fit(X, Y, **design("fpc"))
     with pytest.warns(ElorWarning, match="cannot update design-based errors"):
