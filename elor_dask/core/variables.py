@@ -6,6 +6,7 @@ from typing import NamedTuple
 NUMBER, DATE, BOOLEAN, CATEGORY = "number", "date", "boolean", "category"
 BAGS = TEXT, TAGS = "text", "tags"  # the kinds that have tokens, named as their terms are
 MISSING = "(missing)"
+SURVEY_VECTORS = ("group2", "strata", "fpc")  # with any of these, tests take a design's df
 
 
 class Variable(NamedTuple):

@@ -13,7 +13,6 @@ from elor_dask.core.variables import Variable
 
 BLOCK_BYTES = 32 * 2**20
 MAX_BLOCK_ROWS = 2**18  # keeps the per-row vectors of narrow data small
-SURVEY_VECTORS = ("group2", "strata", "fpc")  # with any of these, tests take a design's df
 
 
 @dataclass(frozen=True)

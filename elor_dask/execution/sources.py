@@ -17,9 +17,9 @@ from dask.utils import format_bytes
 
 from elor_dask.core.errors import ElorError
 from elor_dask.core.sparse_rows import SparseRows, bags_of, dense_part, with_bags
+from elor_dask.core.variables import SURVEY_VECTORS
 from elor_dask.execution.blocks import (
     BLOCK_BYTES,
-    SURVEY_VECTORS,
     Block,
     Layout,
     block_rows,

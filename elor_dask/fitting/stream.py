@@ -95,7 +95,9 @@ class Stream(ABC):
     def absorb(self, rows: Rows) -> Self:
         """Visit the blocks in random order, in rounds that double in size."""
         draws = uniform(np.arange(len(rows.blocks)), self.parts.settings.seed, Purpose.FOLD)
-        layout = self.layout if self.objective else replace(rows.layout, convert=None)
+        layout = (
+            self.layout if self.objective and self.stats else replace(rows.layout, convert=None)
+        )
         order, stream, done = np.argsort(draws).tolist(), replace(self, layout=layout), 0
         while done < len(order):
             blocks = order[done : done + min(max(done, 1), self.most_blocks)]

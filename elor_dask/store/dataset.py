@@ -12,9 +12,9 @@ import zarr
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.core.levels import as_levels
+from elor_dask.core.variables import SURVEY_VECTORS
 from elor_dask.execution.blocks import (
     MAX_BLOCK_ROWS,
-    SURVEY_VECTORS,
     Layout,
     block_rows,
     check_matrix,

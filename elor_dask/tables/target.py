@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.levels import UNLABELLED
-from elor_dask.execution.blocks import SURVEY_VECTORS
+from elor_dask.core.variables import SURVEY_VECTORS
 from elor_dask.tables.parsing.cells import ColumnFormat, labels_and_codes
 from elor_dask.tables.parsing.kinds import Place
 from elor_dask.tables.parsing.profile import CATEGORY, NUMBER, ParseRules

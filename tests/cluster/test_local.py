@@ -99,5 +99,6 @@ def test_the_memory_guard_heeds_ulimit(tmp_path, options, rows, who):
     data = zarr.open_group(tmp_path / "data.zarr")
     data.create_array("X", shape=(rows, 6000), chunks=(1000, 6000), dtype="f4")
     data.create_array("y", shape=(rows,), dtype=int)[:] = np.arange(rows) % 4
+    options += "--cov", "classical"  # left unstated, the fit would go on without errors
     run = Elor("fit", tmp_path / "data.zarr", tmp_path / "m.zarr", *options, before=under_ulimit)
     assert re.search(f"on {who}.*, under its ulimit -v", run.refusal())

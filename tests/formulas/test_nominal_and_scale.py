@@ -257,7 +257,7 @@ def test_the_commands(both, tmp_path):
 def test_the_report(both, tmp_path):
     FRAME.to_csv(table := tmp_path / "t.csv", index=False)
     both.save(store := tmp_path / "m.zarr")
-    elor_dask.write_report(store, tmp_path / "r.html", data=table)
+    elor_dask.write_report(store, tmp_path / "r.html", data=table, target="y")
     page = (tmp_path / "r.html").read_text()
     assert "scale(h=v)" in page and 'id="effects"' in page and 'id="projections"' not in page
 
