@@ -33,6 +33,7 @@ _MOST_BESIDE_SMOOTHS = 1000  # parametric coefficients
 _LARGE_GRADIENT = 500_000  # cells; such sums should be merged where they are made
 _LEAST_RIDGE = 1e-3  # bounds a coefficient that several columns separate together
 _FIRST_STRENGTH = 4.0  # a term then moves the score by about a half
+_STRONGEST_WIDE_START = 16.0  # a standard deviation of a quarter
 _THREADED_CELLS = 20_000  # rows times terms, below which threads cost more than they save
 TOL_IN_PASSES = 10  # times `tol`; no pass is spent on a hundredth of the estimates' own variance
 _TOL_OF_SUM = 0.1
@@ -202,6 +203,7 @@ class Smoother:
             # A first step overshoots where wide terms overlap, and would mislead their strengths.
             gain = data.stats.n_rows / ROWS_PER_GAIN
             stopping = replace(stopping, gain=gain, max_updates=8, near=0.4, growth=0.05)
+            start = replace(start, strengths=_loosened(start.strengths, objective.priors))
         report = partial(data.rows.job.listener.stepped, names.members)
         return minimise_and_smooth(objective, start.params, start.strengths, stopping, report)
 
@@ -225,6 +227,15 @@ class Smoother:
             found + notes.separation_note(names, separated),
             separated,
         )
+
+
+def _loosened(strengths: np.ndarray, priors: Priors) -> np.ndarray:
+    """A sample with a row or none for each group may show no variance at all. From so strong a
+    penalty, the way back gains too little at first to be taken."""
+    most = np.full(strengths.shape[1], np.inf)
+    for place, is_narrow in zip(priors.strengths, priors.are_narrow, strict=True):
+        most[place] = np.inf if is_narrow else _STRONGEST_WIDE_START
+    return np.minimum(strengths, most)
 
 
 def _on_sample(whole: Stopping, priors: Priors, stats: DataStats) -> Stopping:

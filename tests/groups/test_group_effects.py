@@ -183,3 +183,11 @@ def test_no_effect_is_fitted_twice(formula, fitted):
     rows = ratings(400)
     model = OrdinalLogistic(formula=formula).fit(rows[["x", "age", "rater"]], rows.y)
     assert set(model.terms_["term"]) == set(fitted.split(" + "))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_passes_find_variances_that_the_sample_cannot_show(many, sample_rows, seed):
+    rows, exact = many
+    sample_rows(100)
+    model = OrdinalLogistic(formula=CROSSED, cov_type=None, random_state=seed).fit(rows)
+    np.testing.assert_allclose(sds(model), sds(exact), rtol=0.06)
