@@ -3,7 +3,8 @@
 Every model has the default penalty.
 
 python -m benchmarks.coverage    # 2,000 data sets for each study of coefficients and of the test
-python -m benchmarks.coverage --replicates 400 learned emptied emptied_1000 medium
+python -m benchmarks.coverage --replicates 1000 learned
+python -m benchmarks.coverage --replicates 400 emptied emptied_1000 medium
 python -m benchmarks.coverage --replicates 40 large
 """
 
@@ -22,6 +23,7 @@ COEF = np.array([1.0, -0.5, 0.0])
 CUTS = np.array([-1.2, 0.0, 1.2])
 PLANTED = np.array([-0.3, 0.0, 0.3])  # the slope of the last feature at each cut
 CLUSTER_ROWS = 10
+PROFILES = np.array([[0.0, 0.0, 0.0], [1.5, -1.0, 1.0]])
 
 
 def draw(random, n=ROWS, planted=False, clustered=False):
@@ -79,8 +81,47 @@ def members(random):
 
 def learned(random, n=ROWS):
     data = draw(random, n)
-    effects = ELOR().fit(**data).marginal_effects(**data)
-    return {"effects' intervals cover": covers(effects, true_effects(data["X"]))}
+    model = ELOR().fit(**data)
+    effects = covers(model.marginal_effects(**data), true_effects(data["X"]))
+    return {"effects' intervals cover": effects, **profiles_cover(model)}
+
+
+def profiles_cover(model):
+    above = special.expit((PROFILES @ COEF)[:, None] - np.r_[-np.inf, CUTS, np.inf])
+    table = model.level_proba_interval(PROFILES)
+    at_least = table.assign(ci_low=table["at_least_low"], ci_high=table["at_least_high"])
+    return {
+        "levels' intervals cover": covers(table, -np.diff(above).ravel()),
+        "intervals of at least a level cover": covers(at_least, above[:, :-1].ravel())[
+            table["level"] > 0
+        ],
+    }
+
+
+def profiles(random):
+    """One model. The last feature, which has no effect, is the subgroup."""
+    data = draw(random)
+    X = data["X"]
+    X[:, -1] = X[:, -1] > 0.5
+    model = OrdinalLogistic().fit(**data)
+    effects = model.marginal_effects(X, at={"x0": 1.0}, by="x2")
+    truth = [true_effects(X[X[:, -1] == group] * [0, 1, 1] + [1, 0, 0]) for group in (0, 1)]
+    return {"subgroups' intervals cover": covers(effects, np.ravel(truth)), **profiles_cover(model)}
+
+
+def joint(random, clustered=False):
+    """Under proportional odds the members share every slope, and the last of those is 0."""
+    model = ELOR(fusion="simple").fit(**draw(random, (1 + clustered) * ROWS, clustered=clustered))
+    tests = {
+        "each slope's test of equality rejects": model.wald_test(),
+        "all slopes' test of equality rejects": model.wald_test(["x0", "x1", "x2"]),
+        "the test of no effect rejects": model.wald_test("x2", hypothesis="zero"),
+    }
+    return {name: table["p_value"].to_numpy() < 0.05 for name, table in tests.items()}
+
+
+def joint_clustered(random):
+    return joint(random, clustered=True)
 
 
 def medium(random):
@@ -164,6 +205,7 @@ def emptied_1000(random):
 
 
 _QUICK = single, members, squared, interaction, redundant, planted, clustered
+_QUICK += profiles, joint, joint_clustered
 STUDIES = {
     study.__name__: study for study in (*_QUICK, learned, emptied, emptied_1000, medium, large)
 }
@@ -186,7 +228,7 @@ def main(studies, replicates):
         for name, shares in rates(STUDIES[study], replicates).items():
             spread = f"  ({shares.min():.1%} to {shares.max():.1%} over {len(shares)})"
             print(
-                f"{study:12} {name:36} {shares.mean():6.1%}{spread * (len(shares) > 1)}", flush=True
+                f"{study:16} {name:38} {shares.mean():6.1%}{spread * (len(shares) > 1)}", flush=True
             )
 
 

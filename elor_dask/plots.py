@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.measures import MeasureSums
+from elor_dask.estimators.by_row import column_of, sampled_residuals
 from elor_dask.estimators.rows import rows_for
 from elor_dask.inference.kinds import require_coefficients, require_odds_ratios, require_thresholds
 from elor_dask.inference.observed import Observed
@@ -20,7 +21,8 @@ from elor_dask.inference.performance import Performance, assess
 from elor_dask.inference.projection import project
 from elor_dask.inference.summary import COEFFICIENT, by_size, summarise
 from elor_dask.inference.terms import find_term, require_formula, term_effects, term_table
-from elor_dask.report import feature_charts, model_charts, term_charts
+from elor_dask.report import feature_charts, model_charts, residual_charts, term_charts
+from elor_dask.report.drawing import shown
 from elor_dask.workflows.datasets import model_from
 
 __all__ = [
@@ -32,6 +34,8 @@ __all__ = [
     "odds_ratios",
     "projection",
     "reliability",
+    "residual_qq",
+    "residuals",
     "term",
     "terms",
 ]
@@ -104,6 +108,8 @@ def heatmap(source: Any, features: Sequence[str] | int = 30, *, ax: Axes | None 
         table = _table_of(
             "marginal_effects", source, "feature", "level", "effect", "effect_std", "z", "note"
         )
+        if table.duplicated(["feature", "level"]).any():
+            raise ElorError("These effects are of several subgroups or values. Select one's rows.")
         chosen = _chosen(features, by_size(table, "feature", "effect_std"))
     else:
         table = _coefficients(source)
@@ -158,6 +164,49 @@ def confusion(
     fitted, rows = _labelled(model, X, y, sample_weight)
     sums = assess(MeasureSums, fitted, rows)
     return model_charts.draw_confusion(_axes(ax), sums.confusion, fitted.levels)
+
+
+def residuals(
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    against: Any = None,
+    random_state: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """Surrogate residuals of up to 20,000 rows, with their quartiles and the expected ones.
+
+    `against` names a column of X, or has a value for each row. By default it is the predicted rank.
+    A trend shows a term that the model lacks, and a changing spread shows a scale effect.
+    """
+    fitted, provenance = model_from(model)
+    label = against if isinstance(against, str) else getattr(against, "name", None)
+    if isinstance(against, str):
+        against = column_of(X, against)
+    table = sampled_residuals(
+        fitted, provenance, X, y, random_state, sample_weight=sample_weight, against=against
+    )
+    column, label = ("rank", "predicted mean rank") if against is None else ("against", label)
+    return residual_charts.draw_residuals(
+        _axes(ax), table, column, shown(label or "value"), fitted.settings.link
+    )
+
+
+def residual_qq(
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    random_state: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """Surrogate residuals' quantiles against the link's. A bend suggests another link."""
+    fitted, provenance = model_from(model)
+    table = sampled_residuals(fitted, provenance, X, y, random_state, sample_weight=sample_weight)
+    return residual_charts.draw_quantiles(_axes(ax), table["residual"], fitted.settings.link)
 
 
 def convergence(model: Any, *, ax: Axes | None = None) -> Axes:

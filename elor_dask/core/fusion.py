@@ -76,11 +76,15 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Fusion:
-    """Every rule but the mean is a softmax of `weights @ log_proba + bias`."""
+    """Every rule but the mean is a softmax of `weights @ log_proba + bias`.
+
+    ridge: what a learned fusion was fitted with, if that is known. Its errors depend on it.
+    """
 
     rule: str
     weights: np.ndarray
     bias: np.ndarray
+    ridge: float | None = None
 
     @classmethod
     def from_paper(cls, rule: str, gamma: np.ndarray) -> "Fusion":

@@ -22,6 +22,7 @@ class Purpose(IntEnum):
     HOLDOUT = 1
     SAMPLE = 2
     FOLD = 3
+    RESIDUAL = 4
 
 
 def scramble(values: np.ndarray) -> np.ndarray:

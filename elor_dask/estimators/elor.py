@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Self
 
+import pandas as pd
 from sklearn.base import BaseEstimator
 
 from elor_dask.core.errors import ElorError
@@ -126,3 +127,24 @@ class ELOR(OrdinalEstimator):
     def member_proba(self, X: Any) -> Any:
         """(rows, members, levels): each member's distribution over the levels, in rank order."""
         return self._map(Predictor.member_proba, X)
+
+    def vcov(self) -> pd.DataFrame:
+        """The covariance of all members' parameters, by `member` and `term` as in `summary()`."""
+        from elor_dask.inference.across_members import joint_table
+
+        return joint_table(self._model)
+
+    def wald_test(
+        self, term: str | Sequence[str] | None = None, *, hypothesis: str = "equal"
+    ) -> pd.DataFrame:
+        """Test that a term's coefficients are "equal" in all members, or "zero" in all.
+
+        They are equal if one model of all the levels is right. `term` is a term of the formula, a
+        column of X, or one coefficient. A list is tested jointly, and None gives a row for each
+        term. A row with a `note` may have no test.
+
+        Columns: `term`, `hypothesis`, `statistic`, `df`, `p_value` and `note`.
+        """
+        from elor_dask.inference.across_members import member_tests
+
+        return member_tests(self._model, self._provenance.encoding, term, hypothesis)

@@ -1,13 +1,15 @@
 """The estimators' methods that explain a fitted model. Those that read rows load Dask."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from elor_dask.core.errors import ElorError, warn
+from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.estimators.survey import Sampled
+from elor_dask.execution.blocks import is_in_memory
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.inference.kinds import require_parametric, why_no_coefficients, why_no_errors
 from elor_dask.inference.summary import summarise
@@ -28,6 +30,9 @@ class Interpretable(ABC):
     @property
     @abstractmethod
     def _model(self) -> Predictor: ...
+
+    @abstractmethod
+    def _map(self, function: Any, X: Any) -> Any: ...
 
     def summary(self, *, confidence: float = CONFIDENCE) -> pd.DataFrame:
         """One row for each coefficient and each finite threshold of each member.
@@ -69,6 +74,8 @@ class Interpretable(ABC):
         *,
         strata: Any = None,
         fpc: Any = None,
+        at: Mapping[str, Any] | None = None,
+        by: Sequence[str] | str | None = None,
         confidence: float = CONFIDENCE,
     ) -> pd.DataFrame:
         """How each feature changes each level's probability, averaged over the rows of X.
@@ -77,15 +84,24 @@ class Interpretable(ABC):
         reference. Effects sum to 0 over the levels. With a formula, a variable acts through every
         term that uses it, and a part such as `weekday(t)` also has discrete changes of its own.
 
-        An ensemble's standard errors need its training rows with their `y`, weights and groups.
-        They allow for learning the fusion, except on few rows, where they treat it as known.
+        `at={"age": [30, 60]}` sets columns to each combination of values in all rows, and `by`
+        names columns whose subgroups are averaged apart. Each gives the table a column in front.
+
+        Standard errors allow for learning the fusion. Those of an ensemble that is too large to
+        keep its joint covariance need its training rows, with their `y`, weights and groups.
 
         Columns: `feature`, `level`, `change`, `effect`, `se`, `z`, `p_value`, `ci_low`, `ci_high`,
         `effect_std` (per standard deviation) and `note`.
         """
+        from elor_dask.inference.scenarios import effects_within
+
         groups = Sampled(groups, strata, fpc)
         with one_blas_thread():
-            table = self._effects(confidence, X, y, sample_weight, groups).averages(confidence)
+            effects = self._effects(confidence, X, y, sample_weight, groups)
+            if at is None and by is None:
+                table = effects.averages(confidence)
+            else:
+                table = effects_within(effects, at, by, confidence)
         # A formula's effects go through all of a variable's columns, however alike those are.
         if table["note"].str.contains("collinear").any():
             for note in self._model.record.of_kind("collinear"):
@@ -115,6 +131,45 @@ class Interpretable(ABC):
         with one_blas_thread():
             effects = self._effects(confidence, X, y, sample_weight, groups)
             return effects.curves(effects.named(columns), confidence)
+
+    def level_proba_interval(self, X: Any, confidence: float = CONFIDENCE) -> Any:
+        """Each row's probability of each level, and of at least that level, with intervals.
+
+        The DataFrame has a row for each row of X and each level. `row` is a frame's index, or an
+        array's row number. Lazy input gives a Dask DataFrame.
+
+        Columns: `row`, `level`, `probability`, `se`, `ci_low`, `ci_high`, `at_least`,
+        `at_least_se`, `at_least_low` and `at_least_high`.
+        """
+        from elor_dask.estimators.by_row import lazy_interval_table
+        from elor_dask.inference.joint import why_no_joint
+        from elor_dask.inference.profiles import interval_table, row_intervals
+
+        model = self._model
+        critical = critical_value(confidence, model.record.design_df)
+        if reason := why_no_joint(model):
+            raise ElorError(f"These probabilities have no intervals. {reason}")
+        if doubts := model.record.of_kind("separated", "penalised", "few cases"):
+            columns = dict.fromkeys(column for note in doubts for column in note.columns)
+            warn(
+                f"summary() gives no interval for {listing(columns)}, and says why. Do not trust "
+                "the interval of a row whose probabilities rest on those."
+            )
+        values = self._map(partial(row_intervals, critical), X)
+        if not is_in_memory(values):
+            return lazy_interval_table(values, X, model.levels)
+        rows = X.index if isinstance(X, pd.DataFrame) else range(len(values))
+        return interval_table(values, rows, model.levels)
+
+    def surrogate_residuals(self, X: Any, y: Any, *, random_state: int = 0) -> Any:
+        """For each row, a draw of its latent noise given its level. NaN where there is no label.
+
+        If the model is right, they have the link's distribution, centred, whatever the features.
+        Draws follow `random_state` and the row's number. Lazy input gives a Dask array.
+        """
+        from elor_dask.estimators.by_row import residuals_of
+
+        return residuals_of(self._model, self._provenance, X, y, random_state)
 
     def parallel_slopes(
         self,

@@ -24,6 +24,7 @@ from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.selection import for_survey
 from elor_dask.fitting.sparse import train_sparse
 from elor_dask.fitting.training import scale_of, start_stream, train
+from elor_dask.inference.joint import with_joint_covariance
 from elor_dask.model.model import Predictor
 from elor_dask.model.settings import Settings
 from elor_dask.store.model import Provenance
@@ -50,7 +51,7 @@ def fit_rows(
         if provenance.sparse_columns:
             model, stream = train_sparse(rows, levels, settings), None
         elif (classifier := estimator._classifier) is None:
-            model, stream = train(rows, levels, Parts.of(settings))
+            model, stream = train(rows, levels, Parts.of(settings), with_joint_covariance)
         else:
             model, stream = fit_external(rows, levels, settings, classifier), None
     for reason in (NO_LABEL, MISSING_FEATURE):

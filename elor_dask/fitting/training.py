@@ -1,6 +1,7 @@
 """From rows to a model: check the request, read the rows, fit the members, and fuse them."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -48,14 +49,23 @@ def read_for_training(rows: Rows, levels: np.ndarray, seed: int, fewest: int = 0
     return data
 
 
-def train(rows: Rows, levels: np.ndarray, parts: Parts) -> tuple[Model, Stream | None]:
-    """The model, and any state from which `partial_fit` can carry on."""
+def train(
+    rows: Rows,
+    levels: np.ndarray,
+    parts: Parts,
+    finish: Callable[[Model, TrainingData], Model] = lambda model, _: model,
+) -> tuple[Model, Stream | None]:
+    """The model, and any state from which `partial_fit` can carry on.
+
+    `finish` may add to the model while its rows are at hand. A stream's never are.
+    """
     settings = parts.settings
     cov_type = settings.covariance_type(rows.weighted, rows.grouped)
     check_memory(rows, parts, len(levels), cov_type)
     if settings.solver == "incremental":
         return _train_incrementally(rows, levels, parts, cov_type)
     model, members, data = fit_model(rows, levels, parts)
+    model = finish(model, data)
     return model, None if settings.varying else stream_after(model, members, parts, data)
 
 

@@ -1,13 +1,14 @@
 """Average marginal effects and effect curves of the fused probabilities.
 
-Standard errors are by the delta method. They cover the members' parameters, a fusion that was
-learned from many rows, and the noise of averaging over a sample. The rows' features count as fixed.
+Standard errors are by the delta method. They cover the members' parameters, a learned fusion's, and
+the noise of averaging over a sample. The rows' features count as fixed.
 """
 
 import operator
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from elor_dask.inference.derived import derived_factors, factor_tree
 from elor_dask.inference.flags import STEPS_ONLY, effect_flags
 from elor_dask.inference.joint import joint_covariance, why_no_joint
 from elor_dask.inference.kinds import has_formula, why_no_coefficients
+from elor_dask.inference.mixtures import mixture_variance
 from elor_dask.inference.observed import Observed, weighted_quantiles
 from elor_dask.inference.residuals import missed_effects
 from elor_dask.inference.response import LinearResponse, prediction_cost, respond, through_scores
@@ -33,12 +35,14 @@ from elor_dask.inference.wald import CONFIDENCE, against_zero, interval
 from elor_dask.model.model import Model
 
 STEEP = "too steep"
-_CLEAR = 2  # standard errors from 0, beyond which a missed effect is taken for real
+_CLEAR = 1.5  # standard errors from 0, beyond which a missed effect is taken for real
 _BUDGET = 2.5e9  # nanoseconds, by `prediction_cost`, for each computation on a sample
 _FEWEST_ROWS = 1_000
 _CURVE_ROWS = 20_000  # also enough for gradients, which only scale the standard errors
 _CURVE_POINTS = 21
 _CURVE_RANGE = (0.01, 0.99)
+
+_OfPart = Callable[["Effects"], np.ndarray]  # of one part of a mixture
 
 
 class Effects:
@@ -49,13 +53,23 @@ class Effects:
         self.encoding = encoding
         self.variables = covariates_of(self.model, encoding)
         self.names = [name for variable in self.variables for name in variable.effects]
-        self.why_no_errors = why_no_joint(observed)
+        self.why_no_errors = why_no_joint(self.model, observed)
         self.numeric, self._numeric_features = slopes_of(self.variables)
         self.discrete = [variable for variable in self.variables if len(variable.changes)]
         self._n_states = sum(len(variable.changes) + 1 for variable in self.discrete)
+        self._stand_in: Sample | None = None
+        self._covariances: dict[bool, np.ndarray] = {}  # by whether it is a single model's
+
+    def on(self, sample: Sample) -> "Effects":
+        """With gradients taken on other rows, such as a subgroup's. The covariance is shared."""
+        other = copy(self)
+        other._stand_in = sample
+        return other
 
     def _sample(self, n_predictions: float, most: float) -> Sample:
         """As many rows as can each be predicted so many times within the budget."""
+        if self._stand_in is not None:
+            return self._stand_in
         affordable = _BUDGET / (max(1, n_predictions) * prediction_cost(self.model))
         return self.observed.sample(min(max(affordable, _FEWEST_ROWS), most))
 
@@ -81,7 +95,16 @@ class Effects:
             )
             spread = squares - 2 * effect * weighted + effect**2 * (weights @ weights)
             variance = spread.clip(0) * self._unsampled(over)
-        se = np.sqrt(variance + self._from_parameters(Effects._effect_variances))
+        table = self.table(effect, variance, confidence)
+        is_shrunk = not self.why_no_errors and model.fusion and model.fusion.rule == "learned"
+        return (
+            self._widened(table, confidence) if is_shrunk and self.observed.is_training else table
+        )
+
+    def table(self, effect: np.ndarray, variance: Any, confidence: float) -> pd.DataFrame:
+        """Of (effects, levels) means. `variance` is what sampling their rows has added."""
+        model = self.model
+        se = np.sqrt(variance + self._from_parameters(Effects._effect_variances, Effects._means))
         scales = np.concatenate([np.empty(0), *(variable.scales for variable in self.variables)])
         effect_std, flags = effect * scales[:, None], effect_flags(self.observed, self.variables)
         if has_formula(model):  # these effects of 0 are conventions and not findings
@@ -94,7 +117,7 @@ class Effects:
         change = np.full(len(effect), "discrete", object)
         change[self.numeric] = "slope" if isinstance(model, Model) else "secant"
         each_level = partial(np.repeat, repeats=len(model.levels))
-        table = pd.DataFrame(
+        return pd.DataFrame(
             {
                 "feature": each_level(np.array(self.names, object)),
                 "level": np.tile(model.levels, len(effect)),
@@ -107,8 +130,6 @@ class Effects:
                 "note": each_level(np.array(as_notes(flags), object)),
             }
         )
-        is_shrunk = not self.why_no_errors and model.fusion and model.fusion.rule == "learned"
-        return self._widened(table, confidence) if is_shrunk else table
 
     def _widened(self, table: pd.DataFrame, confidence: float) -> pd.DataFrame:
         """On few rows a learned fusion leans on one model, which can hide part of an effect.
@@ -131,31 +152,28 @@ class Effects:
             note=table["note"].mask(shrunk, (table["note"] + ", shrunk").str.removeprefix(", ")),
         )
 
-    def _from_parameters(self, variances: Callable[["Effects"], np.ndarray]) -> np.ndarray | float:
-        """The variances that come from the model's parameters, or NaN if they are not known.
-
-        The parts of a mixture count as perfectly correlated. They are fitted to the same rows, so
-        this overstates the errors only a little.
-        """
+    def _from_parameters(self, variances: _OfPart, means: _OfPart) -> np.ndarray | float:
+        """The variances that come from the model's parameters, or NaN if they are not known."""
         if self.why_no_errors:
             return np.nan
-        if not self.model.mixed_with:
-            return variances(self)
-        errors = 0.0
+        parts = []
         for share, model in self.model.mixture:
-            part = Effects(replace(self.observed, model=model), self.encoding)
-            errors += share * np.sqrt(part._from_parameters(variances))
-        return errors**2
+            part = copy(self)
+            part.model, part.observed = model, replace(self.observed, model=model)
+            parts.append((share, means(part) if share < 1 else 0.0, variances(part)))
+        return mixture_variance(parts)
 
     def _unsampled(self, sample: Sample) -> float:
         """The finite population correction, which is 0 for a sample of all the rows."""
         return 1 - len(sample) / self.observed.stats.n_rows
 
-    @cached_property
+    @property
     def _covariance(self) -> np.ndarray:
-        return joint_covariance(self.observed)
+        if (kind := self.model.settings.single) not in self._covariances:
+            self._covariances[kind] = joint_covariance(self.observed)
+        return self._covariances[kind]
 
-    @cached_property
+    @property
     def fusion_varies(self) -> bool:
         """Whether the standard errors allow for learning the fusion."""
         return not self.why_no_errors and fusion_size(self.observed) > 0
@@ -171,6 +189,10 @@ class Effects:
         sample = self._sample(n_gradients * 3 * len(self.model.levels), _CURVE_ROWS)
         response = through_scores(self.model, sample.X, self.fusion_varies)
         return response, sample.weights / sample.weights.sum()
+
+    def _means(self) -> np.ndarray:
+        sample = self._sample(2 * len(self.numeric) + self._n_states, _CURVE_ROWS)
+        return effect_sums(self.model, self.variables, sample)[0] / sample.weights.sum()
 
     def _effect_variances(self) -> np.ndarray:
         model, slopes = self.model, self.numeric
@@ -220,7 +242,9 @@ class Effects:
             proba[index] = by_row @ weights
             variance[index] = (by_row - proba[index, :, None]) ** 2 @ weights**2
         variance *= self._unsampled(sample)
-        variance += self._from_parameters(lambda part: part._curve_variances(points))
+        variance += self._from_parameters(
+            lambda part: part._curve_variances(points), lambda part: part._curve_means(points)
+        )
         se, levels = np.sqrt(variance.ravel()), self.model.levels
         bounds = interval(proba.ravel(), se, confidence, self.model.record.design_df)
         table = pd.DataFrame(
@@ -237,6 +261,10 @@ class Effects:
         # Their values are days since 1970, which a chart names as dates.
         table.attrs["dates"] = [column["name"] for column in columns if column["kind"] == DATE]
         return table
+
+    def _curve_means(self, points: list[tuple[Covariate, Any, np.ndarray]]) -> np.ndarray:
+        linear, weights = self._differentiable(len(points))
+        return np.array([linear.at(v.features, state) @ weights for v, _, state in points])
 
     def _curve_variances(self, points: list[tuple[Covariate, Any, np.ndarray]]) -> np.ndarray:
         linear, weights = self._differentiable(len(points))

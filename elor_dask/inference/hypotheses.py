@@ -1,6 +1,6 @@
 """One model's covariance as users see it, and Wald tests that a term's coefficients are all 0."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,20 @@ def wald_tests(
     predictor: Predictor, encoding: dict[str, Any] | None, term: str | Sequence[str] | None
 ) -> pd.DataFrame:
     covariance, model = require_covariance(predictor)[0], require_thresholds(predictor)
+
+    def of_coefficients(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return model.coef[0, places], covariance[np.ix_(places, places)]
+
+    return term_tests(model, encoding, term, of_coefficients)
+
+
+def term_tests(
+    model: Model,
+    encoding: dict[str, Any] | None,
+    term: str | Sequence[str] | None,
+    tested: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+) -> pd.DataFrame:
+    """`tested` takes some coefficients' places, and gives what may be 0 and its covariance."""
     flags = column_flags(model, model.design.names(model.feature_names))
     # As in the summary, only a survey design has finite degrees of freedom.
     n_groups = model.record.survey.df + 1 if model.record.survey else 0
@@ -97,7 +111,7 @@ def wald_tests(
         # A redundant coefficient is fixed at 0, and takes no degree of freedom.
         fitted = places[~flags["redundant"].to_numpy()[places]]
         own = flags.iloc[fitted if len(fitted) else places].any().to_frame().T
-        found = all_zero(model.coef[0, fitted], covariance[np.ix_(fitted, fitted)], n_groups)
+        found = all_zero(*tested(fitted), n_groups)
         test = dict(zip(("statistic", "df", "p_value"), found, strict=True))
         [note] = as_notes(own.drop(columns="collinear"))
         if is_untestable(own).item():

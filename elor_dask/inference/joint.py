@@ -1,12 +1,15 @@
 """The covariance of all members' parameters together.
 
 Members are fitted on the same rows, so their errors are correlated, and a fused quantity needs
-those correlations. A model stores only each member's own block. The rest is the stacked sandwich
-H_m^-1 (sum of g_m g_n') H_n^-1, taken from the training rows.
+those correlations. The solver gives each member's own block. The rest is the stacked sandwich
+H_m^-1 (sum of g_m g_n') H_n^-1, taken from the training rows. A small ensemble keeps the whole of
+it, and for any other it is taken again from those rows when they are given.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,31 +19,55 @@ from elor_dask.core.sampling import Sample
 from elor_dask.core.sums import Order
 from elor_dask.design.datafit import Weighting
 from elor_dask.design.objective import Objective
+from elor_dask.execution.threads import one_blas_thread
 from elor_dask.fitting.covariance import RowGradients, check_groups, cluster_meat, covariance
+from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.notes import Names
 from elor_dask.fitting.parametric import with_offsets
 from elor_dask.fitting.parts import Parts
 from elor_dask.inference.kinds import has_formula, why_no_errors
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.second_step import both_gradients, fusion_size, take_second_step
+from elor_dask.model.model import Model
 
+NO_JOINT_OF_SMOOTHS = (
+    "The joint covariance of an ensemble's smooth terms is not computed. term_effects has "
+    "each member's errors, and a base model alone has them for its effects too."
+)
 _MOST_PARAMETERS = 6_000  # their covariance takes 300 MB
+_MOST_KEPT = 1_000  # parameters: 8 MB
 _NEGLIGIBLE = 1e-12
+# A fit takes the correlations from a sample, of no more cells of gradients than this. The sample's
+# noise is in proportion to the members' own error, so the more rows there are, the less it matters.
+_CELLS, _SAMPLE_TIMES_ROWS, _FEWEST_ROWS = 6_000_000, 1e10, 10_000
 
 
-def why_no_joint(observed: Observed) -> str | None:
-    model = observed.model
+def with_joint_covariance(model: Model, data: TrainingData) -> Model:
+    """The last step of a fit. It reads only the sample, unless errors are clustered."""
+    observed = Observed(model, data.rows, True, data.stats)
+    if model.settings.single or model.design.smooths or why_no_joint(model, observed):
+        return model
+    if (size := _size(observed)) > _MOST_KEPT:
+        return model
+    n_sampled = min(_CELLS / size, _SAMPLE_TIMES_ROWS / data.stats.n_rows)
+    joint = np.full(1, np.nan)  # weights or values that overflow here must not cost the fit
+    with one_blas_thread(), np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+        joint = _from_rows(observed, data, max(_FEWEST_ROWS, n_sampled))
+    record = replace(model.record, n_passes=data.n_passes)
+    kept = joint if np.isfinite(joint).all() else None
+    return replace(model, joint_covariance=kept, record=record)
+
+
+def why_no_joint(model: Any, observed: Observed | None = None) -> str | None:
+    """Why the model's probabilities have no errors, even with the help of any `observed` rows."""
     if reason := why_no_errors(model):
         return reason
     if not (model.design.is_linear or has_formula(model)):
-        return "Only effects of linear models and of formulas have standard errors."
+        return "Only linear models and formulas have standard errors for their probabilities."
     if model.design.smooths and not model.settings.single:
         if model.mixed_with and model.mixed_with.share == 1:  # the members play no part
-            return why_no_joint(replace(observed, model=model.mixed_with.model))
-        return (
-            "The joint covariance of an ensemble's smooth terms is not computed. term_effects has "
-            "each member's errors, and a base model alone has them for its effects too."
-        )
+            return why_no_joint(model.mixed_with.model)
+        return NO_JOINT_OF_SMOOTHS
     if model.covariance is None:
         return (
             "The model has too many coefficients to keep their covariance. term_effects has each "
@@ -49,9 +76,16 @@ def why_no_joint(observed: Observed) -> str | None:
     variances = np.diagonal(model.trained.covariance, axis1=1, axis2=2)
     if np.isnan(variances).all(axis=1).any():
         return "A member stopped too early to have standard errors. Raise max_passes."
-    if model.settings.single:
+    if model.settings.single or model.joint_covariance is not None:
         return None
-    if (size := variances.size + fusion_size(observed)) > _MOST_PARAMETERS:
+    if observed is None:
+        return (
+            "This ensemble did not keep its members' joint covariance. Release 0.2.0, partial_fit "
+            f"and the incremental solver keep none, nor does a fit of over {_MOST_KEPT:,} "
+            "parameters, those of a learned fusion included. Call fit with the newton solver, and "
+            "if need be with fewer columns or fusion='simple'."
+        )
+    if (size := _size(observed)) > _MOST_PARAMETERS:
         return (
             f"The model has {size:,} parameters, and their joint covariance is "
             f"limited to {_MOST_PARAMETERS:,}. Use fewer features or levels."
@@ -67,11 +101,18 @@ def why_no_joint(observed: Observed) -> str | None:
 
 def joint_covariance(observed: Observed) -> np.ndarray:
     """Over (member, parameter) and then any fusion's, with zeros for those not fitted."""
+    kept = observed.model.whole_covariance
+    return _from_rows(observed, observed.data(), np.inf) if kept is None else kept
+
+
+def _size(observed: Observed) -> int:
+    return int(observed.model.trained.covariance[:, 0].size) + fusion_size(observed)
+
+
+def _from_rows(observed: Observed, data: TrainingData, most_rows: float) -> np.ndarray:
     model, (coef, thresholds, stored) = observed.model, observed.model.trained
     free, stored = np.isfinite(np.diagonal(stored, axis1=1, axis2=2)), np.nan_to_num(stored)
-    if len(stored) == 1:
-        return stored[0]
-    objective, (sample, copies) = _objective(observed), observed.whole_sample()
+    objective, (sample, copies) = _objective(observed), observed.whole_sample(most_rows)
     params = np.nan_to_num(np.hstack([coef, thresholds]), posinf=0, neginf=0)
     on_sample = objective.in_memory(replace(sample, weights=sample.weights * copies))
     hessians = on_sample(np.arange(len(params)), params, Order.HESSIAN).hessian
@@ -84,7 +125,7 @@ def joint_covariance(observed: Observed) -> np.ndarray:
     size = params.size + in_fusion
     if model.record.cov_type == "cluster":
         check_groups(observed.stats)
-        joint = cluster_meat(gradients, weighting, (1, size), observed.data())[0]
+        joint = cluster_meat(gradients, weighting, (1, size), data)[0]
     else:
         joint = _row_meat(gradients, weighting, size, sample, copies)
 
@@ -95,7 +136,7 @@ def joint_covariance(observed: Observed) -> np.ndarray:
         joint[:, own] = joint[:, own] @ bread.T
         joint[own, own] = stored[member]
     if in_fusion:
-        take_second_step(joint, observed)
+        take_second_step(joint, observed, most_rows)
     return joint
 
 

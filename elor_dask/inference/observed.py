@@ -1,6 +1,6 @@
 """The rows on which a model is explained, after one pass that samples them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -74,10 +74,19 @@ class Observed:
         """About `size` rows, with rare levels represented, and weighted to their true shares."""
         return fair_sample(self.stats, int(min(size, self.stats.n_rows)))
 
-    def whole_sample(self) -> tuple[Sample, np.ndarray]:
-        """All sampled rows with their own weights, and how many rows each stands for."""
-        sample, counts = self.stats.sample.thinned(self.stats.plan), self.stats.counts
-        copies = 1 / sample.inclusion(self.stats.plan)
+    def whole_sample(self, size: float = np.inf) -> tuple[Sample, np.ndarray]:
+        """Sampled rows with their own weights, and how many rows each stands for.
+
+        Where they are cut to about `size`, rare levels, rare categories and heavy rows stay.
+        """
+        plan, counts = self.stats.plan, self.stats.counts
+        if len(self.stats.sample) > size:
+            rate, by_weight = min(plan.rate, size / counts.sum()), min(plan.by_weight, size // 2)
+            per_level = min(plan.per_level, size // (4 * len(counts)))
+            plan = replace(plan, rate=rate, per_level=int(per_level), by_weight=int(by_weight))
+        inclusion = self.stats.sample.inclusion(plan)
+        kept = self.stats.sample.draw <= inclusion
+        sample, copies = self.stats.sample[kept], 1 / inclusion[kept]
         totals = np.bincount(sample.ranks, copies, len(counts))
         return sample, copies * counts[sample.ranks] / totals[sample.ranks]
 

@@ -112,6 +112,30 @@ class LinearResponse(Response):
             gradient[:, member, p + cut] = (function(scores, moved) - base) @ weights / step
         return gradient, along
 
+    def of_each_row(self) -> tuple[np.ndarray, np.ndarray]:
+        """(rows, levels) probabilities, and the (rows, levels, parameters) gradient of each."""
+        scores, thresholds, present = self.scores, self.thresholds, self.model.present
+        proba, (n_members, p) = self._proba(scores).T, self.coef.shape
+        gradient = np.zeros((*proba.shape, n_members, p + thresholds.shape[1]))
+        columns = self.matrix.columns
+        if columns.shape[1] < p:  # smooth terms have sparse columns
+            columns = self.matrix.scores(np.eye(p)).T
+        for member, move in enumerate(_STEP * np.eye(n_members)[..., None]):
+            slope = (self._proba(scores + move) - self._proba(scores - move)).T / (2 * _STEP)
+            gradient[:, :, member, :p] = slope[..., None] * columns[:, None]
+        step = min(_STEP, 1e-3 * np.diff(thresholds).min(initial=np.inf))
+        for member, cut in np.argwhere(np.isfinite(thresholds)):
+            move = np.zeros_like(thresholds)
+            move[member, cut] = step
+            change = self._proba(scores, thresholds + move) - self._proba(scores, thresholds - move)
+            gradient[:, :, member, p + cut] = change.T / (2 * step)
+        on_fusion = np.empty((*proba.shape, 0))
+        if self.with_fusion:
+            design = fusion_inputs(self.model, scores, thresholds)[0].T
+            slopes = proba[..., None] * (np.eye(len(present)) - proba[:, None])[..., present]
+            on_fusion = (slopes[..., None] * design[:, None, None]).reshape(*proba.shape, -1)
+        return proba, _side_by_side(gradient, on_fusion)
+
     def _on_fusion(self, weights: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """(levels, the fusion's parameters), or no columns if those count as fixed."""
         present = self.model.present
@@ -249,6 +273,10 @@ class VaryingResponse(FormulaResponse):
         on_cuts = np.outer(np.arange(len(self.feeds)) == 0, np.ones(self.thresholds.size))
         self._own = np.hstack([self.feeds, on_cuts])
         self._own[:LOG_SCALE] *= per_unit
+
+    def of_each_row(self) -> tuple[np.ndarray, np.ndarray]:
+        proba, gradient = super().of_each_row()
+        return proba, self._of_parameters(gradient)
 
     def _of_parameters(self, gradient: np.ndarray) -> np.ndarray:
         """From one over (predictor, parameter), in which each parameter has one predictor."""

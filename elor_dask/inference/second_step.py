@@ -7,7 +7,7 @@ data it would make it too small instead, since the fusion sees only a sample of 
 The fusion's parameters are (levels, segments and an intercept), flattened.
 """
 
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 from scipy import linalg
@@ -22,23 +22,27 @@ from elor_dask.inference.observed import Observed
 from elor_dask.inference.response import LinearResponse, fusion_inputs
 from elor_dask.model.model import Model
 from elor_dask.model.record import FALLBACK
-from elor_dask.solvers.fusion import RIDGE_ON_MANY_ROWS
+from elor_dask.solvers.fusion import RIDGE_ON_MANY_ROWS, fusion_bread
+
+_STEP = 1e-6
 
 
 def fusion_size(observed: Observed) -> int:
     """How many of the fusion's parameters get an error: all, or none if it counts as fixed.
 
-    On few rows its ridge was chosen by cross-validation, which no formula follows. But the error
-    of a fusion that saw only a sample is too large to leave out, so the usual ridge stands in.
+    Release 0.2.0 did not record the ridge. On many rows it is known, and the error of a fusion that
+    saw only a sample is too large to leave out, so there too the usual ridge stands in.
     """
     model, stats = observed.model, observed.stats
     if model.fusion is None or model.fusion.rule != "learned":
         return 0
     if model.record.of_kind(FALLBACK):
         return 0
-    rows = fusion_rows(observed)
-    varies = rows.are_many or len(rows.sample) < stats.n_rows
-    return model.fusion.weights.size + model.fusion.bias.size if varies else 0
+    if model.fusion.ridge is None:
+        rows = fusion_rows(observed)
+        if not rows.are_many and len(rows.sample) == stats.n_rows:
+            return 0
+    return model.fusion.weights.size + model.fusion.bias.size
 
 
 def fusion_rows(observed: Observed) -> FusionRows:
@@ -65,18 +69,25 @@ def both_gradients(
     return np.hstack([of_members(rows).reshape(len(rows), -1), of_fusion.T])
 
 
-def take_second_step(joint: np.ndarray, observed: Observed) -> None:
-    """Turn the last rows and columns of `joint` from the fusion's gradient into its parameters."""
-    stats = observed.stats
-    rows = fusion_rows(observed)
-    hessian, meat, on_members = _fusion_sums(observed.model, rows)
-    bread = np.linalg.inv(hessian + RIDGE_ON_MANY_ROWS * np.eye(len(hessian)))
+def take_second_step(joint: np.ndarray, observed: Observed, most_rows: float) -> None:
+    """Turn the last rows and columns of `joint` from the fusion's gradient into its parameters.
+
+    Up to `most_rows` of the fusion's rows stand for them all.
+    """
+    model, stats, rows = observed.model, observed.stats, fusion_rows(observed)
+    few = (
+        rows if len(rows.sample) <= most_rows else replace(rows, sample=observed.sample(most_rows))
+    )
+    hessian, meat, on_members = _fusion_sums(model, few)
+    meat *= (rows.weights @ rows.weights) / (few.weights @ few.weights)
+    shares = model.level_weights[model.present] / model.level_weights.sum()
+    bread = fusion_bread(hessian, shares, model.fusion.ridge or RIDGE_ON_MANY_ROWS)
     share = rows.seen / (stats.totals @ rows.weighting.factors)
     carry, own = np.hstack([-bread @ on_members, share * bread]), slice(-len(bread), None)
     joint[own] = carry @ joint
     joint[:, own] = joint @ carry.T
     # The sample is drawn by row number, so its noise is independent of the rest, and of clusters.
-    joint[own, own] += bread @ meat @ bread * (1 - len(rows.sample) / stats.n_rows)
+    joint[own, own] += bread @ meat @ bread.T * (1 - len(rows.sample) / stats.n_rows)
 
 
 def _fusion_sums(model: Model, rows: FusionRows) -> list[np.ndarray]:
@@ -87,12 +98,39 @@ def _fusion_sums(model: Model, rows: FusionRows) -> list[np.ndarray]:
     for batch in batches(len(sample), model.fusion.weights.size):
         response, w = LinearResponse(model, sample.X[batch]), weights[batch]
         design, proba = fusion_inputs(model, response.scores, response.thresholds)
-        gradients = partial(_fusion_gradients, model, ranks[batch])
-        on_members = response.on_members(gradients, w, response.scores)[0]
         found = [_information(design, proba, w), _information(design, proba, w**2)]
-        found.append(on_members.reshape(len(on_members), -1))
+        found.append(_on_members(response, design, proba, ranks[batch], w))
         sums = [total + part for total, part in zip(sums, found, strict=True)]
     return sums
+
+
+def _on_members(
+    response: LinearResponse,
+    design: np.ndarray,
+    proba: np.ndarray,
+    ranks: np.ndarray,
+    weights: np.ndarray,
+) -> np.ndarray:
+    """(the fusion's parameters, the members'): the derivative of the summed residuals x design.
+
+    Each member moves only its own segments' rows of the design, so all can be moved at once.
+    """
+    model, scores, thresholds = response.model, response.scores, response.thresholds
+    assert model.fusion is not None
+    step = min(_STEP, 1e-3 * np.diff(thresholds).min())  # close thresholds must not cross
+    moved = [(scores + step, thresholds), *((scores, thresholds + m) for m in step * np.eye(2))]
+    rates = np.array([fusion_inputs(model, *each)[0] - design for each in moved]) * (weights / step)
+    residuals, found = proba - (ranks == np.arange(len(proba))[:, None]), []
+    owners = np.nonzero(model.relabelling.occupied)[0]
+    for member in range(len(scores)):
+        own = np.flatnonzero(owners == member)
+        logits = model.fusion.weights[:, own] @ rates[:, own]
+        slopes = proba * (logits - (proba * logits).sum(axis=1, keepdims=True))
+        on_score, on_cuts = slopes[0, :, None] * design, slopes[1:] @ design.T
+        on_score[:, own] += residuals[:, None] * rates[0, own]
+        on_cuts[..., own] += residuals @ rates[1:, own].swapaxes(1, 2)
+        found += [response.matrix.gradient(on_score), on_cuts.transpose(1, 2, 0)]
+    return np.concatenate(found, axis=2).reshape(len(proba) * len(design), -1)
 
 
 def _information(design: np.ndarray, proba: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -104,6 +104,7 @@ class Model(Predictor):
     mixed_with: what a fusion that was learned from few rows is mixed with.
     term_fits: for a model with a formula.
     likelihood: for one logistic model.
+    joint_covariance: of an ensemble that is small enough; see `inference.joint`.
     """
 
     terms: tuple[Term, ...]
@@ -114,6 +115,7 @@ class Model(Predictor):
     compiled: bool = False
     term_fits: TermFits | None = None
     likelihood: Likelihood | None = None
+    joint_covariance: np.ndarray | None = None
 
     @property
     def design(self) -> Design:
@@ -163,6 +165,13 @@ class Model(Predictor):
         known, origin = np.nan_to_num(self.covariance), self.design.origin
         shift = (known[:, :p, :p] @ origin @ origin)[:, None] + 2 * known[:, p:, :p] @ origin
         return np.sqrt(np.abs(variance[:, :p])), np.sqrt(np.abs(variance[:, p:] + shift))
+
+    @property
+    def whole_covariance(self) -> np.ndarray | None:
+        """Of all the trained parameters together, if it is known. It is 0 for those not fitted."""
+        if self.settings.single and (own := self.trained.covariance) is not None:
+            return np.nan_to_num(own[0])
+        return self.joint_covariance
 
     @property
     def mixture(self) -> list[tuple[float, "Model"]]:

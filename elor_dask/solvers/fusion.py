@@ -68,10 +68,8 @@ def learn_fusion(
     """
     totals = np.bincount(ranks, weights)
     n_levels, shares = len(totals), totals / totals.sum()
-    cover = covering(n_levels)
-    neutral = np.log(cover @ shares)
+    neutral, rules = np.log(covering(n_levels) @ shares), _rules(n_levels)
     relative = np.maximum(log_proba, LEARNED_FLOOR) - neutral[:, None]
-    rules = np.array([cover.T * 2 / n_levels, own_segments(n_levels)])
     blend = np.tensordot(_blend(rules @ relative, np.log(shares), ranks, weights), rules, 1)
     departure = _Departure(relative, blend @ relative + np.log(shares)[:, None], ranks, weights)
     tol = 1e-3
@@ -90,7 +88,34 @@ def learn_fusion(
     if np.isfinite(ridge):
         extra = departure.fit(weights[None], ridge, by_fold.mean(axis=0, keepdims=True))
     total = blend + extra[0, :, :-1]
-    return Fusion("learned", total, np.log(shares) + extra[0, :, -1] - total @ neutral), contest
+    bias = np.log(shares) + extra[0, :, -1] - total @ neutral
+    return Fusion("learned", total, bias, ridge), contest
+
+
+def fusion_bread(hessian: np.ndarray, shares: np.ndarray, ridge: float) -> np.ndarray:
+    """How far `learn_fusion` moves the parameters for each unit of the log-loss's gradient.
+
+    Without penalties it would be the inverse of that loss's `hessian`. The parameters are (levels,
+    segments and the bias), flattened. The blend moves first, and the departure takes what is left.
+    """
+    n_levels = len(shares)
+    absolute = np.eye(3 * n_levels - 1)  # from weights on the relative log-probabilities
+    absolute[:-1, -1] = -np.log(covering(n_levels) @ shares)
+
+    def within(directions: np.ndarray, penalty: float) -> np.ndarray:
+        curvature = directions @ hessian @ directions.T + penalty * np.eye(len(directions))
+        return directions.T @ np.linalg.solve(curvature, directions)
+
+    blend = within((_rules(n_levels) @ absolute[:-1]).reshape(2, -1), _BLEND_RIDGE)
+    if np.isinf(ridge):
+        return blend
+    departure = within(np.kron(np.eye(n_levels), absolute), ridge)
+    return blend + departure - departure @ hessian @ blend
+
+
+def _rules(n_levels: int) -> np.ndarray:
+    """(2, levels, segments): the weights of the product rule and of the simple rule."""
+    return np.array([covering(n_levels).T * 2 / n_levels, own_segments(n_levels)])
 
 
 def _targets(ranks: np.ndarray, weights: np.ndarray, n_levels: int) -> np.ndarray:

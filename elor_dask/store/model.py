@@ -118,9 +118,12 @@ def write_model(draft: "Draft", model: Model, provenance: Provenance) -> None:
         "thresholds": model.thresholds,
         "thresholds_se": thresholds_se,
         "covariance": model.covariance,
+        "joint_covariance": model.joint_covariance,
         "fusion_weights": model.fusion.weights if model.fusion else None,
         "fusion_bias": model.fusion.bias if model.fusion else None,
     }
+    if model.fusion and (ridge := model.fusion.ridge):
+        draft.header["fusion_ridge"] = "inf" if ridge == np.inf else ridge
     design, kernel = model.design, model.design.kernel
     if not design.is_linear:
         del arrays["coef_se"]
@@ -186,7 +189,8 @@ def read_model(path: Location) -> tuple[Model, Provenance]:
         fit = fit | {"survey": SurveyRecord(**survey | {"parts": tuple(survey["parts"])})}
     fusion = None
     if not settings.single:
-        fusion = Fusion(settings.fusion, arrays["fusion_weights"], arrays["fusion_bias"])
+        ridge = float(header["fusion_ridge"]) if "fusion_ridge" in header else None
+        fusion = Fusion(settings.fusion, arrays["fusion_weights"], arrays["fusion_bias"], ridge)
     features = Features(arrays["center"], arrays["scale"])
     terms, coef = _terms(path, header, arrays, features.unit(settings.standardize))
     model = kind_of_model(settings)(
@@ -226,7 +230,7 @@ def read_model(path: Location) -> tuple[Model, Provenance]:
             covariance=arrays["single_covariance"][None] if "single_covariance" in arrays else None,
         )
         model = replace(model, mixed_with=SingleModel(single, header["single_share"]))
-    return model, Provenance(
+    return replace(model, joint_covariance=arrays.get("joint_covariance")), Provenance(
         **{f.name: header[f.name] for f in fields(Provenance) if f.name in header}
     )
 

@@ -44,6 +44,10 @@ SCHEMAS: dict[Kind, dict[str, ArraySpec]] = {
             ("member", "parameter", "other_parameter"),
             "of each member's coefficients and then thresholds, at centred features",
         ),
+        "joint_covariance": ArraySpec(
+            ("joint_parameter", "other_joint_parameter"),
+            "of the trained members' parameters in turn, and then of a learned fusion's",
+        ),
         "center": ArraySpec(("feature",), "training means, which also replace missing values"),
         "scale": ArraySpec(("feature",), "training standard deviations, 1 for a constant"),
         "level_weight": ArraySpec(("level",), "total training weight"),

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -6,6 +8,7 @@ import pytest
 import elor_dask
 from elor_dask import ELOR, ElorError, ElorWarning, OrdinalLogistic
 from elor_dask.estimators.rows import observe
+from elor_dask.inference import joint
 from elor_dask.inference.effects import Effects
 from tests.helpers import chunked, emptied_middle, ordinal_data, plain_store
 
@@ -103,6 +106,7 @@ def test_blocks_and_a_sampled_covariance_agree_with_memory(clustered, client, tr
     model = ELOR(fusion="product").fit(X, y, groups=groups)
     expected = model.marginal_effects(X, y, groups=groups)
     treat_as_large(15_000, 30_000)
+    model._fitted = replace(model._fitted, joint_covariance=None)
     found = model.marginal_effects(*chunked(X, y, 9_000), groups=groups)
     np.testing.assert_allclose(found.effect, expected.effect, atol=1e-10)
     np.testing.assert_allclose(found.se, expected.se, rtol=0.05)
@@ -160,9 +164,16 @@ def test_lazy_frames_with_and_without_labels(pupils):
         pd.testing.assert_frame_equal(model.marginal_effects(lazy[COLUMNS[::-1]], labels), expected)
 
 
-def test_an_ensemble_gives_no_errors_without_its_training_rows(pupils):
+def test_a_large_ensemble_gives_errors_only_with_its_training_rows(pupils, monkeypatch):
     X, y, groups = pupils[COLUMNS], pupils.y, pupils.school
+    expected = (
+        ELOR(fusion="simple")
+        .fit(X, y, pupils.weight, groups)
+        .marginal_effects(X, None, pupils.weight)
+    )
+    monkeypatch.setattr(joint, "_MOST_KEPT", 10)
     model = ELOR(fusion="simple").fit(X, y, pupils.weight, groups)
+    pd.testing.assert_frame_equal(model.marginal_effects(X, y, pupils.weight, groups), expected)
     for data in [(X,), (X[:300], y[:300]), (X, y, None, groups), (X, y, pupils.weight)]:
         with pytest.warns(ElorWarning, match="only their training rows"):
             table = model.marginal_effects(*data)

@@ -138,7 +138,7 @@ def test_other_data_is_described_as_such(tmp_path):
     model = ELOR(fusion="mean").fit(X[:300], y[:300])
     elor_dask.write_report(model, tmp_path / "r.html", plain_store(tmp_path / "d", X=X, y=y))
     page = (tmp_path / "r.html").read_text()
-    for phrase in ("Scored 600 rows.", "only their training rows", "fewer than three levels"):
+    for phrase in ("Scored 600 rows.", "errors are in brackets", "fewer than three levels"):
         assert phrase in page
     assert "several times too large" in page
 

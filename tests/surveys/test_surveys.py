@@ -1,5 +1,6 @@
 """Survey designs against R's svyolr, and two-way clusters against a literal version."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -197,6 +198,8 @@ def test_effects_and_brants_test_follow_the_design(name):
     given["fpc"] = None
     with pytest.raises(ElorError, match="must follow that design"):
         ensemble.parallel_slopes(X, Y, **given)
+    pd.testing.assert_frame_equal(ensemble.marginal_effects(X, Y, **given), halved)
+    ensemble._fitted = replace(ensemble._fitted, joint_covariance=None)  # as if it were too large
     with pytest.warns(ElorWarning, match="groups, strata and fpc"):
         assert ensemble.marginal_effects(X, Y, **given)["se"].isna().all()
 
