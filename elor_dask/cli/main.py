@@ -12,12 +12,14 @@ from elor_dask._version import __version__
 from elor_dask.cli.compare import compare_command, table_command
 from elor_dask.cli.data import check_store_name
 from elor_dask.cli.demo import demo_command
+from elor_dask.cli.evaluate import evaluate_command
 from elor_dask.cli.experiment_paper import paper_command
 from elor_dask.cli.experiment_scaling import scaling_command
 from elor_dask.cli.fit import fit_command, tune_command
 from elor_dask.cli.ingest import ingest_command
+from elor_dask.cli.predict import predict_command
 from elor_dask.cli.repeats import ignore_duplicates, refuse_repeats
-from elor_dask.cli.score import evaluate_command, predict_command, report_command
+from elor_dask.cli.report import report_command
 from elor_dask.cli.show import show_command
 from elor_dask.cli.streams import printable_streams
 from elor_dask.cli.synth import synth_command
