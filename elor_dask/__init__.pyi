@@ -15,6 +15,7 @@ from .experiments.scaling.charts import plot_scaling as plot_scaling
 from .report.document import write_report as write_report
 from .report.paper import print_summary as print_summary
 from .report.paper import regression_table as regression_table
+from .workflows.calibrate import calibrate as calibrate
 from .workflows.compare import compare as compare
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.fit import fit as fit
@@ -22,3 +23,4 @@ from .workflows.ingest import ingest as ingest
 from .workflows.predict import predict as predict
 from .workflows.synth import synth as synth
 from .workflows.tune import tune as tune
+from .workflows.update import update as update

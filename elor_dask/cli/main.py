@@ -9,12 +9,14 @@ from typing import Any
 import click
 
 from elor_dask._version import __version__
+from elor_dask.cli.calibrate import calibrate_command
 from elor_dask.cli.compare import compare_command, table_command
 from elor_dask.cli.data import check_store_name
 from elor_dask.cli.demo import demo_command
 from elor_dask.cli.evaluate import evaluate_command
 from elor_dask.cli.experiment_paper import paper_command
 from elor_dask.cli.experiment_scaling import scaling_command
+from elor_dask.cli.export import export_command
 from elor_dask.cli.fit import fit_command, tune_command
 from elor_dask.cli.ingest import ingest_command
 from elor_dask.cli.predict import predict_command
@@ -23,6 +25,7 @@ from elor_dask.cli.report import report_command
 from elor_dask.cli.show import show_command
 from elor_dask.cli.streams import printable_streams
 from elor_dask.cli.synth import synth_command
+from elor_dask.cli.update import update_command
 from elor_dask.core.errors import ElorError, printable
 
 _COMMANDS = (
@@ -31,12 +34,15 @@ _COMMANDS = (
     ingest_command,
     fit_command,
     tune_command,
+    update_command,
+    calibrate_command,
     predict_command,
     evaluate_command,
     show_command,
     compare_command,
     table_command,
     report_command,
+    export_command,
     click.Group(
         "experiment",
         [paper_command, scaling_command],

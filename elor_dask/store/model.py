@@ -39,6 +39,7 @@ class Provenance:
         the names of the arrays.
     candidates: for a tuned model, the settings that were tried and their scores.
     sparse_columns: the width of X, if it was fitted as a sparse matrix.
+    calibration: for a calibrated model, what its conformal ranges need, as JSON.
     """
 
     named: bool = False
@@ -47,6 +48,7 @@ class Provenance:
     training: dict[str, Any] | None = None
     candidates: list[dict[str, Any]] | None = None
     sparse_columns: int = 0
+    calibration: dict[str, Any] | None = None
 
     @property
     def learned_from_raw_values(self) -> bool:

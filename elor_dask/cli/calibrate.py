@@ -1,0 +1,5 @@
+"""`elor calibrate`."""
+
+import click
+
+calibrate_command = click.Command("calibrate")

@@ -1,0 +1,5 @@
+"""`elor export`."""
+
+import click
+
+export_command = click.Command("export")

@@ -1,0 +1,5 @@
+"""`elor update`."""
+
+import click
+
+update_command = click.Command("update")
