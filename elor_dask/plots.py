@@ -13,15 +13,24 @@ from matplotlib.axes import Axes
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.measures import MeasureSums
+from elor_dask.estimators.base import OrdinalEstimator
 from elor_dask.estimators.by_row import column_of, sampled_residuals
+from elor_dask.estimators.loading import load
 from elor_dask.estimators.rows import rows_for
 from elor_dask.inference.kinds import require_coefficients, require_odds_ratios, require_thresholds
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.performance import Performance, assess
 from elor_dask.inference.projection import project
+from elor_dask.inference.reasons import Reasons
 from elor_dask.inference.summary import COEFFICIENT, by_size, summarise
 from elor_dask.inference.terms import find_term, require_formula, term_effects, term_table
-from elor_dask.report import feature_charts, model_charts, residual_charts, term_charts
+from elor_dask.report import (
+    feature_charts,
+    model_charts,
+    reason_charts,
+    residual_charts,
+    term_charts,
+)
 from elor_dask.report.drawing import shown
 from elor_dask.workflows.datasets import model_from
 
@@ -33,6 +42,7 @@ __all__ = [
     "heatmap",
     "odds_ratios",
     "projection",
+    "reasons",
     "reliability",
     "residual_qq",
     "residuals",
@@ -73,6 +83,40 @@ def term(model: Any, term: str, *, member: Any = None, ax: Axes | None = None) -
     if member is not None:
         member = _member(member, list(effects["member"].unique()))
     return term_charts.draw_term(_axes(ax), fitted, label, effects, member)
+
+
+def reasons(
+    model: Any,
+    X: Any,
+    terms: Sequence[str] | int = 10,
+    *,
+    member: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """A waterfall from the baseline to the prediction, for the one row in X. See `explain`.
+
+    `terms` is their names, or how many of the strongest to show. The others share a last bar.
+    """
+    estimator = model if isinstance(model, OrdinalEstimator) else load(model)
+    table = estimator.explain(X, member=member)
+    if len(table) != 1:
+        raise ElorError(
+            f"This plot is of one row, and X has {len(table):,}. Pass X.iloc[[7]] or X[7:8]."
+        )
+    row = (table if isinstance(table, pd.DataFrame) else table.compute()).iloc[0]
+    parts, baseline = row.iloc[:-1], row.iloc[-1]
+    chosen = _chosen(terms, list(parts.abs().sort_values(ascending=False, kind="stable").index))
+    bars, others = parts[chosen], parts.drop(chosen)
+    if len(others):
+        bars = pd.concat([bars, pd.Series({f"({len(others):,} more)": others.sum()})])
+    ax = reason_charts.draw_reasons(_axes(ax, max(2.4, 1.4 + 0.3 * len(bars))), bars, baseline)
+    what = "score" if member is None else f"score of member {shown(member)}"
+    if Reasons.of(estimator._model, estimator._provenance.encoding, member).of_expected_level:
+        what = "expected level"
+        reason_charts.level_ticks(ax, estimator.levels_)
+    label = f"{what}: from a baseline of {baseline:.2f} (dashed) to {row.sum():.2f}"
+    ax.set_xlabel(label, parse_math=False)
+    return ax
 
 
 def coefficients(model: Any, features: Sequence[str] | int = 15, *, ax: Axes | None = None) -> Axes:

@@ -1,4 +1,4 @@
-"""Intervals and residuals of each row: at once for data in memory, and otherwise lazily."""
+"""Tables and residuals of each row: at once for data in memory, and otherwise lazily."""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,7 +22,6 @@ from elor_dask.execution.decoding import Stored
 from elor_dask.execution.partitions import is_lazy_frame, partitions
 from elor_dask.execution.sources import as_dask, block_height, with_known_length
 from elor_dask.fitting.selection import checked_weights
-from elor_dask.inference.profiles import COLUMNS, interval_table
 from elor_dask.inference.surrogates import surrogates
 from elor_dask.model.model import Predictor
 from elor_dask.store.model import Provenance
@@ -30,8 +29,8 @@ from elor_dask.store.model import Provenance
 _PLOTTED = 20_000  # rows
 
 
-def lazy_interval_table(values: da.Array, X: Any, levels: np.ndarray) -> Any:
-    """A Dask frame, with a partition for each block of `values`."""
+def lazy_table(table: Callable[[Any, Any], pd.DataFrame], values: da.Array, X: Any) -> Any:
+    """A Dask frame, with the partition `table(block, rows)` for each block of `values`."""
     import dask.dataframe as dd
 
     names: list[Any]
@@ -40,11 +39,11 @@ def lazy_interval_table(values: da.Array, X: Any, levels: np.ndarray) -> Any:
     else:
         values, index = with_known_length(values), range(0)
         names = [range(*ends) for ends in pairwise(np.cumsum([0, *values.chunks[0]]).tolist())]
-    table = dask.delayed(interval_table, name="intervals", pure=False)
+    task = dask.delayed(table, name="table", pure=False)
     blocks = zip(values.to_delayed(optimize_graph=False).ravel(), names, strict=True)
-    empty = interval_table(np.empty((0, len(levels), len(COLUMNS))), index, levels)
+    empty = table(np.empty((0, *values.shape[1:])), index)
     with dask.config.set({"dataframe.convert-string": False}):  # labels stay as they are
-        return dd.from_delayed([table(*block, levels) for block in blocks], empty)
+        return dd.from_delayed([task(*block) for block in blocks], empty)
 
 
 def aligned(model: Predictor, provenance: Provenance, X: Any, y: Any, **others: Any) -> list[Any]:

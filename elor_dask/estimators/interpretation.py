@@ -1,9 +1,10 @@
-"""The estimators' methods that explain a fitted model. Those that read rows load Dask."""
+"""The estimators' methods that explain a model or its predictions. Those with passes load Dask."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
@@ -12,6 +13,8 @@ from elor_dask.estimators.survey import Sampled
 from elor_dask.execution.blocks import is_in_memory
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.inference.kinds import require_parametric, why_no_coefficients, why_no_errors
+from elor_dask.inference.ranges import Ranges
+from elor_dask.inference.reasons import Reasons
 from elor_dask.inference.summary import summarise
 from elor_dask.inference.terms import require_formula, term_effects
 from elor_dask.inference.wald import CONFIDENCE, critical_value
@@ -141,7 +144,6 @@ class Interpretable(ABC):
         Columns: `row`, `level`, `probability`, `se`, `ci_low`, `ci_high`, `at_least`,
         `at_least_se`, `at_least_low` and `at_least_high`.
         """
-        from elor_dask.estimators.by_row import lazy_interval_table
         from elor_dask.inference.joint import why_no_joint
         from elor_dask.inference.profiles import interval_table, row_intervals
 
@@ -156,10 +158,41 @@ class Interpretable(ABC):
                 "the interval of a row whose probabilities rest on those."
             )
         values = self._map(partial(row_intervals, critical), X)
-        if not is_in_memory(values):
-            return lazy_interval_table(values, X, model.levels)
-        rows = X.index if isinstance(X, pd.DataFrame) else range(len(values))
-        return interval_table(values, rows, model.levels)
+        return _as_table(partial(interval_table, levels=model.levels), values, X)
+
+    def calibrate(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, by_level: bool = False
+    ) -> Self:
+        """Prepare `predict_interval`, in one pass over rows that the model was not fitted on.
+
+        One calibration serves every coverage. With `by_level`, ranges keep their coverage among
+        the rows of each true level, and are wider. `save` keeps it, and any further fit drops it.
+        """
+        from elor_dask.estimators.calibrating import calibration_on
+
+        found = calibration_on(self._model, self._provenance, X, y, sample_weight, by_level)
+        self._provenance = replace(self._provenance, calibration=found.to_json())
+        return self
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
+        """(rows, 2): the lowest and highest label of each row's conformal range.
+
+        Over rows like those given to `calibrate`, at least the share `coverage` have their true
+        level in their range. Lazy input gives a Dask array.
+        """
+        return self._map(Ranges.of(self._model, self._provenance.calibration, coverage).labels, X)
+
+    def explain(self, X: Any, *, member: Any = None) -> Any:
+        """What each term adds to each row's prediction, as a DataFrame with a column for each.
+
+        Without a formula, the terms are the columns of X. With the last column, "(baseline)", a
+        row sums to the score of one model, or of the ensemble's `member`, which is a level.
+
+        For a whole ensemble, and with nominal or scale terms, it sums to the expected level,
+        counted from 0, and the baseline is the training average. Lazy input gives a Dask DataFrame.
+        """
+        reasons = Reasons.of(self._model, self._provenance.encoding, member)
+        return _as_table(reasons.table, self._map(reasons.parts, X), X)
 
     def surrogate_residuals(self, X: Any, y: Any, *, random_state: int = 0) -> Any:
         """For each row, a draw of its latent noise given its level. NaN where there is no label.
@@ -214,3 +247,12 @@ class Interpretable(ABC):
         if effects.why_no_errors and not why_no_errors(model):
             warn(f"These effects have no standard errors. {effects.why_no_errors}")
         return effects
+
+
+def _as_table(table: Callable[[Any, Any], pd.DataFrame], values: Any, X: Any) -> Any:
+    """`table(values, rows)`, where rows are a frame's index or an array's row numbers."""
+    if is_in_memory(values):
+        return table(values, X.index if isinstance(X, pd.DataFrame) else range(len(values)))
+    from elor_dask.estimators.by_row import lazy_table
+
+    return lazy_table(table, values, X)
