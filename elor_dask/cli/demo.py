@@ -18,7 +18,8 @@ def demo_command(folder: str, overwrite: bool, cluster: ClusterChoice) -> None:
     """
     from elor_dask.report.document import check_report_target, write_report
     from elor_dask.report.parameters import print_terms
-    from elor_dask.report.text import describe_fit, describe_rows, print_measures
+    from elor_dask.report.scores import describe_rows, print_measures
+    from elor_dask.report.text import describe_fit
     from elor_dask.store.model import read_model
     from elor_dask.workflows.demo import AUTO, Demo
 

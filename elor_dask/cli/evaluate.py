@@ -19,20 +19,30 @@ from elor_dask.cli.with_model import run_with_model
     type=click.Choice(["holdout", "train", "all"]),
     help="[default: holdout on the model's own data, otherwise all]",
 )
+@click.option("--by", metavar="COL", help="Also score the rows of each value of this column.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 @cluster_options
 @labelled_array_options
 @reading_options
 def evaluate_command(as_json: bool, **options: Any) -> None:
-    """Print the measures of MODEL on DATA, a dataset store or table files."""
-    from elor_dask.report.text import describe_rows, print_confusion, print_measures
+    """Print the measures of MODEL on DATA, a dataset store or table files.
+
+    Beside them are those of the training shares: of giving every row the shares that the levels
+    had in training. A useful model beats them.
+    """
+    from elor_dask.report import scores
     from elor_dask.store.model import strict_json
     from elor_dask.workflows.evaluate import evaluate
 
     result = run_with_model(evaluate, **options)
-    click.echo(describe_rows(result), err=as_json)
+    sentences = [scores.describe_rows(result), scores.verdict(result)]
+    if "by" in result:
+        sentences.append(scores.breakdown_verdict(options["by"], result["by"]))
+    click.echo("\n".join(sentences), err=as_json)
     if as_json:
         click.echo(json.dumps(strict_json(result), indent=2))
-    else:
-        print_measures({"value": result})
-        print_confusion(result)
+        return
+    scores.print_measures({"model": result})
+    scores.print_confusion(result)
+    if "by" in result:
+        scores.print_breakdown(options["by"], result["by"])

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from elor_dask.cli.data import array_options, check_store_name, run_on_data
-from elor_dask.cli.ingest import table_options
+from elor_dask.cli.ingest import column_holdout_options, table_options
 from elor_dask.cli.model_options import model_options
 from elor_dask.cli.options import cluster_options, overwrite_option, resume_option, together
 
@@ -20,6 +20,7 @@ _training_options = together(
     click.option(
         "--holdout", type=float, metavar="SHARE", help="Keep this share of rows for `evaluate`."
     ),
+    column_holdout_options,
     click.option("--seed", type=int, help="For held-out rows and samples. [default: 0]"),
     resume_option,
     overwrite_option,
@@ -33,13 +34,18 @@ def _train(workflow: Callable[..., Any], model: str, table: dict[str, Any], **op
     from elor_dask.report.parameters import print_terms
     from elor_dask.report.text import describe_fit, print_candidates
     from elor_dask.store.writing import check_target
+    from elor_dask.tables.holdout import recorded, requested
 
     check_target(model, "model", options["overwrite"] or options["resume"])
+    # A bad rule is refused before a cluster starts.
+    requested(options["holdout"], options["holdout_after"], options["holdout_groups"])
     fitted = run_on_data(workflow, model=model, usual={}, **options, **table)
     if candidates := fitted._provenance.candidates:
         print_candidates(candidates, _SHOWN)
         click.echo()
     click.echo(describe_fit(fitted._model))
+    if rule := recorded(fitted._provenance.training):
+        click.echo(f"Held out for `elor evaluate`: the rows with {rule}.")
     settings = fitted._model.settings
     if settings.formula is not None:
         print_terms(fitted._model, _TERMS_SHOWN)
@@ -59,6 +65,7 @@ def fit_command(**options: Any) -> None:
 
     \b
     elor fit data.zarr model.zarr --holdout 0.2
+    elor fit orders.csv model.zarr --target stars --holdout-after date=2024-06-30
     elor fit survey.csv model.zarr --target rating --levels low,medium,high --formula auto
     """
     from elor_dask.workflows.fit import fit

@@ -7,7 +7,13 @@ from typing import Any
 
 import click
 
-from elor_dask.cli.options import ClusterChoice, cluster_options, connected, overwrite_option
+from elor_dask.cli.options import (
+    ClusterChoice,
+    cluster_options,
+    connected,
+    overwrite_option,
+    together,
+)
 
 Command = Callable[..., Any]
 
@@ -106,6 +112,18 @@ def _gathered(argument: str, options: dict[str, dict[str, Any]]) -> Callable[[Co
 
 reading_options = _gathered("reading", _TRUE_LABELS | _READING)
 table_options = _gathered("table", _TABLE | _READING)
+column_holdout_options = together(
+    click.option(
+        "--holdout-after",
+        metavar="COL=VALUE",
+        help="Hold out the rows after this number, date or time, as in date=2024-06-30.",
+    ),
+    click.option(
+        "--holdout-groups",
+        metavar="COL=SHARE",
+        help="Hold out all the rows of this share of a column's values, as in school=0.2.",
+    ),
+)
 
 
 @click.command("ingest", short_help="Turn table files into a dataset store.")
@@ -121,6 +139,7 @@ table_options = _gathered("table", _TABLE | _READING)
 @click.option(
     "--holdout", default=0.0, metavar="SHARE", help="Learn nothing from this share of rows."
 )
+@column_holdout_options
 @click.option("--seed", default=0, metavar="N", help="Picks the held-out rows. [default: 0]")
 @overwrite_option
 @cluster_options

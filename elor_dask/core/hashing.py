@@ -23,6 +23,7 @@ class Purpose(IntEnum):
     SAMPLE = 2
     FOLD = 3
     RESIDUAL = 4
+    GROUP = 5
 
 
 def scramble(values: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from elor_dask.core.errors import ElorError
+from elor_dask.core.errors import ElorError, warn
 from elor_dask.core.hashing import Holdout
 from elor_dask.core.selection import rows_that_count
 from elor_dask.estimators.inputs import (
@@ -33,6 +33,7 @@ from elor_dask.model.model import Predictor
 from elor_dask.store.model import Provenance
 from elor_dask.tables.encoding import Encoding, EncodingOptions
 from elor_dask.tables.frame_training import learn_and_encode
+from elor_dask.tables.holdout import recorded
 from elor_dask.tables.missing import with_missing
 
 
@@ -136,9 +137,17 @@ def as_in_training(rows: Rows, provenance: Provenance) -> Rows:
 def observe(
     model: Predictor, provenance: Provenance, X: Any, y: Any, weight: Any, group: Any = None
 ) -> Observed:
-    """Given the whole data set of a fit that held rows out, this keeps to the training rows."""
+    """Given the whole data set of a fit that held out a share, this keeps to the training rows."""
     rows = as_in_training(rows_for(model, provenance, X, y, weight, group), provenance)
     fit = provenance.training or {}
-    if y is not None and fit.get("holdout") and label_digest(rows, model.levels) == fit["labels"]:
-        rows = rows.with_layout(split=Holdout.training(fit["holdout"], fit["seed"]))
+    rule = recorded(fit)
+    holds_out = y is not None and (rule or fit.get("holdout"))
+    if holds_out and label_digest(rows, model.levels) == fit["labels"]:
+        if rule:
+            warn(
+                f"These rows include those that the fit held out, with {rule}. To explain the "
+                "training rows alone, pass only those, or use write_report."
+            )
+        else:
+            rows = rows.with_layout(split=Holdout.training(fit["holdout"], fit["seed"]))
     return Observed.of(model, rows, labelled=y is not None)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from elor_dask.core.errors import ElorError
-from elor_dask.core.hashing import Holdout
+from elor_dask.core.sides import ReadRows, Split
 from elor_dask.core.sparse_rows import SparseRows, bags_of, dense_part, is_sparse
 from elor_dask.core.variables import Variable
 
@@ -41,10 +41,11 @@ class Layout:
     nullable: np.ndarray | None = None  # the features in which NaN means "missing"
     drop_missing: bool = False  # train without the rows that have such a NaN
     coded_levels: np.ndarray | None = None  # where given, y indexes these, and -1 is no label
-    split: Holdout | None = None  # the rows to use, where not all
+    split: Split | None = None  # the rows to use, where not all
     convert: Callable[[np.ndarray], np.ndarray] | None = None  # applied to X as it is read
     variables: tuple[Variable, ...] | None = None  # for a formula: what each feature stands for
     has_bags: bool = False  # whether X comes as `SparseRows`
+    sides: ReadRows | None = None  # of the rows, if a model held some out by a column
 
     @property
     def variables_or_numbers(self) -> tuple[Variable, ...]:

@@ -57,12 +57,16 @@ Kind = TypeVar("Kind", Performance, MeasureSums)
 def assess(kind: type[Kind], model: Predictor, rows: Rows) -> Kind:
     """`MeasureSums` is the quicker kind, since the calibration takes longer than the measures."""
     found = rows.reduce("evaluate", partial(_on_block, kind, model, rows.layout), operator.add)
-    if not found.n_rows:
+    check_scored(found.n_rows)
+    return found
+
+
+def check_scored(n_rows: int) -> None:
+    if not n_rows:
         raise ElorError(
             "There is nothing to score: no row has a label and a weight above 0. "
             "Check the target, or hold out more rows."
         )
-    return found
 
 
 def _on_block(kind: type[Kind], model: Predictor, layout: Layout, block: Block) -> Kind:

@@ -6,18 +6,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import to_hex
 
-from elor_dask.core.measures import LOWER_IS_BETTER
 from elor_dask.design.varying import Varying
 from elor_dask.inference.effects import STEEP
 from elor_dask.inference.kinds import has_formula, why_no_coefficients
 from elor_dask.inference.summary import COEFFICIENT, by_size, summarise
 from elor_dask.inference.terms import term_effects, term_table
 from elor_dask.model.model import Model
-from elor_dask.report import feature_charts, model_charts, term_charts, wording
+from elor_dask.report import feature_charts, model_charts, scores, term_charts, wording
 from elor_dask.report.drawing import level_colours
 from elor_dask.report.figures import svg
 from elor_dask.report.parameters import member_table, ranking_table
-from elor_dask.report.text import describe_fit, describe_rows
+from elor_dask.report.text import describe_fit
 from elor_dask.report.wording import Cells, number
 from elor_dask.store.model import Provenance
 from elor_dask.workflows.report import Findings
@@ -189,13 +188,16 @@ def projections(model: Any, findings: Findings) -> list[Any]:
 
 def predictions(model: Any, findings: Findings) -> dict[str, Any]:
     performance, size = findings.performance, (_HALF, 3.6)
+    columns = findings.scored, findings.scored["baseline"]
     rows = [
-        [name, f"{value:.4f}", "lower" if name in LOWER_IS_BETTER else "higher"]
-        for name, value in performance.sums.measures().items()
+        [name, *(scores.measure_cell(own[name]) for own in columns), scores.better(name)]
+        for name in scores.MEASURES
     ]
     return {
-        "rows": describe_rows(findings.scored),
-        "measures": (["measure", "value", "better"], rows),
+        "rows": scores.describe_rows(findings.scored),
+        "verdict": scores.verdict(findings.scored),
+        "loses": findings.scored["loses_to_baseline"],
+        "measures": (["measure", "model", scores.BASELINE, "better"], rows),
         "reliability": svg(model_charts.draw_reliability, performance, model.levels, size=size),
         "confusion": svg(
             model_charts.draw_confusion, performance.sums.confusion, model.levels, size=size

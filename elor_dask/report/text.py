@@ -10,7 +10,6 @@ from rich.console import Console
 from rich.table import Table
 
 from elor_dask.core.errors import printable
-from elor_dask.core.measures import FROM_CONFUSION, FROM_PROBABILITIES, LOWER_IS_BETTER
 from elor_dask.design.bags import SparseSlopes
 from elor_dask.fitting.selection import level_factors
 from elor_dask.model.model import Model
@@ -81,33 +80,6 @@ def _weights(model: Model) -> str:
     what = "sampling weights, rescaled," if settings.weight_type == "sampling" else "weights"
     how = " with the class weights" if isinstance(settings.class_weight, Mapping) else ""
     return f" (their {what} sum to {shown}{how})"
-
-
-def describe_rows(result: Mapping[str, Any]) -> str:
-    which = {
-        "holdout": "rows that were held out of training",
-        "train": "training rows, on which a model looks better than it is",
-        "all": "rows, which include the training rows" if result["training_data"] else "rows",
-    }[result["rows"]]
-    return f"Scored {result['n_rows']:,} {which}."
-
-
-def print_measures(results: Mapping[str, Mapping[str, Any]]) -> None:
-    rows = (
-        [name, "lower" if name in LOWER_IS_BETTER else "higher"]
-        + [f"{result[name]:.4f}" for result in results.values()]
-        for name in (*FROM_CONFUSION, *FROM_PROBABILITIES)
-    )
-    print_table(["measure", "better", *results], rows, n_left=2)
-
-
-def print_confusion(result: Mapping[str, Any]) -> None:
-    labels = [str(label) for label in result["levels"]]
-    rows = (
-        [label, *(f"{cell:,.0f}" if cell % 1 == 0 else f"{cell:,.2f}" for cell in cells)]
-        for label, cells in zip(labels, result["confusion"], strict=True)
-    )
-    print_table(["true \\ predicted", *labels], rows)
 
 
 def print_counts(counts: Mapping[Any, int]) -> None:

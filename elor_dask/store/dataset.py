@@ -1,5 +1,6 @@
 """The dataset store: ours, or any zarr group with a matrix of features and a vector of labels."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ import zarr
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.core.levels import as_levels
+from elor_dask.core.sides import ReadRows
 from elor_dask.core.variables import SURVEY_VECTORS
 from elor_dask.execution.blocks import (
     MAX_BLOCK_ROWS,
@@ -139,6 +141,7 @@ class Dataset:
     # Where codes are read too: their array, and the features among its columns and X's before it.
     codes: tuple[Stored, np.ndarray] | None = None
     bags: Mapping[int, str] = field(default_factory=dict)  # to read: their features and columns
+    by: ReadRows | None = None  # the values that scores are to be broken down by
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -294,7 +297,7 @@ def find_arrays(
         if name := next((name for name in choices if name and name in group), None):
             names[option] = name
         elif option == "x" or given.get(option):
-            contents = f" It has {listing(keys)}." if (keys := _array_keys(group)) else ""
+            contents = f" It has {listing(keys)}." if (keys := array_keys(group)) else ""
             raise ElorError(
                 f"{path} has no readable array {given.get(option, default)!r}. Name the array "
                 f"with --{option} ({option}= in Python).{contents}"
@@ -312,7 +315,7 @@ def find_arrays(
 def _shares_its_dimension(path: Location, group: zarr.Group, name: str) -> bool:
     """Whether an array lies along other data, as the pressure levels of a temperature do."""
     own = {name, *filter(None, dimensions_of(open_array(path, group, name)))}
-    others = (open_array(path, group, other) for other in _array_keys(group) if other != name)
+    others = (open_array(path, group, other) for other in array_keys(group) if other != name)
     return any(own.intersection(dimensions_of(other)) for other in others)
 
 
@@ -341,7 +344,12 @@ def _warn_if_not_indexes(path: Location, y: Stored, levels: list[Any]) -> None:
         )
 
 
-def _array_keys(group: zarr.Group) -> list[str]:
+def has_array(group: zarr.Group, name: str) -> bool:
+    """For a name that may as well be a column's, and so need not be a valid path."""
+    return not {"", ".", ".."} & set(re.split(r"[/\\]", name)) and name in group
+
+
+def array_keys(group: zarr.Group) -> list[str]:
     with suppress(Exception):  # not every file system can list, and each has errors of its own
         return sorted(group.array_keys())
     return []

@@ -27,6 +27,7 @@ SCHEMAS: dict[Kind, dict[str, ArraySpec]] = {
         "group2": ArraySpec(("row",), "ids of the clusters that cross those"),
         "strata": ArraySpec(("row",), "stratum ids, NaN for a row outside the design"),
         "fpc": ArraySpec(("row",), "the stratum's population size, or its sampling fraction"),
+        "held_out": ArraySpec(("row",), "1 if a column holds the row out, 0 if not, -1 if unknown"),
         "code": ArraySpec(("row", "coded_column"), "index among the column's ids, NaN for none"),
         "coded_column": ArraySpec(("coded_column",), "the columns whose categories X lacks"),
         "code_label": ArraySpec(("id",), "the ids of each column in turn"),

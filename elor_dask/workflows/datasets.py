@@ -25,6 +25,7 @@ from elor_dask.tables.parsing.text import fold
 from elor_dask.tables.readers import files
 from elor_dask.tables.stored_codes import with_codes
 from elor_dask.tables.unseen import noticing_unseen
+from elor_dask.workflows.other_columns import InTable, in_store, with_others
 
 
 def model_from(model: Any) -> tuple[Model, Provenance]:
@@ -77,8 +78,12 @@ def dataset_for(
     labelled: bool,
     near: Location | None = None,
     reading: dict[str, Any],
+    by: str | None = None,
 ) -> Iterator[Dataset]:
-    """The data in the model's features. A table passes through a temporary store beside `near`."""
+    """The data in the model's features. A table passes through a temporary store beside `near`.
+
+    Labelled data comes with what `choose_split` needs, and with the values of the column `by`.
+    """
     if provenance.sparse_columns:
         raise ElorError(
             "The model was fitted on a sparse matrix, which no store or table file holds. In "
@@ -102,11 +107,13 @@ def dataset_for(
         refuse_table_options(data, reading)
         if labelled and usual.get("weight") and "weight" not in dataset.names | reading:
             warn(f"{data} has no array {usual['weight']!r}, so its rows count equally.")
-        dataset = _matched(dataset, model, provenance)
+        others = in_store(dataset, provenance, by) if labelled else (None, None)
+        dataset = with_others(_matched(dataset, model, provenance), others)
         layout = noticing_unseen(dataset.layout, terms, refuse)
         yield replace(dataset, layout=noticing_crossed(layout, model))
         return
     refuse_array_options(reading, ARRAY_OPTIONS)
+    in_table = InTable(job, model, provenance, data, reading, by) if labelled else None
     with as_dataset(
         data,
         encoding_json=provenance.encoding,
@@ -118,6 +125,8 @@ def dataset_for(
         **reading,
     ) as path:
         dataset = open_dataset(path)
+        if in_table:
+            dataset = with_others(dataset, in_table.read(dataset))
         layout = noticing_unseen(replace(dataset.layout, drop_missing=False), terms, refuse)
         yield replace(dataset, layout=noticing_crossed(layout, model))
 

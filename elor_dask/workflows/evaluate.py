@@ -1,18 +1,22 @@
 """Measure a model on a dataset, in one pass."""
 
+import operator
+from functools import reduce
 from os import PathLike
 from typing import Any
 
-from elor_dask.core.errors import ElorError, check_choice
-from elor_dask.core.hashing import Holdout
+from elor_dask.core.errors import ElorError, check_choice, warn
 from elor_dask.core.measures import MeasureSums
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
-from elor_dask.execution.rows import Rows
-from elor_dask.fitting.selection import label_digest
+from elor_dask.inference.baseline import beside_baseline, training_shares
+from elor_dask.inference.breakdown import assess_by
 from elor_dask.inference.performance import assess
 from elor_dask.model.model import Model
 from elor_dask.store.model import Provenance
+from elor_dask.tables.holdout import recorded
+from elor_dask.tables.stored_column import NOT_RECORDED
 from elor_dask.workflows.datasets import dataset_for, model_from
+from elor_dask.workflows.holdout import choose_split as choose_split
 
 
 def evaluate(
@@ -20,6 +24,7 @@ def evaluate(
     data: Any,
     *,
     rows: str | None = None,
+    by: str | None = None,
     _job: Job = DEFAULT_JOB,
     **reading_options: Any,
 ) -> dict[str, Any]:
@@ -29,44 +34,57 @@ def evaluate(
     model was fitted on, and otherwise all. Beside the measures, the result has `rows`, `n_rows`,
     `training_data` (whether this is that data), `levels` and `confusion` [true, predicted].
 
+    `baseline` has the measures of giving every row the `training_shares` of the levels, and
+    `loses_to_baseline` says whether the model's `rps` is worse. `held_out_by` describes the column
+    that chose held-out rows, if one did.
+
+    `by` names a column. The result's `by` then has an entry for each of its values, with the
+    `value` as text (None where it is missing), `n_rows`, the measures and the baseline.
+
     `x`, `y`, `weight` and `group` name a store's arrays, if they are not as in training.
     """
     check_choice("rows", rows, (None, "holdout", "train", "all"))
+    if by is not None and not (isinstance(by, str) and by.strip()):
+        raise ElorError(f"--by takes the name of one column, not {by!r}.")
     fitted, provenance = model_from(model)
     near = model if isinstance(model, str | PathLike) else None
     with dataset_for(
-        _job, fitted, provenance, data, labelled=True, near=near, reading=reading_options
+        _job, fitted, provenance, data, labelled=True, near=near, reading=reading_options, by=by
     ) as dataset:
         chosen, which, is_training = choose_split(
             dataset.rows().with_job(_job), fitted, provenance, rows
         )
-        sums = assess(MeasureSums, fitted.compiled_if(chosen.worth_compiling), chosen)
+        quick = fitted.compiled_if(chosen.worth_compiling)
+        if by is None or dataset.by is None:
+            return scores(
+                fitted, provenance, assess(MeasureSums, quick, chosen), which, is_training
+            )
+        groups = assess_by(quick, chosen, by, dataset.by)
+    if NOT_RECORDED in groups and dataset.header.get("encoding"):
+        warn(
+            f"The store does not record {by!r} in {groups[NOT_RECORDED].n_rows:,} row(s), where it "
+            "is missing or was not seen in training. To tell those apart, give the table itself."
+        )
+    result = scores(fitted, provenance, reduce(operator.add, groups.values()), which, is_training)
+    result["by"] = [
+        {"value": value, "n_rows": sums.n_rows, **beside_baseline(fitted, sums)}
+        for value, sums in groups.items()
+    ]
+    return result
+
+
+def scores(
+    model: Model, provenance: Provenance, sums: MeasureSums, which: str, is_training: bool
+) -> dict[str, Any]:
+    """The result of `evaluate`, given what `choose_split` said of the rows."""
+    rule = recorded(provenance.training) if which == "holdout" else None
     return {
         "rows": which,
         "n_rows": sums.n_rows,
         "training_data": is_training,
-        **sums.measures(),
-        "levels": fitted.levels.tolist(),
+        "held_out_by": str(rule) if rule else None,
+        **beside_baseline(model, sums),
+        "levels": model.levels.tolist(),
+        "training_shares": training_shares(model).tolist(),
         "confusion": sums.confusion.tolist(),
     }
-
-
-def choose_split(
-    rows: Rows, model: Model, provenance: Provenance, which: str | None
-) -> tuple[Rows, str, bool]:
-    """The rows to score, their name, and whether this is the data that the model was fitted on."""
-    training = provenance.training or {}
-    is_training = bool(training) and label_digest(rows, model.levels) == training["labels"]
-    holdout = training["holdout"] if is_training else 0.0
-    which = which or ("holdout" if holdout else "all")
-    if which == "all":
-        return rows, which, is_training
-    if not is_training:
-        raise ElorError(
-            f"--rows {which} needs the data that the model was fitted on, with its rows in the "
-            "same order, and this is other data. Use --rows all."
-        )
-    if which == "holdout" and not holdout:
-        raise ElorError("This model held no rows out. Fit it with --holdout, or use --rows all.")
-    split = Holdout.held_out if which == "holdout" else Holdout.training
-    return rows.with_layout(split=split(holdout, training["seed"])), which, is_training

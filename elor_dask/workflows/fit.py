@@ -1,14 +1,14 @@
 """Fit a model on a dataset, and write it to a store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from typing import Any
 
 from sklearn.base import clone
 
-from elor_dask.core.errors import ElorError, check_choice, check_number, warn
-from elor_dask.core.hashing import Holdout
+from elor_dask.core.errors import ElorError, check_choice, warn
+from elor_dask.core.sides import Split
 from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator
 from elor_dask.estimators.elor import ELOR
 from elor_dask.estimators.formulas import for_formula
@@ -16,7 +16,7 @@ from elor_dask.estimators.loading import load
 from elor_dask.estimators.training import fit_rows
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.execution.rows import Rows
-from elor_dask.fitting.selection import find_levels, for_survey, label_digest
+from elor_dask.fitting.selection import find_levels, for_survey
 from elor_dask.formula.syntax import Formula
 from elor_dask.model.settings import Settings
 from elor_dask.store.dataset import Dataset, open_dataset
@@ -24,6 +24,7 @@ from elor_dask.store.journal import Journal
 from elor_dask.store.model import Provenance, check_storable, write_model
 from elor_dask.store.moving import remove
 from elor_dask.store.reading import Location
+from elor_dask.tables.holdout import ColumnHoldout
 from elor_dask.tables.missing import with_missing
 from elor_dask.tables.options import EncodingOptions
 from elor_dask.tables.parsing.text import fold, plain_number
@@ -34,6 +35,7 @@ from elor_dask.workflows.datasets import (
     refuse_array_options,
     refuse_table_options,
 )
+from elor_dask.workflows.holdout import Asked, asked_for, identified, training_split
 from elor_dask.workflows.ingest import ingest
 from elor_dask.workflows.runs import running
 
@@ -46,6 +48,8 @@ def fit(
     estimator: Any = None,
     *,
     holdout: float | None = None,
+    holdout_after: Mapping[str, Any] | str | None = None,
+    holdout_groups: Mapping[str, float] | str | None = None,
     seed: int | None = None,
     overwrite: bool = False,
     resume: bool = False,
@@ -60,13 +64,18 @@ def fit(
     `y`, `weight`, `group`, `group2`, `strata` and `fpc` name the arrays, and one that is not ours
     also takes `levels`, `missing` and `weight_type`.
 
+    In place of `holdout`, `holdout_after={"date": "2024-06-30"}` holds out the rows whose number,
+    date or time is greater than that, and `holdout_groups={"school": 0.2}` all the rows of that
+    share of a column's values. A row with no value there is neither fitted nor scored.
+
     Each pass is checkpointed beside `model`. `resume` continues a fit that was cut short, and
     refuses if the data or the settings have changed.
     """
     estimator = prepared(estimator, seed)
     check_storable(estimator._settings())
+    held = asked_for(holdout, holdout_after, holdout_groups)
     with training_run(
-        _job, "fit", data, model, estimator, holdout, seed, overwrite, resume, table_options, {}
+        _job, "fit", data, model, estimator, held, seed, overwrite, resume, table_options, {}
     ) as training:
         if training is None:
             return load(model)
@@ -81,7 +90,7 @@ def training_run(
     data: Any,
     model: Location,
     estimator: OrdinalEstimator,
-    holdout: float | None,
+    holdout: Asked,
     seed: int | None,
     overwrite: bool,
     resume: bool,
@@ -93,28 +102,33 @@ def training_run(
     `search` has the options of `tune`. An ingested table and every pass are checkpointed.
     """
     settings, arguments = estimator._settings(), estimator._arguments()
-    if holdout is not None:
-        check_number("holdout", holdout, "a share from 0 to below 1", lambda share: 0 <= share < 1)
+    rule = holdout if isinstance(holdout, ColumnHoldout) else None
+    holding = rule.argument if rule else {"holdout": holdout}
     # All that the result depends on beside the data, under the names that a refusal would give.
     named = {item.name: getattr(settings, item.name) for item in fields(settings)}
-    named |= arguments | search | {"holdout": holdout, "seed": (settings.seed, seed)}
+    named |= arguments | search | holding | {"seed": (settings.seed, seed)}
     named |= {f"the table option {name}": value for name, value in table_options.items()}
-    arrays = [array_options(table_options), {}]
+    arrays = [array_options(table_options) | ({"holdout": rule.column} if rule else {}), {}]
     with running(job, verb, data, model, "model", named, overwrite, resume, arrays) as (job, draft):
         if draft is None:
             yield None
             return
         if is_table(data):
             defaults = {name: arguments.get(name) for name in ("levels", *COLUMN_ARGUMENTS)}
-            defaults |= {"holdout": holdout or 0.0, "seed": settings.seed}
+            defaults |= holding | {"seed": settings.seed}
             if "weight" in table_options:
                 defaults["weight_type"] = settings.weight_type
             defaults |= _from_formula(settings.all_terms, table_options)
-            dataset = _ingested(job, data, f"{draft.folder.path}/data", defaults, table_options)
+            path = f"{draft.folder.path}/data"
+            opened = dataset = _ingested(job, data, path, defaults, table_options)
         else:
-            dataset = _opened(data, table_options, settings.all_terms)
+            opened = dataset = _opened(data, table_options, settings.all_terms)
+            if settings.all_terms:
+                dataset = _with_ids(opened, Formula.parse(settings.all_terms))
+        scratch = f"{draft.folder.path}/sides"
+        split, record = training_split(job, opened, holdout, seed, settings.seed, scratch)
         job = replace(job, journal=Journal(f"{draft.folder.path}/stages", job.listener))
-        yield _training_rows(job, dataset, estimator, holdout, seed, table_options)
+        yield _training_rows(job, dataset, estimator, split, record, table_options)
         write_model(draft, estimator._model, estimator._provenance)
 
 
@@ -130,16 +144,14 @@ def _training_rows(
     job: Job,
     dataset: Dataset,
     estimator: OrdinalEstimator,
-    holdout: float | None,
-    seed: int | None,
+    split: Split | None,
+    record: dict[str, Any],
     table_options: dict[str, Any],
 ) -> tuple[Rows, Settings, Any, Provenance]:
     """The training rows, with the settings, levels and origin of a model fitted on them."""
     settings, arguments = estimator._settings(), estimator._arguments()
-    holdout, split_seed = _held_out(dataset, holdout, seed, settings.seed)
     if "sampling" in (dataset.header.get("weight_type"), table_options.get("weight_type")):
         settings = replace(settings, weight_type="sampling")
-    split = Holdout.training(holdout, split_seed) if holdout else None
     rows = dataset.rows().with_job(job).with_layout(split=split)
     settings = for_survey(settings, rows)
     settings.covariance_type(rows.weighted, rows.grouped)
@@ -152,7 +164,7 @@ def _training_rows(
     provenance = Provenance(dataset.named, encoding, arguments)
     rows, provenance = for_formula(rows, provenance, settings.all_terms)
     levels = find_levels(rows, arguments["levels"])
-    training = {"holdout": holdout, "seed": split_seed, "labels": label_digest(rows, levels)}
+    training = identified(rows, levels, record)
     if not encoding:
         training["arrays"] = dataset.names | array_options(table_options)
     if not dataset.header and not provenance.encoding:
@@ -215,7 +227,7 @@ def _opened(data: Location, table_options: dict[str, Any], formula: str | None) 
                 f"The array {name!r} in {data} is taken as the rows' {name}s. Confirm that "
                 f"with --{name} {name}, or use none with --{name} ''."
             )
-    return _with_ids(dataset, Formula.parse(formula)) if formula else dataset
+    return dataset
 
 
 def _with_ids(dataset: Dataset, formula: Formula) -> Dataset:
@@ -250,18 +262,3 @@ def _ingested(
     summary = ingest(data, path, _job=job, _with_codes=False, **defaults | table_options)
     job.listener.ingested(summary)
     return open_dataset(path)
-
-
-def _held_out(
-    dataset: Dataset, holdout: float | None, seed: int | None, default_seed: int
-) -> tuple[float, int]:
-    recorded = dataset.header.get("holdout", 0.0), dataset.header.get("seed", 0)
-    if not recorded[0]:
-        return holdout or 0.0, default_seed
-    chosen = recorded[0] if holdout is None else holdout, recorded[1] if seed is None else seed
-    if chosen[0] > recorded[0] or (chosen[0] and chosen[1] != recorded[1]):
-        warn(
-            f"The data was ingested with holdout {recorded[0]} and seed {recorded[1]}, so its "
-            "categories and bins were learned from some of the rows now held out."
-        )
-    return chosen

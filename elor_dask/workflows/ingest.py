@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from elor_dask.core.errors import ElorError, check_choice, warn
 from elor_dask.core.hashing import Holdout
+from elor_dask.core.sides import Split
 from elor_dask.core.variables import BOOLEAN, NUMBER, Variable
 from elor_dask.execution.blocks import check_survey_parts
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
@@ -18,7 +19,9 @@ from elor_dask.formula.syntax import Formula
 from elor_dask.formula.types import UNKNOWN, bound
 from elor_dask.store.reading import Location, check_apart
 from elor_dask.store.writing import check_target, staged
+from elor_dask.tables.holdout import requested
 from elor_dask.tables.ingestion.counting import RowCounter, TableCounts
+from elor_dask.tables.ingestion.holding_out import hold_out
 from elor_dask.tables.ingestion.roles import assign_roles
 from elor_dask.tables.ingestion.scale import refuse_early, stated_scale, target_kind, with_scale
 from elor_dask.tables.ingestion.scratch import ParsedTable, parse_table
@@ -33,6 +36,7 @@ from elor_dask.tables.readers.base import Rules
 from elor_dask.tables.readers.files import Paths, as_paths
 from elor_dask.tables.readers.options import ReadingOptions, as_texts
 from elor_dask.tables.readers.table import Table
+from elor_dask.tables.table_column import TableColumn, check_aligned
 from elor_dask.tables.target import Target
 
 
@@ -61,6 +65,8 @@ def ingest(
     strata: str | None = None,
     fpc: str | None = None,
     holdout: float = 0.0,
+    holdout_after: Mapping[str, Any] | str | None = None,
+    holdout_groups: Mapping[str, float] | str | None = None,
     seed: int = 0,
     overwrite: bool = False,
     _job: Job = DEFAULT_JOB,
@@ -98,6 +104,9 @@ def ingest(
         population sizes or sampling fractions. A survey's weights are always "sampling".
     holdout, seed
         The share of rows to learn nothing from, and the seed that picks them.
+    holdout_after, holdout_groups
+        In place of `holdout`: the rows after some value of a column, as in {"date": "2024-06-30"};
+        or all the rows of a share of a column's values, as in {"school": 0.2}.
     **reading
         separator, encoding, quote, decimal, date_order, header_line, skip_lines, ragged, sheet and
         not_na, for files that are ambiguous or broken.
@@ -112,6 +121,7 @@ def ingest(
     options = EncodingOptions(missing, max_categories, reference, as_texts(categorical), match_case)
     options = replace(options, bags=_bags(as_texts(text), tags or {}, _with_codes))
     _check_settings(weight, weight_type, holdout, seed)
+    rule = requested(holdout, holdout_after, holdout_groups)
     reading_options = ReadingOptions.of(na=na, **reading)
     check_target(data, "dataset", overwrite)
     files = as_paths(files)
@@ -141,7 +151,13 @@ def ingest(
 
     with staged(data, "dataset", overwrite, _job.listener) as draft:
         job = _job.writing_to(draft.folder)
+        training: Split = Holdout.training(holdout, int(seed))
+        if rule:
+            column = TableColumn(files, reading_options, expected, rule.column, job)
+            training, values = hold_out(job, draft, column, rule, roles, int(seed))
         parsed, rules = _read(table, rules, roles, scratch_folder(draft), job)
+        if rule:
+            check_aligned(values, parsed.n_rows)
         unnamed = [n for n in unnamed if parsed.profiles[n].counts[Seen.ABSENT] < parsed.n_rows]
         for name in unnamed:
             warn(f"{table.title}: left out {name}, which has no name. To use it, give it a header.")
@@ -154,7 +170,7 @@ def ingest(
         maybe_ids = options.known_labels(
             features if _with_codes else options.unpooled, parsed.profiles
         )
-        counter = RowCounter(formats, roles, Holdout.held_out(holdout, int(seed)), maybe_ids)
+        counter = RowCounter(formats, roles, training, maybe_ids)
         counts = counter.count(parsed, features)
         _check_rows(counts, parsed, roles)
         roles = with_scale(counter, parsed, counts, bins)
@@ -175,7 +191,7 @@ def ingest(
         needed = {name: form for name, form in formats.items() if name in used}
         on_request = max_categories not in (None, DEFAULT_MAX_CATEGORIES)
         writer = DatasetWriter(
-            encoding, needed, True, float(holdout), int(seed), codes, order, on_request
+            encoding, needed, True, float(holdout), int(seed), codes, order, on_request, training
         )
         written = writer.write(draft, parsed, np.float64 if counts.need_float64 else np.float32)
     for message in written.gaps.unseen_warnings(encoding):
@@ -253,7 +269,7 @@ def _check_rows(counts: TableCounts, parsed: ParsedTable, roles: Target) -> None
     if not counts.training:
         raise ElorError(
             f"All {counts.labelled:,} labelled rows are held out or have weight 0, so none is left "
-            "to learn from. Lower --holdout, or check the weights."
+            "to learn from. Hold out fewer (--holdout), or check the weights."
         )
     if counts.fractional_weights:
         warn(

@@ -26,14 +26,15 @@ from elor_dask.model.model import Model
 from elor_dask.store.model import Provenance
 from elor_dask.store.reading import Location
 from elor_dask.workflows.datasets import dataset_for
-from elor_dask.workflows.evaluate import choose_split
+from elor_dask.workflows.evaluate import scores
+from elor_dask.workflows.holdout import choose_split
 
 _CURVES = 6
 
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """`scored` names the rows behind `performance`, as `evaluate` does.
+    """`scored` is what `evaluate` says of the rows behind `performance`.
 
     The rest is from `n_explained` rows, of which `n_averaged` went into the effects.
     `slopes` is the test of parallel slopes, or the reason that there is none.
@@ -72,13 +73,9 @@ def investigate(
         effects = Effects(observed, provenance.encoding)
         sample = effects.affordable_sample()
         averages = effects.averages(over=sample)
-        scored = {
-            "rows": which,
-            "n_rows": performance.sums.n_rows,
-            "training_data": is_training or observed.has_training_labels,
-        }
+        is_training = is_training or observed.has_training_labels
         return Findings(
-            scored,
+            scores(model, provenance, performance.sums, which, is_training),
             performance,
             rows.weighted,
             observed.rows.grouped,

@@ -15,7 +15,7 @@ from elor_dask.execution.decoding import dimensions_of
 from elor_dask.execution.faults import Fault
 from elor_dask.execution.jobs import Job
 from elor_dask.execution.progress import Listener
-from elor_dask.store.dataset import find_arrays
+from elor_dask.store.dataset import find_arrays, has_array
 from elor_dask.store.digests import files_digest
 from elor_dask.store.reading import (
     Location,
@@ -115,5 +115,6 @@ def _data_digest(data: Any, given: Mapping[str, str], usual: Mapping[str, str]) 
     header.pop("id", None)  # the same data, written again, is the same
     coordinates = filter(None, dimensions_of(open_array(data, group, names["x"])))
     used = {*SCHEMAS["dataset"], *names.values(), *coordinates}
+    used |= {name for name in given.values() if has_array(group, name)}
     places = {name: f"{absolute(data)}/{name}/" for name in used}
     return tokenize(header, files_digest(places))

@@ -10,6 +10,7 @@ from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.fitting.search import Search
 from elor_dask.store.reading import Location
 from elor_dask.workflows.fit import prepared, training_run
+from elor_dask.workflows.holdout import asked_for
 
 
 def tune(
@@ -21,6 +22,8 @@ def tune(
     scoring: str = "rps",
     folds: int = 5,
     holdout: float | None = None,
+    holdout_after: Mapping[str, Any] | str | None = None,
+    holdout_groups: Mapping[str, float] | str | None = None,
     seed: int | None = None,
     overwrite: bool = False,
     resume: bool = False,
@@ -36,8 +39,9 @@ def tune(
     estimator = prepared(estimator, seed)
     search = Search(estimator._settings(), grid, scoring, folds)
     asked = {"grid": grid, "scoring": scoring, "folds": folds}
+    held = asked_for(holdout, holdout_after, holdout_groups)
     with training_run(
-        _job, "tune", data, model, estimator, holdout, seed, overwrite, resume, table_options, asked
+        _job, "tune", data, model, estimator, held, seed, overwrite, resume, table_options, asked
     ) as training:
         if training is None:
             return load(model)

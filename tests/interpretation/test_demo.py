@@ -45,6 +45,7 @@ def test_the_demo_leads_with_formula_auto_and_leaves_out_the_distance(tmp_path, 
     ]
     assert f"Scored {scored[1]['n_rows']} rows that were held out" in printed.stdout
     rps = ["rps", "lower", *(f"{result['rps']:.4f}" for result in scored)]
+    rps.append(f"{scored[0]['baseline']['rps']:.4f}")
     assert rps in [line.split() for line in printed.stdout.splitlines()]
     stores = {f"{name}.zarr" for name in ("data", "auto", "model", "single", "predictions")}
     assert {path.name for path in tmp_path.iterdir()} == stores

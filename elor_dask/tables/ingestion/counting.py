@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from elor_dask.core.hashing import Holdout
 from elor_dask.core.selection import rows_that_count
+from elor_dask.core.sides import Split
 from elor_dask.tables.counts import CountsByColumn, absent_cells, add_counts, count_columns
 from elor_dask.tables.ingestion.bins import equal_frequency_cuts
 from elor_dask.tables.ingestion.scratch import ParsedTable, ScratchFile
@@ -56,7 +56,7 @@ class RowCounter:
 
     formats: Mapping[str, ColumnFormat]
     target: Target
-    held_out: Holdout
+    training: Split
     maybe_ids: Mapping[str, bool] | None = None
 
     def count(
@@ -77,7 +77,7 @@ class RowCounter:
         columns = file.read({*features, name, self.target.weight or name})
         labelled = ~absent_cells(columns[name], self.formats[name])
         weights = self.target.weights(columns, self.formats, labelled, file.place)
-        held_out = self.held_out.mask(file.start + np.arange(file.n_rows))
+        held_out = ~self.training.mask(file.start + np.arange(file.n_rows))
         training, _ = rows_that_count(~labelled, weights, held_out)
         frequencies = weights if self.target.weight_type == "frequency" else 1.0
         return columns, labelled, training * frequencies

@@ -8,19 +8,19 @@ from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import zarr
 
 from elor_dask.core.errors import ElorError
-from elor_dask.core.hashing import Holdout
 from elor_dask.core.levels import UNLABELLED
 from elor_dask.core.selection import rows_that_count
+from elor_dask.core.sides import Split
 from elor_dask.execution.blocks import block_rows
 from elor_dask.store.dataset import create_dataset
 from elor_dask.store.moving import remove
 from elor_dask.store.tokens import as_cells
 from elor_dask.store.writing import Draft, write_rows
+from elor_dask.tables.column_values import group_hashes
 from elor_dask.tables.encoding import Column, Encoding
 from elor_dask.tables.ingestion.scratch import ParsedTable, ScratchFile
 from elor_dask.tables.matrix import Gaps, encode
@@ -79,6 +79,7 @@ class DatasetWriter:
     codes: tuple[Column, ...] = ()
     order: tuple[str, ...] = ()
     pooled_on_request: bool = False
+    training: Split | None = None  # the rows that are not held out, where not all
 
     def write(self, draft: Draft, parsed: ParsedTable, dtype: Any) -> Written:
         """Fill the draft, and then remove the scratch files."""
@@ -174,7 +175,7 @@ class DatasetWriter:
         used, _ = rows_that_count(~labelled, weights)
         rows = np.arange(start, start + len(X))
         ungrouped = self._encode_design(target, cells, out, rows, used, place)
-        held_out = used & Holdout.held_out(self.holdout, self.seed).mask(rows)
+        held_out = used & (~self.training.mask(rows) if self.training else False)
         own = held_out if self.learned_here else None
         gaps = encode(cells, self.formats, self.encoding, X, place, used, own)
         if self.codes:
@@ -223,5 +224,4 @@ def _group_ids(cells: pa.Array, rows: np.ndarray) -> np.ndarray:
     absent = codes == len(labels)
     used, codes = np.unique(codes, return_inverse=True)
     texts = [label_of(text) for text in labels.take(used[used < len(labels)]).to_pylist()]
-    ids = pd.util.hash_array(np.array(texts, object), categorize=False) >> np.uint64(1)
-    return np.where(absent, -1 - rows, np.append(ids.astype(np.int64), 0)[codes])
+    return np.where(absent, -1 - rows, np.append(group_hashes(texts), 0)[codes])

@@ -1,6 +1,7 @@
 """Dates as people write them, read as microseconds since 1970-01-01 UTC."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -45,13 +46,14 @@ class Dates:
     instants: dict[str, np.ndarray]
     short_year: np.ndarray
     unknown_zone: np.ndarray
+    has_offset: np.ndarray
 
     @classmethod
     def read(cls, texts: pa.Array, order: str | None) -> "Dates":
         instants = {
             key: np.full(len(texts), np.nan) for key in ([order] if order else ["dmy", "mdy"])
         }
-        short_year, unknown_zone = np.zeros((2, len(texts)), bool)
+        short_year, unknown_zone, has_offset = np.zeros((3, len(texts)), bool)
         left = np.flatnonzero(matches(texts, r"\d[-/.]\d\d?[-/.]\d|(?i:[a-z]{3}[-., ]*\d\d?)"))
         for form in _FORMS:
             if not left.size:
@@ -62,9 +64,10 @@ class Dates:
             if rows.size:
                 short_year[rows] = pc.binary_length(parts.field("year")).to_numpy() == 2
                 unknown_zone[rows] = np.isnan(_zone_hours(parts))
+                has_offset[rows] = _minutes_ahead(parts) != 0
                 for key, values in instants.items():
                     values[rows] = _instants(parts, key, short_year[rows])
-        return cls(instants, short_year, unknown_zone)
+        return cls(instants, short_year, unknown_zone, has_offset)
 
     @property
     def mask(self) -> np.ndarray:
@@ -73,6 +76,7 @@ class Dates:
     def findings(self) -> dict[Seen, np.ndarray]:
         """Which texts show each thing that a profile notes about dates."""
         found = {Seen.SHORT_YEAR: self.short_year & self.mask, Seen.UNKNOWN_ZONE: self.unknown_zone}
+        found[Seen.OFFSET] = self.has_offset
         if len(self.instants) == 2:
             dmy, mdy = ~np.isnan(self.instants["dmy"]), ~np.isnan(self.instants["mdy"])
             found[Seen.DAY_FIRST], found[Seen.MONTH_FIRST] = dmy & ~mdy, mdy & ~dmy
@@ -86,14 +90,24 @@ def _zone_hours(parts: pa.StructArray) -> np.ndarray:
     return pa.array(list(_ZONES.values())).take(known).to_numpy(zero_copy_only=False)
 
 
+def _number(parts: pa.StructArray, name: str) -> np.ndarray:
+    texts = parts.field(name)
+    return pc.if_else(pc.equal(texts, ""), "0", texts).cast(pa.float64()).to_numpy()
+
+
+def _equals(parts: pa.StructArray, name: str, text: str) -> np.ndarray:
+    return pc.equal(parts.field(name), text).to_numpy(zero_copy_only=False)
+
+
+def _minutes_ahead(parts: pa.StructArray) -> np.ndarray:
+    """Of UTC, by an offset or a zone's name."""
+    offset = _number(parts, "zh") * 60 + _number(parts, "zm")
+    sign = np.where(_equals(parts, "sign", "-"), -1, 1)
+    return sign * offset + 60 * np.nan_to_num(_zone_hours(parts))
+
+
 def _instants(parts: pa.StructArray, order: str, short_year: np.ndarray) -> np.ndarray:
-    def number(name: str) -> np.ndarray:
-        texts = parts.field(name)
-        return pc.if_else(pc.equal(texts, ""), "0", texts).cast(pa.float64()).to_numpy()
-
-    def equals(name: str, text: str) -> np.ndarray:
-        return pc.equal(parts.field(name), text).to_numpy(zero_copy_only=False)
-
+    number, equals = partial(_number, parts), partial(_equals, parts)
     fields = {field.name for field in parts.type}
     if "first" in fields:
         day, month = (number(name) for name in ("first", "other")[:: 1 if order == "dmy" else -1])
@@ -110,8 +124,7 @@ def _instants(parts: pa.StructArray, order: str, short_year: np.ndarray) -> np.n
     valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
     valid &= (hour <= np.where(equals("half", ""), 24, 12)) & (minute < 60) & (second < 61)
     hour = np.where(equals("half", ""), hour, hour % 12 + 12 * equals("half", "pm"))
-    zone = (number("zh") * 60 + number("zm")) * np.where(equals("sign", "-"), -1, 1)
-    zone += 60 * np.nan_to_num(_zone_hours(parts))
+    zone = _minutes_ahead(parts)
     minutes = ((first + day - 1) * 1440 + hour * 60 + minute - zone).astype(np.int64)
     microseconds = minutes * 60_000_000 + np.round(second * 1e6).astype(np.int64)
     return np.where(valid, microseconds, np.nan)

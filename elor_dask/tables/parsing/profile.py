@@ -30,6 +30,7 @@ class Seen(StrEnum):
     DAY_FIRST, MONTH_FIRST, UNCLEAR_DATE = auto(), auto(), auto()  # 31/1, 1/31 and 1/2
     SHORT_YEAR = auto()
     UNKNOWN_ZONE = auto()
+    OFFSET = auto()  # a time in a zone other than UTC
 
 
 @dataclass(frozen=True)
