@@ -32,8 +32,8 @@ def verdict(result: Result) -> str:
     figures = f"its rps is {own:.4f}, against {baseline:.4f}"
     if result["loses_to_baseline"]:
         text = (
-            f"The model loses to the training shares: {figures}. On these rows it is better to "
-            "ignore the features, and give every row the shares that the levels had in training."
+            f"The model loses to the training shares: {figures}. On these rows, its probabilities "
+            "are worse than the levels' shares in training, which ignore the features."
         )
     else:
         outcome = "ties with" if f"{own:.4f}" == f"{baseline:.4f}" else "beats"
