@@ -9,7 +9,17 @@ import pytest
 import xarray as xr
 import zarr
 
-from elor_dask import ElorError, ElorWarning, OrdinalLogistic, evaluate, fit, ingest, load, tune
+from elor_dask import (
+    ElorError,
+    ElorWarning,
+    OrdinalLogistic,
+    calibrate,
+    evaluate,
+    fit,
+    ingest,
+    load,
+    tune,
+)
 from elor_dask.execution.jobs import Job
 from elor_dask.execution.progress import Listener
 from elor_dask.tables import holdout
@@ -90,11 +100,12 @@ def test_tuning_sees_no_held_out_row(tmp_path):
     pd.testing.assert_frame_equal(found[0].candidates_, found[1].candidates_)
 
 
-def test_those_rows_are_scored_on_a_cluster(tmp_path, client):
+def test_those_rows_are_scored_and_calibrated_on_a_cluster(tmp_path, client):
     table = saved(tmp_path, ORDERS.assign(date=ORDERS.date.dt.strftime("%d/%m/%Y %H:%M")))
     model = fitted(table, holdout_after=JUNE)
     result = evaluate(model, table, by="shop")
     assert result["rps"] == pytest.approx(rps_of(model, ORDERS[JULY]))
+    assert calibrate(model, table)["n_rows"] == JULY.sum()
     assert [own["n_rows"] for own in result["by"]] == ORDERS[JULY].groupby("shop").size().tolist()
 
 
