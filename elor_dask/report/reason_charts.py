@@ -17,8 +17,15 @@ def draw_reasons(ax: Axes, parts: pd.Series, baseline: float) -> Axes:
     bars = ax.barh(rows, parts, 0.7, ends - parts, color=np.where(parts > 0, _UP, _DOWN))
     for bar, row, part, end in zip(bars, rows, parts, ends, strict=True):
         bar.sticky_edges.x.clear()  # or there would be no margin for the numbers
-        place = {"xytext": (3, 0), "textcoords": "offset points", "va": "center"}
-        ax.annotate(f"{part:+.2f}", (max(end, end - part), row), size="small", **place)
+        ax.annotate(
+            f"{part:+.2f}",
+            (max(end, end - part), row),
+            (3, 0),
+            textcoords="offset points",
+            va="center",
+            size="small",
+            bbox={"color": "white", "pad": 0.5},
+        )
     ax.vlines(ends[:-1], rows[:-1], rows[1:], color=GREY, lw=0.8, zorder=0)
     ax.axvline(baseline, color=GREY, lw=0.8, ls="--", zorder=0)
     ax.axvline(ends[-1], color="black", lw=0.8, zorder=0)

@@ -10,7 +10,7 @@ from elor_dask.inference.calibrating import TRAINING_ROWS, calibrate_rows, check
 from elor_dask.inference.ranges import Calibration
 from elor_dask.store.calibration import calibrating
 from elor_dask.workflows.datasets import dataset_for, model_from
-from elor_dask.workflows.evaluate import choose_split
+from elor_dask.workflows.holdout import choose_split
 
 
 def calibrate(
