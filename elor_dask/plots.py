@@ -113,7 +113,7 @@ def reasons(
     what = "score" if member is None else f"score of member {shown(member)}"
     if Reasons.of(estimator._model, estimator._provenance.encoding, member).of_expected_level:
         what = "expected level"
-        reason_charts.level_ticks(ax, estimator.levels_)
+        reason_charts.level_ticks(ax, estimator.levels_.tolist())
     label = f"{what}: from a baseline of {baseline:.2f} (dashed) to {row.sum():.2f}"
     ax.set_xlabel(label, parse_math=False)
     return ax
