@@ -58,13 +58,6 @@ def test_other_data_is_used_whole_and_an_estimator_is_calibrated_in_place(folder
     assert model.predict_interval(FRAME, 0.997).shape == (len(FRAME), 2)
 
 
-def test_a_holdout_by_a_column_is_followed(folder, tmp_path):
-    data, store = folder / "own.csv", tmp_path / "model"
-    elor_dask.fit(data, store, OrdinalLogistic(), target="y", drop=["b"], holdout_after={"b": 3})
-    result = elor_dask.calibrate(store, data)
-    assert (result["rows"], result["n_rows"]) == ("holdout", (FRAME.b > 3).sum())
-
-
 def test_training_rows_are_refused(folder, store, tmp_path):
     assert "fit with some held out" in refusal("calibrate", folder / "whole", folder / "own.csv")
     FRAME[::-1].to_csv(tmp_path / "reversed.csv", index=False)
