@@ -5,6 +5,7 @@ gives each of its segments that has levels, member by member. Equation numbers a
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -20,24 +21,49 @@ FINITE_FLOOR = -1e300
 _SMALLEST_GAP = 1e-9
 
 
+class Segments(NamedTuple):
+    """Where each segment that has levels lies, as (segments, 1) columns.
+
+    A row is in it if its latent value, around `(score - middle) * stretch` for the score of its
+    `member`, is between `lower` and `upper`. `inside` is as in `core.links`.
+    """
+
+    member: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    inside: np.ndarray
+    middle: np.ndarray
+    stretch: np.ndarray
+
+    @classmethod
+    def of(cls, thresholds: np.ndarray, relabelling: Relabelling, gap: float) -> Self:
+        """Members with thresholds under `gap` apart are stretched."""
+        # An SVM's thresholds may be equal, and then be crossed by rounding.
+        edges = np.maximum.accumulate(relabelling.edges(thresholds), axis=1)
+        middle, stretch = np.zeros((len(edges), 1)), np.ones((len(edges), 1))
+        if gap:
+            closed = relabelling.used.all(axis=1)
+            ends = edges[closed, 1:-1]
+            middle[closed], apart = ends.mean(axis=1, keepdims=True), np.diff(ends, axis=1)
+            stretch[closed] = np.maximum(gap / np.maximum(apart, _SMALLEST_GAP), 1)
+            edges[closed, 1:-1] = np.maximum(apart, gap) * [-0.5, 0.5]
+        member, segment = np.nonzero(relabelling.occupied)
+        lower, upper = edges[member, segment, None], edges[member, segment + 1, None]
+        return cls(member, lower, upper, -np.expm1(lower - upper), middle[member], stretch[member])
+
+    def log_proba(self, scores: np.ndarray, link: str) -> np.ndarray:
+        """From (members, rows) scores."""
+        scores = scores[self.member]
+        if self.middle.any() or (self.stretch != 1).any():
+            scores = (scores - self.middle) * self.stretch
+        log_proba = LINKS[link].log_interval(self.lower - scores, self.upper - scores, self.inside)
+        return np.maximum(log_proba, FINITE_FLOOR)
+
+
 def segment_log_proba(
     scores: np.ndarray, thresholds: np.ndarray, relabelling: Relabelling, link: str, gap: float = 0
 ) -> np.ndarray:
-    """From (members, rows) scores. Members with thresholds under `gap` apart are stretched."""
-    # An SVM's thresholds may be equal, and then be crossed by rounding.
-    edges = np.maximum.accumulate(relabelling.edges(thresholds), axis=1)
-    if gap:
-        closed, scores = relabelling.used.all(axis=1), scores.copy()
-        ends = edges[closed, 1:-1]
-        middle, apart = ends.mean(axis=1, keepdims=True), np.diff(ends, axis=1)
-        stretch = np.maximum(gap / np.maximum(apart, _SMALLEST_GAP), 1)
-        scores[closed] = (scores[closed] - middle) * stretch
-        edges[closed, 1:-1] = np.maximum(apart, gap) * [-0.5, 0.5]
-    member, segment = np.nonzero(relabelling.occupied)
-    lower, upper = edges[member, segment, None], edges[member, segment + 1, None]
-    scores, inside = scores[member], -np.expm1(lower - upper)
-    log_proba = LINKS[link].log_interval(lower - scores, upper - scores, inside)
-    return np.maximum(log_proba, FINITE_FLOOR)
+    return Segments.of(thresholds, relabelling, gap).log_proba(scores, link)
 
 
 def covering(n_levels: int) -> np.ndarray:

@@ -3,7 +3,6 @@ need it import their modules when they are called.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -97,10 +96,13 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
     def partial_fit(
         self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
     ) -> Self:
-        """Learn from one more batch of shuffled rows, which may lack some levels.
+        """Learn from one more batch of rows, which may lack some levels.
 
-        The first batch fixes the encoding and the settings. Unless `levels` is set,
-        give all labels as `classes` with it.
+        On a fitted or loaded model, it continues from the stored optimum and curvature, and reads
+        only the new rows.
+
+        On a new estimator, the first batch fixes the encoding and the settings, so shuffle the
+        rows. Unless `levels` is set, give all labels as `classes` with that batch.
         """
         from elor_dask.estimators.training import partial_fit
 
@@ -169,10 +171,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         model = self._fitted or (self._stream.model if self._stream else None)
         assert model is not None
         # The decision rule is no part of the fit, so changing it needs no new one.
-        decision = as_decision(self.decision, len(model.levels))
-        if np.array_equal(decision, model.settings.decision):
-            return model
-        return replace(model, settings=replace(model.settings, decision=decision))
+        return model.deciding_by(as_decision(self.decision, len(model.levels)))
 
     def _map(self, function: Any, X: Any) -> Any:
         """`function(model, rows)` on all of X: at once if it is in memory, and otherwise lazily."""
@@ -190,7 +189,10 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         return map_rows(partial(function, model.compiled_if(worth_compiling(*X.shape))), X, layout)
 
     def predict(self, X: Any) -> Any:
-        """The label that `decision` picks for each row. Lazy input gives a Dask array."""
+        """The label that `decision` picks for each row. Lazy input gives a Dask array.
+
+        Here and wherever a frame is taken, X may be one row as a dict, or a list of such dicts.
+        """
         return self._map(_labels, X)
 
     def predict_level_proba(self, X: Any) -> Any:

@@ -1,5 +1,6 @@
 """From what users pass as X to a model's features. Data in memory needs no Dask here."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -30,8 +31,11 @@ from elor_dask.execution.decoding import (
 )
 from elor_dask.store.model import Provenance
 from elor_dask.tables.arrays import conversion
-from elor_dask.tables.encoding import Encoding
+from elor_dask.tables.encoding import Encoding, encoding_of
+from elor_dask.tables.few_rows import RowEncoder, few_rows, frame_of_dicts, is_dicts, was_dicts
 from elor_dask.tables.frames import encode_frame
+
+_encoders: dict[int, RowEncoder] = {}  # by the id of a provenance, for as long as that lives
 
 
 def is_frame(X: Any) -> bool:
@@ -43,7 +47,9 @@ def _is_xarray(data: Any) -> bool:
 
 
 def native(data: Any) -> Any:
-    """Arrow and Polars objects as pandas, and a DataArray that was opened raw as decoded."""
+    """Dicts and Arrow and Polars objects as pandas, and a DataArray opened raw as decoded."""
+    if is_dicts(data):
+        return frame_of_dicts(data)
     if type(data).__name__ == "LazyFrame":
         raise ElorError(
             "A Polars LazyFrame cannot be read in blocks. Pass frame.collect(), or if that is too "
@@ -120,8 +126,13 @@ def encoded(
 ) -> tuple[Any, Layout]:
     """X as an array, and the layout that gives the model's features from it.
 
-    Frames and coordinates are matched by name, and other arrays are already features.
+    Frames, dicts and coordinates are matched by name, and other arrays are already features.
     """
+    by_name = (provenance.encoding or is_dicts(X)) and not provenance.sparse_columns
+    if by_name and (rows := few_rows(X)) is not None:
+        encoder = _encoder(provenance, names)
+        if (features := encoder.encode(rows)) is not None:
+            return features, Layout(names, np.full(len(names), encoder.encoding.missing != "error"))
     X = native(X)
     if provenance.sparse_columns:
         if is_frame(X):
@@ -132,12 +143,13 @@ def encoded(
         X = as_matrix(X, y).values
         _check_width(X, provenance.sparse_columns, owner, None)
         return as_sparse_rows(X), Layout(names, has_bags=True)
-    encoding = Encoding.from_json(provenance.encoding) if provenance.encoding else None
+    encoding = _encoder(provenance, names).encoding if provenance.encoding else None
     nullable, convert = encoding.nullable if encoding else None, None
     if is_frame(X):
         if encoding is None:
             by_name = provenance.named and all(isinstance(column, str) for column in X.columns)
-            encoding = Encoding.of_numbers(names if by_name else list(map(str, X.columns)), "error")
+            columns = names if by_name or was_dicts(X) else list(map(str, X.columns))
+            encoding = Encoding.of_numbers(columns, "error")
         nullable = np.full(len(names), encoding.missing != "error")
         X = _encoded_frame(X, encoding, counted)
     else:
@@ -161,6 +173,14 @@ def encoded(
     if convert is None:
         _check_width(X, len(names), owner, encoding)
     return X, Layout(names, nullable, convert=convert, has_bags=bool(encoding and encoding.bags))
+
+
+def _encoder(provenance: Provenance, names: tuple[str, ...]) -> RowEncoder:
+    """Reading an encoding takes longer than scoring a row, so it is done once for each model."""
+    if (key := id(provenance)) not in _encoders:
+        _encoders[key] = RowEncoder(encoding_of(provenance.encoding, names))
+        weakref.finalize(provenance, _encoders.pop, key, None)
+    return _encoders[key]
 
 
 def as_sparse_rows(X: Any) -> Any:

@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from elor_dask.core.batches import batches
-from elor_dask.core.decisions import decide
+from elor_dask.core.decisions import Decision, decide
 from elor_dask.core.features import Features
-from elor_dask.core.fusion import Fusion, member_proba, segment_log_proba, softmax, spread
+from elor_dask.core.fusion import Fusion, Segments, member_proba, segment_log_proba, softmax, spread
 from elor_dask.core.relabelling import Relabelling
 from elor_dask.design.datafit import has_compiled_code
 from elor_dask.design.design import Design
@@ -20,8 +20,10 @@ from elor_dask.design.term import Term
 from elor_dask.model.record import FitRecord, Likelihood, TermFits
 from elor_dask.model.schemes import Estimates
 from elor_dask.model.settings import Settings
+from elor_dask.model.stacked_smooths import StackedDesign
 
 _COMPILED_CELLS = 2**16  # of probabilities, fused at once
+_FEW_ROWS = 16  # up to which curves and pairs are scored together
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +86,15 @@ class Predictor(ABC):
 
     def decide(self, level_proba: np.ndarray) -> np.ndarray:
         return decide(level_proba, self.settings.decision)
+
+    def deciding_by(self, decision: Decision) -> Self:
+        """The same model with this rule. The last one is kept, with all that it has cached."""
+        for model in (self, vars(self).get("_redecided")):
+            if model and np.array_equal(decision, model.settings.decision):
+                return model
+        model = replace(self, settings=replace(self.settings, decision=decision))
+        vars(self)["_redecided"] = model
+        return model
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,8 +189,20 @@ class Model(Predictor):
         """The unmixed models whose probabilities, in these shares, add up to this one's."""
         if (single := self.mixed_with) is None:
             return [(1.0, self)]
-        parts = (1 - single.share, replace(self, mixed_with=None)), (single.share, single.model)
+        parts = (1 - single.share, self._unmixed), (single.share, single.model)
         return [(share, model) for share, model in parts if share]
+
+    @cached_property
+    def _unmixed(self) -> "Model":
+        return replace(self, mixed_with=None)
+
+    @cached_property
+    def _stacked(self) -> StackedDesign:
+        return StackedDesign.of(self.design, self.trained.coef)
+
+    @cached_property
+    def segments(self) -> Segments:
+        return Segments.of(self.trained.thresholds, self.relabelling, self.settings.gap)
 
     def level_proba(self, X: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
         if self.mixed_with is None:
@@ -208,7 +231,9 @@ class Model(Predictor):
             from elor_dask.design.compiled.log_proba import logit_log_proba
 
             return logit_log_proba(X, self.features.center, coef, thresholds, self.relabelling)
-        return self.log_proba_at(self.design.scores(coef, X), thresholds)
+        is_few = 0 < len(X) <= _FEW_ROWS
+        scores = self._stacked.scores(X) if is_few else self.design.scores(coef, X)
+        return self.segments.log_proba(scores, self.settings.link)
 
     def log_proba_at(self, scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
         link, gap = self.settings.link, self.settings.gap

@@ -13,6 +13,7 @@ from elor_dask.core.variables import BAGS, BOOLEAN, MISSING, Variable
 from elor_dask.tables.ids import IdLabels
 from elor_dask.tables.options import EncodingOptions as EncodingOptions
 from elor_dask.tables.parsing import text
+from elor_dask.tables.parsing.cells import MICROSECONDS_PER_DAY, missing_codes, missing_instants
 from elor_dask.tables.parsing.profile import CATEGORY, DATE, NUMBER, ParseRules
 from elor_dask.tables.parsing.text import LabelIndex, fold
 from elor_dask.tables.target import Target
@@ -23,7 +24,7 @@ POOL, ABSENT = "(other)", MISSING
 # A label's slot is the index of its dummy, or one of these if it has none.
 REFERENCE, UNKNOWN = -1, -2
 
-_TRUTH = {
+TRUTH = {
     **dict.fromkeys(["false", "f", "no", "n", "0"], REFERENCE),
     **dict.fromkeys(["true", "t", "yes", "y", "1"], 0),
 }
@@ -100,11 +101,12 @@ class Column:
         """Which of the column's features each label sets, or UNKNOWN if it was not seen."""
         if isinstance(self.categories, IdLabels):
             return self.categories.find(labels) - 1
-        return np.array(list(map(self._slot, labels.to_pylist())), int)
+        return np.array(list(map(self.slot, labels.to_pylist())), int)
 
-    def _slot(self, label: str) -> int:
+    def slot(self, label: str) -> int:
+        """The same for one label, of a column that has no ids."""
         if self.kind == BOOLEAN:
-            return _TRUTH.get(fold(label), UNKNOWN)
+            return TRUTH.get(fold(label), UNKNOWN)
         position = self._index.find(label)
         return UNKNOWN if position is None else min(position, len(self.categories)) - 1
 
@@ -126,6 +128,14 @@ class Column:
             return ParseRules(CATEGORY, na, known, ids=True)
         known = frozenset(map(fold, [*self.categories, *self.pooled]))
         return ParseRules(self.kind if self.continuous else CATEGORY, na, known, known)
+
+    @cached_property
+    def missing_values(self) -> frozenset[float]:
+        """The numbers, or for dates the days since 1970, that stand for "missing"."""
+        if self.kind != DATE:
+            return frozenset(missing_codes(self.rules))
+        days = missing_instants(self.rules) / MICROSECONDS_PER_DAY
+        return frozenset(days[~np.isnan(days)].tolist())
 
     def to_json(self) -> dict[str, Any]:
         record = {
@@ -275,6 +285,11 @@ class Encoding:
             raise ElorError(
                 f"The store's column encoding is damaged ({error!r}). Write the store again."
             ) from None
+
+
+def encoding_of(record: Mapping[str, Any] | None, features: Sequence[str]) -> Encoding:
+    """How a model reads named columns. One with no record takes numbers, and none missing."""
+    return Encoding.from_json(record) if record else Encoding.of_numbers(features, "error")
 
 
 def _in_unit(unit: str) -> str:

@@ -1,6 +1,7 @@
 """The labels of a column of ids. There may be millions, so they stay in one Arrow array."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
@@ -53,6 +54,18 @@ class IdLabels(Sequence[str]):
         codes = np.full(len(wanted.dictionary), -1, np.int32)
         codes[places.drop_null().to_numpy()] = pc.indices_nonzero(places.is_valid()).to_numpy()
         return codes[wanted.indices.to_numpy()]
+
+    def finder(self) -> Callable[[str], int]:
+        """`find` for one label at a time. It sorts the ids once, where `find` reads them all."""
+        order = pc.sort_indices(self.texts).to_numpy().astype(np.int32)
+
+        def find(label: str) -> int:
+            if ".0" in label:
+                label = spelled(pa.array([label]))[0].as_py()
+            at = bisect_left(order, label, key=self.__getitem__)
+            return int(order[at]) if at < len(order) and self[order[at]] == label else -1
+
+        return find
 
     def lowered_among(self, spellings: frozenset[str]) -> frozenset[str]:
         """Those of the spellings that are some id in lower case."""

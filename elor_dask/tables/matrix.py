@@ -14,7 +14,7 @@ from elor_dask.tables.parsing.cells import ColumnFormat, labels_and_codes
 from elor_dask.tables.parsing.kinds import Place
 from elor_dask.tables.parsing.text import BLANKS, fold
 
-_EXAMPLES = 5
+EXAMPLES = 5
 _STRIP_CELLS = 2**16
 
 
@@ -29,7 +29,7 @@ class Gaps:
 
     def __add__(self, other: "Gaps") -> "Gaps":
         examples = {
-            name: sorted({*self.examples.get(name, ()), *other.examples.get(name, ())})[:_EXAMPLES]
+            name: sorted({*self.examples.get(name, ()), *other.examples.get(name, ())})[:EXAMPLES]
             for name in self.examples | other.examples
         }
         blank_rows = self.blank_rows + other.blank_rows
@@ -135,7 +135,7 @@ def _set_dummies(
     if (unseen_rows := unseen[codes] & counted).any():
         examples = labels.take(np.unique(codes[unseen_rows])).unique()
         gaps.unseen[column.name] = int(np.count_nonzero(unseen_rows))
-        first = examples.take(pc.bottom_k_unstable(examples, _EXAMPLES))
+        first = examples.take(pc.bottom_k_unstable(examples, EXAMPLES))
         gaps.examples[column.name] = sorted(first.to_pylist())
     return absent[codes], unseen_rows
 

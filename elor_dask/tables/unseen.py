@@ -18,16 +18,20 @@ from elor_dask.execution.blocks import Layout
 from elor_dask.execution.task_warnings import warn_client
 
 
-def noticing_unseen(layout: Layout, terms: Sequence[Term], refuse: bool) -> Layout:
-    """The same, but its rows draw a warning or a refusal as they are read."""
-    factors = {
+def derived_factors(terms: Sequence[Term]) -> dict[str, Any]:
+    """The margin of each such factor, by its text in the formula."""
+    return {
         margin.expression.text: margin
         for term in terms
         if isinstance(term, FormulaTerm)
         for margin in term.margins
         if hasattr(margin, "values") and margin.expression.tree[0] != "variable"
     }
-    if not factors:
+
+
+def noticing_unseen(layout: Layout, terms: Sequence[Term], refuse: bool) -> Layout:
+    """The same, but its rows draw a warning or a refusal as they are read."""
+    if not (factors := derived_factors(terms)):
         return layout
     return replace(layout, convert=partial(_checked, layout.convert, factors, refuse))
 

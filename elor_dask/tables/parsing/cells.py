@@ -33,7 +33,7 @@ from elor_dask.tables.parsing.profile import (
 from elor_dask.tables.parsing.text import BLANKS, MISSING, fold, plain_number
 
 _INSTANT = pa.timestamp("us")
-_MICROSECONDS_PER_DAY = 86_400_000_000
+MICROSECONDS_PER_DAY = 86_400_000_000
 _USUAL_MISSING = ("", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _OPEN_END = r"^\d+(?: ?\+| or (?:more|less|fewer))$"
@@ -140,7 +140,7 @@ def as_strings(name: str, values: pa.Array) -> pa.Array:
 def _numbers(cells: pa.Array, rules: ParseRules, profile: Profile) -> pa.Array:
     values = cells.to_numpy(zero_copy_only=False)
     absent = np.isnan(values)
-    if codes := _missing_codes(rules):
+    if codes := missing_codes(rules):
         absent |= np.isin(values, codes)
     profile.counts[NUMBER] = len(values) - int(absent.sum())
     profile.note(NUMBER, ~absent, cells)
@@ -148,18 +148,22 @@ def _numbers(cells: pa.Array, rules: ParseRules, profile: Profile) -> pa.Array:
     return pa.array(values, mask=absent) if absent.any() else cells
 
 
-def _missing_codes(rules: ParseRules) -> list[float]:
+def missing_codes(rules: ParseRules) -> list[float]:
     """The numbers that mean "missing": -99.9 stands for -99.90, and for its nearest float32."""
     codes = [x for text in rules.na if (x := plain_number(text)) is not None]
     codes += [float(np.float32(x)) for x in codes if x % 1]
     return codes + [float(text) for text in rules.na & {"inf", "-inf"}]
 
 
+def missing_instants(rules: ParseRules) -> np.ndarray:
+    """The dates that mean "missing", in microseconds. A spelling that is no date gives NaN."""
+    return Dates.read(pa.array(list(rules.na), pa.string()), "dmy").instants["dmy"]
+
+
 def _dates(cells: pa.Array, rules: ParseRules, profile: Profile) -> pa.Array:
     if rules.na:
-        codes = Dates.read(pa.array(list(rules.na)), "dmy").instants["dmy"]
         instants = cells.cast(pa.int64()).to_numpy(zero_copy_only=False)
-        cells = pc.if_else(np.isin(instants, codes), None, cells)
+        cells = pc.if_else(np.isin(instants, missing_instants(rules)), None, cells)
     profile.counts[DATE] = len(cells) - cells.null_count
     if profile.counts[DATE]:
         row = pc.index(cells.is_valid(), True).as_py()
@@ -191,7 +195,7 @@ def _plain(cells: pa.Array, rules: ParseRules, profile: Profile) -> pa.Array | N
     if rules.decimal != "." and (data == ord(".")).any():
         # A point may mark thousands. Unless one of the first cells rules that out, leave the
         # batch to `_text`.
-        codes = _missing_codes(rules)
+        codes = missing_codes(rules)
         proofs = (
             (row, text)
             for row, text in enumerate(probe, start)
@@ -226,9 +230,9 @@ def _text(
         odd = matches(labels, r"[^!-~]")  # only for these does folding do more than lower the case
         absent[odd] |= np.array([fold(x) in rules.na for x in labels.filter(odd).to_pylist()], bool)
     numbers = None
-    if (not rules.as_text or _missing_codes(rules)) and matches(lower, r"\d|inf").any():
+    if (not rules.as_text or missing_codes(rules)) and matches(lower, r"\d|inf").any():
         numbers = Numbers.read(plain, rules.decimal)
-        if codes := _missing_codes(rules):
+        if codes := missing_codes(rules):
             found = [numbers.values(mark) for mark in numbers.valid]
             absent |= numbers.mask & np.all([np.isin(x, codes) | np.isnan(x) for x in found], 0)
     codes_of_rows = pc.fill_null(indices.cast(pa.int32()), len(labels)).to_numpy()
@@ -300,13 +304,13 @@ class ColumnFormat:
             texts = in_ascii(prepared.dictionary)
             if self.kind == DATE:
                 instants = Dates.read(texts, self.date_order).instants[self.date_order]
-                distinct = instants / _MICROSECONDS_PER_DAY
+                distinct = instants / MICROSECONDS_PER_DAY
             else:
                 distinct = Numbers.read(texts, self.decimal).values(self.decimal)
             return np.append(distinct, np.nan)[labels_and_codes(prepared)[1]]
         if prepared.type == _INSTANT:
             instants = prepared.cast(pa.int64()).to_numpy(zero_copy_only=False)
-            return instants / _MICROSECONDS_PER_DAY
+            return instants / MICROSECONDS_PER_DAY
         return prepared.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
