@@ -220,6 +220,20 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
         with staged(path, "model", overwrite) as draft:
             write_model(draft, model, self._provenance)
 
+    def export(self, path: Location, *, overwrite: bool = False) -> None:
+        """Write an ONNX file, which predicts without this package. It needs the `onnx` extra.
+
+        Each raw column is an input of its own name and of shape (rows, 1). Categories and ids are
+        strings, with "" for missing. Numbers, booleans and dates, as days since 1970, are doubles,
+        with NaN for missing.
+
+        The output `proba` is `predict_level_proba`: its columns run from the lowest level to the
+        highest, as in the file's metadata `levels`. A row that cannot be scored gets NaN.
+        """
+        from elor_dask.onnx_export.writing import write_onnx
+
+        write_onnx(self._model, self._provenance, path, overwrite)
+
 
 def _level_proba(model: Predictor, X: np.ndarray) -> np.ndarray:
     return model.level_proba(X)
