@@ -52,7 +52,8 @@ class StackedSmooths:
         for row, curve in enumerate(curves):
             own = slice(len(curve.knots) - 1)
             starts[row, own], gaps[row, own] = curve.knots[:-1], np.diff(curve.knots)
-        corners, strides, offsets, start = [], [], [], 0
+        corners: list[tuple[int, ...]] = []
+        strides, offsets, start = [], [], 0
         for term, coef in terms:
             a, b = term.margins[0], term.margins[-1]
             corners += product(*((number[m], number[m] + len(number)) for m in (a, b)))

@@ -1,5 +1,6 @@
 """From a graph's inputs to each column's value and to the features: the twin of `tables.matrix`."""
 
+import operator
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
@@ -70,7 +71,7 @@ class Columns:
             if self.encoding.missing != "error":
                 patterns = doubtful_spellings(column)
                 matches = (text.apply("RegexFullMatch", pattern=each) for each in patterns)
-                doubts.append(reduce(Tensor.__or__, matches))
+                doubts.append(reduce(operator.or_, matches))
         found = self.graph.beside(codes)
         is_new = found.equals(_NOT_LISTED)
         self.graph.refuse(is_new & self.graph.beside(doubts) if doubts else is_new)

@@ -41,7 +41,8 @@ _EXACT: dict[str, Callable[..., Tensor]] = {
     "negative": operator.neg,
     "abs": operator.abs,
 }
-_OPERATIONS = _EXACT | {
+_OPERATIONS: dict[str, Callable[..., Tensor]] = {
+    **_EXACT,
     "/": operator.truediv,
     "**": operator.pow,
     "log": Tensor.log,

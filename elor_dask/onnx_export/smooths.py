@@ -1,5 +1,7 @@
 """The scores of curves, pairs and group effects, which are rows of their coefficients."""
 
+import math
+
 import numpy as np
 from onnx import TensorProto
 
@@ -18,8 +20,7 @@ def smooth_scores(stack: StackedSmooths, columns: Columns) -> Tensor:
     if stack.curves:
         x = values_of([each.expression for each in stack.curves], columns)
         known = abs(x) < LAST  # even a refused row must not index past the table
-        parts = (known.choose(x, 0).with_axis(2) - stack.starts) / stack.gaps
-        places.insert(0, known.choose(parts.apply("Clip", 0, 1).reduce("Sum", 2), stack.missing))
+        places.insert(0, known.choose(_along_curves(stack, known.choose(x, 0)), stack.missing))
     place = graph.beside(places)
     left = place.apply("Floor")
     toward = place - left
@@ -28,6 +29,24 @@ def smooth_scores(stack: StackedSmooths, columns: Columns) -> Tensor:
     rows = ends.take(first) * stack.strides[0] + ends.take(second) * stack.strides[1]
     weights = (shares.take(first) * shares.take(second)).with_axis(1)
     return (weights @ _rows_of(stack.coef, rows + stack.offsets)).reshape(stack.coef.shape[1])
+
+
+def _along_curves(stack: StackedSmooths, x: Tensor) -> Tensor:
+    """(rows, curves) places. ONNX cannot search, so it finds a run of intervals, then looks in it.
+
+    To compare each row with every knot would take gigabytes for a large batch.
+    """
+    n_curves, n_intervals = stack.starts.shape
+    size = math.isqrt(n_intervals - 1) + 1  # so many runs, of so many intervals each
+    padding = (0, 0), (0, size * size - n_intervals)
+    starts = np.pad(stack.starts, padding).reshape(-1, size)
+    gaps = np.pad(stack.gaps, padding, constant_values=np.inf).reshape(-1, size)
+    borders = np.where(np.isinf(gaps[:, 0]), np.inf, starts[:, 0]).reshape(n_curves, size)
+    borders[:, 0], x = np.inf, x.with_axis(2)
+    run = (x > borders).as_double().reduce("Sum", 2)
+    own = run + size * np.arange(n_curves, dtype=float)
+    parts = (x - _rows_of(starts, own)) / _rows_of(gaps, own)
+    return run * size + parts.apply("Clip", 0, 1).reduce("Sum", 2)
 
 
 def group_scores(term: GroupEffect, coef: np.ndarray, columns: Columns) -> Tensor:

@@ -95,6 +95,8 @@ MODELS = {
     "parametric": OrdinalLogistic(formula=PARAMETRIC, link="loglog"),
     "additive": ELOR(OrdinalLogistic(formula=ADDITIVE)),
     "factors": OrdinalLogistic(formula="te(plan, town) + s(C(kids)) + s(hour(when + 9/24))"),
+    "two knots": OrdinalLogistic(formula="s(age, k=2)"),
+    "many knots": OrdinalLogistic(formula="s(when, k=300) + s(kids)"),
     "ids": OrdinalLogistic(formula="re(judge) + re(kids) + re(plan, town)"),
     "varying": OrdinalLogistic(formula="age + town", nominal="income + plan", scale="kids"),
     "varying probit": OrdinalLogistic(formula="age", nominal="income", link="probit"),
@@ -105,6 +107,8 @@ MODELS = {
 def test_it_agrees_on_rows_with_missing_and_unseen_values(name, exported):
     model = fitted(MODELS[name])
     assert_agree(exported(model), model, new_rows())
+    if "knots" in name:  # training rows lie on them
+        assert_agree(exported(model), model, table()[0])
     if name == "varying":
         rows = new_rows().assign(income=np.linspace(-300, 300, 200))
         assert quietly(model.thresholds_cross, rows).any()
