@@ -97,6 +97,10 @@ class Rows:
             return _joined(*(_on_block(_same, self.layout.convert, own) for own in self.blocks))
         return dask.delayed(_joined, name="gather", pure=False)(*self.read_lazily())
 
+    def readers(self) -> list[Callable[[], Block]]:
+        """A call that reads each block as a pass would see it. No block may be a Delayed."""
+        return [partial(_on_block, _same, self.layout.convert, block) for block in self.blocks]
+
     def read_lazily(self) -> list[Delayed]:
         """Each block, as a pass would see it."""
         read = dask.delayed(partial(_on_block, _same, self.layout.convert), name="read", pure=False)

@@ -2,9 +2,9 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from glob import has_magic
 from typing import Any
 from uuid import uuid4
@@ -13,6 +13,7 @@ from elor_dask.store.reading import is_local, list_files, locate
 from elor_dask.store.schema import ATTRIBUTE
 
 ARRIVING = "arriving"  # in the header of a store that is being copied file by file
+WHOLE, UNFINISHED = "_SUCCESS", "elor-UNFINISHED.parquet"  # the marks of a folder of Parquet files
 _MARK = "zarr.json"
 _BATCH = 256
 
@@ -29,21 +30,49 @@ def transfer(source: str, target: str, check_lock: Callable[[], None]) -> None:
 def _copy(source: str, target: str, check_lock: Callable[[], None]) -> None:
     """For object stores, which cannot rename. The target is marked unfinished until the end."""
     (fs, old), new = locate(source), locate(target)[1]
+    arriving = _store_arriving if fs.exists(f"{old}/{_MARK}") else _folder_arriving
+    check_lock()
+    with arriving(source, target) as marks:
+        names = sorted(list_files(source).keys() - marks)
+        for first in range(0, len(names), _BATCH):
+            check_lock()
+            batch = names[first : first + _BATCH]
+            sources, targets = ([f"{folder}/{name}" for name in batch] for folder in (old, new))
+            fs.copy(sources, targets, on_error="raise")
+        if stale := list_files(target).keys() - {*marks, *names}:
+            _remove_files(fs, [f"{new}/{name}" for name in stale])
+        check_lock()
+
+
+@contextmanager
+def _store_arriving(source: str, target: str) -> Iterator[set[str]]:
+    """Yields the files that it writes itself."""
+    fs, old = locate(source)
     mark = fs.cat_file(f"{old}/{_MARK}")
     unfinished = json.loads(mark)
     unfinished["attributes"][ATTRIBUTE] |= {"complete": False, ARRIVING: True}
-    check_lock()
-    fs.pipe_file(f"{new}/{_MARK}", json.dumps(unfinished).encode())
-    names = sorted(list_files(source).keys() - {_MARK})
-    for first in range(0, len(names), _BATCH):
-        check_lock()
-        batch = names[first : first + _BATCH]
-        sources, targets = ([f"{folder}/{name}" for name in batch] for folder in (old, new))
-        fs.copy(sources, targets, on_error="raise")
-    if stale := list_files(target).keys() - {_MARK, *names}:
-        _remove_files(fs, [f"{new}/{name}" for name in stale])
-    check_lock()
-    fs.pipe_file(f"{new}/{_MARK}", mark)
+    write_file(f"{target}/{_MARK}", json.dumps(unfinished).encode())
+    yield {_MARK}
+    write_file(f"{target}/{_MARK}", mark)
+
+
+@contextmanager
+def _folder_arriving(source: str, target: str) -> Iterator[set[str]]:
+    mark_unfinished(target)
+    yield {WHOLE, UNFINISHED}
+    mark_whole(target)
+
+
+def mark_unfinished(folder: str) -> None:
+    """Other programs read a folder of Parquet files, and only one that they cannot stops them."""
+    write_file(f"{folder}/{UNFINISHED}", b"elor predict has not finished writing this folder.\n")
+    remove(f"{folder}/{WHOLE}")
+
+
+def mark_whole(folder: str) -> None:
+    write_file(f"{folder}/{WHOLE}", b"")
+    fs, inner = locate(folder)
+    fs.rm_file(f"{inner}/{UNFINISHED}")
 
 
 def write_file(url: str, content: bytes) -> None:

@@ -6,6 +6,7 @@ OUT.partial-1a2b3c4d/
     replaced/   the earlier output, while the draft takes its place
     stages/     a fit's journal
     data/       a fit's table, ingested
+    kept/       the columns that a prediction copies from its table
 """
 
 import json
@@ -19,7 +20,7 @@ from elor_dask.core.errors import ElorError, warn
 from elor_dask.execution.faults import Fault, is_bad_input, is_out_of_space
 from elor_dask.execution.progress import Listener
 from elor_dask.store.locks import locked
-from elor_dask.store.moving import ARRIVING, remove, transfer, write_file
+from elor_dask.store.moving import ARRIVING, UNFINISHED, WHOLE, remove, transfer, write_file
 from elor_dask.store.reading import (
     Location,
     absolute,
@@ -33,7 +34,9 @@ from elor_dask.store.reading import (
 
 RUN_FILE = "run.json"
 # Release 0.2.0 saved its stages as .npz, and its checkpoints must not be taken for litter.
-_FINISHED_WORK = re.compile(r"stages/.*\.(gz|npz)|data/zarr\.json|store/proba/c/\d+/0")
+_FINISHED_WORK = re.compile(
+    r"stages/.*\.(gz|npz)|data/zarr\.json|store/proba/c/\d+/0|store/(.*/)?rows-[^/]*\.parquet"
+)
 
 Fingerprint = dict[str, str]  # a hash of each thing that a result depends on, by its name
 
@@ -72,7 +75,9 @@ def _is_vacant(target: str) -> bool:
         return True
     if is_local(target):
         return False
-    return not fs.exists(f"{inner}/zarr.json") or ARRIVING in (header_of(open_group(target)) or {})
+    if fs.exists(f"{inner}/zarr.json"):
+        return ARRIVING in (header_of(open_group(target)) or {})
+    return fs.exists(f"{inner}/{UNFINISHED}") or not fs.exists(f"{inner}/{WHOLE}")
 
 
 def _holds_the_only_copy(folder: str, target: str) -> bool:

@@ -31,7 +31,7 @@ from elor_dask.store.workspace import RUN_FILE, Fingerprint, workspace
 
 # Level 1 also codes single bytes, which saves 8% of dense floats and doubles their time to decode.
 _ZSTD_LEVEL = -1
-_DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 @dataclass
@@ -88,7 +88,7 @@ def write_rows(array: zarr.Array, start: int, values: np.ndarray) -> None:
 
 def check_target(path: Location, kind: Kind, overwrite: bool) -> None:
     """Refuse a path that holds anything but a store of this kind which may be replaced."""
-    if (entries := _entries(path)) is None:
+    if (entries := entries_at(path)) is None:
         return
     try:
         header = header_of(open_group(path))
@@ -109,10 +109,7 @@ def check_target(path: Location, kind: Kind, overwrite: bool) -> None:
             "Check the order of the paths, or choose another."
         )
     if not overwrite:
-        raise ElorError(
-            f"{path} already exists. Choose another path, or replace it with --overwrite "
-            "(overwrite=True in Python)."
-        )
+        raise already_exists(path)
     if others := sorted(entries - {"zarr.json", *SCHEMAS[kind], *header.get("arrays", ())}):
         raise ElorError(
             f"{path} also holds {listing(others)}, which replacing it would delete. "
@@ -120,7 +117,14 @@ def check_target(path: Location, kind: Kind, overwrite: bool) -> None:
         )
 
 
-def _entries(path: Location) -> set[str] | None:
+def already_exists(path: Location) -> ElorError:
+    return ElorError(
+        f"{path} already exists. Choose another path, or replace it with --overwrite "
+        "(overwrite=True in Python)."
+    )
+
+
+def entries_at(path: Location) -> set[str] | None:
     """The names in a folder, none for a file, and None if there is nothing to lose at the path."""
     fs, inner = locate(absolute(path))
     with reaching(path):
@@ -129,7 +133,7 @@ def _entries(path: Location) -> set[str] | None:
         if not fs.isdir(inner):
             return set()
         names = {entry.rstrip("/").rsplit("/", 1)[-1] for entry in fs.ls(inner, detail=False)}
-    return names - _DESKTOP_LITTER or None
+    return names - DESKTOP_LITTER or None
 
 
 @contextmanager

@@ -1,18 +1,18 @@
 """Predictions as a CSV, TSV or Parquet file, beside any columns kept from the input."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO
 from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from pyarrow import csv
 
 from elor_dask.core.errors import ElorError, listing
 from elor_dask.execution.decoding import read_rows
+from elor_dask.store.folders import parquet_writer
 from elor_dask.store.reading import (
     Location,
     absolute,
@@ -22,16 +22,16 @@ from elor_dask.store.reading import (
     open_array,
     open_group,
 )
+from elor_dask.store.writing import already_exists
+from elor_dask.tables.answers import Answers, before_optional, levels_part
+from elor_dask.tables.kept import Kept, out_of_step, output_names
 from elor_dask.tables.parsing.cells import as_strings, is_string
 from elor_dask.tables.parsing.numbers import Numbers, matches
-from elor_dask.tables.parsing.profile import ParseRules
-from elor_dask.tables.parsing.text import label_of, tidy
-from elor_dask.tables.readers.base import BATCH_CELLS, Piece, ReadLog
+from elor_dask.tables.parsing.text import tidy
 from elor_dask.tables.readers.files import Paths, find_files, format_by_name
-from elor_dask.tables.readers.options import ReadingOptions, as_texts
+from elor_dask.tables.readers.options import ReadingOptions
 from elor_dask.tables.readers.table import Table
 
-PREDICTED, PROBA = "predicted", "proba_"
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _PARQUET = (".parquet", ".parq", ".pq")
 
@@ -44,39 +44,21 @@ def is_table_output(out: Location) -> bool:
 class TableOutput:
     """A table file to write. It is checked when this is made, before any row is scored.
 
-    The model's `columns` find the sheet and the header of `files`, just as they do for scoring.
+    `files` are the input's, if it is a table.
     """
 
     def __init__(
-        self,
-        out: Location,
-        levels: list[Any],
-        files: Paths | None,
-        keep: Sequence[str],
-        overwrite: bool,
-        columns: Sequence[str],
-        reading: dict[str, Any],
+        self, out: Location, answers: Answers, files: Paths | None, overwrite: bool
     ) -> None:
-        self.out, self.levels, self.files, self.overwrite = out, levels, files, overwrite
+        self.out, self.answers, self.files, self.overwrite = out, answers, files, overwrite
         self.ending = os.path.splitext(out)[1].lower()
-        self.keep = tuple(dict.fromkeys(as_texts(keep)))
         self._check_path()
-        if not self.keep:
-            return
-        if files is None:
-            raise ElorError(
-                "--keep copies columns from a table file, and a store does not have them. Give the "
-                "table file as the input."
-            )
-        options = ReadingOptions.of(**{k: v for k, v in reading.items() if k != "target"})
-        self.table = Table(files, options, columns, self.keep)
-        self.table.require(self.keep, " (given as --keep)")
 
-    def write(self, predictions_store: Location) -> None:
-        """Write the kept columns, the predicted label and each level's probability, row for row."""
-        batches = _predictions(predictions_store, self.levels)
-        if self.keep:
-            batches = _beside(self.table, self.keep, batches)
+    def write(self, kept: Kept | None, predictions_store: Location) -> None:
+        """Write the kept columns and the answers, row for row."""
+        batches = _predictions(predictions_store, self.answers)
+        if kept:
+            batches = _beside(kept, batches)
         fs, inner = locate(absolute(self.out))
         draft = f"{inner}.partial-{uuid4().hex[:8]}"
         try:
@@ -99,7 +81,10 @@ class TableOutput:
     def _check_path(self) -> None:
         out = self.out
         if self.ending not in (*_SEPARATORS, *_PARQUET):
-            raise ElorError(f"Cannot write {out}. Use the ending .csv, .tsv, .parquet or .zarr.")
+            raise ElorError(
+                f"Cannot write {out}. Use the ending .csv, .tsv, .parquet or .zarr, or ask for a "
+                "folder of Parquet files with --folder."
+            )
         fs, inner = locate(absolute(out))
         if not fs.exists(inner):
             return
@@ -107,72 +92,41 @@ class TableOutput:
         if absolute(out) in (absolute(file.path) for file in inputs):
             raise ElorError(f"{out} is also an input, so it is never replaced. Choose a new path.")
         names: list[str] = []
-        answers = [tidy(name) for name in _answer_columns(self.levels)]
+        answers = [tidy(column.name) for column in levels_part(self.answers.model.levels).columns]
         if fs.isfile(inner):
             with suppress(ElorError):
                 names = Table(os.fspath(out), ReadingOptions(), answers).readers[0].names
-        if names[-len(answers) :] != answers:
+        if before_optional(names)[-len(answers) :] != answers:
             raise ElorError(
                 f"{out} exists and is not a table of elor's predictions for this model, which ends "
                 f"with the columns {listing(answers)}. So it is never replaced. Choose a new path."
             )
         if not self.overwrite:
-            raise ElorError(
-                f"{out} already exists. Choose another path, or replace it with --overwrite "
-                "(overwrite=True in Python)."
-            )
+            raise already_exists(out)
 
 
-def _answer_columns(levels: Sequence[Any]) -> list[str]:
-    return [PREDICTED, *(PROBA + (x if isinstance(x, str) else label_of(x)) for x in levels)]
-
-
-def _predictions(store: Location, levels: list[Any]) -> Iterator[pa.Table]:
+def _predictions(store: Location, answers: Answers) -> Iterator[pa.Table]:
     group = open_group(store)
     check_whole(store, group, "predictions")
-    proba, ranks = (open_array(store, group, name) for name in ("proba", "level_index"))
-    names = _answer_columns(levels)
-    for start in range(0, proba.shape[0], proba.chunks[0]):
-        stop = min(start + proba.chunks[0], proba.shape[0])
-        labels = pa.array(levels).take(read_rows(ranks, start, stop))
-        yield pa.table([labels, *read_rows(proba, start, stop).T], names=names)
+    arrays = {name: open_array(store, group, name) for name in answers.shapes}
+    n_rows, height = arrays["proba"].shape[0], arrays["proba"].chunks[0]
+    for start in range(0, n_rows, height):
+        stop = min(start + height, n_rows)
+        yield answers.table({name: read_rows(own, start, stop) for name, own in arrays.items()})
 
 
-def _beside(table: Table, keep: Sequence[str], answers: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """Cells are copied as they stand in the input, so that 007 and NA survive."""
-    mismatch = ElorError(
-        f"{table.title} does not have one row for each prediction. If it has not changed since it "
-        "was read, say where its header is with --header-line or --sheet."
-    )
+def _beside(kept: Kept, answers: Iterator[pa.Table]) -> Iterator[pa.Table]:
     waiting = next(answers)
-    for kept in _kept_batches(table, keep):
-        while waiting.num_rows < kept.num_rows:
+    names = [*output_names(kept.names, waiting.column_names).values(), *waiting.column_names]
+    for batch in kept.batches():
+        while waiting.num_rows < batch.num_rows:
             if (more := next(answers, None)) is None:
-                raise mismatch
+                raise out_of_step(kept)
             waiting = pa.concat_tables([waiting, more])
-        names = [f"input_{name}" if name in waiting.column_names else name for name in keep]
-        columns = [*kept.columns, *waiting.slice(0, kept.num_rows).columns]
-        yield pa.table(columns, names=[*names, *waiting.column_names])
-        waiting = waiting.slice(kept.num_rows)
+        yield pa.table([*batch.columns, *waiting.slice(0, batch.num_rows).columns], names=names)
+        waiting = waiting.slice(batch.num_rows)
     if waiting.num_rows or next(answers, None) is not None:
-        raise mismatch
-
-
-def _kept_batches(table: Table, keep: Sequence[str]) -> Iterator[pa.Table]:
-    """A column keeps its type if every file declares the same one, and is text otherwise."""
-    rules = dict.fromkeys(keep, ParseRules())
-    declared = {name: {reader.declared_type(name) for reader in table.readers} for name in keep}
-    # A column that is all missing in one file has no type there.
-    declared = {name: found - {pa.null()} or found for name, found in declared.items()}
-    types = {name: found.pop() if len(found) == 1 else None for name, found in declared.items()}
-    for reader in table.readers:
-        for columns, _ in reader.batches(Piece(), rules, ReadLog(), BATCH_CELLS):
-            yield pa.table(
-                {
-                    name: columns[name].cast(kind) if kind else as_strings(name, columns[name])
-                    for name, kind in types.items()
-                }
-            )
+        raise out_of_step(kept)
 
 
 def _write(stream: IO[bytes], ending: str, batches: Iterator[pa.Table]) -> None:
@@ -183,7 +137,7 @@ def _write(stream: IO[bytes], ending: str, batches: Iterator[pa.Table]) -> None:
         options = csv.WriteOptions(delimiter=_SEPARATORS[ending])
         writer = csv.CSVWriter(stream, first.schema, write_options=options)
     else:
-        writer = pq.ParquetWriter(stream, first.schema)
+        writer = parquet_writer(stream, first.schema)
     with writer:
         writer.write_table(first)
         for batch in batches:

@@ -54,11 +54,10 @@ def running(
     """
     check_apart(out, *as_paths(data))
     if export:
-        _check_not_among(out, as_paths(data))
+        check_not_among(out, as_paths(data))
     else:
         check_target(out, kind, overwrite or resume)
-    fingerprint = {_DATA: _data_digest(data, *arrays), "the release of elor-dask": __version__}
-    fingerprint |= {name: tokenize(value) for name, value in settings.items()}
+    fingerprint = fingerprint_of(data, settings, arrays)
     with job.named(f"{verb} {absolute(out).rpartition('/')[2]}") as job:
         if resume and not export and _is_finished(out, kind, fingerprint, overwrite):
             job.listener.noted(f"{out} is already finished.")
@@ -67,18 +66,35 @@ def running(
             return
         with staged(out, kind, overwrite, job.listener, fingerprint, resume, export) as draft:
             yield job, draft
-            if _data_digest(data, *arrays) != fingerprint[_DATA]:
-                discard(draft.folder.path)  # its results mix two versions of the data
-                raise ElorError(
-                    f"{data} changed while it was being read, so {out} was not written. Run again "
-                    "when nothing is writing to it."
-                )
+            check_same_data(data, arrays, fingerprint, out, draft.folder.path)
             draft.header["run"] = fingerprint
 
 
-def _check_not_among(out: Location, inputs: list[str]) -> None:
-    """Refuse a table that the next reading of an input folder or pattern would take in."""
-    target = PurePosixPath(absolute(out))
+def fingerprint_of(
+    data: Any, settings: Mapping[str, Any], arrays: Sequence[Mapping[str, str]]
+) -> Fingerprint:
+    fingerprint = {_DATA: _data_digest(data, *arrays), "the release of elor-dask": __version__}
+    return fingerprint | {name: tokenize(value) for name, value in settings.items()}
+
+
+def check_same_data(
+    data: Any, arrays: Sequence[Mapping[str, str]], before: Fingerprint, out: Location, work: str
+) -> None:
+    """If the data have changed during a run, the results in its folder `work` mix two versions."""
+    if _data_digest(data, *arrays) != before[_DATA]:
+        discard(work)
+        raise ElorError(
+            f"{data} changed while it was being read, so {out} was not written. Run again "
+            "when nothing is writing to it."
+        )
+
+
+def check_not_among(out: Location, inputs: list[str], inside: str = "") -> None:
+    """Refuse a table that the next reading of an input folder or pattern would take in.
+
+    If `out` is a folder, `inside` is the path of a file that it might hold.
+    """
+    target = PurePosixPath(absolute(out), inside)
     for path in inputs:
         given = PurePosixPath(absolute(path))
         pattern = re.compile(glob_translate(str(given)))
@@ -97,6 +113,13 @@ def _is_finished(out: Location, kind: Kind, fingerprint: Fingerprint, overwrite:
         raise
     except ElorError:
         return False
+    return is_same_run(out, header, fingerprint, overwrite)
+
+
+def is_same_run(
+    out: Location, header: Mapping[str, Any], fingerprint: Fingerprint, overwrite: bool
+) -> bool:
+    """Whether a finished output is this run's. Another's is refused, unless it may be replaced."""
     changes = changed(header.get("run", {}), fingerprint)
     if changes and "run" in header and not overwrite:
         raise ElorError(

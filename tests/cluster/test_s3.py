@@ -4,6 +4,7 @@ import subprocess
 from functools import partial
 from urllib.request import ProxyHandler, build_opener
 
+import pandas as pd
 import pytest
 import zarr
 
@@ -168,3 +169,24 @@ def test_a_path_is_never_taken_for_a_pattern(s3, tmp_path):
     assert {name[0] for name in names} == {"d.zarr", "m.zarr", "out.csv"}
     assert not {"spool", "fusion_weights"} & {part for name in names for part in name}
     assert s3.fs.cat_file(bystander) == b"kept"
+
+
+@slow
+def test_workers_write_a_folder_that_is_never_seen_in_part(s3, tmp_path):
+    keys = ["a/b", "..", "r[1]*?", "50%"] * 5
+    frame = pd.DataFrame({"a": range(20), "y": [0, 1] * 10, "key": keys})
+    frame.to_csv(table := tmp_path / "t.csv", index=False)
+    Elor("fit", table, model := tmp_path / "m", "--target", "y", "--drop", "key").succeeds()
+    out = "s3://elor/folder/out"
+    command = partial(s3.elor, "predict", model, table, out)
+    read = partial(pd.read_parquet, out.removeprefix("s3://"), filesystem=s3.fs)
+    command("--partition-by", "key", "--workers", 1).succeeds()
+    assert read().sort_values("row")["key"].tolist() == keys
+
+    command("--folder", "--overwrite", before=partial(die_while_copying_to, "/out/")).is_killed()
+    with pytest.raises(ValueError, match="UNFINISHED"):
+        read()
+    assert "already exists" in command("--folder").refusal()
+    assert read().sort_values("row")["key"].tolist() == keys
+    command("--folder", "--overwrite", "--resume").succeeds()
+    assert len(s3.fs.find("elor/folder")) == 2 and read()["row"].tolist() == list(range(20))

@@ -43,6 +43,8 @@ _PROBE = 128
 
 def prepare(name: str, cells: pa.Array, rules: ParseRules) -> tuple[pa.Array, Profile]:
     profile = Profile()
+    if rules.verbatim:
+        return cells, profile
     if cells.null_count == len(cells) and not pa.types.is_dictionary(cells.type):
         prepared = pa.nulls(len(cells))
     else:

@@ -46,6 +46,7 @@ class ParseRules:
     decimal: str | None = None
     date_order: str | None = None
     ids: bool = False  # numbers that may have been rounded together are refused
+    verbatim: bool = False  # the cells are only to be copied, and stay as the file has them
 
     @property
     def as_text(self) -> bool:
