@@ -9,7 +9,8 @@ fit <- function(groups, link = "logit") {
 }
 flat <- function(x) c(t(x))
 models <- sapply(c("logit", "probit", "cloglog"), fit, groups = data$y, simplify = FALSE)
-models$varying <- clm(ordered(y) ~ hours, nominal = ~area, scale = ~noise, data = data)
+models$varying <- clm(g ~ hours, nominal = ~area, scale = ~noise,
+                      data = cbind(data, g = ordered(data$y)))
 profiles <- lapply(models, function(model) {
   own <- predict(model, new, se.fit = TRUE, interval = TRUE, level = 0.9)
   below <- predict(model, new, type = "cum.prob", se.fit = TRUE)
