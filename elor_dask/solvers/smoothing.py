@@ -23,6 +23,7 @@ _FAR = 0.5  # and past which that is done at once, not just when the strengths c
 _LEFT_OUT_SHARE = 0.1  # or if a mode outside its block has come to matter this much
 _ROUNDING = 1e-13
 _PARABOLA = 0.01  # of the fall that a step's first slope promises; a closer loss counts as one
+_STUCK = 0.25  # of a step; a member that has failed its way down to this doubts its own loss
 _LONGEST = 1.8  # times a step; from 2 on, errors in the interpolated gradient would grow
 
 
@@ -117,7 +118,7 @@ class _Descent:
         self.length, self.n_wide = np.ones(len(params)), self.priors.are_narrow.count(False)
         # Steps, and the changes in the loss's own gradient, which stay true as the penalty changes.
         self.memory = deque[tuple[np.ndarray, np.ndarray]](maxlen=_MEMORY)
-        self.taken_at = params
+        self.taken_at, self.interpolated = params, np.zeros(len(params), bool)
         self.factorise(True)
 
     @property
@@ -199,7 +200,9 @@ class _Descent:
 
     def advance(self, step: np.ndarray) -> None:
         """Evaluate a step. A member that it would take uphill stays, and then tries another."""
-        step = self.feasible(step * np.minimum(self.length, 1)[:, None])
+        # An interpolated loss may lie below any true one nearby, so it is then evaluated in place.
+        in_place = self.interpolated & (self.length <= _STUCK)
+        step = self.feasible(step * (np.minimum(self.length, 1) * ~in_place)[:, None])
         renew = self.n_wide > 0 and self.has_moved(_STALE)
         with np.errstate(all="ignore"):
             there = self.objective(self.params + step, diagonal=renew)
@@ -209,6 +212,7 @@ class _Descent:
             )
             finite = np.isfinite(change).all(axis=1)
             better = self.value(self.params + step, there) <= before + _ROUNDING * np.abs(before)
+            better |= in_place
             step, change = step * finite[:, None], np.where(finite[:, None], change, 0)
             share, value = self._best_share(step, there, better & finite)
         if there.diagonal is not None:
@@ -216,6 +220,7 @@ class _Descent:
         self.memory.append((step, change))
         # A failed step teaches L-BFGS its curvature, so only a second failure shortens the next.
         self.length = np.where(share > 0, np.minimum(2, 4 * self.length), self.length / 2)
+        self.interpolated = np.where(share > 0, share != 1, self.interpolated)
         self.params = self.params + step * share[:, None]
         self.slope = Slope(value, self.slope.gradient + change * share[:, None])
 
