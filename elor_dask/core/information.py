@@ -26,6 +26,11 @@ class Information:
     block: np.ndarray
     diagonal: np.ndarray
 
+    @classmethod
+    def whole(cls, matrices: np.ndarray) -> "Information":
+        """With every parameter in the block."""
+        return cls(np.arange(matrices.shape[1]), matrices, np.diagonal(matrices, 0, 1, 2).copy())
+
     def times(self, vectors: np.ndarray) -> np.ndarray:
         """Each member's matrix times its own vector."""
         product = self.diagonal * vectors

@@ -1,5 +1,6 @@
 """A random intercept for each value of a variable, or for each combination of two."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -17,10 +18,10 @@ from elor_dask.design.term import Inputs
 
 def group_keys(expressions: tuple[Expression, ...], X: np.ndarray) -> np.ndarray:
     """Each row's group as one number. Two values make a complex one, which sorts as they do."""
-    return _joined([np.nan_to_num(expression(X), nan=LAST) for expression in expressions])
+    return joined_keys([np.nan_to_num(expression(X), nan=LAST) for expression in expressions])
 
 
-def _joined(values: list[np.ndarray]) -> np.ndarray:
+def joined_keys(values: list[np.ndarray]) -> np.ndarray:
     return values[0] + 1j * values[1] if len(values) > 1 else values[0]
 
 
@@ -39,10 +40,16 @@ class GroupEffect(Smooth):
 
     @classmethod
     def learn(cls, inputs: np.ndarray, stats: DataStats, **options: Any) -> Self:
-        keys, expressions = options["keys"], options["expressions"]
+        return cls.of(inputs, options["label"], options["expressions"], options["keys"])
+
+    @classmethod
+    def of(
+        cls, inputs: np.ndarray, label: str, expressions: Sequence[Expression], keys: np.ndarray
+    ) -> Self:
+        """With a group for each of the sorted `keys`."""
         parts = [keys.real, keys.imag][: len(expressions)]
         margins = tuple(Ids(own, part.copy()) for own, part in zip(expressions, parts, strict=True))
-        return cls(inputs, np.zeros(len(keys) + 1), options["label"], margins, np.zeros(0, bool))
+        return cls(inputs, np.zeros(len(keys) + 1), label, margins, np.zeros(0, bool))
 
     @property
     def n_groups(self) -> int:
@@ -50,7 +57,7 @@ class GroupEffect(Smooth):
 
     @cached_property
     def _index(self) -> pd.Index:
-        keys = _joined([margin.of_groups for margin in self.margins])
+        keys = joined_keys([margin.of_groups for margin in self.margins])
         if np.array_equal(keys, np.arange(len(keys))):  # codes, which need no hash table
             return pd.RangeIndex(len(keys))
         index = pd.Index(keys)

@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from elor_dask.core import linalg
+
 
 def as_matrix(form: np.ndarray) -> np.ndarray:
     """A vector stands for a diagonal matrix."""
@@ -17,6 +19,19 @@ class Quadratic:
 
     center: np.ndarray
     matrix: np.ndarray
+
+    @classmethod
+    def around(
+        cls, point: np.ndarray, slope: np.ndarray, matrix: np.ndarray, free: np.ndarray
+    ) -> "Quadratic":
+        """The one that has this `slope` at a `point`. Parameters that are not `free` stay there."""
+        center = point.copy()
+        for member, own in enumerate(free):
+            if slope[member].any():
+                center[member, own] -= linalg.solve(
+                    matrix[member][np.ix_(own, own)], slope[member, own]
+                )
+        return cls(center, matrix)
 
     def slope(self, member: int, params: np.ndarray) -> np.ndarray:
         return self.matrix[member] @ (params - self.center[member])

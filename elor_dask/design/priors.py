@@ -140,6 +140,27 @@ class Priors:
         posterior = information.posterior(member, precision, free)
         return replace(posterior, shifts=np.reshape(shifts, (len(shifts), len(free))))
 
+    def times(self, information: Information, vectors: np.ndarray) -> np.ndarray:
+        """Each member's curvature times its vector, with what wide terms share with the thresholds.
+
+        To raise all of such a term's coefficients is to lower the thresholds, which its diagonal
+        does not show. So the term's mean move is counted as theirs.
+        """
+        cuts, vectors, means = slice(self.modes[-1].stop, None), vectors.copy(), []
+        for term, span in zip(self.terms, self.modes, strict=True):
+            if term.basis is None and term.sums_to_one:
+                data = information.diagonal[:, span]
+                weights = data / (data.sum(axis=1, keepdims=True) + 1e-300)
+                mean = (weights * vectors[:, span]).sum(axis=1, keepdims=True)
+                vectors[:, span] -= mean
+                vectors[:, cuts] -= mean
+                means.append((span, weights))
+        product = information.times(vectors)
+        for span, weights in means:
+            pull = product[:, span].sum(axis=1) + product[:, cuts].sum(axis=1)
+            product[:, span] -= weights * pull[:, None]
+        return product
+
     def shares(self, diagonal: np.ndarray, precision: np.ndarray) -> np.ndarray:
         """For each mode that may be in a block, the most of its precision that the data supply."""
         shares = (diagonal / (diagonal + precision + 1e-300)).max(axis=0)

@@ -165,7 +165,8 @@ class Knots(SparseMargin, kind="knots"):
         # Measured over the usual gap, a bend costs as much where rows are dense as in the tails.
         bends = np.diff(slopes, axis=0) * np.sqrt(usual[1:] * usual[:-1])[:, None]
         roughness, rises = np.linalg.eigh(bends.T @ bends)
-        rises *= np.where(rises[0] < 0, -1, 1)  # rounding must not choose their signs
+        # Rounding must not choose their signs, since a store holds curvatures along them.
+        rises *= np.sign(rises[(np.abs(rises) > 1e-6).argmax(axis=0), np.arange(len(rises))])
         roughness[0] = 0
         roughness[1:] = np.maximum(roughness[1:], 1e-12 * roughness[-1])
         roughness[1:] /= roughness[1:2]

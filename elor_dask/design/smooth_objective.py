@@ -182,7 +182,7 @@ class SmoothObjective:
         value, gradient = scale * found.value, scale * self.priors.to_modes(found.gradient)
         if self.past:
             moved = params - self.past.center
-            pull = self.past.information.times(moved)
+            pull = self.priors.times(self.past.information, moved)
             value = value + ((self.past.gradient + pull / 2) * moved).sum(axis=1)
             gradient = gradient + self.past.gradient + pull
         return Slope(value, gradient * self.priors.free, found.diagonal)

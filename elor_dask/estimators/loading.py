@@ -10,7 +10,8 @@ from elor_dask.estimators.threshold import (
     OrdinalSVM,
     ThresholdEstimator,
 )
-from elor_dask.store.model import read_model
+from elor_dask.model.model import Model
+from elor_dask.store.model import Provenance, read_model
 from elor_dask.store.reading import Location
 
 BASES: dict[str, type[ThresholdEstimator]] = {
@@ -34,7 +35,10 @@ def _taken_by(estimator: type[OrdinalEstimator], arguments: dict[str, Any]) -> d
 
 def load(path: Location) -> Any:
     """The fitted estimator in a model store."""
-    model, provenance = read_model(path)
+    return estimator_of(*read_model(path))
+
+
+def estimator_of(model: Model, provenance: Provenance) -> OrdinalEstimator:
     settings = model.settings
     arguments = {**vars(settings), **provenance.arguments, "random_state": settings.seed}
     return build(settings.base, settings.single, arguments)._adopt(model, provenance)

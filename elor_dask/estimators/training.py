@@ -5,18 +5,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
-from elor_dask.core.errors import ElorError, ElorWarning, listing, warn
+from elor_dask.core.errors import ElorError, listing
 from elor_dask.core.levels import as_labels, as_levels, infer_levels
-from elor_dask.core.selection import MISSING_FEATURE, NO_LABEL
 from elor_dask.estimators.base import COLUMN_ARGUMENTS, OrdinalEstimator
+from elor_dask.estimators.findings import warn_of_findings
 from elor_dask.estimators.formulas import for_formula, target_in, used_columns
 from elor_dask.estimators.inputs import encoded
 from elor_dask.estimators.lazy import order_of
 from elor_dask.estimators.pairing import check_pairing
 from elor_dask.estimators.rows import as_in_training, training_rows, vectors
 from elor_dask.estimators.sparse import stays_sparse
+from elor_dask.estimators.updating import uncalibrated, update_on_arrays
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.fitting.external import fit_external
@@ -24,6 +24,8 @@ from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.selection import for_survey
 from elor_dask.fitting.sparse import train_sparse
 from elor_dask.fitting.training import scale_of, start_stream, train
+from elor_dask.fitting.updating.limits import refuse_kind, tokens_refusal
+from elor_dask.fitting.updating.past import past_rows
 from elor_dask.inference.joint import with_joint_covariance
 from elor_dask.model.model import Predictor
 from elor_dask.model.settings import Settings
@@ -49,72 +51,58 @@ def fit_rows(
         rows = rows.with_job(job)
         levels = scale_of(rows, settings, levels)
         if provenance.sparse_columns:
-            model, stream = train_sparse(rows, levels, settings), None
+            model = train_sparse(rows, levels, settings)
         elif (classifier := estimator._classifier) is None:
-            model, stream = train(rows, levels, Parts.of(settings), with_joint_covariance)
+            model, members, data = train(rows, levels, Parts.of(settings))
+            if settings.solver != "incremental":  # a stream's rows are gone
+                model = with_joint_covariance(model, data)
+            provenance = replace(provenance, past=past_rows(model, members, data.stats))
         else:
-            model, stream = fit_external(rows, levels, settings, classifier), None
-    for reason in (NO_LABEL, MISSING_FEATURE):
-        if count := model.record.left_out.get(reason):
-            warn(f"Left out {count:,} of the {rows.n_rows:,} rows: {reason}.")
-    for note in model.record.notes:
-        if note.warns:
-            warn(note.message, ConvergenceWarning if note.kind == "not converged" else ElorWarning)
-    estimator._adopt(model, provenance, stream)
+            model = fit_external(rows, levels, settings, classifier)
+    warn_of_findings(model.record.left_out, rows.n_rows, model.record.notes)
+    estimator._adopt(model, provenance)
 
 
 def partial_fit(estimator: OrdinalEstimator, X: Any, y: Any, classes: Any, weight: Any) -> None:
+    settings = estimator._settings()
     stream, fitted = getattr(estimator, "_stream", None), getattr(estimator, "_fitted", None)
-    for settings in (estimator._settings(), *([fitted.settings] if fitted else [])):
-        if settings.varying:
-            raise settings.refusal("partial_fit. Pass all the rows to fit, which takes any number")
-    y = target_in(X, estimator._settings().formula) if y is None else y
+    y = target_in(X, settings.formula) if y is None else y
+    owner = type(estimator).__name__
+    if fitted is not None:
+        _check_classes(classes, fitted.levels)
+        estimator._adopt(*update_on_arrays(fitted, estimator._provenance, X, y, weight, owner))
+        return
     if stream is None:
-        settings = estimator._settings()
-        if estimator._classifier is not None:
-            raise ElorError(
-                "partial_fit needs one of this package's base models. Pass all the data to fit, "
-                "which streams it to a classifier that has partial_fit."
-            )
-        if fitted is not None and estimator._provenance.sparse_columns:
-            raise ElorError(
-                "partial_fit cannot carry on from a wide sparse X. Call fit on all rows."
-            )
-        if fitted is not None:
-            raise ElorError(
-                "A loaded model does not hold what partial_fit needs to carry on. "
-                "Start a new estimator, or keep the one that was fitted."
-            )
+        refuse_kind(settings, "partial_fit")
         levels = _levels_of_stream(estimator, y, classes)
         rows, provenance = _first_rows(estimator, settings, X, y, weight, None, streaming=True)
         stream = start_stream(rows, scale_of(rows, settings, levels), Parts.of(settings))
     else:
         provenance = estimator._provenance
         check_pairing(X=X, y=y, sample_weight=weight)
-        X, layout = encoded(X, estimator._feature_names, provenance, type(estimator).__name__, y)
+        X, layout = encoded(X, estimator._feature_names, provenance, owner, y)
         if stream.objective:
             terms = stream.objective.datafit.design.terms
             layout = noticing_unseen(layout, terms, provenance.missing == "error")
             layout = noticing_new_groups(layout, terms)
         rows = as_in_training(rows_from_arrays(X, layout, **vectors(y, weight)), provenance)
     if rows.layout.has_bags:
-        raise ElorError(
-            "partial_fit cannot take text() or tags(), whose tokens are learned from all the rows. "
-            "Call fit, on a Dask frame if the rows are many."
-        )
-    if classes is not None and (extra := set(as_labels(classes).tolist()) - {*stream.levels}):
-        raise ElorError(
-            f"classes has {listing(extra)}, but the levels are {listing(stream.levels)}. "
-            "Give every level on the first call."
-        )
-    if fitted and fitted.record.cov_type == "cluster":
-        kind = "design-based" if fitted.record.survey else "cluster-robust"
-        warn(f"partial_fit cannot update {kind} errors, so the model now has none.")
+        raise tokens_refusal("partial_fit")
+    _check_classes(classes, stream.levels)
     stream = stream.absorb(rows)
+    provenance = replace(uncalibrated(provenance), past=stream.past_rows)
     estimator._describe(stream.levels, rows.layout.feature_names, provenance)
     if stream.is_ready:
         estimator._adopt(stream.unfused, provenance, stream)
     estimator._fitted, estimator._stream = None, stream
+
+
+def _check_classes(classes: Any, levels: np.ndarray) -> None:
+    if classes is not None and (extra := set(as_labels(classes).tolist()) - {*levels}):
+        raise ElorError(
+            f"classes has {listing(extra)}, but the levels are {listing(levels)}. "
+            "Give every level on the first call."
+        )
 
 
 def _first_rows(

@@ -77,5 +77,5 @@ def _merged(
 ) -> dict[str, np.ndarray]:
     merged = {key: np.union1d(left[key], right[key]) for key in left}
     for call in groups:
-        check_groups(call, len(merged[call.key]))
+        check_groups(call.text, len(merged[call.key]))
     return merged

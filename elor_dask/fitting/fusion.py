@@ -66,11 +66,11 @@ class FusionRows:
 
     @classmethod
     def of(cls, stats: DataStats, weighting: Weighting, n_coefficients: float) -> "FusionRows":
-        sample = fair_sample(stats, min(_MAX_ROWS, _MAX_CELLS // (3 * int(stats.present.sum()))))
+        sample = fusion_sample(stats, stats.present)
         seen = total = effective_rows(sample, stats, weighting)
         if sample is not stats.sample:
             total = max(seen, stats.effective_rows(weighting.factors))
-        return cls(sample, weighting, seen, total < _ROWS_PER_PARAMETER * (n_coefficients + 2))
+        return cls(sample, weighting, seen, overfits(n_coefficients, total))
 
     @property
     def weights(self) -> np.ndarray:
@@ -86,17 +86,31 @@ class FusionRows:
         return enough and not self.members_overfit
 
 
+def fusion_sample(stats: DataStats, present: np.ndarray) -> Sample:
+    return fair_sample(stats, min(_MAX_ROWS, _MAX_CELLS // (3 * int(present.sum()))))
+
+
+def overfits(n_coefficients: float, n_rows: float) -> bool:
+    return n_rows < _ROWS_PER_PARAMETER * (n_coefficients + 2)
+
+
 def paper_fusion(settings: Settings, level_weights: np.ndarray) -> Fusion:
     return Fusion.from_paper(settings.fusion, spread(settings.distribution, level_weights))
 
 
-def with_fusion(model: Model, members: Members, parts: Parts, data: TrainingData) -> Model:
-    """The `model` that was assembled from these `members`, with the fusion of its settings."""
+def with_fusion(
+    model: Model, members: Members, parts: Parts, data: TrainingData
+) -> tuple[Model, Members]:
+    """The `model` that was assembled from these `members`, with the fusion of its settings.
+
+    Both come back with any single model that they are mixed with.
+    """
     settings, objective, stats = parts.settings, members.objective, data.stats
     if settings.single:
-        return model
+        return model, members
     if settings.fusion != "learned":
-        return replace(model, fusion=paper_fusion(settings, model.level_weights[model.present]))
+        fusion = paper_fusion(settings, model.level_weights[model.present])
+        return replace(model, fusion=fusion), members
     rows = FusionRows.of(stats, objective.datafit.weighting, members.n_effective)
     ensemble, whole = _contender(model, members, parts), None
     # A lasso's single model would predict from columns that the members have removed.
@@ -104,10 +118,10 @@ def with_fusion(model: Model, members: Members, parts: Parts, data: TrainingData
         whole = _sample_as_data(data, rows.weighting)
     if whole is None:
         fusion, notes = learned_or_simple(ensemble, rows, stats, settings.seed)
-        return replace(model, fusion=fusion, record=model.record.with_notes(notes))
+        return replace(model, fusion=fusion, record=model.record.with_notes(notes)), members
 
-    alone = replace(settings, single=True)
-    parts = replace(parts, settings=alone, relabelling=alone.scheme.relabelling)
+    parts = parts.as_single()
+    alone = parts.settings
     design, cov_type = objective.datafit.design, model.record.cov_type
     objective = parts.objective(whole.stats, data.levels, design, rows.weighting.factors)
     member = parts.solver.fit(objective, whole, names_of(alone, design, whole), cov_type)
@@ -118,7 +132,8 @@ def with_fusion(model: Model, members: Members, parts: Parts, data: TrainingData
     share = contest.best_share * rows.seen / (rows.seen + _PRIOR_ROWS) if contest.is_won else 0.0
     notes = fallback_note("one model of all the levels", contest.learned, contest.safe, rows.seen)
     record = model.record.with_notes(notes)
-    return replace(model, fusion=fusion, mixed_with=SingleModel(single, 1 - share), record=record)
+    model = replace(model, fusion=fusion, mixed_with=SingleModel(single, 1 - share), record=record)
+    return model, replace(members, single=member)
 
 
 def learned_or_simple(
@@ -147,12 +162,15 @@ def _sample_as_data(data: TrainingData, weighting: Weighting) -> TrainingData | 
     return TrainingData(data.rows, data.levels, stats)
 
 
-def _contender(model: Model, members: Members, parts: Parts) -> Contender:
-    objective, datafit = members.objective, members.objective.datafit
+def log_proba_of(model: Model, members: Members, params: np.ndarray, X: np.ndarray) -> np.ndarray:
+    """What the `members` of this `model` would give some rows, if they had these parameters."""
+    datafit = members.objective.datafit
+    coef, thresholds = np.hsplit(members.objective.on_columns(params), [datafit.design.width])
+    return model.log_proba_at(datafit.design.scores(coef, X, datafit.dtype), thresholds)
 
-    def log_proba(params: np.ndarray, X: np.ndarray) -> np.ndarray:
-        coef, thresholds = np.hsplit(objective.on_columns(params), [datafit.design.width])
-        return model.log_proba_at(datafit.design.scores(coef, X, datafit.dtype), thresholds)
+
+def _contender(model: Model, members: Members, parts: Parts) -> Contender:
+    datafit, log_proba = members.objective.datafit, partial(log_proba_of, model, members)
 
     def refitted(training: Sample, X: np.ndarray) -> np.ndarray:
         return log_proba(parts.solver.refit(members, training), X)

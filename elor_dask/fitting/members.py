@@ -9,6 +9,7 @@ import numpy as np
 
 from elor_dask.core.hinge import SHARPEST
 from elor_dask.core.linalg import redundant_columns
+from elor_dask.core.moments import Moments
 from elor_dask.core.sampling import Labelled
 from elor_dask.core.stats import DataStats
 from elor_dask.core.sums import Order, Sums
@@ -41,6 +42,8 @@ class Members:
     errors: of the coefficients and the user's thresholds, where no `covariance` implies them.
     edf: (members, terms) effective degrees of freedom, where those are not just counts.
     loglik: the first member's, without the penalty, where the solver knows it.
+    moments: of a parametric formula's uncentred columns, on all the rows.
+    single: the one model of all the levels that they are mixed with.
     """
 
     objective: Any
@@ -54,6 +57,8 @@ class Members:
     errors: np.ndarray | None = None
     edf: np.ndarray | None = None
     loglik: float | None = field(default=None, kw_only=True)
+    moments: Moments | None = field(default=None, kw_only=True)
+    single: "Members | None" = field(default=None, kw_only=True)
 
     left_out_scores: ClassVar[Any] = None  # a method of members that need no refit to give them
 
@@ -126,7 +131,7 @@ def fit_checked(
     max_passes: int,
 ) -> Members:
     """The same, once redundant columns are set aside. `found` has the notes on those."""
-    stats, final = data.stats, _final_order(cov_type)
+    stats, final = data.stats, final_order(cov_type)
 
     # 1. Fit the sample. If it holds every row, that is the answer.
     if in_memory := fits_in_memory(objective, stats):
@@ -208,7 +213,7 @@ def doubts(
     return found
 
 
-def _final_order(cov_type: str | None) -> Order:
+def final_order(cov_type: str | None) -> Order:
     """What the last evaluation has to compute for these standard errors."""
     return {None: Order.GRADIENT, "sandwich": Order.MEAT}.get(cov_type, Order.HESSIAN)
 

@@ -130,4 +130,5 @@ class ParametricNewton(AnyWidth):
         if self.settings.l1_ratio:  # a lasso's degrees of freedom are the coefficients it keeps
             kept = (members.params[:, : design.width] != 0) & members.objective.fitted
             edf = np.column_stack([kept[:, span].sum(axis=1, dtype=float) for span in design.spans])
-        return replace(members, objective=members.objective.with_datafit(design=design), edf=edf)
+        objective = members.objective.with_datafit(design=design)
+        return replace(members, objective=objective, edf=edf, moments=columns.stats.moments)

@@ -64,6 +64,11 @@ class Parts:
 
         return FormulaParts.around(parts, settings.formula).starting_from(None)
 
+    def as_single(self) -> "Parts":
+        """Those of one model of all the levels."""
+        alone = replace(self.settings, single=True)
+        return replace(self, settings=alone, relabelling=alone.scheme.relabelling)
+
     def starting_from(self, params: np.ndarray | None) -> "Parts":
         """With the members' parameters under a similar penalty, where the solver can use them."""
         if not isinstance(self.solver, AnyWidth):

@@ -23,10 +23,10 @@ from elor_dask.design.nystroem import scale_gamma
 from elor_dask.execution.blocks import Layout
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays
+from elor_dask.fitting.descent import DescendedMembers
 from elor_dask.fitting.folds import fair_sample, folds_of
 from elor_dask.fitting.fusion import paper_fusion
 from elor_dask.fitting.parts import Parts
-from elor_dask.fitting.stream_summaries import WaitingStream
 from elor_dask.fitting.training import check_memory, read_for_training, train
 from elor_dask.formula.syntax import Formula
 from elor_dask.model.model import Model
@@ -181,8 +181,9 @@ def _judge(
     sums, start, weights = [], None, (sample.weights * folds[fold])[held]
     for family in path:
         settings = next((each for each in family if each.fusion == "learned"), family[0])
-        model, stream = train(rows, layout.coded_levels, Parts.of(settings).starting_from(start))
-        start = stream.members.params if isinstance(stream, WaitingStream) else None
+        parts = Parts.of(settings).starting_from(start)
+        model, members, _ = train(rows, layout.coded_levels, parts)
+        start = members.params if isinstance(members, DescendedMembers) else None
         for each in family:
             proba = _fused_as(model, each).level_proba(sample.X[held])
             sums.append(MeasureSums.of(sample.ranks[held], model.decide(proba), proba, weights))

@@ -8,8 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
-
 from elor_dask.core.sampling import Labelled
 from elor_dask.fitting.mixed import approximation_note
 from elor_dask.fitting.notes import no_errors_note, rescaled_weights_note
@@ -19,7 +17,6 @@ from elor_dask.fitting.stream import Stream
 from elor_dask.solvers.smoothing import minimise_and_smooth
 
 _ONE_BLOCK = replace(IN_MEMORY, tol=0.01, max_updates=2)
-_KEPT_MODES = 600  # in the block of a fitted estimator, which should stay small enough to pickle
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +31,6 @@ class SmoothStream(Stream):
     def _updated(self, update: Labelled | None, refit: bool, new_level: bool) -> Self:
         assert self.stats and self.objective
         stats, problem, past = self.stats, self.objective, self.past
-        if new_level:
-            self._refuse_new_level()
         if stats.present.sum() < 2 or not (update or refit or new_level or past is None):
             return self
         with threads(stats) as in_threads:
@@ -50,7 +45,7 @@ class SmoothStream(Stream):
                 objective = objective.holding(update.X, objective.datafit.weighting(update))
                 solution = minimise_and_smooth(objective, past.params, past.strengths, _ONE_BLOCK)
                 stream, meat = self, past.meat
-            members = smooth_members(objective, solution, self._data, self.cov_type, meat=meat)
+            members = smooth_members(objective, solution, self.data, self.cov_type, meat=meat)
         return replace(stream, past=members)
 
     @property
@@ -59,10 +54,9 @@ class SmoothStream(Stream):
         return self.past
 
     def _notes(self) -> list[Any]:
-        earlier, objective = self.earlier_fit, self._members.objective
+        objective = self._members.objective
         assert self.stats
         return [
-            *(earlier.record.of_kind("redundant", "separated", "collinear") if earlier else []),
             *approximation_note(objective, "the rows came in batches"),
             *no_errors_note(self._members.errors, objective.priors.free, objective.priors.n_dense),
             *rescaled_weights_note(self.stats, objective.datafit.weighting.sampling),
@@ -71,17 +65,3 @@ class SmoothStream(Stream):
 
 def _plain_rows(rows: Labelled) -> Labelled:
     return Labelled(rows.X, rows.ranks, rows.weights)
-
-
-def pruned(members: SmoothMembers) -> SmoothMembers:
-    """With only what is needed to carry on, and a smaller block."""
-    priors, past = members.objective.priors, members.summary
-    shares = priors.shares(past.information.diagonal, priors.precision(members.strengths))
-    index = past.information.index
-    index = np.sort(
-        index[np.argsort(-shares[index], kind="stable")[: _KEPT_MODES + len(priors.unpenalised)]]
-    )
-    summary = past._replace(information=past.information.on(index))
-    return replace(
-        members, summary=summary, meat=members.meat and members.meat.on(index), posteriors=[]
-    )

@@ -1,4 +1,5 @@
-"""A stream looks at each row once: it is the incremental solver, and the state of `partial_fit`.
+"""A stream looks at each row once: it is the incremental solver, and the state of an estimator that
+began with `partial_fit`. One that began with `fit` carries on in `updating`.
 
 This module has what all streams share. How the rows so far are summed up is in `stream_summaries`.
 """
@@ -12,7 +13,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from elor_dask.core.errors import ElorError, listing, warn
+from elor_dask.core.errors import warn
 from elor_dask.core.hashing import Purpose, uniform
 from elor_dask.core.sampling import Labelled
 from elor_dask.core.stats import DataStats
@@ -27,9 +28,11 @@ from elor_dask.fitting.first_pass import TrainingData, block_stats, on_selection
 from elor_dask.fitting.fusion import with_fusion
 from elor_dask.fitting.members import Members
 from elor_dask.fitting.parts import Parts
+from elor_dask.fitting.updating.past import past_rows
 from elor_dask.fitting.visit import WINDOW, shares_differ, visit
 from elor_dask.model.model import Model
-from elor_dask.model.record import FALLBACK, Note
+from elor_dask.model.past import PastRows
+from elor_dask.model.record import Note
 
 _LEAST_STRENGTH = 1e-6  # a stream cannot know which columns are redundant, so it keeps some ridge
 _NO_LAYOUT = Layout(())
@@ -41,8 +44,6 @@ class Stream(ABC):
 
     factors: multiply the weights, by level. Where not given, the first batch fixes them.
     past: the summary of the rows so far.
-    earlier_fit: the model of an earlier `fit`. Its rows are gone, so its fusion stays.
-    aliased: the columns that that fit found redundant.
     """
 
     parts: Parts
@@ -59,8 +60,6 @@ class Stream(ABC):
     window: np.ndarray | None = None
     unshuffled: bool = False
     n_passes: int = 1
-    earlier_fit: Model | None = None
-    aliased: np.ndarray | bool = False
 
     # In one round. Rounds do not depend on the workers, so neither does the result.
     most_blocks: ClassVar[int] = 32
@@ -81,14 +80,8 @@ class Stream(ABC):
         """Those that take too long to find after every batch."""
         return []
 
-    def after_fit(self, model: Model) -> Self:
-        """Forget the sample, so that a fitted estimator holds none of its training rows."""
-        assert self.stats
-        stats = replace(self.stats, sample=self.stats.sample[np.arange(0)])
-        return replace(self, stats=stats, earlier_fit=model)
-
     def new_objective(self, stats: DataStats, design: Design | None = None) -> Any:
-        design = design or self.parts.design(replace(self, stats=stats)._data)
+        design = design or self.parts.design(replace(self, stats=stats).data)
         objective = self.parts.objective(stats, self.levels, design, self.factors)
         return objective.with_datafit(impute=True).penalised_at_least(_LEAST_STRENGTH)
 
@@ -144,14 +137,6 @@ class Stream(ABC):
             objective = same_factors.new_objective(stats, objective.datafit.design)
         return replace(stream, objective=objective)._updated(found.update, refit, bool(new_level))
 
-    def _refuse_new_level(self) -> None:
-        if self.earlier_fit and self.stats:
-            new = self.levels[self.stats.present & ~self.earlier_fit.present]
-            raise ElorError(
-                f"This batch has the level {listing(new)}, which the rows given to fit lacked. "
-                "Fit again on all the rows."
-            )
-
     def _is_provisional(self, design: Design) -> bool:
         """Whether to take new means or landmarks. A formula's terms stay, as do all landmarks."""
         if design.kernel is None:
@@ -187,7 +172,7 @@ class Stream(ABC):
         return self.past is not None and self.stats is not None and self.stats.present.sum() >= 2
 
     @property
-    def _data(self) -> TrainingData:
+    def data(self) -> TrainingData:
         """The rows so far. Only their sample can be looked at again."""
         assert self.stats
         rows = Rows([], [], self.stats.n_rows, self.stats.sample.X.dtype, self.layout)
@@ -197,18 +182,18 @@ class Stream(ABC):
     def unfused(self) -> Model:
         """The model so far without its fusion, which takes longer to learn than a batch."""
         members = replace(self._members, converged=not self.unshuffled)
-        return assemble(self.parts.settings, members, self._data, self.cov_type)
+        return assemble(self.parts.settings, members, self.data, self.cov_type)
 
     @cached_property
-    def model(self) -> Model:
+    def fused(self) -> tuple[Model, Members]:
         with one_blas_thread():
             model = replace(self.unfused, record=self.unfused.record.with_notes(self._notes()))
-            if not self.earlier_fit or self.parts.settings.fusion != "learned":
-                return with_fusion(model, self._members, self.parts, self._data)
-        if single := self.earlier_fit.mixed_with:  # it has seen only the rows that `fit` was given
-            seen = self.earlier_fit.level_weights.sum() / model.level_weights.sum()
-            single = replace(single, share=single.share * seen)
-        record = model.record.with_notes(
-            [] if single else self.earlier_fit.record.of_kind(FALLBACK)
-        )
-        return replace(model, fusion=self.earlier_fit.fusion, mixed_with=single, record=record)
+            return with_fusion(model, self._members, self.parts, self.data)
+
+    @property
+    def model(self) -> Model:
+        return self.fused[0]
+
+    def past_rows(self) -> PastRows | None:
+        assert self.stats
+        return past_rows(*self.fused, self.stats)

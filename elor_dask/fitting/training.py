@@ -1,7 +1,6 @@
 """From rows to a model: check the request, read the rows, fit the members, and fuse them."""
 
 import operator
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -26,7 +25,7 @@ from elor_dask.fitting.members import Members
 from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.selection import find_levels, level_factors, level_tally
 from elor_dask.fitting.stream import Stream
-from elor_dask.fitting.stream_summaries import new_stream, stream_after
+from elor_dask.fitting.stream_summaries import new_stream
 from elor_dask.fitting.width import check_width, square_bytes
 from elor_dask.model.model import Model
 from elor_dask.model.settings import Settings
@@ -49,24 +48,14 @@ def read_for_training(rows: Rows, levels: np.ndarray, seed: int, fewest: int = 0
     return data
 
 
-def train(
-    rows: Rows,
-    levels: np.ndarray,
-    parts: Parts,
-    finish: Callable[[Model, TrainingData], Model] = lambda model, _: model,
-) -> tuple[Model, Stream | None]:
-    """The model, and any state from which `partial_fit` can carry on.
-
-    `finish` may add to the model while its rows are at hand. A stream's never are.
-    """
+def train(rows: Rows, levels: np.ndarray, parts: Parts) -> tuple[Model, Members, TrainingData]:
+    """The model, its members as the solver left them, and what is known of its rows."""
     settings = parts.settings
     cov_type = settings.covariance_type(rows.weighted, rows.grouped)
     check_memory(rows, parts, len(levels), cov_type)
     if settings.solver == "incremental":
         return _train_incrementally(rows, levels, parts, cov_type)
-    model, members, data = fit_model(rows, levels, parts)
-    model = finish(model, data)
-    return model, None if settings.varying else stream_after(model, members, parts, data)
+    return fit_model(rows, levels, parts)
 
 
 def fit_model(rows: Rows, levels: np.ndarray, parts: Parts) -> tuple[Model, Members, TrainingData]:
@@ -86,7 +75,8 @@ def fit_model(rows: Rows, levels: np.ndarray, parts: Parts) -> tuple[Model, Memb
         objective = objective.with_datafit(compile=rows.worth_compiling)
         names = names_of(settings, design, data)
         members = parts.solver.fit(objective, data, names, cov_type)
-        model = with_fusion(assemble(settings, members, data, cov_type), members, parts, data)
+        model = assemble(settings, members, data, cov_type)
+        model, members = with_fusion(model, members, parts, data)
     return replace(model, likelihood=likelihood_of(settings, members, data)), members, data
 
 
@@ -138,7 +128,7 @@ def _check_sparse_size(n_columns: int, n_members: int, stats: DataStats) -> None
 
 def _train_incrementally(
     rows: Rows, levels: np.ndarray, parts: Parts, cov_type: str | None
-) -> tuple[Model, Stream]:
+) -> tuple[Model, Members, TrainingData]:
     if not parts.terms:
         raise ElorError(
             "A formula's terms are learned from a sample of all the rows, which the incremental "
@@ -157,4 +147,4 @@ def _train_incrementally(
     stream = stream.absorb(rows)
     assert stream.stats
     check_trainable(stream.stats, levels)
-    return stream.model, stream.after_fit(stream.model)
+    return *stream.fused, stream.data

@@ -88,7 +88,7 @@ class TermMaker:
         sample, copies = self.stats.even_sample
         return sample.X, sample.weights * copies
 
-    def _check_exact(self, tree: Any) -> None:
+    def check_exact(self, tree: Any) -> None:
         """Refuse a variable's values as labels, if they may have been rounded together."""
         operation, index = (tree[1] if tree[0] == "C" else tree)[:2]
         moments, dtype = self.stats.moments, self.stats.sample.X.dtype
@@ -102,14 +102,14 @@ class TermMaker:
 
     def _group_effect(self, call: Call) -> TermSpec:
         for expression in call.arguments:
-            self._check_exact(expression.tree)
+            self.check_exact(expression.tree)
         if codes := known_groups(call, self.variables):
             keys = np.arange(float(codes))
         elif call.key in self.values:
             keys = self.values[call.key]
         else:
             keys = distinct_groups(call, self._rows[0])
-        check_groups(call, len(keys))
+        check_groups(call.text, len(keys))
         options = {"label": call.text, "expressions": call.arguments, "keys": keys}
         return TermSpec("group", _inputs((call,)), options)
 
@@ -159,7 +159,7 @@ class TermMaker:
         if operation == "variable":
             labels = self.variables[argument].labels
             return np.arange(float(len(labels))), list(labels)
-        self._check_exact(expression.tree)
+        self.check_exact(expression.tree)
         values = self.values.get(repr(expression.tree))
         values = distinct(expression, self._rows[0]) if values is None else values
         if operation == "C":
@@ -213,10 +213,10 @@ def distinct_groups(call: Call, X: np.ndarray) -> np.ndarray:
     return np.unique(group_keys(call.arguments, X))
 
 
-def check_groups(call: Call, count: int) -> None:
+def check_groups(term: str, count: int) -> None:
     if count > _MOST_GROUPS:
         raise ElorError(
-            f"{call.text} has over {_MOST_GROUPS:,} groups, which is the limit. Merge the rare "
+            f"{term} has over {_MOST_GROUPS:,} groups, which is the limit. Merge the rare "
             "ones first, or leave the term out."
         )
 

@@ -10,11 +10,9 @@ The fusion's parameters are (levels, segments and an intercept), flattened.
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg
 
 from elor_dask.core.batches import batches
 from elor_dask.core.sampling import Labelled
-from elor_dask.core.sums import weighted_grams
 from elor_dask.design.datafit import Weighting
 from elor_dask.fitting.covariance import RowGradients
 from elor_dask.fitting.fusion import FusionRows
@@ -22,7 +20,7 @@ from elor_dask.inference.observed import Observed
 from elor_dask.inference.response import LinearResponse, fusion_inputs
 from elor_dask.model.model import Model
 from elor_dask.model.record import FALLBACK
-from elor_dask.solvers.fusion import RIDGE_ON_MANY_ROWS, fusion_bread
+from elor_dask.solvers.fusion import RIDGE_ON_MANY_ROWS, fusion_bread, fusion_information
 
 _STEP = 1e-6
 
@@ -98,7 +96,7 @@ def _fusion_sums(model: Model, rows: FusionRows) -> list[np.ndarray]:
     for batch in batches(len(sample), model.fusion.weights.size):
         response, w = LinearResponse(model, sample.X[batch]), weights[batch]
         design, proba = fusion_inputs(model, response.scores, response.thresholds)
-        found = [_information(design, proba, w), _information(design, proba, w**2)]
+        found = [fusion_information(design, proba, own) for own in (w, w**2)]
         found.append(_on_members(response, design, proba, ranks[batch], w))
         sums = [total + part for total, part in zip(sums, found, strict=True)]
     return sums
@@ -131,9 +129,3 @@ def _on_members(
         on_cuts[..., own] += residuals @ rates[1:, own].swapaxes(1, 2)
         found += [response.matrix.gradient(on_score), on_cuts.transpose(1, 2, 0)]
     return np.concatenate(found, axis=2).reshape(len(proba) * len(design), -1)
-
-
-def _information(design: np.ndarray, proba: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A softmax regression's: the weighted sum of (diag(p) - p p') x (d d')."""
-    spread = (proba[:, None] * design * np.sqrt(weights)).reshape(-1, len(weights))
-    return linalg.block_diag(*weighted_grams(design.T, proba * weights)) - spread @ spread.T

@@ -7,14 +7,16 @@ departure from the blend.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy import optimize
+from scipy import linalg, optimize
 
 from elor_dask.core.batches import batches
 from elor_dask.core.fusion import LEARNED_FLOOR, Fusion, covering, own_segments, softmax
 from elor_dask.core.measures import row_rps
+from elor_dask.core.sums import weighted_grams
 
 _RIDGES = (1000.0, 100.0, 10.0, 1.0, 0.1)
 RIDGE_ON_MANY_ROWS = 1.0
@@ -111,6 +113,55 @@ def fusion_bread(hessian: np.ndarray, shares: np.ndarray, ridge: float) -> np.nd
         return blend
     departure = within(np.kron(np.eye(n_levels), absolute), ridge)
     return blend + departure - departure @ hessian @ blend
+
+
+def fusion_information(design: np.ndarray, proba: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A softmax regression's: the weighted sum of (diag(p) - p p') x (d d')."""
+    spread = (proba[:, None] * design * np.sqrt(weights)).reshape(-1, len(weights))
+    return linalg.block_diag(*weighted_grams(design.T, proba * weights)) - spread @ spread.T
+
+
+def fusion_curvature(fusion: Fusion, log_proba: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Of the summed log-loss, along the (levels, segments and the bias) parameters, flattened."""
+    design, proba = _evidence(log_proba), fusion(log_proba)
+    each = batches(len(weights), fusion.weights.size)
+    total: Any = sum(fusion_information(design[:, at], proba[:, at], weights[at]) for at in each)
+    return total
+
+
+def continue_fusion(
+    fusion: Fusion,
+    log_proba: np.ndarray,
+    ranks: np.ndarray,
+    weights: np.ndarray,
+    residuals: np.ndarray,
+    curvature: np.ndarray,
+) -> Fusion:
+    """Fit a learned fusion to more rows, beside a quadratic that stands for the earlier ones.
+
+    That has this `curvature` at the present fusion. Its slope there is that of these rows, were
+    their (levels, rows) weighted `residuals` as given.
+    """
+    design, targets = _evidence(log_proba), _targets(ranks, weights, len(fusion.bias))
+    start, slope = np.column_stack([fusion.weights, fusion.bias]), (residuals @ design.T).ravel()
+    prior = curvature + RIDGE_ON_MANY_ROWS * np.eye(len(curvature))
+    # A unit in the coordinates that this root whitens is about one standard error.
+    root = linalg.cholesky(prior + fusion_curvature(fusion, log_proba, weights))
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        move = linalg.solve_triangular(root, flat)
+        value, on_logits = _log_loss((start + move.reshape(start.shape)) @ design, targets, weights)
+        pull = prior @ move
+        gradient = (on_logits @ design.T).ravel() + slope + pull
+        return value + (slope + pull / 2) @ move, linalg.solve_triangular(root, gradient, trans="T")
+
+    move = linalg.solve_triangular(root, _descend(loss, np.zeros(start.size), 1e-3))
+    found = start + move.reshape(start.shape)
+    return replace(fusion, weights=found[:, :-1], bias=found[:, -1], ridge=RIDGE_ON_MANY_ROWS)
+
+
+def _evidence(log_proba: np.ndarray) -> np.ndarray:
+    return np.vstack([np.maximum(log_proba, LEARNED_FLOOR), np.ones(log_proba.shape[1])])
 
 
 def _rules(n_levels: int) -> np.ndarray:

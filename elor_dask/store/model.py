@@ -1,6 +1,6 @@
 """The model store."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
@@ -17,11 +17,13 @@ from elor_dask.design.linear import Linear
 from elor_dask.design.nystroem import Nystroem
 from elor_dask.design.term import Term
 from elor_dask.model.model import Model, SingleModel
+from elor_dask.model.past import PastRows
 from elor_dask.model.record import FitRecord, Likelihood, Note, SurveyRecord, TermFits
 from elor_dask.model.settings import Settings
 from elor_dask.model.varying import kind_of_model
 from elor_dask.store.axes import axes_of, check_model_axes
 from elor_dask.store.long_lists import put_back, set_aside
+from elor_dask.store.past import flattened, unflattened
 from elor_dask.store.reading import Location, check_whole, open_group, read_whole
 
 if TYPE_CHECKING:
@@ -36,10 +38,12 @@ class Provenance:
     encoding: how a table's columns become features, as JSON.
     arguments: the estimator's arguments that are not in `Settings`.
     training: for a model fitted on a store, the held-out share, its seed, the labels' digest, and
-        the names of the arrays.
+        the names of the arrays. An update drops the share, and adds its own digest to `updates`.
     candidates: for a tuned model, the settings that were tried and their scores.
     sparse_columns: the width of X, if it was fitted as a sparse matrix.
     calibration: for a calibrated model, what its conformal ranges need, as JSON.
+    past: what an update needs of the training rows. A stream gives a function for it, since it
+        learns its fusion only when asked. It is here and not in the model, which tasks are sent.
     """
 
     named: bool = False
@@ -49,6 +53,16 @@ class Provenance:
     candidates: list[dict[str, Any]] | None = None
     sparse_columns: int = 0
     calibration: dict[str, Any] | None = None
+    past: PastRows | Callable[[], PastRows | None] | None = None
+
+    @property
+    def past_rows(self) -> PastRows | None:
+        return self.past() if callable(self.past) else self.past
+
+    def was_trained_on(self, digest: str) -> bool:
+        """Whether the fit, or an update since, was given data with this digest of labels."""
+        training = self.training or {}
+        return digest in (training.get("labels"), *training.get("updates", ()))
 
     @property
     def learned_from_raw_values(self) -> bool:
@@ -153,6 +167,7 @@ def write_model(draft: "Draft", model: Model, provenance: Provenance) -> None:
             "single_covariance": None if covariance is None else covariance[0],
         }
         draft.header |= {"single_share": single.share, "format_version": 2}
+    arrays["past"], parts = flattened(provenance.past_rows)
     for name, values in arrays.items():
         if values is not None:
             draft.put(name, values)
@@ -160,7 +175,7 @@ def write_model(draft: "Draft", model: Model, provenance: Provenance) -> None:
     draft.header.update(
         settings=settings_to_json(model.settings),
         fit=strict_json(asdict(model.record)),
-        **strict_json(asdict(provenance)),
+        **strict_json(asdict(replace(provenance, past=None))) | {"past": parts},
     )
     if model.record.survey:
         draft.header["format_version"] = 2
@@ -232,9 +247,9 @@ def read_model(path: Location) -> tuple[Model, Provenance]:
             covariance=arrays["single_covariance"][None] if "single_covariance" in arrays else None,
         )
         model = replace(model, mixed_with=SingleModel(single, header["single_share"]))
-    return replace(model, joint_covariance=arrays.get("joint_covariance")), Provenance(
-        **{f.name: header[f.name] for f in fields(Provenance) if f.name in header}
-    )
+    stored = {f.name: header[f.name] for f in fields(Provenance) if f.name in header}
+    stored["past"] = unflattened(arrays["past"], header["past"]) if "past" in arrays else None
+    return replace(model, joint_covariance=arrays.get("joint_covariance")), Provenance(**stored)
 
 
 def _terms(

@@ -71,6 +71,7 @@ SCHEMAS: dict[Kind, dict[str, ArraySpec]] = {
         ),
         "single_thresholds": ArraySpec(("level_cut",), "its thresholds"),
         "single_covariance": ArraySpec(("single_parameter", "other_single_parameter"), "of both"),
+        "past": ArraySpec(("past_number",), "the optimum and curvature that an update starts from"),
         "long_list": ArraySpec(
             ("long_list_byte",), "lists that are too long for the header, as JSON in UTF-8"
         ),

@@ -88,7 +88,7 @@ def choose_split(
     `rows` come from `dataset_for`, which finds any column that the model held rows out by.
     """
     training = provenance.training or {}
-    is_training = bool(training) and label_digest(rows, model.levels) == training["labels"]
+    is_training = bool(training) and provenance.was_trained_on(label_digest(rows, model.levels))
     rule = recorded(training)
     holds_out = is_training and bool(rule or training["holdout"])
     which = which or ("holdout" if holds_out else "all")

@@ -4,6 +4,7 @@ import operator
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import dask
 import dask.dataframe as dd
@@ -16,6 +17,7 @@ from distributed import Client, LocalCluster
 import elor_dask
 from elor_dask import ELOR, ElorError, OrdinalLogistic
 from elor_dask.core.synthetic import Generator
+from elor_dask.design.compiled import logit
 from elor_dask.execution.compiling import worth_compiling
 from elor_dask.execution.jobs import Job
 from elor_dask.execution.passes import blocks_a_task
@@ -35,10 +37,11 @@ def weighted():
 
 @pytest.mark.filterwarnings("ignore:No training row")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_compiled_fit(weighted, compiled, small_sample, dtype):
+def test_a_compiled_fit(weighted, compiled, small_sample, dtype, monkeypatch):
     X, y, weights, base, exact = weighted
+    monkeypatch.setattr(logit, "logit_sums", sums := Mock(wraps=logit.logit_sums))
     model = ELOR(base).fit(*chunked(X.astype(dtype), y, 9000), weights)
-    assert model._stream.objective.datafit.is_compiled
+    assert sums.called
     assert_same_members(model, exact)
 
 

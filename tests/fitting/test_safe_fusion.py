@@ -69,15 +69,6 @@ def test_a_fusion_that_wins_is_kept_and_its_mixture_is_stored(tmp_path):
     assert header["format_version"] == 2 and 0 < header["single_share"] < 0.5
 
 
-def test_later_batches_outweigh_the_single_model():
-    X, y = ordinal_data(300, d=8, seed=2)
-    model = ELOR().fit(X, y)
-    before = model.predict_proba(X)
-    model.partial_fit(*ordinal_data(2700, d=8, seed=1))
-    assert model._model.mixed_with.share == pytest.approx(0.1)
-    assert np.abs(model.predict_proba(X) - before).max() > 0.01
-
-
 def test_the_best_share_is_found_by_a_search_too():
     random = np.random.default_rng(0)
     learned, safe = random.dirichlet([3, 3, 3], 200), random.dirichlet([1, 1, 1], 200)

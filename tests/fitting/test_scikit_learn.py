@@ -54,7 +54,11 @@ def test_grid_search_over_a_pipeline_with_our_scorers():
 
 
 def test_a_fitted_estimator_holds_none_of_its_rows():
-    assert len(pickle.dumps(ELOR().fit(*ordinal_data(20_000)))) < 50_000
+    X, y = ordinal_data(20_000)
+    pickled = pickle.dumps(ELOR().fit(X, y))
+    assert len(pickled) < X.nbytes / 5
+    held = [value for value in X[:, 0] if value.tobytes() in pickled]
+    assert set(held) <= {X[:, 0].min(), X[:, 0].max()}
 
 
 def test_columns_are_matched_by_name():

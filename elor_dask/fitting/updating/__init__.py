@@ -1,0 +1,1 @@
+"""Carry a fitted model on with new rows. Its earlier rows stay only as a quadratic."""

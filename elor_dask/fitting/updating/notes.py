@@ -1,0 +1,47 @@
+"""Which standard errors an updated model can have, and which earlier findings it keeps."""
+
+from dataclasses import replace
+
+from elor_dask.execution.rows import Rows
+from elor_dask.model.model import Model
+from elor_dask.model.record import Note
+
+_EARLIER = "Before the update: "
+# It takes the rows to find these again. Beside smooth terms, so does what concerns a coefficient.
+_UNCHECKED = ("collinear", "unchecked", "fractional counts", "not converged", "no errors")
+_OF_COEFFICIENTS = ("redundant", "separated", "few rows")
+
+
+def errors_after(earlier: Model, rows: Rows, verb: str) -> tuple[str | None, list[Note]]:
+    """The kind of errors, and a note if the earlier model had some that must now be withheld."""
+    record = earlier.record
+    if not record.cov_type or (earlier.covariance is None and not earlier.design.smooths):
+        return None, []
+    if record.cov_type == "cluster":
+        kind = "design-based" if record.survey else "cluster-robust"
+        fault = f"{kind} errors, which need every row of a cluster"
+    elif not record.converged:
+        fault = "the errors of a fit that did not converge"
+    elif record.cov_type != "sandwich" and _needs_sandwich(earlier, rows):
+        fault = "classical errors with rows that have sampling weights"
+    else:
+        return record.cov_type, []
+    message = f"{verb} cannot update {fault}, so the model has none. For them, fit all the rows."
+    return None, [Note("no errors", message)]
+
+
+def _needs_sandwich(model: Model, rows: Rows) -> bool:
+    return model.settings.covariance_type(rows.weighted, False) == "sandwich"
+
+
+def carried(earlier: Model, model: Model) -> list[Note]:
+    """Earlier notes that nothing has checked or replaced. They say when they were true."""
+    kinds = _UNCHECKED + _OF_COEFFICIENTS * bool(model.design.smooths)
+    found = []
+    for note in earlier.record.of_kind(*kinds):
+        # A member that once stopped short passes that on, whatever became of the others.
+        if note.kind == "not converged" or not model.record.of_kind(note.kind):
+            prefix = "" if note.kind == "no errors" else _EARLIER
+            message = prefix + note.message.removeprefix(_EARLIER)
+            found.append(replace(note, message=message, warns=False))
+    return found
