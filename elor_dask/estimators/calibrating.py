@@ -19,7 +19,7 @@ def calibration_on(
     if y is None:
         raise ElorError("Calibration needs the labels. Pass y.")
     rows = rows_for(model, provenance, X, y, weight)
-    if provenance.training and label_digest(rows, model.levels) == provenance.training["labels"]:
+    if provenance.training and provenance.was_trained_on(label_digest(rows, model.levels)):
         raise ElorError(
             f"{TRAINING_ROWS} If this fit held rows out, elor_dask.calibrate(model, data) finds "
             "them in its table or store."
