@@ -27,6 +27,13 @@ _PADDED = rf"{_SPACE}.*|.*{_SPACE}"
 _MORE_ZEROS = r"-?\d+\.00+"
 # Whatever may be read as a number, but for a plain whole one, which the table would hold.
 _NUMBER = r"(?i:\PL*[^\pL\d]\PL*|0\d+|\PL+e\PL+|\PL*inf(?:inity)?\PL*)"
+# The label that Python makes of a boolean, a time or an extreme number, and how else programs write
+# such a value. Python would be given the value itself, and would know it.
+_TYPED = {
+    "true|false": "(?i:true|false)",
+    r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?": r"\d{4}-\d\d-\d\d(?:T.*| 00:00:00| \d\d:\d\d:\d\d.+)",
+    r"-?(0\.000\d+|\d{16,})": r"-?\d(?:\.\d+)?[eE][-+]\d+",
+}
 _PIECES = {" ": f"{_SPACE}+", "'": r"['\x{2019}]", "-": r"[-\x{2212}\x{2013}]"}
 _LONGEST_PATTERN = 20_000  # characters; RE2 refuses a pattern that needs over 8 MB
 _DECOMPOSED_BELOW = 0x30000  # no later character has another form
@@ -59,10 +66,13 @@ def doubtful_spellings(column: Column) -> Iterator[str]:
     """
     labels = {*map(fold, column.na), *MISSING}
     others = [_NUMBER] if column.missing_values else []
-    if column.has_ids:
+    if isinstance(column.categories, IdLabels):
+        texts = column.categories.texts
         others += [_PADDED, _MORE_ZEROS]
     else:
+        texts = pa.array(column.categories, pa.string())
         labels |= set(map(loose, column.categories))
+    others += [other for own, other in _TYPED.items() if matches(texts, f"^({own})$").any()]
     if column.na or not column.has_ids:
         others.append(_unstable())
     choices: list[list[str]] = [[]]

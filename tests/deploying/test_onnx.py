@@ -115,6 +115,20 @@ def test_it_agrees_on_rows_with_missing_and_unseen_values(name, exported):
         assert_agree(exported(model), model, rows)
 
 
+@pytest.mark.parametrize("first", ["fit", "partial_fit"])
+def test_the_file_and_single_rows_follow_an_update(first, exported):
+    model = OrdinalLogistic(formula="s(age) + plan + re(judge) + re(judge, kids)", levels=LEVELS)
+    rows, (X, y) = new_rows(), table(200, seed=3)
+    X["judge"] = X["judge"].replace({"j1": "j99", "j2": None})
+    quietly(getattr(model, first), *table())
+    before = quietly(model.predict_level_proba, records := rows[:16].to_dict("records"))
+    quietly(model.partial_fit, X, y)
+    assert_agree(exported(model), model, rows)
+    after = quietly(model.predict_level_proba, records)
+    np.testing.assert_allclose(after, quietly(model.predict_level_proba, rows)[:16], rtol=1e-10)
+    assert np.abs(after - before).max() > 0.01
+
+
 def test_a_mixture_with_a_level_that_has_no_rows(exported):
     X, y = ordinal_data(150)
     model = quietly(ELOR(levels=[-1, 0, 1, 1.5, 2, 3]).fit, X, y)
@@ -192,6 +206,34 @@ def test_a_spelling_gets_pythons_answer_or_none(kind, exported, tmp_path):
         rows = new_rows()
         rows.loc[::3, "age"], rows.loc[1::3, "when"] = -99, pd.Timestamp("1900-01-01")
         assert_agree(session, model, rows)
+
+
+DAYS = [pd.Timestamp("2024-05-01"), pd.Timestamp("2024-05-01 13:00")]
+
+
+@pytest.mark.parametrize(
+    ("values", "labels", "unseen", "formula"),
+    [
+        ([False, True], ["false", "true"], "maybe", "re(g)"),
+        (DAYS, ["2024-05-01", "2024-05-01 13:00:00"], "2024-05-02 13:00:00", "re(g)"),
+        (DAYS, ["2024-05-01", "2024-05-01 13:00:00"], "2024-05-02", None),
+        ([1e-5, 0.5], ["0.00001", "0.5"], "0.25", "re(g)"),
+    ],
+)
+def test_a_value_that_became_a_label_is_never_taken_for_an_unseen_one(
+    values, labels, unseen, formula, exported
+):
+    X, y = pd.DataFrame({"g": values * 60}), np.arange(120) % 2 + (np.arange(120) % 3 > 0)
+    estimator = OrdinalLogistic(formula=formula, categorical=None if formula else ["g"])
+    session = exported(model := quietly(estimator.fit, X, y))
+    expected = model.predict_level_proba(X[:2])
+    assert np.abs(expected[0] - expected[1]).max() > 0.1
+    np.testing.assert_allclose(run(session, pd.DataFrame({"g": labels})), expected, atol=1e-8)
+    assert np.isfinite(run(session, pd.DataFrame({"g": [unseen]}))).all()
+    for write in (str, lambda value: getattr(value, "isoformat", value.__repr__)()):
+        found = run(session, pd.DataFrame({"g": list(map(write, values))}))
+        assert np.isnan(found[0]).all()
+        assert np.isnan(found[1]).all() or np.allclose(found[1], expected[1], atol=1e-8)
 
 
 def test_the_patterns_of_very_many_categories_load(exported):
