@@ -7,7 +7,7 @@ any that would be refused, sends all the rows that way, so each refusal is writt
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -30,7 +30,6 @@ _MARK = "elor: from dicts"  # among a frame's attrs
 _REMEMBERED_LABELS = 4096  # of each column
 _INTEGERS, _FLOATS = (int, np.int64, np.int32), (float, np.float64)
 _TRUTHS = (bool, np.bool_)
-_SEQUENCES = (list, tuple, range, np.ndarray, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
 _EXACT_ID = 2**24  # larger floats may be refused as ids, depending on the type that they had
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|\+00:00)?)?", re.ASCII)
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
@@ -43,20 +42,30 @@ def is_dicts(data: Any) -> bool:
 
 
 def frame_of_dicts(data: Any) -> pd.DataFrame:
-    """A dict is one row, unless all its values are sequences, which are then its columns."""
+    """A dict is one row, unless all its values are columns, of any library."""
     if not isinstance(data, dict):
         if strays := [row for row in data if not isinstance(row, Mapping)]:
             kind = type(strays[0]).__name__
             raise ElorError(f"X mixes dicts with a {kind}. Give every row as a dict.")
         frame = pd.DataFrame(list(data))
-    elif data and all(isinstance(value, _SEQUENCES) for value in data.values()):
+    elif data and all(map(_is_column, data.values())):
         if len(set(map(len, data.values()))) > 1:
             raise ElorError("The columns of X differ in length. Give each a value for every row.")
-        frame = pd.DataFrame(data)
+        try:
+            frame = pd.DataFrame(data)
+        except ValueError as error:
+            raise ElorError(
+                f"X as a dict of columns cannot be read ({error}). Give each column as a list."
+            ) from error
     else:
         frame = pd.DataFrame([data])
     frame.attrs[_MARK] = True
     return frame
+
+
+def _is_column(value: Any) -> bool:
+    """A dict is one too, since that is what pandas' `to_dict` makes of a column."""
+    return pd.api.types.is_list_like(value, allow_sets=False) and isinstance(value, Sized)
 
 
 def was_dicts(frame: Any) -> bool:

@@ -10,6 +10,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 from elor_dask import ElorError, OrdinalLogistic
@@ -17,6 +18,7 @@ from elor_dask.estimators import inputs
 from elor_dask.tables.few_rows import few_rows
 from tests.deploying.tables import (
     ADDITIVE,
+    LEVELS,
     SPELLINGS,
     ensemble,
     from_file,
@@ -136,6 +138,22 @@ def test_every_method_takes_dicts():
         np.testing.assert_allclose(method(records, y), method(X, y))
     effects = (quietly(model.marginal_effects, each) for each in (records, X))
     pd.testing.assert_frame_equal(*effects)
+
+
+def test_a_dict_of_columns_may_come_from_any_library():
+    """A column that was taken for one cell would pass as an unseen label."""
+    X, y = table()
+    model, X = OrdinalLogistic(levels=LEVELS).fit(X[["town", "judge"]], y), X[["town", "judge"]][:5]
+    arrow = pa.table(X)
+    for columns in (
+        X.to_dict(),
+        X.to_dict("series"),
+        pl.from_pandas(X).to_dict(),
+        dict(zip(arrow.column_names, arrow.columns, strict=True)),
+    ):
+        np.testing.assert_array_equal(model.predict_proba(columns), model.predict_proba(X))
+    with pytest.raises(ElorError, match="dict of columns cannot be read"):
+        model.predict({"town": np.ones((2, 2)), "judge": ["j1", "j2"]})
 
 
 def test_keys_are_matched_by_name_even_for_a_model_of_an_array():
