@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -76,7 +77,7 @@ def mark_whole(folder: str) -> None:
 
 
 def write_file(url: str, content: bytes) -> None:
-    """Write the whole file or nothing, as an object store does by itself."""
+    """Write the whole file or nothing, as an object store does. A local one keeps its mode."""
     fs, inner = locate(url)
     if not is_local(url):
         fs.pipe_file(inner, content)
@@ -85,6 +86,10 @@ def write_file(url: str, content: bytes) -> None:
     aside = f"{inner}.{uuid4().hex}.partial"
     try:
         fs.pipe_file(aside, content)
+        if os.path.isfile(inner):
+            with open(aside, "ab") as file:  # or a power cut could leave neither version
+                os.fsync(file)
+            shutil.copymode(inner, aside)
         os.replace(aside, inner)
     finally:
         remove(aside)

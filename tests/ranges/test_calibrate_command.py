@@ -51,6 +51,12 @@ def test_the_models_own_data_gives_its_held_out_rows_and_only_the_header_changes
     assert (found == expected.predict_interval(FRAME)).mean() > 0.999  # a store has float32
 
 
+def test_whoever_could_read_the_model_still_can(folder, store):
+    (store / "zarr.json").chmod(0o640)
+    elor_dask.calibrate(store, folder / "new.csv")
+    assert (store / "zarr.json").stat().st_mode & 0o777 == 0o640
+
+
 def test_other_data_is_used_whole_and_an_estimator_is_calibrated_in_place(folder):
     model = elor_dask.load(folder / "whole")
     result = elor_dask.calibrate(model, folder / "new.csv")
