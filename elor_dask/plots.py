@@ -111,7 +111,7 @@ def reasons(
         bars = pd.concat([bars, pd.Series({f"({len(others):,} more)": others.sum()})])
     ax = reason_charts.draw_reasons(_axes(ax, max(2.4, 1.4 + 0.3 * len(bars))), bars, baseline)
     what = "score" if member is None else f"score of member {shown(member)}"
-    if Reasons.of(estimator._model, estimator._provenance.encoding, member).of_expected_level:
+    if Reasons.of(estimator._model, estimator._provenance, member).of_expected_level:
         what = "expected level"
         reason_charts.level_ticks(ax, estimator.levels_.tolist())
     label = f"{what}: from a baseline of {baseline:.2f} (dashed) to {row.sum():.2f}"

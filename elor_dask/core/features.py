@@ -24,6 +24,10 @@ class Features:
             Z[np.isnan(Z)] = 0
         return Z
 
+    def has_center(self, means: np.ndarray) -> bool:
+        """The tolerance is for rows that were float32 on one of the two occasions."""
+        return np.allclose(means, self.center, 1e-6, 1e-6 * self.scale)
+
     def unit(self, standardize: bool) -> np.ndarray:
         """What a penalty or a kernel measures each feature in."""
         return self.scale if standardize else np.ones_like(self.scale)

@@ -25,5 +25,5 @@ def calibration_on(
             "them in its table or store."
         )
     calibration = calibrate_rows(model, rows, by_level)
-    check_not_training(model, rows, calibration.n_rows.sum())
+    check_not_training(model, provenance, rows, calibration.n_rows.sum())
     return calibration

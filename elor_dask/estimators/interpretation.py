@@ -189,9 +189,10 @@ class Interpretable(ABC):
         row sums to the score of one model, or of the ensemble's `member`, which is a level.
 
         For a whole ensemble, and with nominal or scale terms, it sums to the expected level,
-        counted from 0, and the baseline is the training average. Lazy input gives a Dask DataFrame.
+        counted from 0. The baseline is the training average, or after an update, the expected
+        level of the first fit's average row. Lazy input gives a Dask DataFrame.
         """
-        reasons = Reasons.of(self._model, self._provenance.encoding, member)
+        reasons = Reasons.of(self._model, self._provenance, member)
         return _as_table(reasons.table, self._map(reasons.parts, X), X)
 
     def surrogate_residuals(self, X: Any, y: Any, *, random_state: int = 0) -> Any:

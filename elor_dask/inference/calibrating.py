@@ -1,6 +1,7 @@
 """Calibrate conformal ranges in one pass, on rows that the model was not fitted on."""
 
 import operator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +15,7 @@ from elor_dask.fitting.selection import select_rows
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.ranges import Calibration, ConformityTally
 from elor_dask.model.model import Predictor
+from elor_dask.store.model import Provenance
 
 TRAINING_ROWS = (
     "These are the rows that the model was fitted on, and ranges calibrated on them would be too "
@@ -40,7 +42,7 @@ def _on_block(model: Predictor, layout: Layout, by_level: bool, block: Block) ->
     return ConformityTally.of(model, rows.X, rows.ranks, rows.weights, by_level)
 
 
-def check_not_training(model: Predictor, rows: Rows, n_rows: int) -> None:
+def check_not_training(model: Predictor, provenance: Provenance, rows: Rows, n_rows: int) -> None:
     """Know the training rows, in any order, by their levels' counts and their features' means.
 
     `n_rows` of the `rows` count. Only if training had just as many does this take a pass.
@@ -50,15 +52,18 @@ def check_not_training(model: Predictor, rows: Rows, n_rows: int) -> None:
     if n_rows == n_trained:
         rows = rows.with_layout(drop_missing=MISSING_FEATURE in left_out)
         stats = TrainingData.read(rows, model.levels, model.settings.seed).stats
-        observed, then = Observed(model, rows, True, stats), model.features
+        observed = Observed(model, rows, True, stats)
         if not observed.has_training_labels:
             return
-        # Text and sparse columns have no means, and an incremental fit keeps its first block's.
-        has_means = not stats.moments.constant.all()
-        # The tolerance is for rows that were float32 on one of the two occasions.
-        if has_means and np.allclose(stats.features.center, then.center, 1e-6, 1e-6 * then.scale):
+        has_means = not stats.moments.constant.all()  # text and sparse columns have none
+        moved = provenance.moved_means(model.features)
+        then = model.features if moved is None else replace(model.features, center=moved)
+        if has_means and then.has_center(stats.features.center):
             raise ElorError(TRAINING_ROWS)
-        if has_means and observed.is_training and model.settings.solver != "incremental":
+        # Other means do not always show other rows: an update's new ids change the code of a
+        # missing one, and release 0.2.0's incremental fits have only their first block's means.
+        is_telling = has_means and moved is None and model.settings.solver != "incremental"
+        if is_telling and observed.is_training:
             return
     elif n_rows != n_trained + left_out.get(HELD_OUT, 0):
         return

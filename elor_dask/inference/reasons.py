@@ -20,6 +20,7 @@ from elor_dask.inference.expected_level import ExpectedLevel
 from elor_dask.inference.kinds import has_formula, why_no_coefficients
 from elor_dask.model.model import Model, Predictor
 from elor_dask.model.varying import VaryingModel
+from elor_dask.store.model import Provenance
 from elor_dask.tables.encoding import Encoding
 
 BASELINE = "(baseline)"
@@ -49,11 +50,11 @@ class Reasons:
     constants: np.ndarray
 
     @classmethod
-    def of(cls, model: Predictor, encoding: dict[str, Any] | None, member: Any = None) -> Self:
+    def of(cls, model: Predictor, provenance: Provenance, member: Any = None) -> Self:
         """Checks the request, before any row is read. `member` is a level of an ensemble."""
         model = _require_terms(model)
         terms, spans, variances = (
-            _of_formula(model) if has_formula(model) else _of_columns(model, encoding)
+            _of_formula(model) if has_formula(model) else _of_columns(model, provenance.encoding)
         )
         if member is not None or (model.settings.single and not model.settings.varying):
             coef = model.coef[[_member_index(model, member)]]
@@ -67,10 +68,14 @@ class Reasons:
                 _Scores(share, part.trained.coef, ExpectedLevel(part, part.trained.thresholds))
                 for share, part in model.mixture
             )
+        start = sum(s * level(np.zeros((len(coef), 1)))[0] for s, coef, level in scores if level)
+        if provenance.moved_means(model.features) is not None:
+            # The average row is that of the first rows. The average level has followed the drift
+            # since, which must not be shared with terms that had no part in it.
+            return cls(terms, spans, center, scores, np.append(np.zeros(len(terms)), start))
         # The average row's expected level is not quite the average level. To second order, Shapley
         # values share that gap among independent terms in proportion to their variances.
         average = np.average(np.arange(len(model.levels)), weights=model.level_weights)
-        start = sum(s * level(np.zeros((len(coef), 1)))[0] for s, coef, level in scores if level)
         variances = variances if variances.sum() > 0 else np.ones(len(terms))
         constants = np.append((start - average) * variances / variances.sum(), average)
         return cls(terms, spans, center, scores, constants)
@@ -111,10 +116,11 @@ class Reasons:
     def table(self, parts: np.ndarray, rows: Any) -> pd.DataFrame:
         return pd.DataFrame(parts, rows, self.columns, copy=False)
 
-    def strongest(self, parts: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The names and the parts of each row's `count` largest terms, from the largest down."""
-        order = np.argsort(-np.abs(parts[:, :-1]), axis=1, kind="stable")[:, :count]
-        return np.array(self.terms, object)[order], np.take_along_axis(parts, order, axis=1)
+
+def strongest(parts: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The indexes and the parts of each row's `count` largest terms, from the largest down."""
+    order = np.argsort(-np.abs(parts[:, :-1]), axis=1, kind="stable")[:, :count]
+    return order.astype(np.int32), np.take_along_axis(parts, order, axis=1)
 
 
 def _require_terms(model: Predictor) -> Model:

@@ -59,6 +59,14 @@ class Provenance:
     def past_rows(self) -> PastRows | None:
         return self.past() if callable(self.past) else self.past
 
+    def moved_means(self, features: Features) -> np.ndarray | None:
+        """The means of all the training rows, if the model's `features` have other ones.
+
+        An update, a stream and the incremental solver keep those of their first rows.
+        """
+        past = self.past_rows
+        return None if not past or features.has_center(past.features.mean) else past.features.mean
+
     def was_trained_on(self, digest: str) -> bool:
         """Whether the fit, or an update since, was given data with this digest of labels."""
         training = self.training or {}

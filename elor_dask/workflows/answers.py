@@ -4,13 +4,11 @@ from functools import partial
 from numbers import Integral
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from elor_dask.core.batches import batches
 from elor_dask.core.errors import ElorError, check_number
 from elor_dask.inference.ranges import Ranges
-from elor_dask.inference.reasons import Reasons
+from elor_dask.inference.reasons import Reasons, strongest
 from elor_dask.model.model import Model
 from elor_dask.store.model import Provenance
 from elor_dask.store.predictions import Arrays
@@ -58,7 +56,7 @@ def _range_ends(ranges: Ranges, model: Model, X: np.ndarray, proba: np.ndarray) 
 
 def _reasons_part(model: Model, provenance: Provenance, count: int) -> Part:
     check_number("explain", count, "a number of reasons, 1 or more", lambda n: n >= 1, Integral)
-    reasons = Reasons.of(model, provenance.encoding)
+    reasons = Reasons.of(model, provenance)
     count = min(int(count), len(reasons.terms))
     return Part(
         partial(_strongest, reasons, count),
@@ -72,10 +70,6 @@ def _reasons_part(model: Model, provenance: Provenance, count: int) -> Part:
 def _strongest(
     reasons: Reasons, count: int, model: Model, X: np.ndarray, proba: np.ndarray
 ) -> Arrays:
-    found = [
-        reasons.strongest(reasons.parts(model, X[rows]), count)
-        for rows in batches(len(X), len(reasons.terms))
-    ]
-    names, values = map(np.concatenate, zip(*found, strict=True))
-    index = pc.index_in(pa.array(names.ravel()), pa.array(reasons.terms)).to_numpy()
-    return {"reason_index": index.reshape(names.shape), "reason_value": values}
+    each = (reasons.parts(model, X[rows]) for rows in batches(len(X), len(reasons.terms)))
+    indexes, values = zip(*(strongest(parts, count) for parts in each), strict=True)
+    return {"reason_index": np.concatenate(indexes), "reason_value": np.concatenate(values)}

@@ -60,5 +60,5 @@ def _calibration(
             raise ElorError(TRAINING_ROWS)
         calibration = calibrate_rows(fitted, rows, by_level)
         if not is_training:
-            check_not_training(fitted, rows, calibration.n_rows.sum())
+            check_not_training(fitted, provenance, rows, calibration.n_rows.sum())
     return calibration, which

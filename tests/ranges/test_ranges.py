@@ -134,7 +134,9 @@ def test_frames_give_labels_and_a_store_keeps_the_calibration(tmp_path):
 
 @pytest.mark.parametrize("again", ["fit", "partial_fit"])
 def test_more_fitting_drops_the_calibration(model, again):
-    getattr(model.calibrate(X[HELD], y[HELD]), again)(X[NEW], y[NEW])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        getattr(model.calibrate(X[HELD], y[HELD]), again)(X[NEW], y[NEW])
+    assert any("was dropped" in str(each.message) for each in caught) == (again == "partial_fit")
     with pytest.raises(ElorError, match=r"not calibrated.*elor calibrate"):
         model.predict_interval(X)
 
@@ -150,6 +152,23 @@ def test_the_training_rows_are_refused_in_any_order(model):
         dropping = OrdinalLogistic(missing="drop").fit(frame[["a", "g"]], frame.y)
     with pytest.raises(ElorError, match="rows that the model was fitted on"):
         dropping.calibrate(frame[["a", "g"]], frame.y)
+
+
+@pytest.mark.parametrize("first", ["fit", "partial_fit"])
+def test_all_the_rows_of_an_updated_model_or_a_stream_are_refused(first, tmp_path):
+    model = getattr(OrdinalLogistic(levels=range(5)), first)(X[:900], y[:900])
+    model.partial_fit(X[900:1200], y[900:1200]).save(tmp_path / "m")
+    for own in (model, load(tmp_path / "m")):
+        with pytest.raises(ElorError, match="rows that the model was fitted on"):
+            own.calibrate(X[:1200], y[:1200])
+
+
+def test_they_draw_a_warning_if_an_update_has_changed_their_codes():
+    frame = pd.DataFrame({"a": X[:900, 0], "judge": [f"j{row // 30}" for row in range(900)]})
+    frame.loc[::7, "judge"] = None
+    model = OrdinalLogistic(formula="a + re(judge)").fit(frame[:600], y[:600])
+    with pytest.warns(ElorWarning, match="exactly as many"):
+        model.partial_fit(frame[600:], y[600:900]).calibrate(frame, y[:900])
 
 
 def test_rows_that_only_resemble_the_training_rows_are_taken(model):

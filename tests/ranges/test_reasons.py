@@ -14,7 +14,7 @@ from scipy import sparse, special
 from sklearn.naive_bayes import GaussianNB
 
 from elor_dask import ELOR, ElorError, OrdinalDiscriminant, OrdinalLogistic, OrdinalSVM, plots
-from elor_dask.inference.reasons import BASELINE, Reasons
+from elor_dask.inference.reasons import BASELINE, strongest
 from tests.formulas.survey import survey, with_holes
 from tests.helpers import ordinal_data
 
@@ -147,6 +147,23 @@ def test_ensembles_of_any_terms_sum_to_the_expected_level(ensemble):
     assert_sums_to_the_expected_level(mixed, X, y[:120])
 
 
+@pytest.mark.parametrize("formula", [None, "s(x0) + x1 + x2"])
+def test_a_drift_in_one_column_is_not_laid_at_the_others(formula):
+    """Were the parts made to sum from the new average level, all terms would share its rise."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(3000, 3)) + np.outer(np.arange(3000) >= 1000, [2, 0, 0])
+    y = np.searchsorted([-1, 1, 3], X @ [1, 1, 0] + random.logistic(size=3000))
+    model = ELOR(OrdinalLogistic(formula=formula), "product").fit(X[:1000], y[:1000])
+    rows = X[::100].copy()
+    rows[:, 1] = X[:1000, 1].mean()
+    parts = model.partial_fit(X[1000:], y[1000:]).explain(rows)
+    np.testing.assert_allclose(parts["x1"], 0, atol=1e-6)
+    np.testing.assert_allclose(parts.sum(axis=1), expected_level(model, rows), rtol=0, atol=1e-9)
+    if not formula:
+        first_average = X[:1000].mean(axis=0, keepdims=True)
+        np.testing.assert_allclose(parts[BASELINE], expected_level(model, first_average)[0])
+
+
 def test_lazy_input_gives_the_same_lazily(ensemble, client):
     frame = FRAME.sort_index()
     lazy = ensemble.explain(dd.from_pandas(frame, npartitions=3))
@@ -160,9 +177,8 @@ def test_lazy_input_gives_the_same_lazily(ensemble, client):
 
 
 def test_the_strongest_are_by_size_and_never_the_baseline():
-    reasons = Reasons.of(OrdinalLogistic().fit(X, y)._model, None)
-    names, values = reasons.strongest(np.array([[1.0, -3, 2, 9]]), 5)
-    assert (names.tolist(), values.tolist()) == ([["x1", "x2", "x0"]], [[-3, 2, 1]])
+    terms, values = strongest(np.array([[1.0, -3, 2, 9]]), 5)
+    assert (terms.tolist(), values.tolist()) == ([[1, 2, 0]], [[-3, 2, 1]])
 
 
 def test_what_has_no_terms_is_refused_by_name(ensemble):
@@ -185,8 +201,8 @@ def test_the_plot_runs_from_the_baseline_to_the_prediction(tmp_path):
     row = frame.iloc[[7]].assign(**{r"$\bad{$": 9.0})
     ax = plots.reasons(tmp_path / "m", row, 2, ax=Figure().add_subplot())
     ax.figure.savefig(tmp_path / "plot.png")
-    strongest = model.explain(row).iloc[0, :3].abs().nlargest(2).index
-    assert [label.get_text() for label in ax.get_yticklabels()] == [*strongest, "(1 more)"]
+    largest = model.explain(row).iloc[0, :3].abs().nlargest(2).index
+    assert [label.get_text() for label in ax.get_yticklabels()] == [*largest, "(1 more)"]
     first, *_, last = ax.patches
     assert first.get_x() == pytest.approx(y.mean())
     assert last.get_x() + last.get_width() == pytest.approx(expected_level(model, row)[0])
