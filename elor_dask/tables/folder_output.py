@@ -139,7 +139,7 @@ class FolderOutput:
         stretches = [
             _Stretch(
                 own,
-                readers[own.start // step :][:n_blocks],
+                readers[own.start // step : own.start // step + n_blocks],
                 kept.between(own.start, own.stop, names) if kept else None,
                 rows.blocks[0].arrays,
             )

@@ -41,6 +41,7 @@ class Kept(Protocol):
 
     title: str
     names: tuple[str, ...]
+    types: Types
 
     def batches(self) -> Iterator[pa.Table]:
         """All rows in order, read in this process."""
@@ -83,7 +84,7 @@ class KeptCells:
         for option in dict.fromkeys(options.values()):
             table.require([n for n in options if options[n] == option], f" (given as {option})")
         table.require(self.names)
-        self._types = {name: self._type(name) for name in self.names}
+        self.types: Types = {name: self._type(name) for name in self.names}
 
     def _type(self, name: str) -> pa.DataType | None:
         declared = (reader.declared_type(name) for reader in self._table.readers)
@@ -93,16 +94,16 @@ class KeptCells:
 
     def batches(self) -> Iterator[pa.Table]:
         for reader in self._table.readers:
-            yield from _batches(reader, self._types)
+            yield from _batches(reader, self.types)
 
     def first_rows(self, names: Sequence[str]) -> ReadTable:
-        return partial(_first_batch, self._table.readers[0], {n: self._types[n] for n in names})
+        return partial(_first_batch, self._table.readers[0], {n: self.types[n] for n in names})
 
     def for_tasks(self, job: Job, scratch: str) -> KeptRows:
         parsed = parse_table(self._table, dict.fromkeys(self.names, _VERBATIM), scratch, job)
 
         def between(start: int, stop: int, names: Sequence[str]) -> ReadTable:
-            types = {name: self._types[name] for name in names}
+            types = {name: self.types[name] for name in names}
             return partial(_from_scratch, parsed.between(start, stop), types, start, stop)
 
         size = sum(facts["size"] for facts in list_files(scratch).values())
@@ -149,6 +150,7 @@ class KeptValues:
                 raise lacks_column(dataset, name, option, "Give the table file as the input.")
             kind = pa.array(column.read(0, 1)).type
             self._columns[name] = column.read, pa.string() if kind == pa.null() else kind
+        self.types: Types = {name: kind for name, (_, kind) in self._columns.items()}
 
     def batches(self) -> Iterator[pa.Table]:
         for start in range(0, self._n_rows, self._step):

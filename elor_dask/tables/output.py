@@ -34,6 +34,7 @@ from elor_dask.tables.readers.table import Table
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _PARQUET = (".parquet", ".parq", ".pq")
+_BYTES = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary)
 
 
 def is_table_output(out: Location) -> bool:
@@ -48,17 +49,24 @@ class TableOutput:
     """
 
     def __init__(
-        self, out: Location, answers: Answers, files: Paths | None, overwrite: bool
+        self,
+        out: Location,
+        answers: Answers,
+        kept: Kept | None,
+        files: Paths | None,
+        overwrite: bool,
     ) -> None:
         self.out, self.answers, self.files, self.overwrite = out, answers, files, overwrite
-        self.ending = os.path.splitext(out)[1].lower()
+        self.kept, self.ending = kept, os.path.splitext(out)[1].lower()
         self._check_path()
+        if kept and self.ending in _SEPARATORS:
+            _check_flat(kept)
 
-    def write(self, kept: Kept | None, predictions_store: Location) -> None:
+    def write(self, predictions_store: Location) -> None:
         """Write the kept columns and the answers, row for row."""
         batches = _predictions(predictions_store, self.answers)
-        if kept:
-            batches = _beside(kept, batches)
+        if self.kept:
+            batches = _beside(self.kept, batches)
         fs, inner = locate(absolute(self.out))
         draft = f"{inner}.partial-{uuid4().hex[:8]}"
         try:
@@ -105,6 +113,15 @@ class TableOutput:
             raise already_exists(out)
 
 
+def _check_flat(kept: Kept) -> None:
+    """CSV has no way to write lists, structs, or extension types such as pandas' periods."""
+    for name, kind in kept.types.items():
+        if kind is not None and (
+            pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType)
+        ):
+            raise ElorError(f"Column {name!r} holds {kind}. Write a .parquet file to keep it.")
+
+
 def _predictions(store: Location, answers: Answers) -> Iterator[pa.Table]:
     group = open_group(store)
     check_whole(store, group, "predictions")
@@ -147,11 +164,7 @@ def _write(stream: IO[bytes], ending: str, batches: Iterator[pa.Table]) -> None:
 def _for_spreadsheets(batch: pa.Table) -> pa.Table:
     columns = []
     for name, column in zip(batch.column_names, batch.columns, strict=True):
-        if pa.types.is_nested(column.type):
-            raise ElorError(
-                f"Column {name!r} holds {column.type}. Write a .parquet file to keep it."
-            )
-        text = is_string(column.type) or pa.types.is_binary(column.type)
+        text = is_string(column.type) or any(is_bytes(column.type) for is_bytes in _BYTES)
         columns.append(as_text(as_strings(name, column.combine_chunks())) if text else column)
     return pa.table(columns, names=as_text(pa.array(batch.column_names)).to_pylist())
 

@@ -41,14 +41,18 @@ Text = str | None  # a value as text, or None if it is missing
 def distinct(name: str, cells: pa.Array | pa.ChunkedArray) -> tuple[list[Text], np.ndarray]:
     """A column's values, and each row's index among them."""
     cells = cells.cast(pa.string()) if cells.type == pa.null() else cells
+    refusal = ElorError(
+        f"Column {name!r} holds {cells.type}, which cannot name a folder. Partition by another."
+    )
+    if pa.types.is_duration(cells.type):  # as text, it is a number without its unit
+        raise refusal
     try:
         values = cells.unique()
-    except pa.ArrowNotImplementedError:
-        raise ElorError(
-            f"Column {name!r} holds {cells.type}, which cannot name a folder. Partition by another."
-        ) from None
+        texts, codes = as_strings(name, values), pc.index_in(cells, values)
+    except (pa.ArrowNotImplementedError, ElorError):
+        raise refusal from None
     check_count([name], len(values))
-    return as_strings(name, values).to_pylist(), np.asarray(pc.index_in(cells, values))
+    return texts.to_pylist(), np.asarray(codes)
 
 
 def check_count(names: Collection[str], count: int) -> None:
@@ -131,11 +135,12 @@ class PartitionColumn:
 
 def _survives(text: str) -> bool:
     """Whether readers give it back as it is, or as the integer or date that is written so."""
+    if _INT32.fullmatch(text):
+        return True
     try:
-        return text == date.fromisoformat(text).isoformat() or bool(_INT32.fullmatch(text))
+        return text == date.fromisoformat(text).isoformat()
     except ValueError:
-        is_text = not _GUESSED_AT.fullmatch(text) and len(_escaped(text)) <= _VALUE_BYTES
-        return is_text or bool(_INT32.fullmatch(text))
+        return not _GUESSED_AT.fullmatch(text) and len(_escaped(text)) <= _VALUE_BYTES
 
 
 def _in_brackets(value: Text) -> str:

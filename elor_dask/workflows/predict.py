@@ -129,7 +129,7 @@ def predict(
         )
         return dict(zip(levels, counts, strict=True))
     if not to_store:
-        export = partial(TableOutput(out, answers, source, overwrite).write, find_kept())
+        export = TableOutput(out, answers, find_kept(), source, overwrite).write
     arrays = given, arrays_of(provenance)
     with running(
         _job, "predict", data, out, "predictions", settings, overwrite, resume, arrays, export

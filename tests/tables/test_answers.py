@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xarray
 
@@ -107,3 +109,31 @@ def test_what_a_model_cannot_give_is_refused_before_any_work(model, table, tmp_p
     assert "since: coverage." in refusal(
         "predict", model, table, out, "--resume", "--coverage", 0.9
     )
+
+
+@pytest.mark.parametrize(
+    ("cells", "out", "option", "message"),
+    [
+        (pa.array([[1]] * 50), "out.csv", "keep", "Write a .parquet file"),
+        (pa.array(pd.Series(pd.Period("2024-01"), range(50))), "out.csv", "keep", "a .parquet"),
+        (pa.array([60] * 50, pa.duration("s")), "out", "partition_by", "cannot name a folder"),
+        (pa.array([b"\xff"] * 50), "out", "partition_by", "cannot name a folder"),
+    ],
+    ids=["list", "period", "duration", "bytes"],
+)
+def test_a_column_that_the_output_cannot_hold_is_refused_before_any_work(
+    model, tmp_path, cells, out, option, message
+):
+    pq.write_table(pa.table(NEW).append_column("odd", cells), data := tmp_path / "new.parquet")
+    job = Job(At("read table", lambda: pytest.fail("The table was read.")))
+    with pytest.raises(ElorError, match=message):
+        predict(model, data, tmp_path / out, _job=job, **{option: ["odd"]})
+    assert names_in(tmp_path) == ["new.parquet"]
+
+
+def test_bytes_in_a_csv_file_stay_text(model, tmp_path):
+    kinds = {"large": pa.large_binary(), "fixed": pa.binary(3)}
+    columns = {name: pa.array([b"=A1"] * 50, kind) for name, kind in kinds.items()}
+    pq.write_table(pa.table(dict(NEW) | columns), data := tmp_path / "new.parquet")
+    predict(model, data, tmp_path / "out.csv", keep=list(kinds))
+    assert set(pd.read_csv(tmp_path / "out.csv")[list(kinds)].to_numpy().ravel()) == {"'=A1"}
