@@ -5,9 +5,12 @@ pairs of adjacent words. Saved models depend on every detail here.
 """
 
 import re
+import sys
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from functools import cache
+from itertools import groupby, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -18,13 +21,29 @@ from elor_dask.tables.parsing.cells import labels_and_codes
 
 MOST_NAMED = 50_000  # tokens whose spelling is kept, to say what is behind a coefficient
 _TEXTS_READ = 20_000  # of a batch, to find its common words
-_WORD = re.compile(r"\w+|[!?]")
+_ASCII_WORD = re.compile(r"\w+|[!?]")
+_JOINERS = "\u200c\u200d"  # shape the letters inside Persian and Indic words
+
+
+@cache
+def _any_word() -> re.Pattern[str]:
+    """A word goes on through combining marks, such as Hindi's vowels, which `\\w` leaves out."""
+    marks = ""
+    every = map(chr, range(sys.maxunicode + 1))
+    for category, run in groupby(every, unicodedata.category):
+        if category.startswith("M"):
+            own = list(run)
+            marks += f"{own[0]}-{own[-1]}"
+    return re.compile(rf"\w[\w{marks}{_JOINERS}]*|[!?]")
 
 
 def tokens_of(cell: str, separator: str) -> list[str]:
+    """An accent is the same whether or not it is a character of its own."""
     if separator:
-        return list(filter(None, map(str.strip, cell.split(separator))))
-    words = _WORD.findall(cell.lower())
+        tags = (unicodedata.normalize("NFC", tag.strip()) for tag in cell.split(separator))
+        return list(filter(None, tags))
+    word = _ASCII_WORD if cell.isascii() else _any_word()
+    words = word.findall(unicodedata.normalize("NFC", cell.lower()))
     return [*words, *map(" ".join, pairwise(words))]
 
 

@@ -12,6 +12,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 import elor_dask
 from elor_dask import ELOR, ElorError, ElorWarning, OrdinalLogistic, metrics
 from elor_dask.cli.main import main
+from elor_dask.tables.tokens import tokens_of
 
 FORMULA = 'y ~ text(review) + tags(genres, "|") + .'
 GENRES = {"Drama": 1.0, "Sci-Fi": 0.0, "Film noir": 0.5, "<b>Horror": -1.0}
@@ -168,3 +169,18 @@ def test_streams_and_matrices_are_refused(model, films):
         OrdinalLogistic(formula=FORMULA, levels=[0, 1, 2]).partial_fit(films)
     with pytest.raises(ElorError, match="Pass a DataFrame"):
         model.predict(np.zeros((2, 4)))
+
+
+def test_combining_marks_stay_in_their_words():
+    for word in ["दिल", "अच्छा", "நல்ல", "ดี", "می\u200cشود"]:
+        assert tokens_of(f"{word}, a!", "") == [word, "a", "!", f"{word} a", "a !"]
+    assert tokens_of("Tre\u0300s", "") == tokens_of("tre\u0300s", "|") == ["tr\u00e8s"]
+    assert tokens_of("\u2764\ufe0f", "") == []
+
+
+def test_a_lone_na_is_missing_and_with_a_separator_is_a_tag():
+    y = np.tile([0, 1, 2, 2, 1, 2, 0, 0], 20)
+    frame = pd.DataFrame({"y": y, "t": np.tile(["EU", "EU|NA", "NA|", "NA|"] + ["AS"] * 4, 20)})
+    model = OrdinalLogistic(formula='y ~ tags(t, "|")').fit(frame)
+    top = model.predict_level_proba(pd.DataFrame({"t": ["NA", None, "NA|"]}))[:, -1]
+    assert top[0] == top[1] < top[2]
