@@ -15,7 +15,8 @@ class Fingerprint:
     """Those of two blocks add up, so it does not depend on how the rows were chunked.
 
     digest: of the rows' places and labels, and of the weights of those that are looked at.
-    sums: each feature's values in those `n_rows` rows, added with random signs.
+    sums: each feature's values in those `n_rows` rows, each times a random factor. With only
+        signs for factors, two columns of 0 and 1 would often have the same sum.
     """
 
     digest: int
@@ -39,10 +40,10 @@ class Fingerprint:
         # A weight's leading bits, so that it may have been stored in either precision.
         bits = np.frexp(weights[at])[0].astype(np.float32).view(np.uint32)
         digest += int(scramble(noise + bits).sum(dtype=np.uint64))
-        signs, sums = np.where(noise & np.uint64(1), 1.0, -1.0), np.zeros(X.shape[1])
+        factors, sums = noise.view(np.int64) * 2.0**-62, np.zeros(X.shape[1])
         for start in range(0, len(at), 256):
             some = slice(start, start + 256)
-            sums += signs[some] @ np.nan_to_num(X[at[some]])
+            sums += factors[some] @ np.nan_to_num(X[at[some]])
         return cls(digest % 2**64, sums, len(at))
 
     def __add__(self, other: "Fingerprint") -> "Fingerprint":

@@ -8,6 +8,7 @@ the same under any reference category.
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from scipy import linalg
@@ -17,6 +18,7 @@ from elor_dask.core.variables import DATE, NUMBER
 from elor_dask.design.groups import GroupEffect
 from elor_dask.design.offset import Offset
 from elor_dask.design.parametric import Parametric
+from elor_dask.design.parametric_margins import NaturalSpline
 from elor_dask.design.varying import LOG_SCALE, SCORE, Nominal, feeds
 from elor_dask.inference.likelihood import require_likelihood
 from elor_dask.inference.variables import Covariate, covariates_of
@@ -24,6 +26,10 @@ from elor_dask.model.model import Model
 
 _WIDEST = 1000  # columns; wider models are judged by their columns' names alone
 _ROUNDING = 1e-6
+_FLOAT32, _FLOAT64 = 3e-7, 1e-12  # of their size, by which rounding may move a feature's summaries
+_SAME_KNOT = 1e-3  # of the distance to the next
+
+Spline = tuple[np.ndarray, np.ndarray]  # what ns() is given in the made-up rows, and its knots
 
 
 @dataclass(frozen=True)
@@ -41,11 +47,19 @@ class Fitted:
 
     @cached_property
     def marks(self) -> np.ndarray:
-        """(features, 3): what the same values have in common, under any name."""
-        features = self.model.features
-        return np.column_stack(
-            [require_likelihood(self.model).marks, features.center, features.scale]
-        )
+        """(features, 5): what the same values have in common, and last, how closely.
+
+        That is their mark, their centre, their scale, and only where the mark says nothing because
+        a rare dummy is 0 in all the rows that it looks at, their name.
+        """
+        center, scale = self.model.features.center, self.model.features.scale
+        marks = np.array(require_likelihood(self.model).marks)
+        names = [crc32(ascii(name).encode()) for name in self.model.feature_names]
+        # The centre has the type of the rows, and so shows how they were rounded.
+        with np.errstate(over="ignore"):
+            rounding = np.where(center == center.astype(np.float32), _FLOAT32, _FLOAT64)
+        within = _ROUNDING * scale + rounding * np.abs(center)
+        return np.column_stack([marks, center, scale, np.where(marks == 0, names, 0), within])
 
     def is_number(self, variable: Covariate) -> bool:
         """Whether its feature holds the user's own numbers, as that of `C(x)` does."""
@@ -56,6 +70,8 @@ class Fitted:
 
 def is_nested(small: Fitted, large: Fitted) -> bool:
     """False also where it cannot be shown."""
+    if not small.model.terms:  # thresholds alone
+        return not any(isinstance(term, Offset) for term in large.model.terms)
     if small.model.settings.link != large.model.settings.link:
         return False
     if not _groups(small) <= _groups(large) or _has_changed_factor(small, large):
@@ -78,7 +94,7 @@ def _has_changed_factor(small: Fitted, large: Fitted) -> bool:
     """Whether a factor has the same name and coding in both, but other values."""
     coded = {(v.name, v.labels, len(v.features)): large.marks[v.features] for v in large.variables}
     return any(
-        not np.allclose(small.marks[v.features], coded[key], atol=_ROUNDING)
+        not _alike(small.marks[v.features], coded[key]).all()
         for v in small.variables
         if v.labels and (key := (v.name, v.labels, len(v.features))) in coded
     )
@@ -86,7 +102,8 @@ def _has_changed_factor(small: Fitted, large: Fitted) -> bool:
 
 def _alike(marks: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Which of the `others` are of the same values, but for rounding."""
-    return (np.abs(others - marks) <= _ROUNDING * np.abs(marks[1:]).sum()).all(axis=-1)
+    within = np.maximum(marks[..., -1], others[..., -1])
+    return np.abs(others - marks)[..., :-1].max(axis=-1) <= within
 
 
 def _has_same_columns(small: Fitted, large: Fitted) -> bool:
@@ -106,10 +123,11 @@ def _has_same_columns(small: Fitted, large: Fitted) -> bool:
 
 def _is_spanned(small: Fitted, large: Fitted) -> bool | None:
     """None if the made-up rows fail to exercise every column of the smaller model."""
-    n_rows = 500 + 8 * large.model.design.dense.width
-    (inner, offset), (outer, other_offset) = map(
-        _columns, (small.model, large.model), _made_up_rows(small, large, n_rows)
-    )
+    models = small.model, large.model
+    rows = _made_up_rows(small, large, 500 + 8 * large.model.design.dense.width)
+    if _lacks_a_knot(*map(_splines, models, rows)):
+        return False
+    (inner, offset), (outer, other_offset) = map(_columns, models, rows)
     # What was redundant in training is not so on made-up rows, and the smaller model lacks it.
     model = small.model
     names = model.design.names(model.feature_names)
@@ -124,6 +142,28 @@ def _is_spanned(small: Fitted, large: Fitted) -> bool | None:
         _spans(outer[:, in_scale], inner[:, kept & scale], 0 * offset),
     ]
     return None if None in found else all(found)
+
+
+def _spline_margins(model: Model) -> list[NaturalSpline]:
+    terms = (term for term in model.design.dense.terms if isinstance(term, Parametric))
+    return [m for term in terms for m in term.margins if isinstance(m, NaturalSpline)]
+
+
+def _splines(model: Model, X: np.ndarray) -> list[Spline]:
+    return [(margin.expression(X), np.unique(margin.knots)) for margin in _spline_margins(model)]
+
+
+def _lacks_a_knot(inner: list[Spline], outer: list[Spline]) -> bool:
+    """A spline of other knots can come very close to that of a skewed number, and not hold it."""
+    for values, knots in inner:
+        if len(np.unique(values)) < len(values) / 4:
+            continue  # a factor's few values, on which the columns can be compared exactly
+        same = (own for other, own in outer if np.allclose(values, other, equal_nan=True))
+        theirs, gaps = np.concatenate([[np.inf], *same]), np.diff(knots)
+        distances = np.abs(knots[1:-1, None] - theirs).min(axis=1)
+        if (distances > _SAME_KNOT * np.minimum(gaps[:-1], gaps[1:])).any():
+            return True
+    return False
 
 
 def _roles(model: Model) -> np.ndarray:
@@ -196,8 +236,17 @@ def _made_up_number(
         for feature, bounds in zip(term.inputs, term.bounds.T, strict=True)
         if _alike(marks, fitted.marks[feature])
     )
-    _, center, scale = marks
-    low, high = next(ranges, (center - scale, center + scale))
-    values = random.uniform(low, high, n_rows)
+    knots = (
+        margin.knots[1:-1]
+        for fitted in models
+        for margin in _spline_margins(fitted.model)
+        if margin.expression.tree[0] == "variable"
+        and _alike(marks, fitted.marks[margin.expression.tree[1]])
+    )
+    center, scale = marks[1:3]
+    points = np.unique(np.concatenate([next(ranges, (center - scale, center + scale)), *knots]))
+    # However skewed the number, some rows lie between each two knots, and some at each end.
+    places = random.uniform(-0.1, len(points) - 0.9, n_rows)
+    values = np.interp(places, np.arange(len(points)), points)
     values[random.random(n_rows) < 0.2 * (len(variable.states) > 1)] = np.nan
     return values
