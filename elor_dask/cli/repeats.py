@@ -6,6 +6,13 @@ from typing import Any
 
 import click
 
+_CURES = {
+    "--group": "Keep one. For clusters within strata, name the strata with --strata. For clusters "
+    "that cross, name the second column with --group2.",
+    "--nominal": "Join its terms with +, as in 'a + b'.",
+    "--scale": "Join its terms with +, as in 'a + b'.",
+}
+
 
 def refuse_repeats(command: click.Command, words: list[str]) -> None:
     """Refuse two different values for an option that takes one."""
@@ -33,7 +40,8 @@ def refuse_repeats(command: click.Command, words: list[str]) -> None:
             raise click.UsageError(f"Choose one of {name} and {option.secondary_opts[0]}.")
         if isinstance(values, tuple) and not option.multiple and len(set(values)) > 1:
             shown = " and ".join(map(repr, dict.fromkeys(values)))
-            raise click.UsageError(f"{name} takes one value, and was given {shown}. Keep one.")
+            cure = _CURES.get(name, "Keep one.")
+            raise click.UsageError(f"{name} takes one value, and was given {shown}. {cure}")
 
 
 def ignore_duplicates(command: click.Command) -> None:

@@ -1,8 +1,8 @@
 """Dask and zarr input: its vectors as arrays, and predictions on it, which stay lazy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import dask
@@ -22,6 +22,9 @@ from elor_dask.execution.sources import as_dask, block_height, whole_rows
 from elor_dask.tables.encoding import Encoding
 from elor_dask.tables.frame_training import encode_partition
 from elor_dask.tables.frames import find_columns
+
+_IDS = "group", "group2", "strata"
+_ARGUMENTS = {"weight": "sample_weight", "group": "groups"}
 
 
 def order_of(y: Any) -> np.ndarray | None:
@@ -59,7 +62,14 @@ def as_vector(vector: Any, name: str) -> Any:
     """A NumPy, zarr or Dask array. A Dask Series has one block for each partition."""
     if vector is None:
         return None
+    if isinstance(vector, str):
+        raise ElorError(
+            f"{_ARGUMENTS.get(name, name)} takes a value for each row, and not a column's name. "
+            f"Pass the column itself, as in frame[{vector!r}]."
+        )
     vector = _column(as_array(native(vector)))
+    if name in _IDS and (is_lazy_frame(vector) or isinstance(vector, pd.Series)):
+        return _ids(vector)
     if is_lazy_frame(vector):
         return _stacked(vector, as_labels, partition_lengths(vector), (), _vector_dtype(vector))
     if not isinstance(vector, da.Array | Stored):
@@ -71,6 +81,50 @@ def as_vector(vector: Any, name: str) -> Any:
         )
         return (as_lazy(vector) if isinstance(vector, Stored) else vector)[:, 0]
     return vector
+
+
+class _IdPart(NamedTuple):
+    """One partition of ids. `needs_integers` if floats would round some of them together."""
+
+    length: int
+    dtype: np.dtype
+    needs_integers: bool
+
+    @classmethod
+    def of(cls, ids: pd.Series) -> "_IdPart":
+        labels = as_labels(ids)
+        are_whole = labels.dtype.kind in "iuf" and ids.dtype.kind != "f"
+        return cls(len(ids), labels.dtype, are_whole and bool((np.abs(labels) >= 2**53).any()))
+
+
+def _ids(series: Any) -> Any:
+    """Ids in one type, since 5 and 5.0 hash apart. A missing id makes its partition float."""
+    if not is_lazy_frame(series):
+        return _id_conversion([_IdPart.of(series)])[0](series)
+    _vector_dtype(series)
+    look = dask.delayed(_IdPart.of, name="count", pure=False)
+    parts = watched(partial(dask.compute, *map(look, partitions(series))))
+    convert, dtype = _id_conversion(parts)
+    return _stacked(series, convert, [part.length for part in parts], (), dtype)
+
+
+def _id_conversion(parts: Sequence[_IdPart]) -> tuple[Callable[[Any], np.ndarray], Any]:
+    """To the type that pandas gives the whole column, so that a Dask frame gets the same folds."""
+    dtypes = {part.dtype for part in parts if part.length}
+    if dtypes and all(dtype.kind in "iuf" for dtype in dtypes):
+        common = np.result_type(*dtypes)
+        if common.kind != "f" or not any(part.needs_integers for part in parts):
+            return partial(np.asarray, dtype=common), common
+    elif len(dtypes) == 1:
+        return as_labels, dtypes.pop()
+    return _exact_ids, object
+
+
+def _exact_ids(ids: pd.Series) -> np.ndarray:
+    """Objects, among which every whole number is an int."""
+    codes, found = pd.factorize(ids)
+    exact = [int(x) if isinstance(x, float) and x.is_integer() else x for x in found.tolist()]
+    return np.array([*exact, None], object)[codes]
 
 
 def frame_values(frame: Any) -> da.Array:

@@ -58,6 +58,13 @@ def _differ(one: Any, other: Any) -> bool:
     return informative and first.length == second.length and first.value != second.value
 
 
+def is_column_of(frame: Any, series: Any) -> bool:
+    """Whether the series is the frame's column of its name. A Dask frame is not read for that."""
+    if is_lazy_frame(frame) or is_lazy_frame(series):
+        return is_lazy_frame(frame) and is_lazy_frame(series) and _recipe(frame) == _recipe(series)
+    return bool(frame[series.name].array.equals(series.array)) if frame.columns.is_unique else False
+
+
 def _recipe(index: Any) -> str:
     """The name of the frame that an index comes from, whichever columns were taken from it."""
     step = index.expr

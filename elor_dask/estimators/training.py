@@ -16,6 +16,7 @@ from elor_dask.estimators.lazy import order_of
 from elor_dask.estimators.pairing import check_pairing
 from elor_dask.estimators.rows import as_in_training, training_rows, vectors
 from elor_dask.estimators.sparse import stays_sparse
+from elor_dask.estimators.survey import Sampled
 from elor_dask.estimators.updating import uncalibrated, update_on_arrays
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays
@@ -117,7 +118,8 @@ def _first_rows(
     """Rows from which the encoding of a frame is learned."""
     arguments = estimator._arguments()
     given = {name: arguments[name] for name in COLUMN_ARGUMENTS if arguments.get(name) is not None}
-    X, options = used_columns(X, settings.all_terms, EncodingOptions(**given))
+    design = weight, *Sampled.of(groups)
+    X, options = used_columns(X, settings.all_terms, EncodingOptions(**given), design)
     is_kept = partial(stays_sparse, settings=settings, streaming=streaming)
     rows, provenance = training_rows(X, y, weight, groups, options, is_kept)
     return for_formula(rows, replace(provenance, arguments=arguments), settings.all_terms)

@@ -32,6 +32,8 @@ def test_no_option_of_any_command_drops_a_value(tmp_path, monkeypatch):
     for words, option in single:
         name, (one, other) = option.opts[0], getattr(option.type, "choices", "23")[-2:]
         assert f"{name} takes one value" in refusal(*words, name, one, "path", name, other)
+    cure = refusal("fit", "a", "b", "--group", "region", "--group", "village")
+    assert "--strata" in cure and "--group2" in cure
     assert "Choose one" in refusal("fit", "a", "b", "--standardize", "--no-standardize")
     assert "two categories" in refusal("fit", "a", "b", "--reference=k=u", "--reference=k=v")
 
