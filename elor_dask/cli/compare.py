@@ -10,10 +10,11 @@ import click
 @click.argument("models", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def compare_command(models: tuple[str, ...], as_json: bool) -> None:
-    """Print the log-likelihood, AIC and BIC of two or more MODELS that were fitted with --single.
+    """Print the log-likelihood, AIC and BIC of MODELS that were fitted with --single.
 
     They are sorted by size, and each gets a likelihood-ratio test against the one before. Where
-    that test does not hold, a warning says what to use.
+    that test does not hold, a warning says what to use. One model alone is tested against the
+    null model, which has only thresholds.
     """
     from elor_dask.report.parameters import print_comparison
     from elor_dask.store.model import strict_json

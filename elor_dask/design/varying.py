@@ -50,6 +50,11 @@ class Nominal(Varying):
         return self.margins[-1].names("")
 
     @property
+    def plain_label(self) -> str:
+        """Its label, were the term in the score."""
+        return ":".join(self.calls[:-1])
+
+    @property
     def columns_of_one_cut(self) -> list[str]:
         """Their names, were the term in the score."""
         return Parametric.names(replace(self, margins=self.margins[:-1], calls=self.calls[:-1]), ())

@@ -54,12 +54,17 @@ class HasLikelihood(ABC):
         """The covariance of the coefficients and thresholds, in the order of `summary()`."""
         return covariance_table(self._model)
 
-    def wald_test(self, term: str | Sequence[str] | None = None) -> pd.DataFrame:
+    def wald_test(
+        self, term: str | Sequence[str] | None = None, *, hypothesis: str = "zero"
+    ) -> pd.DataFrame:
         """Test that all of a term's coefficients are 0, with the model's kind of standard errors.
+
+        With `hypothesis="equal"`, test that those of a `nominal` term are the same at every cut,
+        which is to say that its slopes are parallel.
 
         `term` is a term of the formula, a column of X, or one coefficient. A list is tested
         jointly, and None gives a row for each term. A row with a `note` may have no test.
 
         Columns: `term`, `statistic`, `df`, `p_value` and `note`.
         """
-        return wald_tests(self._model, self._provenance.encoding, term)
+        return wald_tests(self._model, self._provenance.encoding, term, hypothesis)

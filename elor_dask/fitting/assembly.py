@@ -36,8 +36,10 @@ def assemble(
     notes = empty_level_note(data.levels, stats.present) + members.notes
     left_out = dict(stats.left_out)
     record = FitRecord(data.n_passes, members.converged, cov_type, members.history, notes, left_out)
-    if cov_type == "cluster" and data.survey:
-        record = replace(record, survey=data.survey.record)
+    record = replace(record, total_weight=float(stats.totals.sum()))
+    if cov_type == "cluster":
+        survey = data.survey.record if data.survey else None
+        record = replace(record, survey=survey, n_groups=data.n_clusters)
     return kind_of_model(settings)(
         settings,
         data.levels,

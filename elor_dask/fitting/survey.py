@@ -14,7 +14,9 @@ from elor_dask.model.record import SurveyRecord
 
 _MOST_UNITS = 2_000_000  # their ids are held at once
 _HASHED = 2**32  # an ingested table keeps only hashes of its strata, which are larger
-_MERGE = {"rows": "sum", "used": "sum", "first": "min", "low": "min", "high": "max"}
+# Rows that were `drawn` from the population, are among the design's `rows` since they are not held
+# out, and are `used` in the fit; the first one's number; and the range of their fpc.
+_MERGE = {"drawn": "sum", "rows": "sum", "used": "sum", "first": "min", "low": "min", "high": "max"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +45,20 @@ def read_survey(rows: Rows, levels: np.ndarray) -> Survey:
                 "Two-way clusters need at least two groups each way, and one of the columns has "
                 "only one. Leave that column out."
             )
-        record = SurveyRecord(rows.survey_parts, 1, int(counts.min()))
+        record = SurveyRecord(rows.survey_parts, 1, int(counts.min()), int(counts.max()))
         return Survey(record, counts.index.to_numpy(), counts.to_numpy(), np.zeros(2))
 
     if has_clusters := "group" in rows.survey_parts:
-        units = units.assign(rows=1, used=units["used"] > 0)
+        units = units.assign(drawn=1, rows=units["rows"] > 0, used=units["used"] > 0)
     strata = units.groupby("stratum").agg(_MERGE | {"label": "first"})
     unit = "cluster" if has_clusters else "row"
     fraction = _fractions(strata, unit) if "fpc" in rows.survey_parts else np.zeros(len(strata))
+    # Held-out rows are no part of the design, which is then a smaller share of the population.
+    kept = strata["rows"].to_numpy() > 0
+    strata, fraction = (
+        strata[kept],
+        (fraction * (strata["rows"] / strata["drawn"]).to_numpy())[kept],
+    )
     in_fit = strata["used"].to_numpy() > 0
     if len(lonely := strata[(strata["rows"] == 1) & (fraction < 1) & in_fit]):
         others = f" (and in {len(lonely) - 1:,} more)" if len(lonely) > 1 else ""
@@ -90,14 +98,14 @@ def _fractions(strata: pd.DataFrame, unit: str) -> np.ndarray:
     fpc = strata["high"].to_numpy()
     if fpc.max() <= 1:
         return fpc
-    if len(bad := strata[fpc < strata["rows"]]):
+    if len(bad := strata[fpc < strata["drawn"]]):
         first = bad.sort_values("first").iloc[0]
         raise ElorError(
-            f"fpc is {first['high']:g} in {_name(bad)}, from which {int(first['rows']):,} {unit}s "
+            f"fpc is {first['high']:g} in {_name(bad)}, from which {int(first['drawn']):,} {unit}s "
             f"were sampled. Give every stratum the number of {unit}s in its population, or every "
             "stratum the share of them that was sampled."
         )
-    return strata["rows"].to_numpy() / fpc
+    return strata["drawn"].to_numpy() / fpc
 
 
 def _name(strata: pd.DataFrame) -> str:
@@ -119,7 +127,8 @@ def _units(layout: Layout, levels: np.ndarray, block: Block) -> pd.DataFrame:
     numbers = np.arange(block.start, block.start + len(block.X))
     used = np.zeros(len(numbers), bool)
     used[select_rows(block, layout, levels).numbers - block.start] = True
-    known = np.ones(len(numbers), bool) if layout.split is None else layout.split.mask(numbers)
+    known = np.ones(len(numbers), bool)
+    training = known if layout.split is None else layout.split.mask(numbers)
     fpc = np.zeros(len(numbers)) if block.fpc is None else _as_numbers(block.fpc)
     if (missing := np.isnan(fpc) & used).any():
         raise ElorError(
@@ -134,9 +143,9 @@ def _units(layout: Layout, levels: np.ndarray, block: Block) -> pd.DataFrame:
 
     stratum, cluster = ids(block.strata), ids(block.group)
     label = np.nan if block.strata is None else block.strata[known].astype(object)
-    columns = {"rows": 1, "used": used[known], "first": numbers[known], "label": label}
-    columns |= {"low": fpc[known], "high": fpc[known], "stratum": stratum}
-    units = pd.DataFrame(columns | {"cluster": cluster})
+    columns = {"drawn": 1, "rows": training[known], "used": used[known], "first": numbers[known]}
+    columns |= {"low": fpc[known], "high": fpc[known], "label": label}
+    units = pd.DataFrame(columns | {"stratum": stratum, "cluster": cluster})
     if block.group2 is not None:
         units = pd.concat([units, units.assign(stratum=np.uint64(1), cluster=ids(block.group2))])
     return _merged(units.set_index(["stratum", "cluster"]))

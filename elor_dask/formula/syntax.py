@@ -96,7 +96,10 @@ class Formula:
         products = self.products(offered, nameable[len(offered) :])
         used = {name: call for product in products for call in product for name in call.names}
         if not used:
-            raise ElorError("The formula uses no column. Add a term, as in 's(age) + country'.")
+            raise ElorError(
+                "The formula uses no column. Add a term, as in 's(age) + country'. To test a model "
+                "against y ~ 1, give that model alone to compare."
+            )
         if target and target in used:
             raise self.error(used[target], f"{target!r} is the target, so it cannot be a term too.")
         # A column that is subtracted stays if, without it, its name would be taken for another's.

@@ -259,7 +259,7 @@ def _width(spec: TermSpec) -> int:
 
 
 def check_width(specs: list[TermSpec]) -> None:
-    if all(spec.kind == "offset" for spec in specs):
+    if not specs:
         raise ElorError("The formula leaves no coefficient to fit. Add a term that varies.")
     parametric = [spec for spec in specs if spec.kind not in ("smooth", "group")]
     for own, most in ((parametric, MOST_PARAMETRIC), (specs, _MOST_COLUMNS)):

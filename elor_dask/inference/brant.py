@@ -42,7 +42,7 @@ def parallel_slopes(observed: Observed, encoding: dict[str, Any] | None = None) 
     model, rows, stats, data = observed.model, observed.rows, observed.stats, observed.data()
     cuts, shared = cut_names(model.levels[stats.present]), model.settings
     # Each stratum past the first costs a degree of freedom, as one cluster fewer would.
-    n_groups = data.survey.record.df + 1 if data.survey else stats.n_groups
+    n_groups = data.survey.record.df_of_differences + 1 if data.survey else stats.n_groups
     # A penalty would bias the comparison.
     settings = Settings(C=np.inf, link=shared.link, weight_type=shared.weight_type)
     parts = replace(Parts.of(settings), relabelling=Relabelling.binary)

@@ -1,6 +1,7 @@
 """Several models of the same rows: their criteria, and likelihood-ratio tests where those hold."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import special
 
 from elor_dask.core.errors import ElorError
 from elor_dask.design.groups import GroupEffect
+from elor_dask.design.varying import Nominal
 from elor_dask.inference.likelihood import (
     criteria,
     require_likelihood,
@@ -47,13 +49,20 @@ ADVICE = {
     ),
     "same size": "The models have equally many parameters, so there is nothing to test. Use AIC.",
 }
+NULL = "(null)"  # the name of the model that has only thresholds
 BOUNDARY = "conservative"  # a variance of 0 is at the edge of what is possible
 _SHORTFALL = 0.01  # of the statistic below 0, which the solvers' tolerance explains
 
 
 def comparison(models: Mapping[str, Fitted]) -> pd.DataFrame:
-    """As in R's anova, models are sorted by size, and each is tested against the one before."""
+    """As in R's anova, models are sorted by size, and each is tested against the one before.
+
+    A lone model is tested against thresholds alone.
+    """
     _check_comparable({name: fitted.model for name, fitted in models.items()})
+    if len(models) == 1:
+        [(name, lone)] = models.items()
+        models = {NULL + " " * (name == NULL): _without_terms(lone), name: lone}
     likelihoods = {name: require_likelihood(fitted.model) for name, fitted in models.items()}
     names = sorted(models, key=lambda name: likelihoods[name].n_params)
     tests = [_test(models[small], models[large]) for small, large in pairwise(names)]
@@ -66,6 +75,38 @@ def comparison(models: Mapping[str, Fitted]) -> pd.DataFrame:
     notes = pd.Series(["", *tests])
     p_value = special.chdtrc(table["df"], table["statistic"].clip(lower=0))
     return table.assign(p_value=p_value.mask(notes.isin(list(ADVICE))), note=notes)
+
+
+def advice(note: str, small: Fitted, large: Fitted) -> str:
+    """What to use in place of the likelihood-ratio test of these two."""
+    if note not in ("weights", "clusters") or not (freed := _freed_terms(small, large)):
+        return ADVICE[note]
+    call = f"wald_test({freed[0] if len(freed) == 1 else freed!r}, hypothesis='equal')"
+    return (
+        f"{ADVICE[note].partition(' Use ')[0]} To test that the slopes are parallel, use {call} on "
+        "the larger model. Without that hypothesis, wald_test tests that a term has no effect."
+    )
+
+
+def _freed_terms(small: Fitted, large: Fitted) -> list[str]:
+    """The larger model's nominal terms whose variables the smaller has, but not as that term."""
+    known, names = {variable.name for variable in small.variables}, large.model.feature_names
+    return [
+        term.plain_label
+        for term in large.model.terms
+        if isinstance(term, Nominal)
+        and term.label not in small.model.term_labels
+        and {names[index] for index in term.inputs} <= known
+    ]
+
+
+def _without_terms(fitted: Fitted) -> Fitted:
+    """R's y ~ 1, for its likelihood alone. Under any link, it predicts the levels' shares."""
+    model = fitted.model
+    weights = model.level_weights[model.present]
+    value = float(weights @ np.log(weights / weights.sum()))
+    likelihood = replace(require_likelihood(model), value=value, n_params=len(weights) - 1.0)
+    return replace(fitted, model=replace(model, terms=(), likelihood=likelihood))
 
 
 def _check_comparable(models: Mapping[str, Model]) -> None:

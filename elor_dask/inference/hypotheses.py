@@ -1,19 +1,26 @@
-"""One model's covariance as users see it, and Wald tests that a term's coefficients are all 0."""
+"""One model's covariance as users see it, and Wald tests of a term's coefficients."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from elor_dask.core.errors import ElorError, listing
+from elor_dask.core.errors import ElorError, check_choice, listing
 from elor_dask.design.groups import GroupEffect
+from elor_dask.design.varying import Nominal
 from elor_dask.inference.kinds import has_formula, require_thresholds, why_no_errors
 from elor_dask.inference.summary import as_notes, column_flags, is_untestable
 from elor_dask.inference.terms import find_term
 from elor_dask.inference.variables import covariates_of
 from elor_dask.inference.wald import all_zero
 from elor_dask.model.model import Model, Predictor
+from elor_dask.model.record import UNCENTRED
+
+# Takes some coefficients' places, and gives what may be 0 and its covariance.
+Tested = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def require_covariance(model: Predictor) -> np.ndarray:
@@ -72,23 +79,29 @@ def columns_named(model: Model, terms: dict[str, np.ndarray], name: str) -> np.n
 
 
 def chosen_columns(
-    model: Model, encoding: dict[str, Any] | None, term: str | Sequence[str] | None
+    terms: dict[str, np.ndarray],
+    term: str | Sequence[str] | None,
+    named: Callable[[str], np.ndarray],
 ) -> dict[str, np.ndarray]:
-    """What each test is of: every term in turn, one term, or a list of them together."""
-    terms = term_columns(model, encoding)
+    """What each test is of: all `terms` in turn, one that is `named`, or several together."""
     if term is None:
         return terms
     names = list(map(str, term)) if pd.api.types.is_list_like(term) else [str(term)]
     if not names:
         raise ElorError("There is no term to test. Name one, or leave term out to test each.")
-    places = [columns_named(model, terms, name) for name in names]
-    return {" + ".join(names): np.unique(np.concatenate(places))}
+    return {" + ".join(names): np.unique(np.concatenate(list(map(named, names))))}
 
 
 def wald_tests(
-    predictor: Predictor, encoding: dict[str, Any] | None, term: str | Sequence[str] | None
+    predictor: Predictor,
+    encoding: dict[str, Any] | None,
+    term: str | Sequence[str] | None,
+    hypothesis: str,
 ) -> pd.DataFrame:
+    check_choice("hypothesis", hypothesis, ("zero", "equal"))
     covariance, model = require_covariance(predictor)[0], require_thresholds(predictor)
+    if hypothesis == "equal":
+        return _equal_at_each_cut(model, covariance, term)
 
     def of_coefficients(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return model.coef[0, places], covariance[np.ix_(places, places)]
@@ -96,23 +109,74 @@ def wald_tests(
     return term_tests(model, encoding, term, of_coefficients)
 
 
-def term_tests(
-    model: Model,
-    encoding: dict[str, Any] | None,
-    term: str | Sequence[str] | None,
-    tested: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+def _equal_at_each_cut(
+    model: Model, covariance: np.ndarray, term: str | Sequence[str] | None
 ) -> pd.DataFrame:
-    """`tested` takes some coefficients' places, and gives what may be 0 and its covariance."""
+    """Nominal terms whose coefficients are the same at every cut have parallel slopes."""
+    each = zip(model.terms, model.design.spans, strict=True)
+    # The places of each term's coefficients, as (cuts, columns).
+    nominal = {
+        t: np.r_[span].reshape(len(t.cuts), -1) for t, span in each if isinstance(t, Nominal)
+    }
+    if not nominal or model.relabelling.width < 2:
+        raise ElorError(
+            "hypothesis='equal' compares the coefficients of a nominal= term between cuts, and so "
+            "needs such a term and three levels. To test other terms so, use parallel_slopes."
+        )
+    by_cut = np.hstack(list(nominal.values()))
+    columns = [name for own in nominal for name in own.columns_of_one_cut]
+    # So that names are found among these terms alone, and as the formula would spell them.
+    plain = replace(model, terms=tuple(replace(t, label=t.plain_label) for t in nominal))
+
+    def named(name: str) -> np.ndarray:
+        inner = name[len("nominal(") : -1] if name.startswith("nominal(") else name
+        if inner in columns and inner not in plain.term_labels:
+            return by_cut[:, columns.index(inner)]
+        try:
+            return list(nominal.values())[find_term(plain, inner)].ravel()
+        except ElorError:
+            raise ElorError(
+                f"hypothesis='equal' is for the nominal terms, {listing(plain.term_labels, 30)}, "
+                f"and {name!r} is not one. Add it to nominal=, or use parallel_slopes."
+            ) from None
+
+    def of_steps(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        own = by_cut[:, np.isin(by_cut[0], places)]
+        steps = np.kron(np.diff(np.eye(len(own)), axis=0), np.eye(own.shape[1]))
+        places = own.ravel()
+        return steps @ model.coef[0, places], steps @ covariance[np.ix_(places, places)] @ steps.T
+
+    terms = {own.label: places.ravel() for own, places in nominal.items()}
+    return _tests(model, chosen_columns(terms, term, named), of_steps, of_differences=True)
+
+
+def term_tests(
+    model: Model, encoding: dict[str, Any] | None, term: str | Sequence[str] | None, tested: Tested
+) -> pd.DataFrame:
+    terms = term_columns(model, encoding)
+    chosen = chosen_columns(terms, term, partial(columns_named, model, terms))
+    return _tests(model, chosen, tested, of_differences=not model.settings.single)
+
+
+def _tests(
+    model: Model, chosen: dict[str, np.ndarray], tested: Tested, of_differences: bool
+) -> pd.DataFrame:
     flags = column_flags(model, model.design.names(model.feature_names))
-    # As in the summary, only a survey design has finite degrees of freedom.
-    n_groups = model.record.survey.df + 1 if model.record.survey else 0
+    record, n_groups = model.record, model.record.n_groups
+    if survey := record.survey:
+        n_groups = 1 + (survey.df_of_differences if of_differences else survey.df)
+    uncentred = record.marked(UNCENTRED, model.design.names(model.feature_names), [""])[0]
     rows = []
-    for name, places in chosen_columns(model, encoding, term).items():
+    for name, places in chosen.items():
         # A redundant coefficient is fixed at 0, and takes no degree of freedom.
         fitted = places[~flags["redundant"].to_numpy()[places]]
         own = flags.iloc[fitted if len(fitted) else places].any().to_frame().T
         found = all_zero(*tested(fitted), n_groups)
         test = dict(zip(("statistic", "df", "p_value"), found, strict=True))
+        own[UNCENTRED] = uncentred[places].any()
+        own["groups not counted"] = (
+            record.cov_type == "cluster" and not n_groups
+        )  # by release 0.2.0
         [note] = as_notes(own.drop(columns="collinear"))
         if is_untestable(own).item():
             test |= {"statistic": np.nan, "p_value": np.nan}

@@ -1,7 +1,8 @@
 """What each kind of model can be asked, and why not the rest."""
 
-from elor_dask.core.errors import ElorError
+from elor_dask.core.errors import ElorError, listing
 from elor_dask.design.bags import SparseSlopes
+from elor_dask.design.groups import GroupEffect
 from elor_dask.model.model import Model, Predictor
 
 _INSTEAD = "Marginal effects and effect curves show what the model has learned."
@@ -11,6 +12,13 @@ def has_formula(model: Predictor) -> bool:
     return isinstance(model, Model) and bool(model.term_labels)
 
 
+def shrunken_terms(model: Model) -> str:
+    """What its terms without coefficients are to users, for whom a group effect is not smooth."""
+    are_groups = [isinstance(term, GroupEffect) for term in model.design.smooths]
+    kinds = ["smooth terms"] * (not all(are_groups)) + ["group effects"] * any(are_groups)
+    return " and ".join(kinds)
+
+
 def why_no_coefficients(model: Predictor) -> str | None:
     if not isinstance(model, Model):
         return f"These members are another library's classifiers, not thresholds. {_INSTEAD}"
@@ -18,8 +26,8 @@ def why_no_coefficients(model: Predictor) -> str | None:
         return f"A kernel model has no coefficient for each feature. {_INSTEAD}"
     if model.design.smooths and not model.design.names(model.feature_names):
         return (
-            "Smooth terms have no coefficients to read. terms_ ranks them, and term_effects shows "
-            "what each adds to the score."
+            f"{shrunken_terms(model).capitalize()} have no coefficients to read. terms_ ranks "
+            "them, and term_effects shows what each adds to the score."
         )
     return None
 
@@ -62,10 +70,22 @@ def require_parametric(model: Predictor) -> Model:
     if isinstance(model, Model) and model.design.smooths:
         raise ElorError(
             "The test of parallel slopes compares unpenalised coefficients, and this model has "
-            "smooth terms. To test it, write ns(x, 4) in place of s(x), and a * b for te(a, b). "
-            "In place of re(g), pass g as groups."
+            f"{shrunken_terms(model)}. {without_shrunken_terms(model)}"
         )
     return require_coefficients(model)
+
+
+def without_shrunken_terms(model: Model) -> str:
+    """How to write the model so that its terms can be tested."""
+    groups = [term.label for term in model.design.smooths if isinstance(term, GroupEffect)]
+    cures = ["Write ns(x, 4) in place of s(x), and a * b for te(a, b)."]
+    cures *= len(groups) < len(model.design.smooths)
+    if groups:
+        cures.append(
+            f"Fit it without {listing(groups)}, and pass the ids as groups= (--group), which "
+            "gives cluster-robust tests."
+        )
+    return " ".join(cures)
 
 
 def has_odds_ratios(model: Model) -> bool:
@@ -76,10 +96,10 @@ def has_odds_ratios(model: Model) -> bool:
     return model.settings.has_errors and model.settings.link == "logit" and not model.settings.scale
 
 
-def require_odds_ratios(predictor: Predictor) -> Model:
+def require_odds_ratios(predictor: Predictor, name: str = "This model") -> Model:
     if not has_odds_ratios(model := require_coefficients(predictor)):
         raise ElorError(
-            "This model has no odds ratios, which need a logistic model with the logit link and "
+            f"{name} has no odds ratios, which need a logistic model with the logit link and "
             "no scale terms. Show its coefficients instead."
         )
     return model

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 FALLBACK = "fallback"  # the kind of note that says why the learned fusion is not used
+UNCENTRED = "uncentred scale"  # and the one on coefficients whose unit is that of no real row
 
 
 @dataclass(frozen=True)
@@ -63,16 +64,27 @@ class SurveyRecord:
 
     parts: those of "group", "group2", "strata" and "fpc" that it has.
     n_strata, n_clusters: that have rows in the fit. Without groups, each row is a cluster. With
-        two-way clusters, it counts the way that has fewer.
+        two-way clusters, it counts the way that has fewer, and `n_crossed` the other.
     """
 
     parts: tuple[str, ...]
     n_strata: int
     n_clusters: int
+    n_crossed: int = 0
 
     @property
     def df(self) -> int:
         return self.n_clusters - self.n_strata
+
+    @property
+    def df_of_differences(self) -> int:
+        """For tests that slopes are the same at each cut, or in each member.
+
+        What a group's rows share mostly cancels in such a difference. Each of two ways then
+        estimates the whole variance, and the noise of the two adds up (Satterthwaite's formula).
+        """
+        other = self.n_crossed - 1
+        return max(1, self.df * other // (self.df + other)) if self.n_crossed else self.df
 
     def __str__(self) -> str:
         if "group2" in self.parts:
@@ -85,7 +97,13 @@ class SurveyRecord:
 
 @dataclass(frozen=True)
 class FitRecord:
-    """How a fit went. `history` has an entry for each member in each evaluation."""
+    """How a fit went. `history` has an entry for each member in each evaluation.
+
+    n_groups: behind cluster-robust errors. Thousands are counted only to a few per cent.
+    total_weight: of the rows as they were given, before sampling weights are rescaled.
+
+    Release 0.2.0 recorded neither, and its models have 0.
+    """
 
     n_passes: int
     converged: bool
@@ -94,6 +112,8 @@ class FitRecord:
     notes: list[Note] = field(default_factory=list)
     left_out: dict[str, int] = field(default_factory=dict)
     survey: SurveyRecord | None = None
+    n_groups: int = 0
+    total_weight: float = 0.0
 
     @property
     def design_df(self) -> float:

@@ -9,11 +9,10 @@ from elor_dask.model.model import Model
 
 def fit_facts(model: Model) -> dict[str, str]:
     """Those that do not apply are empty."""
-    likelihood, weight = model.likelihood, model.level_weights.sum()
+    likelihood, (weight, is_rescaled) = model.likelihood, total_weight(model)
     is_pseudo = bool(likelihood and likelihood.reweighted)
     loglik = f"{likelihood.value:,.3f}" if likelihood else ""
     total = f"{weight:,.2f}".removesuffix(".00") if weight >= 1 else f"{weight:.3g}"
-    is_rescaled = model.settings.weight_type == "sampling"
     return {
         "Rows": f"{model.level_counts.sum():,}",
         "Total weight": total + " (rescaled)" * is_rescaled,
@@ -23,6 +22,14 @@ def fit_facts(model: Model) -> dict[str, str]:
         **{k.upper(): "" if np.isnan(v) else f"{v:,.2f}" for k, v in criteria(model).items()},
         "Standard errors": _errors(model),
     }
+
+
+def total_weight(model: Model) -> tuple[float, bool]:
+    """The total, and whether it is rescaled: release 0.2.0 did not record the population's."""
+    is_sampled = model.settings.weight_type == "sampling"
+    if is_sampled and model.record.total_weight:
+        return model.record.total_weight, False
+    return float(model.level_weights.sum()), is_sampled
 
 
 def _errors(model: Model) -> str:

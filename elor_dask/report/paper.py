@@ -9,7 +9,7 @@ import pandas as pd
 
 from elor_dask.core.errors import ElorError, check_choice, check_number, listing, warn
 from elor_dask.design.smooth import Smooth
-from elor_dask.inference.kinds import require_odds_ratios, require_thresholds
+from elor_dask.inference.kinds import require_odds_ratios, require_thresholds, why_no_coefficients
 from elor_dask.inference.nesting import Fitted
 from elor_dask.inference.summary import COEFFICIENT, THRESHOLD, summarise
 from elor_dask.model.model import Model
@@ -70,7 +70,11 @@ def regression_table(
 
 
 def _columns(name: str, model: Model, odds_ratios: bool, digits: int) -> list[tuple[str, Column]]:
-    summary, columns = summarise(require_odds_ratios(model) if odds_ratios else model), []
+    if odds_ratios:
+        if reason := why_no_coefficients(model):
+            raise ElorError(f"{name!r} has no odds ratios. {reason}")
+        require_odds_ratios(model, repr(name))
+    summary, columns = summarise(model), []
     facts = {("fit", fact): text for fact, text in fit_facts(model).items()}
     for index in model.trained_members:
         member = model.member_names[index]

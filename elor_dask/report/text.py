@@ -14,6 +14,7 @@ from elor_dask.design.bags import SparseSlopes
 from elor_dask.fitting.selection import level_factors
 from elor_dask.model.model import Model
 from elor_dask.model.record import FALLBACK
+from elor_dask.report.heading import total_weight
 from elor_dask.report.wording import candidate_table
 
 _PIPED_WIDTH = 10_000  # where nobody is looking at a terminal, never wrap or cut a cell
@@ -75,10 +76,12 @@ def _weights(model: Model) -> str:
     unweighted = counts * level_factors(settings, model.levels, counts, counts.sum())
     if np.allclose(model.level_weights, unweighted, rtol=1e-9, atol=0):
         return ""
-    total = model.level_weights.sum()
+    total, is_rescaled = total_weight(model)
     shown = f"{total:,.2f}".removesuffix(".00") if total >= 1 else f"{total:.3g}"
-    what = "sampling weights, rescaled," if settings.weight_type == "sampling" else "weights"
-    how = " with the class weights" if isinstance(settings.class_weight, Mapping) else ""
+    is_sampled = settings.weight_type == "sampling"
+    what = "sampling " * is_sampled + "weights" + ", rescaled," * is_rescaled
+    has_class_weights = isinstance(settings.class_weight, Mapping) and is_rescaled == is_sampled
+    how = " with the class weights" * has_class_weights
     return f" (their {what} sum to {shown}{how})"
 
 

@@ -9,6 +9,7 @@ from elor_dask.core.errors import listing
 from elor_dask.inference.kinds import (
     has_formula,
     has_odds_ratios,
+    shrunken_terms,
     why_no_coefficients,
     why_no_errors,
 )
@@ -56,8 +57,9 @@ def conventions(model: Model, provenance: Provenance) -> list[str]:
         f"{settings.link} link."
     )
     errors = why_no_errors(model) or _errors(model)
+    shrunken = shrunken_terms(model).capitalize()
     if reason:
-        return ["Smooth terms have no coefficients to read, so these are thresholds.", sign, errors]
+        return [f"{shrunken} have no coefficients to read, so these are thresholds.", sign, errors]
     sentences = _of_varying(model) if settings.varying else [f"{sign} {SIGN}"]
     if not settings.single:
         sentences.append(
@@ -80,7 +82,7 @@ def conventions(model: Model, provenance: Provenance) -> list[str]:
             f"Members whose thresholds are less than {settings.gap:g} apart are stretched before "
             "probabilities are taken. The numbers here are from before that."
         )
-    penalty = "Smooth terms are not listed, and have penalties of their own. " * bool(smooth)
+    penalty = f"{shrunken} are not listed, and have penalties of their own. " * bool(smooth)
     compared = references(model, provenance, of_coefficients=True)
     return [*sentences, *compared, penalty + _penalty(model), errors]
 

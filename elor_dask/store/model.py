@@ -29,6 +29,9 @@ from elor_dask.store.reading import Location, check_whole, open_group, read_whol
 if TYPE_CHECKING:
     from elor_dask.store.writing import Draft
 
+# Of the fit's record. Release 0.2.0 ignores unknown keys in the header, but not in its "fit".
+_BESIDE_FIT = "n_groups", "total_weight"
+
 
 @dataclass(frozen=True)
 class Provenance:
@@ -185,6 +188,7 @@ def write_model(draft: "Draft", model: Model, provenance: Provenance) -> None:
         fit=strict_json(asdict(model.record)),
         **strict_json(asdict(replace(provenance, past=None))) | {"past": parts},
     )
+    draft.header |= {name: draft.header["fit"].pop(name) for name in _BESIDE_FIT}
     if model.record.survey:
         draft.header["format_version"] = 2
     else:
@@ -210,6 +214,7 @@ def read_model(path: Location) -> tuple[Model, Provenance]:
         Note(note["kind"], note["message"], tuple(note["columns"]), tuple(note["members"]))
         for note in fit["notes"]
     ]
+    fit = fit | {name: header[name] for name in _BESIDE_FIT if name in header}
     if survey := fit.get("survey"):
         fit = fit | {"survey": SurveyRecord(**survey | {"parts": tuple(survey["parts"])})}
     fusion = None

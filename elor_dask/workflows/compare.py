@@ -1,6 +1,7 @@
 """Compare fitted or stored models."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from os import PathLike
 from typing import Any
 
@@ -8,7 +9,7 @@ import pandas as pd
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.estimators.base import OrdinalEstimator
-from elor_dask.inference.comparison import ADVICE, comparison
+from elor_dask.inference.comparison import ADVICE, advice, comparison
 from elor_dask.inference.nesting import Fitted
 from elor_dask.workflows.datasets import model_from
 
@@ -18,15 +19,22 @@ def compare(*models: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
 
     Each model is a fitted `OrdinalLogistic` or the path of its store. They are sorted by their
     number of parameters, and each is tested against the one before. Where that test does not hold,
-    the row has a `note` and no p-value, and a warning says what to use.
+    the row has a `note` and no p-value, and a warning says what to use. One model alone is tested
+    against the null model, R's `y ~ 1`.
 
     Columns: `model`, `n_params`, `loglik`, `aic`, `bic`, `statistic`, `df`, `p_value` and `note`.
     """
-    if len(models) < 2:
-        raise ElorError("compare takes two models or more, as in compare(small, large).")
-    table = comparison(named_models(models, names))
-    for note, rows in table[table["note"].isin(list(ADVICE))].groupby("note", sort=False):
-        warn(f"There is no likelihood-ratio test for {listing(rows['model'])}. {ADVICE[str(note)]}")
+    if not models:
+        raise ElorError("compare takes one model or more, as in compare(small, large).")
+    fitted = named_models(models, names)
+    table = comparison(fitted)
+    untested: dict[str, list[str]] = {}
+    for (small, large), note in zip(pairwise(table["model"]), table["note"][1:], strict=True):
+        if note in ADVICE:
+            cure = advice(note, fitted[small], fitted[large]) if small in fitted else ADVICE[note]
+            untested.setdefault(cure, []).append(large)
+    for cure, own in untested.items():
+        warn(f"There is no likelihood-ratio test for {listing(own)}. {cure}")
     return table
 
 

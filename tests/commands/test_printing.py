@@ -138,7 +138,7 @@ def test_the_weights_sum_stands_beside_the_rows(tmp_path):
         ({"solver": "incremental"}, [2, 3, 4], " (their weights sum to 600)"),
         ({"class_weight": "balanced"}, [0.5, 1, 0.25], " (their weights sum to 116.25)"),
         ({"class_weight": {0: 3}}, [2, 2, 2], " (their weights sum to 668 with the class weights)"),
-        ({"weight_type": "sampling"}, [1, 5, 9], " (their sampling weights, rescaled, sum to 200)"),
+        ({"weight_type": "sampling"}, [1, 5, 9], " (their sampling weights sum to 1,000)"),
     ],
 )
 def test_only_rows_that_have_weights_get_a_sum(tmp_path, settings, weights, expected):

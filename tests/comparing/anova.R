@@ -9,6 +9,8 @@ cases <- list(
     wvs("religion + degree + country + age + gender"),
     wvs("religion + degree + country * gender + ns(age, 4)")
   ),
+  lone = list(wvs("1"), wvs("religion + degree + age")),
+  offset = list(wvs("offset(age / 50)"), wvs("religion + offset(age / 50)")),
   counts = list(
     clm(Sat ~ Infl, data = MASS::housing, weights = Freq, link = "probit"),
     clm(Sat ~ Infl + Type + Cont, data = MASS::housing, weights = Freq, link = "probit")

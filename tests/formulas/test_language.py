@@ -90,7 +90,7 @@ def test_a_date_in_text_is_moved_to_another_zone(call):
     np.testing.assert_allclose(found.coef_, OrdinalLogistic(formula="y ~ C(t)").fit(local).coef_)
 
 
-@pytest.mark.parametrize("formula", ["", "y ~", "1", "a - a", "offset(a)"])
+@pytest.mark.parametrize("formula", ["", "y ~", "1", "a - a"])
 def test_a_formula_needs_a_term(formula):
     with pytest.raises(ElorError, match=r"Add a term|no terms"):
         terms(formula)
