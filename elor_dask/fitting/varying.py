@@ -12,7 +12,7 @@ from elor_dask.core.sums import Order
 from elor_dask.design.design import Design
 from elor_dask.design.objective import Objective
 from elor_dask.design.offset import Offset
-from elor_dask.design.varying import LOG_SCALE, SCORE, Scale, Varying, feeds
+from elor_dask.design.varying import LOG_SCALE, SCORE, Scale, Varying, feeds, inverse_scale
 from elor_dask.design.varying_fit import VaryingFit
 from elor_dask.fitting.columns import gram
 from elor_dask.fitting.first_pass import TrainingData
@@ -26,11 +26,13 @@ from elor_dask.formula.syntax import Formula
 from elor_dask.formula.terms import TermMaker
 from elor_dask.formula.types import bound
 from elor_dask.formula.varying import varying_specs
-from elor_dask.model.record import Note
+from elor_dask.model.record import UNCENTRED, Note
 from elor_dask.model.schemes import cut_names
 
 _NO_ROOM = 1e-6  # between two thresholds
 _LARGEST_LOG_SCALE = 100  # of the mean row; variances hold exp of twice that
+_FLAT = 0.01  # between a row's outer thresholds, in its own scale
+_LOOSE_UNIT = 0.25  # the error of the log scale at 0 that takes a z of 1.96 down to 1.76
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class VaryingNewton(Newton):
         found = redundancy_note(names, redundant, dropped=True)
         members = fit_checked(varying, found, columns, names, cov_type, self.tol, self.max_passes)
         _check_bounded(members, columns.levels[columns.stats.present])
+        _check_scale_bounded(varying, members.params, names)
         _check_identified(varying, members.params, names)
         found = _crossing_note(varying.count_crossed(members.params), columns.stats.n_rows)
         # The terms took their columns' spread from the sample. Now it is known from all rows.
@@ -122,6 +125,28 @@ def _check_bounded(members: Members, levels: np.ndarray) -> None:
             f"Some category or range of a nominal= term never has the level {listing(squeezed)}, "
             "so its thresholds would cross without end. Pool that level with a neighbour, pool "
             "categories, or move the term to the formula."
+        )
+
+
+def _check_scale_bounded(objective: VaryingObjective, params: np.ndarray, names: Names) -> None:
+    """Rows that have only the two end levels may gain for ever as their scale grows."""
+    design, feeding, penalty = objective.datafit.design, objective.datafit.feeds, objective.penalty
+    coef, thresholds = np.split(params[0], [design.width])
+    if len(thresholds) < 2 or (penalty.strength.any() and not penalty.adaptive):
+        return
+    rows = objective.data.stats.sample
+    log_scale = design.scores((feeding[LOG_SCALE] * coef)[None], rows.X)
+    if (np.ptp(thresholds) * inverse_scale(log_scale)).min() > _FLAT:
+        return
+    # An outlier has a huge scale too. But then the middle levels' rows fix every coefficient.
+    ranks, on_scale = objective.datafit.weighting(rows).ranks, feeding[LOG_SCALE] & objective.fitted
+    own = np.append(True, on_scale)
+    products = gram(design, rows[(ranks > 0) & (ranks < len(thresholds))])[np.ix_(own, own)]
+    if len(loose := np.flatnonzero(on_scale)[redundant_columns(products)[1:]]):
+        raise ElorError(
+            f"The data put no bound on {listing([names.columns[column] for column in loose])}: "
+            "some category or range of that term has only the lowest and the highest level, so its "
+            "scale would grow without end. Pool it with another, or leave the term out of scale=."
         )
 
 
@@ -174,9 +199,29 @@ def _as_in_clm(members: Members, design: Design, names: Names) -> Members:
     jacobian[~is_scale] *= np.exp(mean @ centred)
     params = jacobian @ centred
     jacobian += np.outer(params * ~is_scale, mean)
-    covariance = members.covariance
+    covariance, notes = members.covariance, members.notes
     if covariance is not None:
+        notes = notes + _uncentred_note(np.nan_to_num(covariance[0]), mean, is_scale, names)
         carried = jacobian @ np.nan_to_num(covariance) @ jacobian.T
         covariance = np.where(np.isnan(covariance), np.nan, carried)
     objective = members.objective.with_datafit(design=_uncentred(design, Varying))
-    return replace(members, objective=objective, params=params[None], covariance=covariance)
+    return replace(
+        members, objective=objective, params=params[None], covariance=covariance, notes=notes
+    )
+
+
+def _uncentred_note(
+    covariance: np.ndarray, mean: np.ndarray, is_scale: np.ndarray, names: Names
+) -> list[Note]:
+    """The other coefficients' unit is the scale at 0, and their errors take in all of its own."""
+    shares = mean * (covariance @ mean)  # of the variance of the log scale there
+    if not shares.sum() > _LOOSE_UNIT**2:
+        return []
+    message = (
+        f"Few rows or none lie near 0 in {names.columns[shares.argmax()]}, and the other estimates "
+        "are in units of the scale there. So their errors and p-values are too large, as they are "
+        "in R's clm. Centre a number, as in scale='I(year - 2000)', or give a factor a commoner "
+        "reference. Predictions, marginal effects and compare are not affected."
+    )
+    others = tuple(name for name, own in zip(names.columns, is_scale, strict=False) if not own)
+    return [Note(UNCENTRED, message, others)]

@@ -299,3 +299,20 @@ def test_what_would_be_wrong_is_refused_by_name(both, tmp_path):
     ):
         with pytest.raises(ElorError, match="nominal="):
             call()
+
+
+@pytest.mark.parametrize("category", ["p", "r"])
+def test_a_scale_without_bound_is_refused(category, either_path):
+    frame = FRAME.assign(y=FRAME.y.mask(FRAME.g == category, 3 * (FRAME.k % 2)))
+    with pytest.raises(ElorError, match=r"no bound on 'scale\(g=r\)'.*lowest and the highest"):
+        OrdinalLogistic(formula="y ~ a + g", scale="g").fit(frame)
+
+
+def test_a_scale_far_from_zero_is_pointed_out():
+    frame = FRAME.assign(year=2000 + 3 * FRAME.k)
+    with pytest.warns(ElorWarning, match=r"near 0 in scale\(year\).*Centre"):
+        raw = OrdinalLogistic(formula="y ~ a", scale="year").fit(frame)
+    centred = OrdinalLogistic(formula="y ~ a", scale="I(year - 2007)").fit(frame)
+    assert list(raw.wald_test()["note"]) == ["uncentred scale", ""]
+    assert list(centred.wald_test()["note"]) == ["", ""]
+    assert centred.wald_test()["p_value"][0] < 0.001 < 0.05 < raw.wald_test()["p_value"][0]
