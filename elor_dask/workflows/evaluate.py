@@ -66,8 +66,9 @@ def evaluate(
             "is missing or was not seen in training. To tell those apart, give the table itself."
         )
     result = scores(fitted, provenance, reduce(operator.add, groups.values()), which, is_training)
+    shares = training_shares(fitted, provenance)
     result["by"] = [
-        {"value": value, "n_rows": sums.n_rows, **beside_baseline(fitted, sums)}
+        {"value": value, "n_rows": sums.n_rows, **beside_baseline(fitted, shares, sums)}
         for value, sums in groups.items()
     ]
     return result
@@ -78,13 +79,14 @@ def scores(
 ) -> dict[str, Any]:
     """The result of `evaluate`, given what `choose_split` said of the rows."""
     rule = recorded(provenance.training) if which == "holdout" else None
+    shares = training_shares(model, provenance)
     return {
         "rows": which,
         "n_rows": sums.n_rows,
         "training_data": is_training,
         "held_out_by": str(rule) if rule else None,
-        **beside_baseline(model, sums),
+        **beside_baseline(model, shares, sums),
         "levels": model.levels.tolist(),
-        "training_shares": training_shares(model).tolist(),
+        "training_shares": shares.tolist(),
         "confusion": sums.confusion.tolist(),
     }

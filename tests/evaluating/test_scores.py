@@ -8,6 +8,7 @@ import pytest
 from sklearn.dummy import DummyClassifier
 from sklearn.metrics import log_loss
 
+import elor_dask
 from elor_dask import (
     ElorError,
     ElorWarning,
@@ -71,6 +72,17 @@ def test_balanced_class_weights_do_not_even_out_the_shares(tmp_path):
     result = evaluate(fitted(table, OrdinalLogistic(class_weight="balanced")), table)
     shares = ORDERS.stars.value_counts(normalize=True).sort_index()
     assert result["training_shares"] == pytest.approx(shares.tolist())
+
+
+def test_balanced_class_weights_leave_the_shares_of_a_table_of_counts(tmp_path):
+    """Each level has as many rows as any other."""
+    table = tmp_path / "counts.csv"
+    table.write_text("x,stars,n\n0,1,300\n0,2,90\n0,3,20\n1,1,400\n1,2,110\n1,3,80\n")
+    model, estimator = tmp_path / "m.zarr", OrdinalLogistic(class_weight="balanced")
+    elor_dask.fit(table, model, estimator, target="stars", weight="n")
+    result = evaluate(model, table)
+    assert result["training_shares"] == pytest.approx([0.7, 0.2, 0.1])
+    assert result["loses_to_baseline"]
 
 
 def test_a_model_that_loses_is_said_to(tmp_path):
