@@ -5,6 +5,7 @@ from typing import Any
 from elor_dask.core.errors import ElorError
 from elor_dask.estimators.formulas import target_in
 from elor_dask.estimators.rows import rows_for
+from elor_dask.estimators.tallies import check_not_learned
 from elor_dask.fitting.selection import label_digest
 from elor_dask.inference.calibrating import TRAINING_ROWS, calibrate_rows, check_not_training
 from elor_dask.inference.ranges import Calibration
@@ -25,5 +26,6 @@ def calibration_on(
             "them in its table or store."
         )
     calibration = calibrate_rows(model, rows, by_level)
+    check_not_learned(model, provenance, rows, calibration.n_rows.sum())
     check_not_training(model, provenance, rows, calibration.n_rows.sum())
     return calibration

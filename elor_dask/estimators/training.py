@@ -17,6 +17,7 @@ from elor_dask.estimators.pairing import check_pairing
 from elor_dask.estimators.rows import as_in_training, training_rows, vectors
 from elor_dask.estimators.sparse import stays_sparse
 from elor_dask.estimators.survey import Sampled
+from elor_dask.estimators.tallies import tally, with_tally
 from elor_dask.estimators.updating import uncalibrated, update_on_arrays
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays
@@ -92,6 +93,8 @@ def partial_fit(estimator: OrdinalEstimator, X: Any, y: Any, classes: Any, weigh
     _check_classes(classes, stream.levels)
     stream = stream.absorb(rows)
     provenance = replace(uncalibrated(provenance), past=stream.past_rows)
+    if stats := stream.stats:
+        provenance = with_tally(provenance, tally(stats.counts, stats.left_out, stats.moments))
     estimator._describe(stream.levels, rows.layout.feature_names, provenance)
     if stream.is_ready:
         estimator._adopt(stream.unfused, provenance, stream)

@@ -12,6 +12,7 @@ from elor_dask.estimators.findings import warn_of_findings
 from elor_dask.estimators.inputs import encoded, is_frame, native
 from elor_dask.estimators.pairing import check_pairing
 from elor_dask.estimators.rows import as_in_training, vectors
+from elor_dask.estimators.tallies import tally, with_tally
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.fitting.first_pass import TrainingData
@@ -81,6 +82,7 @@ class Update:
             digest = label_digest(rows, earlier.levels) if recorded else None
             data = TrainingData.read(rows, earlier.levels, earlier.settings.seed)
             if not data.stats.n_rows:
+                warn_of_findings(data.stats.left_out, rows.n_rows, [])
                 return None
             model, past = update_model(earlier, self.past, data, self.growth, self.verb)
         known = {(note.kind, note.columns, note.members) for note in earlier.record.notes}
@@ -97,6 +99,9 @@ class Update:
             )
         if digest:
             provenance = _with_rows(provenance, digest, data.stats.counts)
+        if not provenance.tallies:
+            provenance = with_tally(provenance, _tally(earlier, self.past))
+        provenance = with_tally(provenance, _tally(model, past))
         return model, replace(uncalibrated(provenance), past=past)
 
 
@@ -122,6 +127,10 @@ def uncalibrated(provenance: Provenance) -> Provenance:
             "calibrate again (elor calibrate), on rows that the model has not learned from."
         )
     return replace(provenance, calibration=None)
+
+
+def _tally(model: Model, past: PastRows) -> list[float]:
+    return tally(model.level_counts, model.record.left_out, past.features)
 
 
 def _with_rows(provenance: Provenance, digest: str, counts: np.ndarray) -> Provenance:

@@ -45,6 +45,7 @@ class Provenance:
     candidates: for a tuned model, the settings that were tried and their scores.
     sparse_columns: the width of X, if it was fitted as a sparse matrix.
     calibration: for a calibrated model, what its conformal ranges need, as JSON.
+    tallies: for a model that has learned from several batches; see `estimators.tallies`.
     past: what an update needs of the training rows. A stream gives a function for it, since it
         learns its fusion only when asked. It is here and not in the model, which tasks are sent.
     """
@@ -56,6 +57,7 @@ class Provenance:
     candidates: list[dict[str, Any]] | None = None
     sparse_columns: int = 0
     calibration: dict[str, Any] | None = None
+    tallies: list[list[float]] | None = None
     past: PastRows | Callable[[], PastRows | None] | None = None
 
     @property

@@ -5,6 +5,7 @@ from typing import Any
 
 from elor_dask.core.errors import ElorError
 from elor_dask.estimators.base import OrdinalEstimator
+from elor_dask.estimators.tallies import check_not_learned
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.inference.calibrating import TRAINING_ROWS, calibrate_rows, check_not_training
 from elor_dask.inference.ranges import Calibration
@@ -60,5 +61,6 @@ def _calibration(
             raise ElorError(TRAINING_ROWS)
         calibration = calibrate_rows(fitted, rows, by_level)
         if not is_training:
+            check_not_learned(fitted, provenance, rows, calibration.n_rows.sum())
             check_not_training(fitted, provenance, rows, calibration.n_rows.sum())
     return calibration, which
