@@ -47,7 +47,7 @@ def term_fits(members: Members, stats: DataStats, scheme: Scheme) -> TermFits:
 
 def _importances(design: Design, coef: np.ndarray, stats: DataStats) -> np.ndarray:
     """(members, terms): the standard deviation of what each term adds to the training scores."""
-    if not len(stats.sample):  # a fitted estimator forgets its rows, and no new one has come
+    if not len(stats.sample):  # an update has no sample of all the rows
         return np.full((len(coef), len(design.terms)), np.nan)
     sample, copies = stats.even_sample
     rows = slice(None, None, max(1, len(sample) // _ROWS))

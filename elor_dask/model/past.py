@@ -35,22 +35,24 @@ class PastLoss:
 class PastRows:
     """`totals` and `squares` are as in `DataStats`, and `factors` as in `Weighting`.
 
+    window: by level, the latest rows, which are still too few to tell whether they are sorted.
     features, columns: the moments of the features, and of a parametric formula's columns.
     members, single: of the members, and of the one model that they are mixed with.
     scatter: in their place for the discriminant: each level's sum of the columns, and then Z'WZ.
     basis: a kernel's whitening, which rounding would make otherwise on another machine.
-    fusion: the curvature of a learned fusion's log-loss, for each unit of weight.
-    contrast: the same of the RPS, along the single model's share.
+    scores: for a learned fusion, the mean products among a 1 and the members' scores.
+    contrast: the curvature of the mean RPS along the single model's share.
     """
 
     totals: np.ndarray
     squares: np.ndarray
     factors: np.ndarray
+    window: np.ndarray
     features: Moments
     columns: Moments | None = None
     members: PastLoss | None = None
     single: PastLoss | None = None
     scatter: np.ndarray | None = None
     basis: np.ndarray | None = None
-    fusion: np.ndarray | None = None
+    scores: np.ndarray | None = None
     contrast: float = 0.0

@@ -8,7 +8,6 @@ departure from the blend.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy import linalg, optimize
@@ -121,39 +120,24 @@ def fusion_information(design: np.ndarray, proba: np.ndarray, weights: np.ndarra
     return linalg.block_diag(*weighted_grams(design.T, proba * weights)) - spread @ spread.T
 
 
-def fusion_curvature(fusion: Fusion, log_proba: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Of the summed log-loss, along the (levels, segments and the bias) parameters, flattened."""
-    design, proba = _evidence(log_proba), fusion(log_proba)
-    each = batches(len(weights), fusion.weights.size)
-    total: Any = sum(fusion_information(design[:, at], proba[:, at], weights[at]) for at in each)
-    return total
+def continue_fusion(fusion: Fusion, log_proba: np.ndarray, targets: np.ndarray) -> Fusion:
+    """Fit a learned fusion to rows that give the (levels, rows) weights `targets` to the levels.
 
-
-def continue_fusion(
-    fusion: Fusion,
-    log_proba: np.ndarray,
-    ranks: np.ndarray,
-    weights: np.ndarray,
-    residuals: np.ndarray,
-    curvature: np.ndarray,
-) -> Fusion:
-    """Fit a learned fusion to more rows, beside a quadratic that stands for the earlier ones.
-
-    That has this `curvature` at the present fusion. Its slope there is that of these rows, were
-    their (levels, rows) weighted `residuals` as given.
+    Its ridge is on the move from the present `fusion`.
     """
-    design, targets = _evidence(log_proba), _targets(ranks, weights, len(fusion.bias))
-    start, slope = np.column_stack([fusion.weights, fusion.bias]), (residuals @ design.T).ravel()
-    prior = curvature + RIDGE_ON_MANY_ROWS * np.eye(len(curvature))
+    design, proba, weights = _evidence(log_proba), fusion(log_proba), targets.sum(axis=0)
+    start = np.column_stack([fusion.weights, fusion.bias])
+    each = batches(len(weights), fusion.weights.size)
+    curvature = sum(fusion_information(design[:, at], proba[:, at], weights[at]) for at in each)
     # A unit in the coordinates that this root whitens is about one standard error.
-    root = linalg.cholesky(prior + fusion_curvature(fusion, log_proba, weights))
+    root = linalg.cholesky(curvature + RIDGE_ON_MANY_ROWS * np.eye(start.size))
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         move = linalg.solve_triangular(root, flat)
         value, on_logits = _log_loss((start + move.reshape(start.shape)) @ design, targets, weights)
-        pull = prior @ move
-        gradient = (on_logits @ design.T).ravel() + slope + pull
-        return value + (slope + pull / 2) @ move, linalg.solve_triangular(root, gradient, trans="T")
+        pull = RIDGE_ON_MANY_ROWS * move
+        gradient = (on_logits @ design.T).ravel() + pull
+        return value + pull @ move / 2, linalg.solve_triangular(root, gradient, trans="T")
 
     move = linalg.solve_triangular(root, _descend(loss, np.zeros(start.size), 1e-3))
     found = start + move.reshape(start.shape)

@@ -84,6 +84,7 @@ class _Descent:
         self.value = self.decrement = np.inf
         self.last_fall = 0.0
         self.gradient, self.step, self.length = np.zeros_like(start), np.zeros_like(start), 1.0
+        self.whole_gradient = self.gradient  # also along the parameters that are not free
 
     def tell(self, sums: Sums, row: int, tol: float, final: Order) -> None:
         value, gradient = sums.value[row], sums.gradient[row] * self.free
@@ -99,8 +100,9 @@ class _Descent:
         if sums.hessian is not None:
             self.hessian = sums.hessian[row]
         else:
-            self._refine(self.trial - self.params, gradient - self.gradient)
+            self._refine(self.trial - self.params, sums.gradient[row] - self.whole_gradient)
         self.params, self.value, self.gradient = self.trial, value, gradient
+        self.whole_gradient = sums.gradient[row]
         self.step, self.damped = self._newton_step(self.hessian), False
         before, self.decrement = self.decrement, np.sqrt(max(-gradient @ self.step, 0))
         self._propose(1.0)
@@ -144,8 +146,8 @@ class _Descent:
             self.wants = final if self.finishing else Order.GRADIENT
 
     def _refine(self, moved: np.ndarray, change: np.ndarray) -> None:
-        predicted = (self.hessian @ moved) * self.free
-        self.hessian = bfgs_update(self.hessian, moved, change, predicted)
+        """The rows of redundant columns too, since a model's update may come to fit those."""
+        self.hessian = bfgs_update(self.hessian, moved, change, self.hessian @ moved)
 
     def _retreat(self, value: float) -> None:
         """After a step uphill, go to the low point of the parabola through what is known."""

@@ -109,7 +109,7 @@ class ThinHessian:
         return found
 
     def dense(self) -> np.ndarray:
-        """The whole square matrix, for a stream to carry on from."""
+        """The whole square matrix, for an update to start from."""
         p, root = len(self.ridge), np.sqrt(self.bend.diagonal)
         matrix = np.zeros((len(self.at),) * 2)
         matrix[:p, :p] = root[:, None] * self.correlation.times(np.diag(root)) + np.diag(self.ridge)

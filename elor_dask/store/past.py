@@ -19,7 +19,7 @@ _RECORDS = {
     "hessian": Information,
     "meat": Information,
 }
-_SYMMETRIC = ("block", "fusion")  # of these, only the lower triangle is kept
+_SYMMETRIC = "block"  # only its lower triangle is kept
 _TYPES = {"index": np.intp, "fitted": bool, "two_valued": bool, "has_missing": bool}
 
 
@@ -33,7 +33,7 @@ def flattened(past: PastRows | None) -> tuple[np.ndarray | None, dict[str, Any] 
         if is_dataclass(value):
             return {key: place(key, own) for key, own in vars(value).items() if own is not None}
         value, start = np.asarray(value, float), sum(map(len, pieces))
-        kept = value[..., np.tri(value.shape[-1], dtype=bool)] if name in _SYMMETRIC else value
+        kept = value[..., np.tri(value.shape[-1], dtype=bool)] if name == _SYMMETRIC else value
         pieces.append(kept.ravel())
         return {"start": start, "shape": list(value.shape)}
 
@@ -48,7 +48,7 @@ def unflattened(numbers: np.ndarray, parts: dict[str, Any]) -> PastRows:
         if name in _RECORDS:
             return _RECORDS[name](**{key: part(key, own) for key, own in place.items()})
         rest, shape = numbers[place["start"] :], place["shape"]
-        if name not in _SYMMETRIC:
+        if name != _SYMMETRIC:
             return rest[: math.prod(shape)].reshape(shape).astype(_TYPES.get(name, float))[()]
         rows, columns = np.tril_indices(shape[-1])
         half = rest[: math.prod(shape[:-2]) * len(rows)].reshape(*shape[:-2], len(rows))

@@ -1,6 +1,7 @@
 """Carry a model on with new rows, and write the result to another store."""
 
 import warnings
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -18,6 +19,7 @@ from elor_dask.tables.new_ids import Ids, ids_in_store, ids_in_table
 from elor_dask.tables.readers.files import as_paths
 from elor_dask.tables.readers.options import ReadingOptions
 from elor_dask.tables.readers.table import Table
+from elor_dask.tables.unseen import noticing_unseen
 from elor_dask.workflows.datasets import (
     array_options,
     arrays_of,
@@ -62,7 +64,10 @@ def update(
         with dataset_for(
             job, fitted, ready.provenance, data, labelled=True, near=near, reading=reading_options
         ) as dataset:
-            updated = ready.on(dataset.rows().with_job(job), recorded=True)
+            rows = dataset.rows().with_job(job)
+            if provenance.missing == "error":  # rows that are only scored draw just a warning
+                rows = replace(rows, layout=noticing_unseen(rows.layout, fitted.terms, True))
+            updated = ready.on(rows, recorded=True)
         if updated is None:
             raise ElorError(
                 "No new row has a label and a weight above 0, and every value that the model "

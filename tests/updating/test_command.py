@@ -121,6 +121,32 @@ def test_the_holdout_and_the_calibration_go_with_a_word(holdout):
     assert [str(warning.message) for warning in caught] == [held_out, calibration]
 
 
+def test_the_rows_of_both_tables_together_cannot_calibrate():
+    fitted("x + shop")
+    NEW.to_csv("new.csv", index=False)
+    elor_dask.update("old.zarr", "new.csv", "new.zarr")
+    with pytest.raises(ElorError, match="rows that the model was fitted on"):
+        elor_dask.calibrate("new.zarr", ["old.csv", "new.csv"])
+
+
+@pytest.mark.filterwarnings("ignore:The formula's C")
+def test_the_policy_error_refuses_a_new_value_of_a_factor():
+    OLD.assign(number=OLD.number % 3).to_csv("old.csv", index=False)
+    NEW.assign(number=NEW.number % 4).to_csv("new.csv", index=False)
+    estimator = OrdinalLogistic(formula="x + C(number)", missing="error")
+    elor_dask.fit("old.csv", "old.zarr", estimator, **TABLE)
+    with pytest.raises(ElorError, match="policy is 'error'"):
+        elor_dask.update("old.zarr", "new.csv", "new.zarr")
+
+
+def test_new_rows_in_clusters_leave_no_errors_that_take_them_as_independent():
+    X, y = ordinal_data(600)
+    store = plain_store("day.zarr", X=X[300:], y=y[300:], site=np.arange(300) % 30)
+    with pytest.warns(ElorWarning, match="come in clusters"):
+        model = elor_dask.update(OrdinalLogistic().fit(X[:300], y[:300]), store, "m", group="site")
+    assert np.isnan(model.coef_se_).all()
+
+
 def test_a_model_that_cannot_be_updated_is_refused_with_the_cure():
     shutil.unpack_archive(ARCHIVE, ".", filter="data")
     message = refusal("update", "default.zarr", "survey.csv", "new.zarr")

@@ -1,5 +1,7 @@
 """Updates of smooth terms and group effects, in which new ids get effects."""
 
+from itertools import count
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from elor_dask import ELOR, ElorError, ElorWarning, OrdinalLogistic, load, metri
 from elor_dask.core.information import Information
 from elor_dask.design.priors import Priors
 from elor_dask.design.smooth import Prior
+from elor_dask.solvers.smoothing import _Descent
 from tests.updating.visits import effects, visits
 
 EVERY = visits(9000)
@@ -99,6 +102,19 @@ def test_a_new_category_is_reported_and_makes_no_group():
     with pytest.warns(ElorWarning, match="'shop' has a category not seen in training"):
         model.partial_fit(OLD[:5].assign(shop="east"))
     assert len(effects(model, "re(customer, shop)")) == n_groups
+
+
+def test_a_member_whose_interpolated_loss_is_too_low_still_converges(monkeypatch):
+    expected, true_share, calls = clone(BASE).fit(OLD), _Descent._best_share, count()
+
+    def once_too_low(*arguments):
+        share, value = true_share(*arguments)
+        return (share, value) if next(calls) else (share * 0.999, value - 1000)
+
+    monkeypatch.setattr(_Descent, "_best_share", once_too_low)
+    found = clone(BASE).fit(OLD)
+    assert found.converged_
+    np.testing.assert_allclose(found.predict_proba(OLD), expected.predict_proba(OLD), atol=0.01)
 
 
 def test_the_past_is_indifferent_to_moving_all_groups_with_the_thresholds():

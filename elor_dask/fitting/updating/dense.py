@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from elor_dask.core.linalg import redundant_columns
 from elor_dask.core.sums import Order, add_known
 from elor_dask.design.objective import Objective
 from elor_dask.design.penalty import Quadratic
@@ -16,13 +15,14 @@ from elor_dask.fitting.members import Members, doubts, final_order, history_of, 
 from elor_dask.fitting.notes import Names
 from elor_dask.fitting.shrinkage import Shrinkage, has_few_rows, has_little_information
 from elor_dask.fitting.updating.batch import NewRows
+from elor_dask.fitting.updating.redundancy import set_aside, still_redundant
 from elor_dask.model.model import Model
 from elor_dask.model.past import PastLoss
 from elor_dask.model.record import Note
 from elor_dask.solvers.newton import MACHINE_TOL, minimise, minimise_exactly
 
 _ALIAS_STRENGTH = 0.01  # bounds a column that the new rows are the first to vary, if they separate
-_ROUNDING = 1e-6  # the share of a curvature that may be noise, since a fit may sum it in float32
+_MOST_IN_MEMORY = 200  # evaluations
 _SAMPLE_TOL = 0.1
 
 
@@ -37,7 +37,8 @@ def update_dense(
     data, settings = new.data, earlier.settings
     penalty = replace(objective.penalty, strength=past.penalty)
     objective = replace(objective, penalty=penalty, fitted=past.fitted)
-    freed = _told_apart(objective, past, new)
+    aside = set_aside(objective, past.fitted)
+    freed = aside & ~still_redundant(objective, past, data, aside)
     objective = replace(objective, fitted=past.fitted | freed)
     objective = objective.penalised_at_least(_ALIAS_STRENGTH * freed)
     ridge = objective.quadratic.matrix
@@ -47,7 +48,10 @@ def update_dense(
 
     if in_memory := fits_in_memory(objective, data.stats):
         on_rows, tol = both.in_memory(data.stats.sample), min(settings.tol, MACHINE_TOL)
-        solution = minimise_exactly(on_rows, tol, past.center, final)
+        # Not `minimise_exactly`, which leaves a smoothed hinge further than `tol` from its optimum.
+        solution = minimise(
+            on_rows, past.center, tol=tol, max_evaluations=_MOST_IN_MEMORY, final=final
+        )
     else:
         on_sample = both.in_memory(data.stats.weighted_sample())
         solution = minimise_exactly(on_sample, _SAMPLE_TOL, past.center)
@@ -79,24 +83,6 @@ def update_dense(
     return replace(members, covariance=errors, notes=found + late)
 
 
-def _told_apart(objective: Objective, past: PastLoss, new: NewRows) -> np.ndarray:
-    """The columns that were redundant, and with the new rows no longer are."""
-    aliased = ~past.fitted & np.isnan(objective.fixed)
-    if not aliased.any():
-        return aliased
-    members = np.arange(len(past.center))
-    found = new.data.summed(
-        partial(objective.datafit.sums, members=members, params=past.center, order=Order.HESSIAN)
-    )
-    # The thresholds go first, since they stand for the constant, and the doubtful columns last.
-    cuts, doubtful = np.arange(len(aliased), past.center.shape[1]), np.flatnonzero(aliased)
-    order = np.concatenate([cuts, np.flatnonzero(past.fitted), doubtful])
-    for matrix in past.hessian.block + np.asarray(found.hessian):
-        redundant = redundant_columns(matrix[np.ix_(order, order)], np.full(len(order), _ROUNDING))
-        aliased[doubtful] &= ~redundant[-len(doubtful) :]
-    return aliased
-
-
 def _errors_and_notes(
     members: Members,
     new: NewRows,
@@ -115,7 +101,7 @@ def _errors_and_notes(
     # New rows can separate only a column that the earlier rows did not vary.
     separated = (had("separated") | freed) & shrinkage.is_separated(stats)
     few = has_few_rows(objective, stats) | has_little_information(objective, stats, hessian)
-    found = notes.redundancy_note(names, ~objective.fitted & np.isnan(objective.fixed), True)
+    found = notes.redundancy_note(names, set_aside(objective, objective.fitted), True)
     found += notes.redundancy_note(names, had("redundant") & shrinkage.unidentified, False)
     found += notes.few_rows_note(names, had("few rows").all(axis=1) & few)
     found += notes.separation_note(names, separated)

@@ -27,7 +27,7 @@ from elor_dask.fitting.updating.dense import update_dense
 from elor_dask.fitting.updating.fusion import single_share, with_learned_fusion
 from elor_dask.fitting.updating.groups import with_new_groups
 from elor_dask.fitting.updating.limits import check_optimum, check_room
-from elor_dask.fitting.updating.notes import carried, errors_after
+from elor_dask.fitting.updating.notes import carried, checked_for_sorting, errors_after
 from elor_dask.fitting.updating.past import past_loss, stacked
 from elor_dask.fitting.updating.smooth import is_due, update_smooth
 from elor_dask.model.model import Model, SingleModel
@@ -69,21 +69,23 @@ def update_model(
                 model, fusion=paper_fusion(settings, model.level_weights[model.present])
             )
         elif earlier.fusion:
-            model, curvature = with_learned_fusion(
-                replace(model, fusion=earlier.fusion), members, past, new
-            )
-            after = replace(after, fusion=curvature)
+            model = replace(model, fusion=earlier.fusion)
+            if past.scores is not None:
+                model, scores = with_learned_fusion(model, members, past, new)
+                after = replace(after, scores=scores)
         if earlier.mixed_with and past.single:
             single, member, loss = update(earlier.mixed_with.model, parts.as_single(), past.single)
             share, contrast = single_share(earlier, replace(members, single=member), past, new)
             model = replace(model, mixed_with=SingleModel(single, share))
             after = replace(after, single=loss, contrast=contrast)
+    window, sorting = checked_for_sorting(new.stats.counts, past.window + data.stats.counts)
+    model = replace(model, record=model.record.with_notes(sorting))
     notes = withheld + carried(earlier, model)
     if model.fusion is earlier.fusion and not model.mixed_with:
         notes += [replace(note, warns=False) for note in earlier.record.of_kind(FALLBACK)]
     converged = model.record.converged and earlier.record.converged
     record = replace(model.record.with_notes(notes), n_passes=data.n_passes, converged=converged)
-    return replace(model, record=record), after
+    return replace(model, record=record), replace(after, window=window)
 
 
 def _refuse_new_level(earlier: Model, past: PastRows, new: NewRows) -> None:

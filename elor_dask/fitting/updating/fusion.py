@@ -12,26 +12,38 @@ from elor_dask.fitting.updating.batch import NewRows
 from elor_dask.fitting.updating.curvature import drift
 from elor_dask.model.model import Model
 from elor_dask.model.past import PastRows
-from elor_dask.solvers.fusion import continue_fusion, fusion_curvature
+from elor_dask.solvers.fusion import continue_fusion
+
+_STAND_INS = 2000
+
+
+def mean_products(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`PastRows.scores`, from (members, rows) scores and weights that sum to 1."""
+    with_one = np.vstack([np.ones(len(weights)), scores])
+    return (with_one * weights) @ with_one.T
+
+
+def _stand_ins(products: np.ndarray) -> np.ndarray:
+    """(members, rows): normal scores, with the mean and the covariance of the earlier rows'."""
+    mean = products[1:, :1]
+    values, vectors = np.linalg.eigh(products[1:, 1:] - mean * mean.T)
+    root = (vectors * np.sqrt(values.clip(0))) @ vectors.T
+    return mean + root @ np.random.default_rng(0).standard_normal((len(mean), _STAND_INS))
 
 
 def with_learned_fusion(
     model: Model, members: Members, past: PastRows, new: NewRows
-) -> tuple[Model, np.ndarray | None]:
-    """The updated `model`, which has the earlier fusion, with the new one. And its curvature.
+) -> tuple[Model, np.ndarray]:
+    """The updated `model`, which has the earlier fusion, with the new one. And its next `scores`.
 
     The fusion stays for as long as all the rows are so few that a fit would cross-validate it.
     """
-    stats, weighting, fusion = new.data.stats, members.objective.datafit.weighting, model.fusion
-    n_rows, sample = (
-        new.stats.effective_rows(weighting.factors),
-        fusion_sample(stats, model.present),
-    )
-    misleading = overfits(members.n_effective, n_rows) and not members.left_out_scores
-    if past.fusion is None or not FusionRows(sample, weighting, n_rows, misleading).are_many:
-        return model, past.fusion
-    assert fusion and past.members
-    datafit = members.objective.datafit
+    fusion, datafit = model.fusion, members.objective.datafit
+    assert fusion and past.members and past.scores is not None
+    stats, weighting = new.data.stats, datafit.weighting
+    sample, share = fusion_sample(stats, model.present), _share_of_new(past, new)
+    ranks, weights, _ = weighting(sample)
+    weights = weights / weights.sum()
     coef, thresholds = np.hsplit(
         members.objective.on_columns(members.params), [datafit.design.width]
     )
@@ -41,26 +53,22 @@ def with_learned_fusion(
         )
     else:
         scores = datafit.design.scores(coef, sample.X)
-    log_proba = model.log_proba_at(scores, thresholds)
-    ranks, weights, _ = weighting(sample)
-    weights, share = weights / weights.sum(), _share_of_new(past, new)
-    # The members have moved towards the new rows, and so away from the earlier ones. Those now
-    # have residuals too, without which the fusion would make the same move a second time.
     stretch, shifts = drift(members, past.members)
-    residuals = fusion(log_proba) - fusion(
-        model.log_proba_at(scores / stretch, thresholds - shifts)
-    )
-    of_new, of_earlier = share * n_rows, (1 - share) * n_rows
-    fusion = continue_fusion(
-        fusion,
-        log_proba,
-        ranks,
-        of_new * weights,
-        of_earlier * weights * residuals,
-        of_earlier * past.fusion,
-    )
-    curvature = (1 - share) * past.fusion + share * fusion_curvature(fusion, log_proba, weights)
-    return replace(model, fusion=fusion), curvature
+
+    n_rows = new.stats.effective_rows(weighting.factors)
+    misleading = overfits(members.n_effective, n_rows) and not members.left_out_scores
+    if FusionRows(sample, weighting, n_rows, misleading).are_many:
+        # Made-up rows stand in for the earlier ones, labelled with the probabilities that they had.
+        # So where the members have moved towards the new rows, the fusion does not do so again. A
+        # stored curvature would not serve, as its flat directions turn when the thresholds move.
+        stand_ins = _stand_ins(past.scores)
+        of_earlier = fusion(model.log_proba_at(stand_ins, thresholds - shifts))
+        of_new = weights * (ranks == np.arange(len(of_earlier))[:, None])
+        targets = np.hstack([of_earlier * (1 - share) / _STAND_INS, of_new * share])
+        log_proba = model.log_proba_at(np.hstack([stand_ins * stretch, scores]), thresholds)
+        model = replace(model, fusion=continue_fusion(fusion, log_proba, n_rows * targets))
+    stretched = past.scores * np.outer(np.append(1, stretch), np.append(1, stretch))
+    return model, (1 - share) * stretched + share * mean_products(scores, weights)
 
 
 def single_share(

@@ -2,14 +2,17 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from elor_dask.execution.rows import Rows
+from elor_dask.fitting.visit import WINDOW, shares_differ
 from elor_dask.model.model import Model
 from elor_dask.model.record import Note
 
 _EARLIER = "Before the update: "
 # It takes the rows to find these again. Beside smooth terms, so does what concerns a coefficient.
-_UNCHECKED = ("collinear", "unchecked", "fractional counts", "not converged", "no errors")
-_OF_COEFFICIENTS = ("redundant", "separated", "few rows")
+_UNCHECKED = ("collinear", "unchecked", "fractional counts", "not converged", "no errors", "sorted")
+_OF_COEFFICIENTS = ("separated", "few rows")
 
 
 def errors_after(earlier: Model, rows: Rows, verb: str) -> tuple[str | None, list[Note]]:
@@ -22,7 +25,9 @@ def errors_after(earlier: Model, rows: Rows, verb: str) -> tuple[str | None, lis
         fault = f"{kind} errors, which need every row of a cluster"
     elif not record.converged:
         fault = "the errors of a fit that did not converge"
-    elif record.cov_type != "sandwich" and _needs_sandwich(earlier, rows):
+    elif (wanted := earlier.settings.covariance_type(rows.weighted, rows.grouped)) == "cluster":
+        fault = "its errors with rows that come in clusters"
+    elif wanted == "sandwich" and record.cov_type != "sandwich":
         fault = "classical errors with rows that have sampling weights"
     else:
         return record.cov_type, []
@@ -30,8 +35,19 @@ def errors_after(earlier: Model, rows: Rows, verb: str) -> tuple[str | None, lis
     return None, [Note("no errors", message)]
 
 
-def _needs_sandwich(model: Model, rows: Rows) -> bool:
-    return model.settings.covariance_type(rows.weighted, False) == "sandwich"
+def checked_for_sorting(counts: np.ndarray, window: np.ndarray) -> tuple[np.ndarray, list[Note]]:
+    """Compare the level shares of the latest rows, in the `window`, with those before them.
+
+    `counts` are of all the rows. A window that is too small to tell is returned, to be added to.
+    """
+    if window.sum() < WINDOW:
+        return window, []
+    message = (
+        "The level shares of the new rows differ sharply from those of the earlier rows, as when "
+        "batches are sorted by label. The model may then be many standard errors from one fit to "
+        "all the rows. Give such batches to a single update, or fit all the rows."
+    )
+    return 0 * window, [Note("sorted", message)] * shares_differ(window, counts - window)
 
 
 def carried(earlier: Model, model: Model) -> list[Note]:

@@ -14,11 +14,10 @@ from elor_dask.fitting.descent import DescendedMembers
 from elor_dask.fitting.folds import fair_sample
 from elor_dask.fitting.members import Members
 from elor_dask.fitting.smooth_members import SmoothMembers
-from elor_dask.fitting.updating.fusion import contrast_of
+from elor_dask.fitting.updating.fusion import contrast_of, mean_products
 from elor_dask.model.model import Model
 from elor_dask.model.past import PastLoss, PastRows
 from elor_dask.solvers.discriminant import Scatter
-from elor_dask.solvers.fusion import fusion_curvature
 from elor_dask.solvers.preconditioning import ThinHessian
 
 _KEPT_MODES = 600  # of smooth terms, in the square block; the others keep only their diagonal
@@ -46,7 +45,7 @@ def past_rows(model: Model, members: Members, stats: DataStats) -> PastRows | No
     if settings.varying or settings.l1_ratio or has_tokens or not members.summary:
         return None
     weighting = objective.datafit.weighting
-    past = PastRows(stats.totals, stats.squares, weighting.factors, stats.moments)
+    past = PastRows(stats.totals, stats.squares, weighting.factors, 0 * stats.counts, stats.moments)
     if isinstance(members.summary, Scatter):
         return replace(past, scatter=stacked(members.summary))
     past = replace(
@@ -62,9 +61,10 @@ def past_rows(model: Model, members: Members, stats: DataStats) -> PastRows | No
     weights = weighting(sample).weights
     weights /= weights.sum()
     with one_blas_thread():
-        log_proba = model.log_proba(sample.X)
+        scores = model.design.scores(model.trained.coef, sample.X)
+        log_proba = model.log_proba_at(scores, model.trained.thresholds)
         if model.fusion.weights.size <= _LARGEST_FUSION:
-            past = replace(past, fusion=fusion_curvature(model.fusion, log_proba, weights))
+            past = replace(past, scores=mean_products(scores, weights))
         if mixed := model.mixed_with:
             alone = mixed.model.fuse(mixed.model.log_proba(sample.X))
             past = replace(past, contrast=contrast_of(model.fuse(log_proba), alone, weights))

@@ -23,8 +23,10 @@ from elor_dask.fitting.smooth import (
 )
 from elor_dask.fitting.smooth_members import SmoothMembers, smooth_members
 from elor_dask.fitting.updating.batch import NewRows
+from elor_dask.fitting.updating.redundancy import set_aside, still_redundant
 from elor_dask.model.model import Model
 from elor_dask.model.past import PastLoss
+from elor_dask.model.record import Note
 from elor_dask.solvers.smoothing import minimise_and_smooth
 
 _GROWTH = 1.1  # of the rows since the strengths were chosen, before they are chosen again
@@ -45,7 +47,8 @@ def update_smooth(
     cov_type: str | None,
 ) -> SmoothMembers:
     data, datafit, settings = new.data, problem.datafit, earlier.settings
-    priors = Priors.of(datafit.design, past.penalty, past.fitted, datafit.loss.relabelling.used)
+    fitted, found = _fitted_columns(problem, past, new, earlier, names)
+    priors = Priors.of(datafit.design, past.penalty, fitted, datafit.loss.relabelling.used)
     unit = _per_weight(datafit.weighting, new, earlier)
     summary = Past(past.center, unit * past.gradient, past.hessian.scaled(unit))
     separated = earlier.record.marked("separated", *names)
@@ -73,13 +76,27 @@ def update_smooth(
         members = smooth_members(objective, solution, data, cov_type, separated, meat)
     tol, out_of_passes = max(settings.tol, stopping.tol), data.n_passes >= settings.max_passes
     late = notes.convergence_note(names, solution.distance, tol, out_of_passes)
-    found = approximation_note(objective, "the model has been updated")
+    found += approximation_note(objective, "the model has been updated")
     found += notes.rescaled_weights_note(new.stats, datafit.weighting.sampling)
     found += notes.no_errors_note(members.errors, priors.free, priors.n_dense)
     if priors.n_dense and members.errors is not None:
         found += notes.penalised_note(names, members.moved_by_ridge() & ~separated, not settings.C)
     history = history_of(names, "memory" if data.stats.is_whole else "pass", solution.steps)
     return replace(members, history=history, notes=found + late, converged=not late)
+
+
+def _fitted_columns(
+    problem: SmoothProblem, past: PastLoss, new: NewRows, earlier: Model, names: Names
+) -> tuple[np.ndarray, list[Note]]:
+    """The parametric coefficients to fit now, and notes on those that are still redundant."""
+    if problem.dense is None:
+        return past.fitted, []
+    aside = set_aside(problem.dense, past.fitted)
+    suspects = aside | earlier.record.marked("redundant", *names).any(axis=0)
+    redundant = still_redundant(problem.dense, past, new.data, suspects)
+    found = notes.redundancy_note(names, redundant & aside, dropped=True)
+    found += notes.redundancy_note(names, redundant & ~aside, dropped=False)
+    return past.fitted | (aside & ~redundant), found
 
 
 def _per_weight(weighting: Weighting, new: NewRows, earlier: Model) -> float:
