@@ -29,6 +29,7 @@ from elor_dask.tables.missing import with_missing
 from elor_dask.tables.options import EncodingOptions
 from elor_dask.tables.parsing.text import fold, plain_number
 from elor_dask.tables.stored_codes import ids_among, with_codes
+from elor_dask.workflows.column_arguments import warn_of_unused_arguments
 from elor_dask.workflows.datasets import (
     array_options,
     is_table,
@@ -125,6 +126,7 @@ def training_run(
             opened = dataset = _opened(data, table_options, settings.all_terms)
             if settings.all_terms:
                 dataset = _with_ids(opened, Formula.parse(settings.all_terms))
+            warn_of_unused_arguments(data, dataset, arguments)
         scratch = f"{draft.folder.path}/sides"
         split, record = training_split(job, opened, holdout, seed, settings.seed, scratch)
         job = replace(job, journal=Journal(f"{draft.folder.path}/stages", job.listener))
