@@ -1,6 +1,7 @@
 """Tables and residuals of each row: at once for data in memory, and otherwise lazily."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from numbers import Integral
@@ -12,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from elor_dask.core.errors import ElorError, check_number, listing
-from elor_dask.core.sparse_rows import is_sparse
+from elor_dask.core.sparse_rows import dense_part, is_sparse
 from elor_dask.estimators.inputs import as_matrix, encoded, is_frame, native, on_checked_rows
-from elor_dask.estimators.lazy import as_lazy, as_vector, map_rows
+from elor_dask.estimators.lazy import as_lazy, as_vector, map_rows, order_of
 from elor_dask.estimators.pairing import check_pairing
 from elor_dask.execution.blocks import Block, default_feature_names, has_sparse_blocks, is_in_memory
 from elor_dask.execution.cluster import watched
@@ -23,8 +24,9 @@ from elor_dask.execution.partitions import is_lazy_frame, partitions
 from elor_dask.execution.sources import as_dask, block_height, with_known_length
 from elor_dask.fitting.selection import checked_weights
 from elor_dask.inference.surrogates import surrogates
-from elor_dask.model.model import Predictor
+from elor_dask.model.model import Model, Predictor
 from elor_dask.store.model import Provenance
+from elor_dask.tables.unseen import noticing_unseen
 
 _PLOTTED = 20_000  # rows
 
@@ -61,11 +63,19 @@ def aligned(model: Predictor, provenance: Provenance, X: Any, y: Any, **others: 
                 f"{name} must have one value for each of the {matrix.shape[0]:,} rows of X, but "
                 f"its shape is {vector.shape}."
             )
+    if isinstance(model, Model):
+        layout = noticing_unseen(layout, model.terms, refuse=False)
+    predict = partial(_of_complete, model) if provenance.missing == "drop" else model.level_proba
     if is_in_memory(matrix):
-        proba = on_checked_rows(model.level_proba, layout, matrix)
+        proba = on_checked_rows(predict, layout, matrix)
         return [proba, *map(_in_memory, vectors.values())]
-    proba = map_rows(model.level_proba, matrix, layout)
+    proba = map_rows(predict, matrix, layout)
     return [proba, *(as_dask(each, proba.chunks[0]) for each in vectors.values())]
+
+
+def _of_complete(model: Predictor, X: np.ndarray) -> np.ndarray:
+    """NaN for the rows that a fit drops, which then have no residual."""
+    return np.where(np.isnan(dense_part(X)).any(axis=1)[:, None], np.nan, model.level_proba(X))
 
 
 def _in_memory(vector: Any) -> np.ndarray:
@@ -95,8 +105,12 @@ def sampled_residuals(
     """For plots: a bounded sample's `residual`, expected `rank` and `others`, from one pass.
 
     With a `sample_weight`, rows are drawn again in proportion to it, each with its own residual.
+    Counts give as many draws as they add up to, and other weights their effective number.
     """
     draw, others = drawing(model, seed), {k: v for k, v in others.items() if v is not None}
+    order = None
+    with suppress(ElorError):  # categories that could be no scale, such as dates, are sorted
+        order = order_of(others.get("against"))
     arrays = aligned(model, provenance, X, y, **others)
     if (n_rows := len(arrays[0])) > _PLOTTED:
         chosen = np.sort(np.random.default_rng(seed).choice(n_rows, _PLOTTED, replace=False))
@@ -106,13 +120,17 @@ def sampled_residuals(
     proba, y, *rest = arrays
     found = dict(zip(others, rest, strict=True))
     weights = checked_weights(Block(0, proba, weight=found.pop("sample_weight", None)))
-    ends = np.cumsum(weights * ~np.isnan(draw(proba, y, np.arange(len(y)))))
+    weights = weights * ~np.isnan(draw(proba, y, np.arange(len(y))))
+    ends = np.cumsum(weights)
     if not len(ends) or not ends[-1]:
         raise ElorError("There is nothing to plot: no row has a label and a weight above 0.")
-    size = int(min(max(ends[-1], len(np.unique(ends[ends > 0]))), _PLOTTED))
+    are_counts = model.settings.weight_type == "frequency" and not (weights % 1).any()
+    size = round(min(ends[-1] if are_counts else 1 / np.square(weights / ends[-1]).sum(), _PLOTTED))
     rows = np.searchsorted(ends, (np.arange(size) + 0.5) * ends[-1] / size)
     found["rank"] = proba @ np.arange(proba.shape[1])
     table = pd.DataFrame({name: values[rows] for name, values in found.items()}).infer_objects()
+    if order is not None:
+        table["against"] = pd.Categorical(table["against"], order, ordered=True)
     return table.assign(residual=draw(proba[rows], y[rows], np.arange(size)))
 
 

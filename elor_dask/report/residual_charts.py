@@ -19,7 +19,7 @@ def draw_residuals(ax: Axes, table: pd.DataFrame, column: str, label: str, link:
     table = table[table[column].notna()]
     if table.empty:
         raise ElorError(f"{label} is missing in every row that has a label. Plot another column.")
-    x, residuals = table[column], table["residual"]
+    x, residuals = table[column].infer_objects(), table["residual"]
     if is_date := pd.api.types.is_datetime64_any_dtype(x):
         x = (x.dt.tz_localize(None) - pd.Timestamp(0)) / pd.Timedelta(days=1)
     if is_number := x.dtype.kind in "iuf":
@@ -27,7 +27,9 @@ def draw_residuals(ax: Axes, table: pd.DataFrame, column: str, label: str, link:
         bins, dots = x if x.nunique() <= _MOST_BINS else x.rank() * n_bins // (len(x) + 1), x
     else:
         counts = x.astype(str).value_counts()
-        names = sorted(counts.index[:_MOST_CATEGORIES])
+        is_ordered = isinstance(x.dtype, pd.CategoricalDtype)
+        order = list(map(str, x.cat.categories)) if is_ordered else sorted(counts.index)
+        names = [name for name in order if name in counts.index[:_MOST_CATEGORIES]]
         label += f" (the {len(names)} commonest)" * (len(counts) > len(names))
         bins = x = x.astype(str).map({name: place for place, name in enumerate(names)})
         dots = x + np.random.default_rng(0).uniform(-0.25, 0.25, len(x))

@@ -91,3 +91,29 @@ def test_any_column_can_be_plotted_against():
     assert [label.get_text() for label in ax.get_xticklabels()] == [*"pqr"]
     with pytest.raises(ElorError, match="no column 'age'"):
         plots.residuals(model, frame, frame.y, against="age")
+
+
+def test_ordered_categories_keep_their_order():
+    X, y = ordinal_data(300)
+    model, order = OrdinalLogistic().fit(X, y), ["low", "mid", "high"]
+    against = pd.Series(pd.Categorical(order * 100, [*order, "unused"], ordered=True))
+    for values in (against, dd.from_pandas(against, npartitions=2)):
+        ax = plots.residuals(model, X, y, against=values, ax=axes())
+        assert [label.get_text() for label in ax.get_xticklabels()] == order
+
+
+def test_sampling_weights_are_plotted_as_their_effective_number():
+    X, y = ordinal_data(200)
+    w = np.resize([1_000, 3_000], 200)
+    model = OrdinalLogistic(weight_type="sampling").fit(X, y, w)
+    assert len(plots.residual_qq(model, X, y, w, ax=axes()).lines[0].get_xdata()) == 160
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_rows_that_the_fit_drops_have_no_residual():
+    frame = with_holes(survey(300))
+    model = OrdinalLogistic(formula="a + g", missing="drop").fit(frame, frame.y)
+    dropped = frame[["a", "g", "y"]].isna().any(axis=1)
+    assert dropped.any()
+    for rows in (frame, dd.from_pandas(frame, npartitions=2)):
+        assert (np.isnan(np.asarray(model.surrogate_residuals(rows, rows.y))) == dropped).all()
