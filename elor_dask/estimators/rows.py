@@ -29,12 +29,13 @@ from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import as_dask, rows_from_arrays, with_known_length
 from elor_dask.fitting.selection import label_digest
 from elor_dask.inference.observed import Observed
-from elor_dask.model.model import Predictor
+from elor_dask.model.model import Model, Predictor
 from elor_dask.store.model import Provenance
 from elor_dask.tables.encoding import Encoding, EncodingOptions
 from elor_dask.tables.frame_training import learn_and_encode
 from elor_dask.tables.holdout import recorded
 from elor_dask.tables.missing import with_missing
+from elor_dask.tables.unseen import noticing_unseen
 
 
 def vectors(y: Any, weight: Any, group: Any = None) -> dict[str, Any]:
@@ -122,6 +123,8 @@ def rows_for(
     """The user's data in the model's features. Without y, all rows get the lowest level."""
     check_pairing(X=X, y=y, sample_weight=weight, **Sampled.of(group)._asdict())
     matrix, layout = encoded(X, model.feature_names, provenance, "the model", y, counted=True)
+    if isinstance(model, Model):
+        layout = noticing_unseen(layout, model.terms, refuse=False)
     if y is None:
         matrix = with_known_length(matrix)
         y = np.broadcast_to(np.int8(0), matrix.shape[:1])
@@ -150,4 +153,11 @@ def observe(
             )
         else:
             rows = rows.with_layout(split=Holdout.training(fit["holdout"], fit["seed"]))
-    return Observed.of(model, rows, labelled=y is not None)
+    observed = Observed.of(model, rows, labelled=y is not None)
+    if observed.lacks_weights:
+        warn(
+            "The model was fitted with weights, and these seem to be its training rows without "
+            "them, so every row counts equally here. Pass sample_weight, as in the fit. If equal "
+            "weights are meant, pass ones."
+        )
+    return observed

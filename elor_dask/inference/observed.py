@@ -7,13 +7,14 @@ import numpy as np
 
 from elor_dask.core.errors import ElorError
 from elor_dask.core.sampling import Sample
+from elor_dask.core.selection import ZERO_WEIGHT
 from elor_dask.core.stats import DataStats
 from elor_dask.design.bags import SparseSlopes
 from elor_dask.design.datafit import Weighting
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.folds import fair_sample
-from elor_dask.fitting.selection import weighting_of
+from elor_dask.fitting.selection import level_factors, weighting_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,18 @@ class Observed:
             return False
         weights = self.stats.totals * self.weighting.factors
         return np.allclose(weights, self.model.level_weights, rtol=1e-6, atol=0)
+
+    @property
+    def lacks_weights(self) -> bool:
+        """Whether the fit had weights, and these are as many rows as it had but have none."""
+        model, counts = self.model, self.model.level_counts
+        n_rows, left_out = int(counts.sum()), model.record.left_out
+        has_all = self.rows.n_rows == n_rows + sum(left_out.values())
+        if self.rows.weighted or not (has_all or self.stats.n_rows == n_rows):
+            return False
+        unweighted = counts * level_factors(model.settings, model.levels, counts, n_rows)
+        has_unused = ZERO_WEIGHT in left_out and self.stats.n_rows > n_rows
+        return has_unused or not np.allclose(model.level_weights, unweighted, rtol=1e-9, atol=0)
 
     @property
     def lacks_design(self) -> bool:

@@ -57,7 +57,10 @@ def encode_frame(
 
 def find_columns(frame: Any, encoding: Encoding) -> tuple[dict[str, int], type]:
     """Where the encoding's columns are in a pandas or Dask frame, and the type of its matrix."""
-    positions = header_of(frame).positions(encoding.columns, ", which the model needs")
+    header, purpose = header_of(frame), ", which the model needs"
+    if any(column.has_ids and not header.matches(column.name) for column in encoding.inputs):
+        purpose += " (for a typical group, give an id that training lacked: its effect is 0)"
+    positions = header.positions(encoding.columns, purpose)
     single = all(dtype == np.float32 for dtype in frame.dtypes.iloc[list(positions.values())])
     return positions, np.float32 if single else np.float64
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from elor_dask.core.errors import ElorError
+from elor_dask.core.sparse_rows import bags_of, dense_part, with_bags
 from elor_dask.design.formula_term import FormulaTerm
 from elor_dask.design.groups import GroupEffect
 from elor_dask.design.term import Term
@@ -63,6 +64,7 @@ def _checked(
     if np.isinf(X).any():  # the check that follows refuses it, and can name its row
         return X
     for text, margin in factors.items():
+        X = _at_training_precision(X, margin)
         values = margin.expression(X)
         if len(unseen := values[~np.isin(values, margin.values) & ~np.isnan(values)]):
             found = (
@@ -75,3 +77,26 @@ def _checked(
                 )
             warn_client(f"{found}. Such rows get the average effect of the training categories.")
     return X
+
+
+def _at_training_precision(X: np.ndarray, margin: Any) -> np.ndarray:
+    """The rows with C(x)'s values as training had them, since 0.1 differs in float32 and float64.
+
+    Whole numbers must match exactly: they may be ids that float32 cannot tell apart.
+    """
+    operation, inner = margin.expression.tree[:2]
+    if operation != "C" or inner[0] != "variable":
+        return X
+    values, known = margin.expression(X), margin.values[margin.values % 1 != 0]
+    rows = np.flatnonzero(~np.isin(values, margin.values))
+    with np.errstate(over="ignore"):
+        wanted, known32 = values[rows].astype(np.float32), known.astype(np.float32)
+    first, end = (np.searchsorted(known32, wanted, side) for side in ("left", "right"))
+    matched = end == first + 1
+    was_rounded = (known == known32)[first[matched]]
+    matched[matched] = was_rounded | (values[rows] == wanted)[matched]
+    if not matched.any():
+        return X
+    dense = dense_part(X).astype(np.float64)
+    dense[rows[matched], inner[1]] = known[first[matched]]
+    return with_bags(dense, bags_of(X))
