@@ -4,6 +4,7 @@ import numpy as np
 from scipy import linalg
 
 _EIGENVALUE_FLOOR = 1e-14
+_NEGLIGIBLE = 1e-12  # of the largest eigenvalue
 _REDUNDANT = 1e-11  # of a column's variance, left once earlier columns have explained it
 _NEARLY = 1e-3  # more than this is never put down to rounding
 
@@ -46,3 +47,10 @@ def redundant_columns(scatter: np.ndarray, noise: np.ndarray | None = None) -> n
         if column[0] > least:
             factor[j:, j] = column / np.sqrt(column[0])
     return np.diagonal(factor) == 0
+
+
+def power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+    """Within the directions that the matrix does not all but lack."""
+    values, vectors = np.linalg.eigh(matrix)
+    kept = values > _NEGLIGIBLE * max(values[-1], 0)
+    return (vectors[:, kept] * values[kept] ** exponent) @ vectors[:, kept].T

@@ -90,6 +90,9 @@ class Interpretable(ABC):
         `at={"age": [30, 60]}` sets columns to each combination of values in all rows, and `by`
         names columns whose subgroups are averaged apart. Each gives the table a column in front.
 
+        Rows count by the `sample_weight` given here, so pass that of the fit again. Given `y`, rows
+        without a label are left out.
+
         Standard errors allow for learning the fusion. Those of an ensemble that is too large to
         keep its joint covariance need its training rows, with their `y`, weights and groups.
 
@@ -196,8 +199,9 @@ class Interpretable(ABC):
         return _as_table(reasons.table, self._map(reasons.parts, X), X)
 
     def surrogate_residuals(self, X: Any, y: Any, *, random_state: int = 0) -> Any:
-        """For each row, a draw of its latent noise given its level. NaN where there is no label.
+        """For each row, a draw of its latent noise given its level.
 
+        It is NaN where there is no label, or a missing value that the fit would drop.
         If the model is right, they have the link's distribution, centred, whatever the features.
         Draws follow `random_state` and the row's number. Lazy input gives a Dask array.
         """

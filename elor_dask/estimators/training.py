@@ -29,6 +29,8 @@ from elor_dask.fitting.training import scale_of, start_stream, train
 from elor_dask.fitting.updating.limits import refuse_kind, tokens_refusal
 from elor_dask.fitting.updating.past import past_rows
 from elor_dask.inference.joint import with_joint_covariance
+from elor_dask.inference.observed import Observed
+from elor_dask.inference.residuals import with_missed_effects
 from elor_dask.model.model import Predictor
 from elor_dask.model.settings import Settings
 from elor_dask.store.model import Provenance
@@ -57,7 +59,9 @@ def fit_rows(
         elif (classifier := estimator._classifier) is None:
             model, members, data = train(rows, levels, Parts.of(settings))
             if settings.solver != "incremental":  # a stream's rows are gone
-                model = with_joint_covariance(model, data)
+                model = with_joint_covariance(model, members, data)
+            observed = Observed(model, rows, True, data.stats)
+            model = with_missed_effects(observed, provenance.encoding)
             provenance = replace(provenance, past=past_rows(model, members, data.stats))
         else:
             model = fit_external(rows, levels, settings, classifier)

@@ -20,6 +20,7 @@ from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.selection import Selection, paired
 from elor_dask.fitting.survey import Survey
 
+MOST_JOINT = 1_000  # parameters whose joint covariance a model keeps: 8 MB
 _GROUP_BYTES = 48 * 2**20  # of summed gradients, held at once
 _FEW_CASES = 5  # rows of a category
 _UNEQUAL = 1.1  # the ratio of two sampling fractions past which rows need weights
@@ -119,12 +120,45 @@ def cluster_meat(
     With a survey design or two-way clusters, it is what takes their place.
     `shape` is (members, parameters) for a matrix for each member, or (1, all of them) for one.
     """
-    products = _Products(gradients, weighting, shape, data)
-    if not (survey := data.survey):
-        return products.corrected(_by_group, data.stats.n_groups)
-    if "group2" in survey.record.parts:
-        return _two_way_meat(products, survey)
-    return _stratified_meat(products, survey)
+    return ClusterSums.of(gradients, weighting, shape, data).meat
+
+
+@dataclass(frozen=True)
+class ClusterSums:
+    """(matrices, parameters, parameters) sums, which give the meat of any of the parameters.
+
+    With two-way clusters, `net` is that of each way less that of their combinations (Cameron,
+    Gelbach and Miller, 2011), and `gross` is without the subtraction.
+    """
+
+    net: np.ndarray
+    gross: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls,
+        gradients: RowGradients,
+        weighting: Weighting,
+        shape: tuple[int, ...],
+        data: TrainingData,
+    ) -> "ClusterSums":
+        products = _Products(gradients, weighting, shape, data)
+        if not (survey := data.survey):
+            return cls(products.corrected(_by_group, data.stats.n_groups))
+        if "group2" not in survey.record.parts:
+            return cls(_stratified_meat(products, survey))
+        first, second = survey.sampled.tolist()
+        both = products.corrected(_by_group, first) + products.corrected(_by_second, second)
+        pairs = products.corrected(_by_pair, min(first * second, data.stats.n_rows))
+        return cls(both - pairs, both)
+
+    def part(self, own: slice) -> "ClusterSums":
+        gross = None if self.gross is None else self.gross[:, own, own]
+        return ClusterSums(self.net[:, own, own], gross)
+
+    @property
+    def meat(self) -> np.ndarray:
+        return self.net if self.gross is None else _never_negative(self.net, self.gross)
 
 
 @dataclass(frozen=True)
@@ -178,15 +212,10 @@ def _stratified_meat(products: _Products, survey: Survey) -> np.ndarray:
     return squares - products.over(_by_second, len(n), scale)[0]
 
 
-def _two_way_meat(products: _Products, survey: Survey) -> np.ndarray:
-    """That of each way, less that of their combinations (Cameron, Gelbach and Miller, 2011).
-
-    With few groups this can be negative in some direction. There, nothing is subtracted.
-    """
-    first, second = survey.sampled.tolist()
-    both = products.corrected(_by_group, first) + products.corrected(_by_second, second)
-    meat = both - products.corrected(_by_pair, min(first * second, products.data.stats.n_rows))
-    for own, upper in zip(meat, both, strict=True):
+def _never_negative(net: np.ndarray, gross: np.ndarray) -> np.ndarray:
+    """With few groups, `net` can be negative in some direction. There, nothing is subtracted."""
+    meat = net.copy()
+    for own, upper in zip(meat, gross, strict=True):
         if not np.isfinite(upper).all():
             continue
         # Directions are taken where `upper` is the identity, so the columns' units do not matter.
@@ -198,6 +227,7 @@ def _two_way_meat(products: _Products, survey: Survey) -> np.ndarray:
         shares, turned = np.linalg.eigh(inverse.T @ own @ inverse)
         negative = shares < -(_ROUNDING**0.5)
         directions = scale[:, None] * root @ turned[:, negative]
+        directions[np.diagonal(upper) == 0] = 0  # an open end's threshold gets no rounding noise
         own += directions * (1 - shares[negative]) @ directions.T
     return meat
 

@@ -1,6 +1,7 @@
 """The one driver: fit the members to the sample, polish them in passes, and take the covariance."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar
@@ -18,7 +19,7 @@ from elor_dask.design.objective import Objective
 from elor_dask.design.penalty import Quadratic
 from elor_dask.fitting import notes
 from elor_dask.fitting.columns import check_columns, fits_in_memory, gram
-from elor_dask.fitting.covariance import cluster_meat, covariance, rests_on_few_cases
+from elor_dask.fitting.covariance import MOST_JOINT, cluster_meat, covariance, rests_on_few_cases
 from elor_dask.fitting.first_pass import TrainingData
 from elor_dask.fitting.notes import Names
 from elor_dask.fitting.separation import fit_and_find_separation, separating_columns
@@ -32,6 +33,8 @@ FOLD_TOL = 0.01
 _FOLD_SMOOTHING = 0.05
 _FOLD_STRENGTH = 0.01
 
+ErrorsFrom = Callable[[Any], tuple[np.ndarray | None, list[Note]]]  # a meat: covariance, all notes
+
 
 @dataclass(frozen=True)
 class Members:
@@ -43,6 +46,9 @@ class Members:
     edf: (members, terms) effective degrees of freedom, where those are not just counts.
     loglik: the first member's, without the penalty, where the solver knows it.
     moments: of a parametric formula's uncentred columns, on all the rows.
+    columns: the first pass over those columns, whose sample has their rare values.
+    waiting: set while a small ensemble's clusters are yet to be summed; see `fitting.joint_meat`.
+    joint_meat: of all its members and any learned fusion together, once they are.
     single: the one model of all the levels that they are mixed with.
     """
 
@@ -58,6 +64,9 @@ class Members:
     edf: np.ndarray | None = None
     loglik: float | None = field(default=None, kw_only=True)
     moments: Moments | None = field(default=None, kw_only=True)
+    columns: DataStats | None = field(default=None, kw_only=True)
+    waiting: ErrorsFrom | None = field(default=None, kw_only=True)
+    joint_meat: np.ndarray | None = field(default=None, kw_only=True)
     single: "Members | None" = field(default=None, kw_only=True)
 
     left_out_scores: ClassVar[Any] = None  # a method of members that need no refit to give them
@@ -162,35 +171,38 @@ def fit_checked(
         separation = separation and separation.confirmed(objective, stats, solution)
 
     # 3. Take the covariance, and say which coefficients it cannot be trusted for.
-    errors = None
     if separation:
         found += notes.few_rows_note(names, separation.few_rows)
         found += notes.separation_note(names, separation.separated)
-    if separation and cov_type:
-        meat, datafit = solution.meat, objective.datafit
-        if cov_type == "cluster":
-            gradients = partial(datafit.row_gradients, solution.params)
-            meat = cluster_meat(gradients, datafit.weighting, solution.params.shape, data)
-            found += notes.few_groups_note(data.n_clusters)
-        errors = covariance(solution.hessian, meat, objective.free, separation.separated)
-        errors[~solution.exact] = np.nan
-        found += doubts(
-            objective,
-            stats,
-            names,
-            solution.hessian,
-            errors,
-            separation.shrinkage,
-            separation.separated,
-            cov_type,
-        )
     late = notes.convergence_note(names, solution.decrement, tol, data.n_passes >= max_passes)
+
+    def errors_from(meat: Any) -> tuple[np.ndarray | None, list[Note]]:
+        if not (separation and cov_type):
+            return None, found + late
+        separated, hessian = separation.separated, solution.hessian
+        errors = covariance(hessian, meat, objective.free, separated)
+        errors[~solution.exact] = np.nan
+        more = notes.few_groups_note(data.n_clusters) if cov_type == "cluster" else []
+        more += doubts(
+            objective, stats, names, hessian, errors, separation.shrinkage, separated, cov_type
+        )
+        return errors, found + more + late
+
+    meat, datafit, params = solution.meat, objective.datafit, solution.params
+    clustered = bool(separation) and cov_type == "cluster"
+    waits = clustered and len(params) > 1 and params.size <= MOST_JOINT
+    if clustered and not waits:
+        gradients = partial(datafit.row_gradients, params)
+        meat = cluster_meat(gradients, datafit.weighting, params.shape, data)
+    errors, every_note = (None, found + late) if waits else errors_from(meat)
     summary = Quadratic(solution.params, solution.hessian)
     members = Members(
-        objective, solution.params, summary, solution.meat, errors, history, found + late, not late
+        objective, solution.params, summary, solution.meat, errors, history, every_note, not late
     )
     penalty = objective.quadratic.slope(0, solution.params[0]) @ solution.params[0] / 2
-    return replace(members, loglik=float(penalty - solution.value[0]))
+    return replace(
+        members, loglik=float(penalty - solution.value[0]), waiting=errors_from if waits else None
+    )
 
 
 def doubts(

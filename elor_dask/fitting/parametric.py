@@ -131,4 +131,5 @@ class ParametricNewton(AnyWidth):
             kept = (members.params[:, : design.width] != 0) & members.objective.fitted
             edf = np.column_stack([kept[:, span].sum(axis=1, dtype=float) for span in design.spans])
         objective = members.objective.with_datafit(design=design)
-        return replace(members, objective=objective, edf=edf, moments=columns.stats.moments)
+        stats = columns.stats
+        return replace(members, objective=objective, edf=edf, moments=stats.moments, columns=stats)

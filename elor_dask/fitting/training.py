@@ -20,6 +20,7 @@ from elor_dask.fitting.assembly import assemble, names_of
 from elor_dask.fitting.covariance import check_groups, check_survey
 from elor_dask.fitting.first_pass import TrainingData, check_trainable
 from elor_dask.fitting.fusion import with_fusion
+from elor_dask.fitting.joint_meat import with_cluster_errors
 from elor_dask.fitting.likelihood import likelihood_of
 from elor_dask.fitting.members import Members
 from elor_dask.fitting.parts import Parts
@@ -76,7 +77,7 @@ def fit_model(rows: Rows, levels: np.ndarray, parts: Parts) -> tuple[Model, Memb
         names = names_of(settings, design, data)
         members = parts.solver.fit(objective, data, names, cov_type)
         model = assemble(settings, members, data, cov_type)
-        model, members = with_fusion(model, members, parts, data)
+        model, members = with_cluster_errors(*with_fusion(model, members, parts, data), data)
     return replace(model, likelihood=likelihood_of(settings, members, data)), members, data
 
 

@@ -44,6 +44,7 @@ def joint_table(predictor: Predictor) -> pd.DataFrame:
     shown = np.eye(p + 2)
     shown[p:, :p] = model.design.origin
     finite = np.isfinite(np.hstack([model.trained.coef, model.trained.thresholds]))
+    finite[:, len(model.design.names(model.feature_names)) : p] = False  # offsets have no row
     carry = linalg.block_diag(*(shown[own] for own in finite))
     covariance = carry @ covariance.reshape(finite.size, -1) @ carry.T
     unknown = rows["se"].isna().to_numpy()

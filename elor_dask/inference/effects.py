@@ -28,7 +28,7 @@ from elor_dask.inference.mixtures import mixture_variance
 from elor_dask.inference.observed import Observed, weighted_quantiles
 from elor_dask.inference.residuals import missed_effects
 from elor_dask.inference.response import LinearResponse, prediction_cost, respond, through_scores
-from elor_dask.inference.second_step import fusion_rows, fusion_size
+from elor_dask.inference.second_step import fusion_size
 from elor_dask.inference.summary import as_notes, is_untestable
 from elor_dask.inference.variables import Covariate, covariates_of, slopes_of
 from elor_dask.inference.wald import CONFIDENCE, against_zero, interval
@@ -54,6 +54,7 @@ class Effects:
         self.variables = covariates_of(self.model, encoding)
         self.names = [name for variable in self.variables for name in variable.effects]
         self.why_no_errors = why_no_joint(self.model, observed)
+        self._missed = None if self.why_no_errors else missed_effects(observed, self.variables)
         self.numeric, self._numeric_features = slopes_of(self.variables)
         self.discrete = [variable for variable in self.variables if len(variable.changes)]
         self._n_states = sum(len(variable.changes) + 1 for variable in self.discrete)
@@ -95,11 +96,7 @@ class Effects:
             )
             spread = squares - 2 * effect * weighted + effect**2 * (weights @ weights)
             variance = spread.clip(0) * self._unsampled(over)
-        table = self.table(effect, variance, confidence)
-        is_shrunk = not self.why_no_errors and model.fusion and model.fusion.rule == "learned"
-        return (
-            self._widened(table, confidence) if is_shrunk and self.observed.is_training else table
-        )
+        return self.table(effect, variance, confidence)
 
     def table(self, effect: np.ndarray, variance: Any, confidence: float) -> pd.DataFrame:
         """Of (effects, levels) means. `variance` is what sampling their rows has added."""
@@ -117,7 +114,7 @@ class Effects:
         change = np.full(len(effect), "discrete", object)
         change[self.numeric] = "slope" if isinstance(model, Model) else "secant"
         each_level = partial(np.repeat, repeats=len(model.levels))
-        return pd.DataFrame(
+        table = pd.DataFrame(
             {
                 "feature": each_level(np.array(self.names, object)),
                 "level": np.tile(model.levels, len(effect)),
@@ -130,19 +127,16 @@ class Effects:
                 "note": each_level(np.array(as_notes(flags), object)),
             }
         )
+        return self._widened(table, confidence)
 
     def _widened(self, table: pd.DataFrame, confidence: float) -> pd.DataFrame:
         """On few rows a learned fusion leans on one model, which can hide part of an effect.
 
-        Where the residuals show that, the interval also takes in the effect that they imply.
+        Where its training residuals show that, the interval takes in the effect that they imply.
         """
-        rows = fusion_rows(self.observed)
-        if rows.are_many or len(rows.sample) < self.observed.stats.n_rows:
+        if self._missed is None:
             return table
-        missed, se = (
-            each.ravel()
-            for each in missed_effects(self.model, self.variables, rows.sample, rows.weighting)
-        )
+        missed, se = self._missed.reshape(2, -1)
         shrunk = (np.abs(missed) > _CLEAR * se) & table["ci_low"].notna()
         shrunk &= np.resize(self.model.present, len(table))
         implied = interval(table["effect"] + missed, se, confidence, self.model.record.design_df)

@@ -14,20 +14,22 @@ from typing import Any
 import numpy as np
 
 from elor_dask.core.batches import batches
-from elor_dask.core.linalg import unit_diagonal
+from elor_dask.core.linalg import power, unit_diagonal
 from elor_dask.core.sampling import Sample
 from elor_dask.core.sums import Order
-from elor_dask.design.datafit import Weighting
 from elor_dask.design.objective import Objective
 from elor_dask.execution.threads import one_blas_thread
-from elor_dask.fitting.covariance import RowGradients, check_groups, cluster_meat, covariance
+from elor_dask.fitting.covariance import MOST_JOINT, check_groups, covariance
 from elor_dask.fitting.first_pass import TrainingData
+from elor_dask.fitting.joint_meat import cluster_meats, finite_params, joint_gradients, member_spans
+from elor_dask.fitting.members import Members
 from elor_dask.fitting.notes import Names
-from elor_dask.fitting.parametric import with_offsets
+from elor_dask.fitting.parametric import as_linear, with_offsets
 from elor_dask.fitting.parts import Parts
+from elor_dask.inference.influential import influential_sample
 from elor_dask.inference.kinds import has_formula, why_no_errors
 from elor_dask.inference.observed import Observed
-from elor_dask.inference.second_step import both_gradients, fusion_size, take_second_step
+from elor_dask.inference.second_step import fusion_size, take_second_step
 from elor_dask.model.model import Model
 
 NO_JOINT_OF_SMOOTHS = (
@@ -35,24 +37,25 @@ NO_JOINT_OF_SMOOTHS = (
     "each member's errors, and a base model alone has them for its effects too."
 )
 _MOST_PARAMETERS = 6_000  # their covariance takes 300 MB
-_MOST_KEPT = 1_000  # parameters: 8 MB
-_NEGLIGIBLE = 1e-12
+_OFF = 1.4  # the factor by which a sample may miss a coefficient's variance
 # A fit takes the correlations from a sample, of no more cells of gradients than this. The sample's
 # noise is in proportion to the members' own error, so the more rows there are, the less it matters.
 _CELLS, _SAMPLE_TIMES_ROWS, _FEWEST_ROWS = 6_000_000, 1e10, 10_000
 
 
-def with_joint_covariance(model: Model, data: TrainingData) -> Model:
-    """The last step of a fit. It reads only the sample, unless errors are clustered."""
+def with_joint_covariance(model: Model, members: Members, data: TrainingData) -> Model:
+    """The last step of a fit. It makes a pass only if the sample lacks some rare kind of row."""
     observed = Observed(model, data.rows, True, data.stats)
     if model.settings.single or model.design.smooths or why_no_joint(model, observed):
         return model
-    if (size := _size(observed)) > _MOST_KEPT:
+    if _size(observed) > MOST_JOINT:
         return model
-    n_sampled = min(_CELLS / size, _SAMPLE_TIMES_ROWS / data.stats.n_rows)
+    # With room for a learned fusion, so that the members' part does not depend on the fusion.
+    cells = members.params.size + 3 * len(members.params) ** 2
+    n_sampled = max(_FEWEST_ROWS, min(_CELLS / cells, _SAMPLE_TIMES_ROWS / data.stats.n_rows))
     joint = np.full(1, np.nan)  # weights or values that overflow here must not cost the fit
     with one_blas_thread(), np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        joint = _from_rows(observed, data, max(_FEWEST_ROWS, n_sampled))
+        joint = _from_rows(observed, data, n_sampled, members)
     record = replace(model.record, n_passes=data.n_passes)
     kept = joint if np.isfinite(joint).all() else None
     return replace(model, joint_covariance=kept, record=record)
@@ -81,7 +84,7 @@ def why_no_joint(model: Any, observed: Observed | None = None) -> str | None:
     if observed is None:
         return (
             "This ensemble did not keep its members' joint covariance. Release 0.2.0, partial_fit "
-            f"and the incremental solver keep none, nor does a fit of over {_MOST_KEPT:,} "
+            f"and the incremental solver keep none, nor does a fit of over {MOST_JOINT:,} "
             "parameters, those of a learned fusion included. Call fit with the newton solver, and "
             "if need be with fewer columns or fusion='simple'."
         )
@@ -109,35 +112,49 @@ def _size(observed: Observed) -> int:
     return int(observed.model.trained.covariance[:, 0].size) + fusion_size(observed)
 
 
-def _from_rows(observed: Observed, data: TrainingData, most_rows: float) -> np.ndarray:
-    model, (coef, thresholds, stored) = observed.model, observed.model.trained
+def _from_rows(
+    observed: Observed, data: TrainingData, most_rows: float, members: Members | None = None
+) -> np.ndarray:
+    """A fit has its `members` at hand, with their Hessians and any cluster meat of all the rows."""
+    model, stored = observed.model, observed.model.trained.covariance
     free, stored = np.isfinite(np.diagonal(stored, axis1=1, axis2=2)), np.nan_to_num(stored)
-    objective, (sample, copies) = _objective(observed), observed.whole_sample(most_rows)
-    params = np.nan_to_num(np.hstack([coef, thresholds]), posinf=0, neginf=0)
-    on_sample = objective.in_memory(replace(sample, weights=sample.weights * copies))
-    hessians = on_sample(np.arange(len(params)), params, Order.HESSIAN).hessian
-    assert hessians is not None
-
-    gradients: RowGradients = partial(objective.datafit.row_gradients, params)
-    weighting, in_fusion = objective.datafit.weighting, fusion_size(observed)
-    if in_fusion:
-        gradients = partial(both_gradients, gradients, model, weighting)
-    size = params.size + in_fusion
-    if model.record.cov_type == "cluster":
+    objective = members.objective if members else _objective(observed)
+    with_fusion, clustered = fusion_size(observed) > 0, members.joint_meat if members else None
+    if clustered is None and model.record.cov_type == "cluster":
         check_groups(observed.stats)
-        joint = cluster_meat(gradients, weighting, (1, size), data)[0]
-    else:
-        joint = _row_meat(gradients, weighting, size, sample, copies)
+        clustered = cluster_meats(model, objective.datafit, with_fusion, data)[1]
 
-    for member, bread in enumerate(np.nan_to_num(covariance(hessians, None, free))):
-        own = slice(member * len(bread), (member + 1) * len(bread))
-        bread = _matching(bread @ joint[own, own] @ bread, stored[member]) @ bread
+    def sandwich(model: Model, objective: Objective, *rows: Any) -> tuple[Any, Any, Any]:
+        """The meat, each member's bread, and the covariance that these give each member."""
+        hessians = members.summary.matrix if members else _hessians(model, objective, *rows)
+        breads = np.nan_to_num(covariance(hessians, None, free))
+        meat = _row_meat(model, objective, with_fusion, *rows) if clustered is None else clustered
+        own = np.array([meat[span, span] for span in member_spans(model)])
+        return meat.copy(), breads, breads @ own @ breads
+
+    seen, on_seen = _in_columns(observed, objective, members)
+    sample, copies = seen.whole_sample(most_rows)
+    joint, breads, found = sandwich(seen.model, on_seen, sample, copies)
+    is_exact = len(sample) == data.stats.n_rows or (members and clustered is not None)
+    if not is_exact and _misses_rows(model, found, stored):
+        gradients = partial(objective.datafit.row_gradients, finite_params(model))
+        weighting, seed = objective.datafit.weighting, model.settings.seed
+        rows = influential_sample(gradients, weighting, stored, len(sample), seed, data)
+        joint, breads, found = sandwich(model, objective, *rows)
+
+    for member, own in enumerate(member_spans(model)):
+        bread = _matching(found[member], stored[member]) @ breads[member]
         joint[own] = bread @ joint[own]
         joint[:, own] = joint[:, own] @ bread.T
         joint[own, own] = stored[member]
-    if in_fusion:
-        take_second_step(joint, observed, most_rows)
-    return joint
+    return take_second_step(joint, observed, most_rows) if with_fusion else joint
+
+
+def _marked(model: Any, *kinds: str) -> np.ndarray:
+    """(trained members, columns): the coefficients that have a note of any of these kinds."""
+    columns = with_offsets(Names(model.design.names(model.feature_names), []), model.design).columns
+    names = columns, [model.member_names[member] for member in model.trained_members]
+    return np.any([model.record.marked(kind, *names) for kind in kinds], axis=0)
 
 
 def _objective(observed: Observed) -> Objective:
@@ -146,19 +163,51 @@ def _objective(observed: Observed) -> Objective:
     objective = Parts.of(model.settings).objective(observed.stats, model.levels, model.design)
     if not objective.penalty.adaptive:
         return objective
-    columns = with_offsets(Names(model.design.names(model.feature_names), []), model.design).columns
-    names = columns, [model.member_names[member] for member in model.trained_members]
-    kinds = "few rows", "separated", "penalised"
-    had_ridge = np.any([model.record.marked(kind, *names) for kind in kinds], axis=0)
+    had_ridge = _marked(model, "few rows", "separated", "penalised")
     return replace(objective, penalty=objective.penalty.only_on(had_ridge))
 
 
+def _in_columns(
+    observed: Observed, objective: Objective, members: Members | None
+) -> tuple[Observed, Objective]:
+    """A formula as the linear model of its columns, whose sample has each rare category."""
+    if not (members and members.columns):
+        return observed, objective
+    linear = as_linear(objective, members.columns, observed.model.settings.standardize)
+    design = linear.datafit.design
+    model = replace(observed.model, features=design.features, terms=design.terms)
+    return replace(observed, model=model, stats=members.columns), linear
+
+
+def _misses_rows(model: Any, found: np.ndarray, stored: np.ndarray) -> bool:
+    """Whether a sample gets some coefficient's variance wrong.
+
+    No column marks the rows of a reference category, or of an interaction's cell that has one. If
+    they are rare, the sample has hardly any, although the coefficients' errors rest on them.
+    """
+    tested = ~_marked(model, "separated", "penalised", "few cases")
+    own, wanted = (
+        np.diagonal(each, axis1=1, axis2=2)[:, : tested.shape[1]][tested]
+        for each in (found, stored)
+    )
+    return bool(((own > _OFF * wanted) | (wanted > _OFF * own)).any())
+
+
+def _hessians(model: Any, objective: Objective, sample: Sample, copies: np.ndarray) -> Any:
+    params = finite_params(model)
+    on_sample = objective.in_memory(replace(sample, weights=sample.weights * copies))
+    return on_sample(np.arange(len(params)), params, Order.HESSIAN).hessian
+
+
 def _row_meat(
-    gradients: RowGradients, weighting: Weighting, size: int, sample: Sample, copies: np.ndarray
+    model: Model, objective: Objective, with_fusion: bool, sample: Sample, copies: np.ndarray
 ) -> np.ndarray:
-    meat, weights = np.zeros((size, size)), weighting(sample).meat_weights * copies
+    gradients, size = joint_gradients(model, objective.datafit, with_fusion)
+    weights = objective.datafit.weighting(sample).meat_weights * copies
+    meat = np.zeros((size, size))
     for batch in batches(len(sample), size):
-        scaled = gradients(sample[batch]).reshape(-1, size) * np.sqrt(weights[batch])[:, None]
+        scaled = gradients(sample[batch]).reshape(-1, size)
+        scaled *= np.sqrt(weights[batch])[:, None]
         meat += scaled.T @ scaled
     return meat
 
@@ -169,11 +218,5 @@ def _matching(found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     On large data `found` comes from a sample. This leaves the sample to supply only correlations.
     """
     wanted, scale = unit_diagonal(wanted)
-    matching = _power(wanted, 0.5) @ _power(found / scale / scale[:, None], -0.5)
+    matching = power(wanted, 0.5) @ power(found / scale / scale[:, None], -0.5)
     return matching * scale[:, None] / scale
-
-
-def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
-    values, vectors = np.linalg.eigh(matrix)
-    kept = values > _NEGLIGIBLE * max(values[-1], 0)
-    return (vectors[:, kept] * values[kept] ** exponent) @ vectors[:, kept].T

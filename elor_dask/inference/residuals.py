@@ -1,18 +1,49 @@
 """How much of each marginal effect a model has missed, as its residuals tell."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from elor_dask.core.sampling import Labelled
 from elor_dask.design.datafit import Weighting
+from elor_dask.execution.threads import one_blas_thread
 from elor_dask.inference.derived import with_derived
+from elor_dask.inference.joint import why_no_joint
 from elor_dask.inference.kinds import has_formula
-from elor_dask.inference.variables import Covariate
+from elor_dask.inference.observed import Observed
+from elor_dask.inference.second_step import fusion_rows
+from elor_dask.inference.variables import Covariate, covariates_of
 from elor_dask.model.model import Model
 
 
-def missed_effects(
+def with_missed_effects(observed: Observed, encoding: dict[str, Any] | None) -> Model:
+    """After a fit. A model whose effects have errors without its training rows needs these too."""
+    model = observed.model
+    if model.settings.single or why_no_joint(model):
+        return model
+    with one_blas_thread(), np.errstate(all="ignore"):
+        missed = missed_effects(observed, covariates_of(model, encoding))
+    return replace(model, missed_effects=missed)
+
+
+def missed_effects(observed: Observed, covariates: Sequence[Covariate]) -> np.ndarray | None:
+    """As the model has kept them, or else from its training rows. None if it leans on nothing."""
+    model = observed.model
+    if model.missed_effects is not None:
+        return model.missed_effects
+    if not (model.fusion and model.fusion.rule == "learned" and covariates):
+        return None
+    if not observed.is_training:
+        return None
+    rows = fusion_rows(observed)
+    if rows.are_many or len(rows.sample) < observed.stats.n_rows:
+        return None
+    return np.array(_residual_slopes(model, covariates, rows.sample, rows.weighting))
+
+
+def _residual_slopes(
     model: Model, covariates: Sequence[Covariate], rows: Labelled, weighting: Weighting
 ) -> tuple[np.ndarray, np.ndarray]:
     """(effects, levels) slopes of the residuals on the features, and their sandwich errors.

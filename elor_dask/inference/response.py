@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from elor_dask.core.errors import ElorError
-from elor_dask.core.fusion import LEARNED_FLOOR
 from elor_dask.design.design import Design
 from elor_dask.design.matrix import DesignMatrix
 from elor_dask.design.varying import LOG_SCALE
 from elor_dask.inference.derivatives import derivatives
 from elor_dask.inference.derived import readers, with_derived
 from elor_dask.inference.kinds import has_formula, why_no_coefficients
-from elor_dask.model.model import Model
+from elor_dask.model.model import Model, fusion_inputs
 from elor_dask.model.varying import VaryingModel
 
 _STEP = 1e-5  # in a score, or in standard deviations of a feature
@@ -123,7 +122,7 @@ class LinearResponse(Response):
         for member, move in enumerate(_STEP * np.eye(n_members)[..., None]):
             slope = (self._proba(scores + move) - self._proba(scores - move)).T / (2 * _STEP)
             gradient[:, :, member, :p] = slope[..., None] * columns[:, None]
-        step = min(_STEP, 1e-3 * np.diff(thresholds).min(initial=np.inf))
+        step = min(_STEP, 1e-3 * np.abs(np.diff(thresholds)).min(initial=np.inf))
         for member, cut in np.argwhere(np.isfinite(thresholds)):
             move = np.zeros_like(thresholds)
             move[member, cut] = step
@@ -296,16 +295,6 @@ def through_scores(model: Model, X: np.ndarray, with_fusion: bool = False) -> Li
     if isinstance(model, VaryingModel):
         return VaryingResponse(model, X)
     return (FormulaResponse if has_formula(model) else LinearResponse)(model, X, with_fusion)
-
-
-def fusion_inputs(
-    model: Model, scores: np.ndarray, thresholds: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """What a learned fusion is linear in, with a last row of ones, and its probabilities."""
-    assert model.fusion is not None
-    log_proba = model.log_proba_at(scores, thresholds)
-    design = np.vstack([np.maximum(log_proba, LEARNED_FLOOR), np.ones(scores.shape[1])])
-    return design, model.fusion(log_proba)
 
 
 def _side_by_side(on_members: np.ndarray, on_fusion: np.ndarray) -> np.ndarray:

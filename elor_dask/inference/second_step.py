@@ -12,13 +12,12 @@ from dataclasses import replace
 import numpy as np
 
 from elor_dask.core.batches import batches
-from elor_dask.core.sampling import Labelled
-from elor_dask.design.datafit import Weighting
-from elor_dask.fitting.covariance import RowGradients
+from elor_dask.core.fusion import covering
 from elor_dask.fitting.fusion import FusionRows
+from elor_dask.fitting.joint_meat import level_shares
 from elor_dask.inference.observed import Observed
-from elor_dask.inference.response import LinearResponse, fusion_inputs
-from elor_dask.model.model import Model
+from elor_dask.inference.response import LinearResponse
+from elor_dask.model.model import Model, fusion_inputs
 from elor_dask.model.record import FALLBACK
 from elor_dask.solvers.fusion import RIDGE_ON_MANY_ROWS, fusion_bread, fusion_information
 
@@ -48,27 +47,8 @@ def fusion_rows(observed: Observed) -> FusionRows:
     return FusionRows.of(observed.stats, observed.weighting, observed.model.design.width)
 
 
-def _fusion_gradients(
-    model: Model, ranks: np.ndarray, scores: np.ndarray, thresholds: np.ndarray
-) -> np.ndarray:
-    """(parameters, rows): of each row's log-loss."""
-    design, proba = fusion_inputs(model, scores, thresholds)
-    residuals = proba - (ranks == np.arange(len(proba))[:, None])
-    return (residuals[:, None] * design).reshape(len(proba) * len(design), -1)
-
-
-def both_gradients(
-    of_members: RowGradients, model: Model, weighting: Weighting, rows: Labelled
-) -> np.ndarray:
-    """(rows, parameters): each row's gradient for the members, and then for the fusion."""
-    coef, thresholds, _ = model.trained
-    scores = model.design.scores(coef, rows.X)
-    of_fusion = _fusion_gradients(model, weighting(rows).ranks, scores, thresholds)
-    return np.hstack([of_members(rows).reshape(len(rows), -1), of_fusion.T])
-
-
-def take_second_step(joint: np.ndarray, observed: Observed, most_rows: float) -> None:
-    """Turn the last rows and columns of `joint` from the fusion's gradient into its parameters.
+def take_second_step(joint: np.ndarray, observed: Observed, most_rows: float) -> np.ndarray:
+    """Turn the last rows and columns of `joint` from gradients into the fusion's parameters.
 
     Up to `most_rows` of the fusion's rows stand for them all.
     """
@@ -78,14 +58,29 @@ def take_second_step(joint: np.ndarray, observed: Observed, most_rows: float) ->
     )
     hessian, meat, on_members = _fusion_sums(model, few)
     meat *= (rows.weights @ rows.weights) / (few.weights @ few.weights)
-    shares = model.level_weights[model.present] / model.level_weights.sum()
+    shares, total = level_shares(model), stats.totals @ rows.weighting.factors
     bread = fusion_bread(hessian, shares, model.fusion.ridge or RIDGE_ON_MANY_ROWS)
-    share = rows.seen / (stats.totals @ rows.weighting.factors)
-    carry, own = np.hstack([-bread @ on_members, share * bread]), slice(-len(bread), None)
-    joint[own] = carry @ joint
-    joint[:, own] = joint @ carry.T
+    # The shares move the intercepts, and learning undoes as much of that as the ridge allows.
+    moved = _on_shares(model.fusion.weights, shares) / total
+    carry = np.hstack(
+        [-bread @ on_members, rows.seen / total * bread, moved - bread @ hessian @ moved]
+    )
+    n = on_members.shape[1]
+    across = carry @ joint
     # The sample is drawn by row number, so its noise is independent of the rest, and of clusters.
-    joint[own, own] += bread @ meat @ bread.T * (1 - len(rows.sample) / stats.n_rows)
+    own = across @ carry.T + bread @ meat @ bread.T * (1 - len(rows.sample) / stats.n_rows)
+    return np.block([[joint[:n, :n], across[:, :n].T], [across[:, :n], own]])
+
+
+def _on_shares(weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """(the fusion's parameters, levels): the derivative of its start by the shares' logs.
+
+    An intercept starts as the log of its level's share, less the weighted logs of the segments'.
+    """
+    within = covering(len(shares)) * shares
+    slopes = np.zeros((len(shares), weights.shape[1] + 1, len(shares)))
+    slopes[:, -1] = np.eye(len(shares)) - weights @ (within / within.sum(axis=1, keepdims=True))
+    return slopes.reshape(-1, len(shares))
 
 
 def _fusion_sums(model: Model, rows: FusionRows) -> list[np.ndarray]:
@@ -96,8 +91,9 @@ def _fusion_sums(model: Model, rows: FusionRows) -> list[np.ndarray]:
     for batch in batches(len(sample), model.fusion.weights.size):
         response, w = LinearResponse(model, sample.X[batch]), weights[batch]
         design, proba = fusion_inputs(model, response.scores, response.thresholds)
-        found = [fusion_information(design, proba, own) for own in (w, w**2)]
-        found.append(_on_members(response, design, proba, ranks[batch], w))
+        hessian = fusion_information(design, proba, w)
+        meat = fusion_information(design, proba, w**2) if np.ptp(w) else w[0] * hessian
+        found = [hessian, meat, _on_members(response, design, proba, ranks[batch], w)]
         sums = [total + part for total, part in zip(sums, found, strict=True)]
     return sums
 

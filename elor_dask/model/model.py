@@ -11,7 +11,15 @@ import numpy as np
 from elor_dask.core.batches import batches
 from elor_dask.core.decisions import Decision, decide
 from elor_dask.core.features import Features
-from elor_dask.core.fusion import Fusion, Segments, member_proba, segment_log_proba, softmax, spread
+from elor_dask.core.fusion import (
+    LEARNED_FLOOR,
+    Fusion,
+    Segments,
+    member_proba,
+    segment_log_proba,
+    softmax,
+    spread,
+)
 from elor_dask.core.relabelling import Relabelling
 from elor_dask.design.datafit import has_compiled_code
 from elor_dask.design.design import Design
@@ -116,6 +124,7 @@ class Model(Predictor):
     term_fits: for a model with a formula.
     likelihood: for one logistic model.
     joint_covariance: of an ensemble that is small enough; see `inference.joint`.
+    missed_effects: (2, effects, levels), for a fusion of few rows; see `inference.residuals`.
     """
 
     terms: tuple[Term, ...]
@@ -127,6 +136,7 @@ class Model(Predictor):
     term_fits: TermFits | None = None
     likelihood: Likelihood | None = None
     joint_covariance: np.ndarray | None = None
+    missed_effects: np.ndarray | None = None
 
     @property
     def design(self) -> Design:
@@ -238,3 +248,13 @@ class Model(Predictor):
     def log_proba_at(self, scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
         link, gap = self.settings.link, self.settings.gap
         return segment_log_proba(scores, thresholds, self.relabelling, link, gap)
+
+
+def fusion_inputs(
+    model: Model, scores: np.ndarray, thresholds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What a learned fusion is linear in, with a last row of ones, and its probabilities."""
+    assert model.fusion is not None
+    log_proba = model.log_proba_at(scores, thresholds)
+    design = np.vstack([np.maximum(log_proba, LEARNED_FLOOR), np.ones(scores.shape[1])])
+    return design, model.fusion(log_proba)

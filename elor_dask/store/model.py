@@ -148,6 +148,7 @@ def write_model(draft: "Draft", model: Model, provenance: Provenance) -> None:
         "thresholds_se": thresholds_se,
         "covariance": model.covariance,
         "joint_covariance": model.joint_covariance,
+        "missed_effects": model.missed_effects,
         "fusion_weights": model.fusion.weights if model.fusion else None,
         "fusion_bias": model.fusion.bias if model.fusion else None,
     }
@@ -264,7 +265,8 @@ def read_model(path: Location) -> tuple[Model, Provenance]:
         model = replace(model, mixed_with=SingleModel(single, header["single_share"]))
     stored = {f.name: header[f.name] for f in fields(Provenance) if f.name in header}
     stored["past"] = unflattened(arrays["past"], header["past"]) if "past" in arrays else None
-    return replace(model, joint_covariance=arrays.get("joint_covariance")), Provenance(**stored)
+    joint, missed = arrays.get("joint_covariance"), arrays.get("missed_effects")
+    return replace(model, joint_covariance=joint, missed_effects=missed), Provenance(**stored)
 
 
 def _terms(

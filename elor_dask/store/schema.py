@@ -49,6 +49,10 @@ SCHEMAS: dict[Kind, dict[str, ArraySpec]] = {
             ("joint_parameter", "other_joint_parameter"),
             "of the trained members' parameters in turn, and then of a learned fusion's",
         ),
+        "missed_effects": ArraySpec(
+            ("slope_and_error", "effect", "level"),
+            "slopes of the training residuals along each marginal effect, and their errors",
+        ),
         "center": ArraySpec(("feature",), "training means, which also replace missing values"),
         "scale": ArraySpec(("feature",), "training standard deviations, 1 for a constant"),
         "level_weight": ArraySpec(("level",), "total training weight"),

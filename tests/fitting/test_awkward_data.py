@@ -341,6 +341,6 @@ def test_clusters_too_many_to_hold_are_summed_in_shares(monkeypatch, sample_rows
     at_once = ELOR().fit(*chunked(X, y, 170), groups=groups)
     monkeypatch.setattr("elor_dask.fitting.covariance._GROUP_BYTES", 10_000)
     in_shares = ELOR().fit(*chunked(X, y, 170), groups=groups)
-    # The members' own sums take 3 shares, and with the fusion's, for the joint covariance, 8.
-    assert in_shares.n_passes_ == at_once.n_passes_ + 2 + 7
+    # The members' and the fusion's gradients are summed together, in 9 shares.
+    assert in_shares.n_passes_ == at_once.n_passes_ + 8
     assert_same_members(in_shares, expected)

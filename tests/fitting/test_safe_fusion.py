@@ -1,5 +1,7 @@
 """The learned fusion must never do harm."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -80,13 +82,18 @@ def test_the_best_share_is_found_by_a_search_too():
     assert (contest.safe, contest.learned) == pytest.approx((rps[0], rps[-1]))
 
 
-def test_an_effect_that_shrinkage_hides_in_part_says_so_and_its_interval_grows():
+def test_an_effect_that_shrinkage_hides_in_part_says_so_and_its_interval_grows(tmp_path):
     """Two arms with the shares 45/10/45 and 25/50/25, so the effect on the middle is -0.4."""
     y = np.repeat([0, 1, 2, 0, 1, 2], [45, 10, 45, 25, 50, 25])
     X = pd.DataFrame(
         {"treated": np.arange(200) < 100, "z": np.random.default_rng(0).normal(size=200)}
     )
-    middle = ELOR().fit(X, y).marginal_effects(X, y).iloc[1]
+    model = ELOR().fit(X, y)
+    model.save(tmp_path / "model")
+    table = load(tmp_path / "model").marginal_effects(X)
+    model._fitted = replace(model._model, missed_effects=None)  # now taken from the rows and labels
+    pd.testing.assert_frame_equal(table, model.marginal_effects(X, y))
+    middle = table.iloc[1]
     assert middle["note"] == "shrunk"
     assert middle["ci_low"] < -0.4 < middle["effect"] < middle["ci_high"] < 0
 

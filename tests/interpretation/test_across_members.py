@@ -1,8 +1,10 @@
 """The members' joint covariance, and the tests that rest on it."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +12,9 @@ from scipy import special, stats
 
 import elor_dask
 from elor_dask import ELOR, ElorError, OrdinalLogistic
+from elor_dask.fitting import members
 from elor_dask.inference import joint
+from elor_dask.solvers import fusion
 from tests.helpers import chunked, emptied_middle, ordinal_data
 
 FROM_R = json.loads(Path(__file__).with_name("profiles.json").read_text())
@@ -56,11 +60,91 @@ def test_a_large_fit_takes_its_correlations_from_the_sample(clustered, sample_ro
     np.testing.assert_allclose(
         found.wald_test().statistic, expected.wald_test().statistic, rtol=0.1
     )
-    monkeypatch.setattr(joint, "_MOST_KEPT", 0)
+    for module in (joint, members):
+        monkeypatch.setattr(module, "MOST_JOINT", 0)
     without = ELOR(fusion="simple").fit(*chunked(X, y, 5_000), groups=groups)
-    assert found.n_passes_ == without.n_passes_ + clustered
+    assert found.n_passes_ == without.n_passes_
     with pytest.raises(ElorError, match="did not keep"):
         without.vcov()
+
+
+@pytest.mark.parametrize(
+    ("formula", "rare", "term", "more_passes"),
+    [
+        ("x + g", ("c", None), "g=c", 0),
+        ("x + g * h", ("c", "v"), "g=c:h=v", 0),
+        ("x + g * h", ("c", "u"), "g=c", 1),  # no column marks this cell
+        (None, ("a", None), "g=b", 1),  # nor the reference
+    ],
+)
+def test_rare_categories_and_cells_have_their_correlations(
+    formula, rare, term, more_passes, sample_rows, monkeypatch
+):
+    random, n = np.random.default_rng(0), 30_000
+    X = pd.DataFrame({"x": random.normal(size=n)})
+    X = X.assign(g=random.choice([*"abc"], n), h=random.choice([*"uv"], n))
+    y = np.digitize(X.x + random.logistic(size=n), [-1, 0, 1.5])
+    inside = (X.g == rare[0]) & (X.h == (rare[1] or X.h))
+    kept = ~inside | (inside.cumsum() <= 100)
+    X, y, model = X[kept], y[kept], ELOR(OrdinalLogistic(formula=formula), "simple")
+    expected = model.fit(X, y).wald_test(term).statistic
+    sample_rows(2_000)
+    monkeypatch.setattr(joint, "_SAMPLE_TIMES_ROWS", 0)
+    monkeypatch.setattr(joint, "_FEWEST_ROWS", 1_500)
+    X = dd.from_pandas(X, npartitions=3)
+    np.testing.assert_allclose(model.fit(X, y).wald_test(term).statistic, expected, rtol=0.15)
+    n_passes = model.n_passes_
+    monkeypatch.setattr(joint, "MOST_JOINT", 0)
+    assert n_passes == model.fit(X, y).n_passes_ + more_passes
+
+
+def test_a_learned_fusions_clusters_take_no_pass(sample_rows, monkeypatch):
+    """Each group has much of its noise and features in common."""
+    random, groups = np.random.default_rng(0), np.arange(24_000) // 60
+    draws = (random.normal(size=(400, 3))[groups] + random.normal(size=(24_000, 3))) / 2**0.5
+    X, noise = draws[:, :2], special.logit(special.ndtr(draws[:, 2]))
+    y = np.digitize(X[:, 0] + noise * np.exp(X[:, 1]), [-1, 0, 1])
+    sample_rows(12_000)
+    model = ELOR().fit(*chunked(X, y, 9_000), groups=groups)
+    found = model.marginal_effects(X[:50]).se
+    monkeypatch.setattr(members, "MOST_JOINT", 0)  # the members then sum their clusters apart
+    summed = ELOR().fit(*chunked(X, y, 9_000), groups=groups)
+    assert len(model._model.joint_covariance) > 16
+    assert model.n_passes_ == summed.n_passes_ - 1
+    np.testing.assert_allclose(found, summed.marginal_effects(X[:50]).se)
+    pd.testing.assert_frame_equal(model.summary(), summed.summary())
+
+
+def test_two_way_clusters_give_the_members_one_covariance_under_any_fusion():
+    X, y = emptied_middle(1_600)
+    groups = np.column_stack(np.divmod(np.arange(len(y)), 40))
+    learned, simple = (ELOR(fusion=rule).fit(X, y, groups=groups) for rule in ("learned", "simple"))
+    whole = learned._model.joint_covariance
+    assert len(whole) > len(simple._model.joint_covariance)
+    assert np.linalg.eigvalsh(whole)[0] > -1e-10
+    pd.testing.assert_frame_equal(learned.wald_test(), simple.wald_test())
+
+
+def test_a_blends_errors_are_those_of_refitting_with_other_counts(monkeypatch):
+    """The infinitesimal jackknife. The fusion starts from the levels' shares, which vary too."""
+    monkeypatch.setattr(fusion, "_RIDGES", ())
+    X, y = np.repeat([-1.5, 0, 1.5], 4)[:, None], np.tile(np.arange(4), 3)
+    counts = np.array([190, 70, 52, 21, 70, 97, 97, 70, 21, 52, 70, 190.0])
+
+    def blend(counts):
+        model = ELOR().fit(X, y, counts)
+        model._fitted = replace(model._model, mixed_with=None)
+        return model.level_proba_interval(X[::4])
+
+    found = blend(counts)
+    assert not ELOR().fit(X, y, counts)._model.record.of_kind("fallback")
+    slopes = np.array([blend(counts + one).probability - found.probability for one in np.eye(12)])
+    np.testing.assert_allclose(found.se, np.sqrt(counts @ slopes**2), rtol=0.01)
+
+
+def test_an_offset_has_no_row_in_the_covariance(pupils):
+    model = ELOR(OrdinalLogistic(formula="offset(noise / 9) + hours + area")).fit(pupils, pupils.y)
+    np.testing.assert_allclose(np.sqrt(np.diag(model.vcov())), model.summary().se)
 
 
 @pytest.mark.filterwarnings("ignore::elor_dask.ElorWarning")

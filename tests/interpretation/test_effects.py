@@ -171,7 +171,7 @@ def test_a_large_ensemble_gives_errors_only_with_its_training_rows(pupils, monke
         .fit(X, y, pupils.weight, groups)
         .marginal_effects(X, None, pupils.weight)
     )
-    monkeypatch.setattr(joint, "_MOST_KEPT", 10)
+    monkeypatch.setattr(joint, "MOST_JOINT", 10)
     model = ELOR(fusion="simple").fit(X, y, pupils.weight, groups)
     pd.testing.assert_frame_equal(model.marginal_effects(X, y, pupils.weight, groups), expected)
     for data in [(X,), (X[:300], y[:300]), (X, y, None, groups), (X, y, pupils.weight)]:

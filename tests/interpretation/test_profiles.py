@@ -183,3 +183,53 @@ def test_bad_values_and_subgroups_are_refused(request_, cause):
     X = frame[[*"abgt"]]
     with pytest.raises(ElorError, match=cause):
         OrdinalLogistic().fit(X, frame.y).marginal_effects(X, **request_)
+
+
+def test_a_nominal_variable_far_from_zero_has_the_errors_of_a_centred_one():
+    random = np.random.default_rng(1)
+    frame = pd.DataFrame({"x": random.normal(size=2_000), "c": random.uniform(-10, 10, 2_000)})
+    latent, spread = frame.x + random.logistic(size=2_000), 1 + 0.08 * frame.c
+    frame = frame.assign(year=frame.c + 2010, y=1 * (latent > -spread) + (latent > spread))
+    far, near = (OrdinalLogistic(formula="y ~ x", nominal=v).fit(frame) for v in ("year", "c"))
+    assert np.diff(far.thresholds_) < 0
+    np.testing.assert_allclose(*(m.level_proba_interval(frame[:3]).se for m in (far, near)), 1e-3)
+
+
+@pytest.mark.parametrize("types", [("f8", "f4"), ("f4", "f8")])
+def test_a_factors_numbers_are_known_in_either_precision(types):
+    X, y = ordinal_data(300)
+    frame = pd.DataFrame({"x": X[:, 0], "k": np.resize([0.1, 0.2, 0.3], 300)})
+    trained, given = (frame.astype(kind) for kind in types)
+    model = OrdinalLogistic(formula="x + C(k)").fit(trained, y)
+    found, expected = (model.marginal_effects(rows, by="k") for rows in (given, trained))
+    pd.testing.assert_frame_equal(found, expected, atol=1e-5)
+    np.testing.assert_allclose(model.predict_proba(given), model.predict_proba(trained), 1e-5)
+    with pytest.warns(ElorWarning, match="not seen in training, such as 0.15"):
+        model.marginal_effects(given.assign(k=0.15), by="k")
+
+
+@pytest.mark.filterwarnings("ignore:.*ids not seen")
+def test_a_profile_without_its_group_is_told_how_to_get_a_typical_one(pupils):
+    model = OrdinalLogistic(formula="hours + (1|school)").fit(pupils, pupils.y)
+    with pytest.raises(ElorError, match="typical group, give an id that training lacked"):
+        model.level_proba_interval(NEW)
+    found = model.level_proba_interval(NEW.assign(school=-1)).probability
+    effects = model.term_effects("school").effect
+    assert np.abs(effects.mean()) < 0.01 < effects.std()
+    each = [model.predict_level_proba(NEW.assign(school=s)) for s in pupils.school.unique()]
+    np.testing.assert_allclose(found, np.median(each, axis=0).ravel(), atol=0.05)
+
+
+@pytest.mark.parametrize("weights", ["unequal", "subpopulation"])
+def test_training_rows_without_their_weights_draw_a_warning(weights, recwarn):
+    X, y = ordinal_data(300)
+    w = 1 + np.arange(300) % 3 if weights == "unequal" else 1 * (X[:, 0] > 0)
+    model = OrdinalLogistic().fit(X, y, w)
+    methods = [model.marginal_effects, model.effect_curves]
+    for method in methods + [model.parallel_slopes] * (weights != "unequal"):  # which it refuses
+        with pytest.warns(ElorWarning, match="Pass sample_weight"):
+            method(X, y)
+    for data in [(X, None, w), (X, None, np.ones(300)), (X[:5],)]:
+        model.marginal_effects(*data)
+    OrdinalLogistic(class_weight="balanced").fit(X, y).marginal_effects(X)
+    assert not [each for each in recwarn if each.category is ElorWarning]
