@@ -16,7 +16,7 @@ from scipy import linalg
 from elor_dask.core.errors import ElorError, check_choice
 from elor_dask.core.linalg import unit_diagonal
 from elor_dask.inference.hypotheses import term_tests
-from elor_dask.inference.joint import NO_JOINT_OF_SMOOTHS, why_no_joint
+from elor_dask.inference.joint import no_joint_of_smooths, why_no_joint
 from elor_dask.inference.kinds import require_thresholds
 from elor_dask.inference.summary import summarise
 from elor_dask.model.model import Model, Predictor
@@ -30,7 +30,7 @@ def _of_members(predictor: Predictor) -> tuple[Model, np.ndarray]:
         raise ElorError(reason)
     model = require_thresholds(predictor)
     if model.joint_covariance is None:  # its probabilities are all those of one model
-        raise ElorError(NO_JOINT_OF_SMOOTHS)
+        raise ElorError(no_joint_of_smooths(model))
     shape = len(model.trained.coef), model.design.width + 2
     size = shape[0] * shape[1]
     return model, model.joint_covariance[:size, :size].reshape(*shape, *shape)

@@ -27,15 +27,16 @@ from elor_dask.fitting.notes import Names
 from elor_dask.fitting.parametric import as_linear, with_offsets
 from elor_dask.fitting.parts import Parts
 from elor_dask.inference.influential import influential_sample
-from elor_dask.inference.kinds import has_formula, why_no_errors
+from elor_dask.inference.kinds import (
+    has_formula,
+    shrunken_terms,
+    why_no_errors,
+    without_shrunken_terms,
+)
 from elor_dask.inference.observed import Observed
 from elor_dask.inference.second_step import fusion_size, take_second_step
 from elor_dask.model.model import Model
 
-NO_JOINT_OF_SMOOTHS = (
-    "The joint covariance of an ensemble's smooth terms is not computed. term_effects has "
-    "each member's errors, and a base model alone has them for its effects too."
-)
 _MOST_PARAMETERS = 6_000  # their covariance takes 300 MB
 _OFF = 1.4  # the factor by which a sample may miss a coefficient's variance
 # A fit takes the correlations from a sample, of no more cells of gradients than this. The sample's
@@ -61,6 +62,14 @@ def with_joint_covariance(model: Model, members: Members, data: TrainingData) ->
     return replace(model, joint_covariance=kept, record=record)
 
 
+def no_joint_of_smooths(model: Model) -> str:
+    return (
+        f"The joint covariance of an ensemble's {shrunken_terms(model)} is not computed. "
+        "term_effects has each member's errors, and a base model alone has them for its effects "
+        f"too. For the ensemble's, change the formula. {without_shrunken_terms(model)}"
+    )
+
+
 def why_no_joint(model: Any, observed: Observed | None = None) -> str | None:
     """Why the model's probabilities have no errors, even with the help of any `observed` rows."""
     if reason := why_no_errors(model):
@@ -70,7 +79,7 @@ def why_no_joint(model: Any, observed: Observed | None = None) -> str | None:
     if model.design.smooths and not model.settings.single:
         if model.mixed_with and model.mixed_with.share == 1:  # the members play no part
             return why_no_joint(model.mixed_with.model)
-        return NO_JOINT_OF_SMOOTHS
+        return no_joint_of_smooths(model)
     if model.covariance is None:
         return (
             "The model has too many coefficients to keep their covariance. term_effects has each "

@@ -177,3 +177,9 @@ def test_refusals():
         model.wald_test("x0", hypothesis="same")
     with pytest.raises(ElorError, match="partial_fit"):
         model.partial_fit(X, y).vcov()
+
+
+def test_group_effects_are_refused_by_their_name(pupils):
+    model = ELOR(OrdinalLogistic(formula="y ~ hours + (1|school)"), fusion="simple").fit(pupils)
+    with pytest.raises(ElorError, match=r"ensemble's group effects.*groups="):
+        model.wald_test("hours")
