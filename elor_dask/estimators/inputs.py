@@ -82,6 +82,11 @@ class Matrix(NamedTuple):
 
 def as_matrix(X: Any, y: Any = None, features: Sequence[str] = ()) -> Matrix:
     """The dimension of `y`, or a model's `features`, may show which way round X is."""
+    if isinstance(X, pd.Series):
+        raise ElorError(
+            "X is a Series, which could be a row or a column. Pass one row as frame.iloc[[i]] or "
+            "row.to_dict(), and one column as frame[[name]]."
+        )
     transposed = is_transposed(dimensions_of(X), dimensions_of(y)[:1])
     if isinstance(X, zarr.Array):
         return Matrix(_numbers(decoded(X, bool(transposed))), None, marks_missing(X))

@@ -89,7 +89,8 @@ class Update:
         fresh = [
             note
             for note in model.record.notes
-            if note.kind == "not converged" or (note.kind, note.columns, note.members) not in known
+            if note.kind in ("not converged", "long step")
+            or (note.kind, note.columns, note.members) not in known
         ]
         warn_of_findings(data.stats.left_out, rows.n_rows, fresh)
         if not rows.weighted and not np.array_equal(self.past.totals, earlier.level_counts):

@@ -177,13 +177,13 @@ def no_errors_note(errors: np.ndarray | None, free: np.ndarray, n_named: int) ->
 
 
 def convergence_note(
-    names: Names, decrement: np.ndarray, tol: float, out_of_passes: bool
+    names: Names, decrement: np.ndarray, tol: float, out_of_passes: bool, cure: str = ""
 ) -> list[Note]:
     if not (late := ~(decrement <= tol)).any():
         return []
     far = decrement.max()
     where = f"about {far:.2g} standard errors" if np.isfinite(far) else "an unknown distance"
-    cure = "Raise max_passes" if out_of_passes else "Try a smaller C or a larger tol"
+    cure = cure or ("Raise max_passes" if out_of_passes else "Try a smaller C or a larger tol")
     message = f"{_who(names, late)} did not converge, and stopped {where} from the optimum. {cure}."
     return [Note("not converged", message, members=_chosen(names.members, late))]
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from elor_dask.core.errors import ElorError
 from elor_dask.execution.blocks import BLOCK_BYTES, MAX_BLOCK_ROWS, Block, Layout, check_finite
@@ -89,6 +90,10 @@ class FolderOutput:
         self._kept_rows: KeptRows | None = None
         self._partitions: list[PartitionColumn] = []
         self._labels = {}
+        # Cells copied as text may be padded, as after ", ". The model ignores that, so folders do.
+        self._padded = [
+            n for n in partition_by if kept and n in kept.names and kept.types[n] is None
+        ]
         for name in filter(answers.columns.__contains__, partition_by):
             if (labels := answers.columns[name].labels) is None:
                 raise ElorError(
@@ -104,13 +109,18 @@ class FolderOutput:
         if self._kept:
             if from_input:
                 job.run_stage(
-                    "check partitions", _combine, [self._kept.first_rows(from_input)], None
+                    "check partitions",
+                    _combine,
+                    [self._trimmed(self._kept.first_rows(from_input))],
+                    None,
                 )
             self._kept_rows = rows = self._kept.for_tasks(job, scratch)
             if from_input:
                 stretches = _cut(rows.n_rows, MAX_BLOCK_ROWS)
                 reads = [rows.between(own.start, own.stop, from_input) for own in stretches]
-                found = job.run_stage("find partitions", _combine, reads, operator.add)
+                found = job.run_stage(
+                    "find partitions", _combine, list(map(self._trimmed, reads)), operator.add
+                )
         # Which labels the rows will get is not known yet, so all of them count.
         n_labels = math.prod(map(len, self._labels.values()))
         check_count(self._partition_by, len(found.values) * n_labels)
@@ -140,7 +150,7 @@ class FolderOutput:
             _Stretch(
                 own,
                 readers[own.start // step : own.start // step + n_blocks],
-                kept.between(own.start, own.stop, names) if kept else None,
+                self._trimmed(kept.between(own.start, own.stop, names)) if kept else None,
                 rows.blocks[0].arrays,
             )
             for own in _cut(n_rows, step * n_blocks)
@@ -160,6 +170,9 @@ class FolderOutput:
             written += job.run_stage("predict", write, left, operator.add, n_rows=n_left)
         return written
 
+    def _trimmed(self, read: ReadTable) -> ReadTable:
+        return partial(_without_padding, read, self._padded)
+
     def _sizes(self, dataset: Dataset) -> tuple[int, int]:
         """The rows in a block, and the blocks in a stretch, so that a task can hold its output."""
         row_bytes = 8 * (1 + len(self._answers.columns))
@@ -172,6 +185,15 @@ class FolderOutput:
 
 def _cut(n_rows: int, step: int) -> list[range]:
     return [range(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+
+
+def _without_padding(read: ReadTable, names: Sequence[str]) -> pa.Table:
+    table = read()
+    for name in names:
+        cells = pc.utf8_trim_whitespace(table[name].cast(pa.string()))
+        cells = pc.if_else(pc.equal(cells, ""), None, cells)
+        table = table.set_column(table.column_names.index(name), name, cells)
+    return table
 
 
 def _combine(read: ReadTable) -> Combinations:

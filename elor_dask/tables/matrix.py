@@ -35,8 +35,13 @@ class Gaps:
         blank_rows = self.blank_rows + other.blank_rows
         return Gaps(self.missing + other.missing, self.unseen + other.unseen, examples, blank_rows)
 
-    def unseen_warnings(self, encoding: Encoding, in_part: bool = False) -> list[str]:
-        """`in_part` says that these are the gaps of one partition among many."""
+    def unseen_warnings(
+        self, encoding: Encoding, in_part: bool = False, dropped: bool = False
+    ) -> list[str]:
+        """`in_part` says that these are the gaps of one partition among many.
+
+        `dropped` says that rows with a missing feature are left out.
+        """
         messages = []
         for column in (column for column in encoding.inputs if self.unseen[column.name]):
             what = "ids" if column.has_ids else "a category"
@@ -44,9 +49,10 @@ class Gaps:
             where = f" in {count:,} row(s), such as {examples}"
             if in_part and column.has_ids:
                 where = ""  # Every partition has some, and equal warnings are shown only once.
+            is_dropped = dropped and column.unseen_slot == UNKNOWN
             messages.append(
                 f"Column {column.name!r} has {what} not seen in training{where}. "
-                + unseen_policy(column)
+                + ("Such rows are left out." if is_dropped else unseen_policy(column))
             )
         return messages
 

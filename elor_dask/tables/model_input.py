@@ -18,7 +18,7 @@ from elor_dask.tables.encoding import Encoding
 from elor_dask.tables.ingestion.scratch import parse_table
 from elor_dask.tables.ingestion.writing import DatasetWriter, scratch_folder
 from elor_dask.tables.matrix import Gaps
-from elor_dask.tables.parsing.kinds import choose_formats
+from elor_dask.tables.parsing.kinds import choose_formats, warn_of_totals
 from elor_dask.tables.readers.base import EMPTY
 from elor_dask.tables.readers.files import Paths
 from elor_dask.tables.readers.options import ReadingOptions
@@ -37,11 +37,13 @@ def as_dataset(
     scratch_near: Location,
     target: str | None = None,
     job: Job = DEFAULT_JOB,
+    drops_missing: bool = False,
     **reading: Any,
 ) -> Iterator[str]:
     """Yield a temporary dataset store with every row of the files, in a model's encoding.
 
-    `target` names the column of labels, for a model that records none or another.
+    `target` names the column of labels, for a model that records none or another. With
+    `drops_missing`, the caller will leave out the rows that lack a value.
     """
     if encoding_json is None:
         encoding = Encoding.of_numbers(feature_names)
@@ -73,10 +75,11 @@ def as_dataset(
         with staged(path, "dataset", False) as draft:
             parsed = parse_table(table, rules, scratch_folder(draft), job.writing_to(draft.folder))
             formats = choose_formats(parsed.profiles, rules, table.context(parsed.place))
+            warn_of_totals(parsed.profiles, parsed.n_rows, table.context(parsed.place))
             written = DatasetWriter(encoding, formats, False).write(draft, parsed, np.float64)
         for message in encoding.unit_warnings({name: r.unit for name, r in formats.items()}):
             warn(message)
-        _warn_of(written.gaps, encoding)
+        _warn_of(written.gaps, encoding, drops_missing)
         if definition and written.ungrouped:
             warn(
                 f"Column {definition.group!r} is missing in {written.ungrouped:,} row(s). Each "
@@ -89,19 +92,20 @@ def as_dataset(
         remove(path)
 
 
-def _warn_of(gaps: Gaps, encoding: Encoding) -> None:
-    for message in gaps.unseen_warnings(encoding):
+def _warn_of(gaps: Gaps, encoding: Encoding, drops_missing: bool) -> None:
+    for message in gaps.unseen_warnings(encoding, dropped=drops_missing):
         warn(message)
     for column in encoding.inputs:
         if not (column.flagged or column.is_bag) and (
             count := gaps.missing[column.name] - gaps.blank_rows
         ):
             stand_in = "column's average effect in training" if column.coded else "training mean"
+            fate = "are left out" if drops_missing else f"get the {stand_in}"
             warn(
                 f"Column {column.name!r} is missing in {count:,} row(s), which the model was not "
-                f"fitted for. They get the {stand_in}."
+                f"fitted for. They {fate}."
             )
-    if gaps.blank_rows:
+    if gaps.blank_rows and not drops_missing:
         warn(
             f"{gaps.blank_rows:,} row(s) have no value in any of the model's columns, and are "
             "answered all the same. A row of units or totals can be left out with --skip-lines."

@@ -79,10 +79,12 @@ def dataset_for(
     near: Location | None = None,
     reading: dict[str, Any],
     by: str | None = None,
+    learning: bool = False,
 ) -> Iterator[Dataset]:
     """The data in the model's features. A table passes through a temporary store beside `near`.
 
     Labelled data comes with what `choose_split` needs, and with the values of the column `by`.
+    `learning` says that the rows are to be learned from, and not scored.
     """
     if provenance.sparse_columns:
         raise ElorError(
@@ -105,6 +107,8 @@ def dataset_for(
             for_formula=bool(terms),
         )
         refuse_table_options(data, reading)
+        if labelled:
+            _check_cuts(dataset, provenance)
         if labelled and usual.get("weight") and "weight" not in dataset.names | reading:
             warn(f"{data} has no array {usual['weight']!r}, so its rows count equally.")
         others = in_store(dataset, provenance, by) if labelled else (None, None)
@@ -122,6 +126,7 @@ def dataset_for(
         need_target=labelled,
         scratch_near=near if near and not is_web(near) else f"{tempfile.gettempdir()}/elor",
         job=job,
+        drops_missing=learning and provenance.missing == "drop",
         **reading,
     ) as path:
         dataset = open_dataset(path)
@@ -129,6 +134,20 @@ def dataset_for(
             dataset = with_others(dataset, in_table.read(dataset))
         layout = noticing_unseen(replace(dataset.layout, drop_missing=False), terms, refuse)
         yield replace(dataset, layout=noticing_crossed(layout, model))
+
+
+def _check_cuts(dataset: Dataset, provenance: Provenance) -> None:
+    """A store has only the levels, whose names need not show where the target was cut."""
+    own, wanted = (
+        ((encoding or {}).get("target") or {}).get("cuts")
+        for encoding in (dataset.encoding, provenance.encoding)
+    )
+    if own and wanted and list(own) != list(wanted) and dataset.names.get("y", "y") == "y":
+        raise ElorError(
+            f"The target of {dataset.path} was cut at {listing(own, 20)}, and the model's at "
+            f"{listing(wanted, 20)}, so their levels differ. Give the table file itself in place "
+            "of the store: it is then cut as the model's was."
+        )
 
 
 def _same_dummies(one: Column, other: Column | None) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from elor_dask.core.errors import ElorError, check_number, listing, warn
 from elor_dask.core.hashing import Holdout, scramble
+from elor_dask.core.selection import HELD_OUT
 from elor_dask.core.sides import HELD_OUT_SIDE, TRAINING_SIDE, ColumnSplit, ReadRows, Split
 from elor_dask.execution.blocks import Block, Layout
 from elor_dask.execution.jobs import Job
@@ -94,6 +95,12 @@ def choose_split(
     which = which or ("holdout" if holds_out else "all")
     if which == "all":
         return rows, which, is_training
+    if training.get("updates") and (which == "holdout" or model.record.left_out.get(HELD_OUT)):
+        raise ElorError(
+            f"--rows {which} cannot apply to an updated model. Rows that its first fit held out "
+            "no longer count as such, since an update may have included them. Evaluate it on "
+            "other data, or use --rows all."
+        )
     if not is_training:
         raise ElorError(
             f"--rows {which} needs the data that the model was fitted on, with its rows in the "

@@ -30,7 +30,7 @@ from elor_dask.tables.ingestion.writing import DatasetWriter, scratch_folder
 from elor_dask.tables.learning import EncodingLearner, resolved
 from elor_dask.tables.numeric_ids import warn_of_numeric_ids
 from elor_dask.tables.options import DEFAULT_MAX_CATEGORIES, EncodingOptions
-from elor_dask.tables.parsing.kinds import Context, choose_formats, likely_kind
+from elor_dask.tables.parsing.kinds import choose_formats, likely_kind, warn_of_totals
 from elor_dask.tables.parsing.profile import CATEGORY, ParseRules, Seen
 from elor_dask.tables.readers.base import Rules
 from elor_dask.tables.readers.files import Paths, as_paths
@@ -163,7 +163,7 @@ def ingest(
             warn(f"{table.title}: left out {name}, which has no name. To use it, give it a header.")
         context = table.context(parsed.place)
         formats = options.with_separators(choose_formats(parsed.profiles, rules, context))
-        _warn_of_totals(parsed, context)
+        warn_of_totals(parsed.profiles, parsed.n_rows, context)
         numbers = [n for n in features if formats[n].kind == NUMBER and n not in options.written]
         signs = {name: parsed.profiles[name].id_signs for name in numbers}
         warn_of_numeric_ids(signs, parsed.n_rows, context)
@@ -248,16 +248,6 @@ def _read(
         parsed = parse_table(table, rules, folder, job)
     table.warn_of_unused_na(rules, parsed.marked)
     return parsed, rules
-
-
-def _warn_of_totals(parsed: ParsedTable, context: Context) -> None:
-    for name, profile in parsed.profiles.items():
-        if Seen.TOTAL in profile.first and profile.first[Seen.TOTAL][0] == parsed.n_rows - 1:
-            warn(
-                f"{context.at(name, profile, Seen.TOTAL)} is in the last row, which was read as "
-                "data. If it is a row of totals, leave it out with --skip-lines."
-            )
-            break
 
 
 def _check_rows(counts: TableCounts, parsed: ParsedTable, roles: Target) -> None:

@@ -1,7 +1,9 @@
 """Score every row of a dataset. Workers write the answers straight to a store or a folder."""
 
 import operator
-from collections.abc import Mapping, Sequence
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from elor_dask.core.errors import ElorError
+from elor_dask.core.errors import ElorError, warn
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.model.model import Model
 from elor_dask.store.dataset import Dataset, open_dataset
@@ -41,6 +43,14 @@ from elor_dask.workflows.datasets import (
 )
 from elor_dask.workflows.predict_folder import check_folder_path, write_folder
 from elor_dask.workflows.runs import running
+
+# Endings of files that cannot be written. Release 0.2.0 gave a store such a name, so it still does.
+_OTHER_FILES = re.compile(
+    r"\.(json|jsonl|ndjson|xml|html?|feather|arrow|ipc|orc|avro|h5|hdf5?|nc|np[yz]|pkl|pickle|rds"
+    r"|rdata|mat|db|sqlite3?|duckdb)$",
+    re.IGNORECASE,
+)
+_OPTIONAL_COLUMNS = {"--coverage": "predicted_(low|high)", "--explain": r"reason_\d+(_value)?"}
 
 
 def predict(
@@ -101,6 +111,11 @@ def predict(
         )
     if members and not to_store:
         raise ElorError("--members writes a matrix for each row. Name a zarr store as the output.")
+    if to_store and (ending := _OTHER_FILES.search(os.fspath(out))):
+        warn(
+            f"{out} will be a zarr store, which is a folder, and not a {ending[0]} file. For a "
+            "file, name it .csv, .tsv or .parquet."
+        )
 
     # The record holds timings, and the same fit, run again, is the same model.
     names = [item.name for item in fields(fitted) if item.name not in ("record", "compiled")]
@@ -121,6 +136,10 @@ def predict(
     levels, export = fitted.levels.tolist(), None
     if to_folder:
         check_folder_path(out, data, len(partition_by), overwrite or resume)
+        for name in filter(copied.__contains__, partition_by):
+            _check_asked_for(
+                name, partial(_kept, _job, fitted, provenance, data, reading=reading_options)
+            )
         output = FolderOutput(answers, find_kept(), partition_by)
         settings |= {"keep": list(copied), "partition_by": partition_by}
         arrays = given | {f"keep {name}": name for name in copied}, arrays_of(provenance)
@@ -142,6 +161,19 @@ def predict(
                 counts = _score(job, answers, dataset, draft).tolist()
             draft.header |= {"counts": counts, **answers.header}
     return dict(zip(levels, counts, strict=True))
+
+
+def _check_asked_for(name: str, find_kept: Callable[[Mapping[str, str]], Kept | None]) -> None:
+    """Name the option that writes this partition column, unless the input has one so called."""
+    for option, pattern in _OPTIONAL_COLUMNS.items():
+        if re.fullmatch(pattern, name):
+            try:
+                find_kept({name: "--partition-by"})
+            except ElorError as error:
+                raise ElorError(
+                    f"To partition by {name!r}, have {option} write that column. It was looked for "
+                    f"in the input instead: {error}"
+                ) from None
 
 
 def _kept(

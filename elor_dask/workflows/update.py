@@ -62,7 +62,14 @@ def update(
         ready = Update.of(fitted, provenance, "update", find_ids)
         near = f"{scratch}/table"
         with dataset_for(
-            job, fitted, ready.provenance, data, labelled=True, near=near, reading=reading_options
+            job,
+            fitted,
+            ready.provenance,
+            data,
+            labelled=True,
+            near=near,
+            reading=reading_options,
+            learning=True,
         ) as dataset:
             rows = dataset.rows().with_job(job)
             if provenance.missing == "error":  # rows that are only scored draw just a warning

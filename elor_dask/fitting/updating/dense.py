@@ -15,6 +15,7 @@ from elor_dask.fitting.members import Members, doubts, final_order, history_of, 
 from elor_dask.fitting.notes import Names
 from elor_dask.fitting.shrinkage import Shrinkage, has_few_rows, has_little_information
 from elor_dask.fitting.updating.batch import NewRows
+from elor_dask.fitting.updating.notes import late_note
 from elor_dask.fitting.updating.redundancy import set_aside, still_redundant
 from elor_dask.model.model import Model
 from elor_dask.model.past import PastLoss
@@ -65,7 +66,7 @@ def update_dense(
             report=partial(data.rows.job.listener.stepped, names.members),
         )
     out_of_passes = data.n_passes >= settings.max_passes
-    late = notes.convergence_note(names, solution.decrement, settings.tol, out_of_passes)
+    late = late_note(names, solution.decrement, settings.tol, out_of_passes)
     members = Members(
         objective,
         solution.params,

@@ -30,6 +30,7 @@ from elor_dask.fitting.updating.limits import check_optimum, check_room
 from elor_dask.fitting.updating.notes import carried, checked_for_sorting, errors_after
 from elor_dask.fitting.updating.past import past_loss, stacked
 from elor_dask.fitting.updating.smooth import is_due, update_smooth
+from elor_dask.fitting.updating.step import long_step_note
 from elor_dask.model.model import Model, SingleModel
 from elor_dask.model.past import PastLoss, PastRows
 from elor_dask.model.record import FALLBACK
@@ -151,6 +152,8 @@ def _updated(
         assemble(settings, members, new.with_earlier, cov_type),
         past_loss(members, n_rows),
     )
+    far = long_step_note(earlier, rows, past, after.center, new.data.stats.moments)
+    model = replace(model, record=model.record.with_notes(far))
     if not (model.term_fits and earlier.term_fits):
         return replace(model, term_fits=None), members, after
     importance, trained = earlier.term_fits.importance.copy(), model.trained_members

@@ -5,13 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from elor_dask.execution.rows import Rows
+from elor_dask.fitting.notes import Names, convergence_note
 from elor_dask.fitting.visit import WINDOW, shares_differ
 from elor_dask.model.model import Model
 from elor_dask.model.record import Note
 
 _EARLIER = "Before the update: "
 # It takes the rows to find these again. Beside smooth terms, so does what concerns a coefficient.
-_UNCHECKED = ("collinear", "unchecked", "fractional counts", "not converged", "no errors", "sorted")
+_UNCHECKED = (
+    "collinear",
+    "unchecked",
+    "fractional counts",
+    "not converged",
+    "no errors",
+    "sorted",
+    "long step",
+)
 _OF_COEFFICIENTS = ("separated", "few rows")
 
 
@@ -33,6 +42,13 @@ def errors_after(earlier: Model, rows: Rows, verb: str) -> tuple[str | None, lis
         return record.cov_type, []
     message = f"{verb} cannot update {fault}, so the model has none. For them, fit all the rows."
     return None, [Note("no errors", message)]
+
+
+def late_note(names: Names, distance: np.ndarray, tol: float, out_of_passes: bool) -> list[Note]:
+    """An update has the first fit's settings, and no option to change them."""
+    cure = "Check the new rows for extreme values, or fit all the rows"
+    cure += ", with a larger max_passes" * out_of_passes
+    return convergence_note(names, distance, tol, out_of_passes, cure)
 
 
 def checked_for_sorting(counts: np.ndarray, window: np.ndarray) -> tuple[np.ndarray, list[Note]]:

@@ -23,6 +23,7 @@ from elor_dask.fitting.smooth import (
 )
 from elor_dask.fitting.smooth_members import SmoothMembers, smooth_members
 from elor_dask.fitting.updating.batch import NewRows
+from elor_dask.fitting.updating.notes import late_note
 from elor_dask.fitting.updating.redundancy import set_aside, still_redundant
 from elor_dask.model.model import Model
 from elor_dask.model.past import PastLoss
@@ -75,7 +76,7 @@ def update_smooth(
         meat = past.meat.scaled(unit**2) if past.meat and cov_type else None
         members = smooth_members(objective, solution, data, cov_type, separated, meat)
     tol, out_of_passes = max(settings.tol, stopping.tol), data.n_passes >= settings.max_passes
-    late = notes.convergence_note(names, solution.distance, tol, out_of_passes)
+    late = late_note(names, solution.distance, tol, out_of_passes)
     found += approximation_note(objective, "the model has been updated")
     found += notes.rescaled_weights_note(new.stats, datafit.weighting.sampling)
     found += notes.no_errors_note(members.errors, priors.free, priors.n_dense)

@@ -47,6 +47,16 @@ def likely_kind(profile: Profile) -> str:
     return CATEGORY if profile.declared or counts[kind] < max(words, 1) else kind
 
 
+def warn_of_totals(profiles: Mapping[str, Profile], n_rows: int, context: Context) -> None:
+    for name, profile in profiles.items():
+        if Seen.TOTAL in profile.first and profile.first[Seen.TOTAL][0] == n_rows - 1:
+            warn(
+                f"{context.at(name, profile, Seen.TOTAL)} is in the last row, which was read as "
+                "data. If it is a row of totals, leave it out with --skip-lines."
+            )
+            break
+
+
 def choose_formats(
     profiles: Mapping[str, Profile], rules: Mapping[str, ParseRules], context: Context
 ) -> dict[str, ColumnFormat]:
