@@ -119,20 +119,20 @@ def _say_how_to_go_on(error: BaseException, resumable: bool) -> None:
 @contextmanager
 def connected(cluster: ClusterChoice, input_bytes: int | None = None) -> Iterator["Job"]:
     """Work on the chosen cluster, with progress on stderr. Small inputs need no cluster."""
-    import dask
-
     from elor_dask.cli.terminal import ProgressDisplay
     from elor_dask.execution.cluster import local_cluster, remote_cluster
     from elor_dask.execution.jobs import Job
+    from elor_dask.execution.on_demand import dask
     from elor_dask.execution.signals import terminated_like_ctrl_c
     from elor_dask.execution.waiting import WAIT_SECONDS, WAIT_SETTING
 
     small = input_bytes is not None and input_bytes < _SMALL_INPUT
     on_cluster = cluster.scheduler or cluster.is_local or not small
-    wait = cluster.wait or dask.config.get(WAIT_SETTING, WAIT_SECONDS)
     with ExitStack() as stack:
         stack.enter_context(terminated_like_ctrl_c())
-        stack.enter_context(dask.config.set({WAIT_SETTING: wait}))
+        if on_cluster or cluster.wait:
+            wait = cluster.wait or dask.config.get(WAIT_SETTING, WAIT_SECONDS)
+            stack.enter_context(dask.config.set({WAIT_SETTING: wait}))
         if on_cluster:
             stack.enter_context(_dask_logs_silenced())
             chosen = (

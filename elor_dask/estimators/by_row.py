@@ -1,5 +1,7 @@
 """Tables and residuals of each row: at once for data in memory, and otherwise lazily."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -7,8 +9,6 @@ from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
 import pandas as pd
 
@@ -20,6 +20,7 @@ from elor_dask.estimators.pairing import check_pairing
 from elor_dask.execution.blocks import Block, default_feature_names, has_sparse_blocks, is_in_memory
 from elor_dask.execution.cluster import watched
 from elor_dask.execution.decoding import Stored
+from elor_dask.execution.on_demand import da, dask
 from elor_dask.execution.partitions import is_lazy_frame, partitions
 from elor_dask.execution.sources import as_dask, block_height, with_known_length
 from elor_dask.fitting.selection import checked_weights

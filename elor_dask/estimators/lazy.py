@@ -1,12 +1,12 @@
 """Dask and zarr input: its vectors as arrays, and predictions on it, which stay lazy."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-import dask
-import dask.array as da
 import numpy as np
 import pandas as pd
 from sklearn.exceptions import DataConversionWarning
@@ -17,6 +17,7 @@ from elor_dask.estimators.inputs import as_array, is_frame, native, on_checked_r
 from elor_dask.execution.blocks import Layout, unmasked
 from elor_dask.execution.cluster import watched
 from elor_dask.execution.decoding import Stored
+from elor_dask.execution.on_demand import da, dask, is_dask_array
 from elor_dask.execution.partitions import is_lazy_frame, partition_lengths, partitions
 from elor_dask.execution.sources import as_dask, block_height, whole_rows
 from elor_dask.tables.encoding import Encoding
@@ -72,7 +73,7 @@ def as_vector(vector: Any, name: str) -> Any:
         return _ids(vector)
     if is_lazy_frame(vector):
         return _stacked(vector, as_labels, partition_lengths(vector), (), _vector_dtype(vector))
-    if not isinstance(vector, da.Array | Stored):
+    if not (is_dask_array(vector) or isinstance(vector, Stored)):
         vector = unmasked(vector) if np.ma.isMaskedArray(vector) else as_labels(vector)
     if name == "y" and vector.ndim == 2 and vector.shape[1] == 1:
         warn(
@@ -91,7 +92,7 @@ class _IdPart(NamedTuple):
     needs_integers: bool
 
     @classmethod
-    def of(cls, ids: pd.Series) -> "_IdPart":
+    def of(cls, ids: pd.Series) -> _IdPart:
         labels = as_labels(ids)
         are_whole = labels.dtype.kind in "iuf" and ids.dtype.kind != "f"
         return cls(len(ids), labels.dtype, are_whole and bool((np.abs(labels) >= 2**53).any()))

@@ -4,7 +4,6 @@ import operator
 from functools import partial
 from typing import Any
 
-import dask.array as da
 import numpy as np
 
 from elor_dask.core.errors import ElorError, listing, warn
@@ -23,6 +22,7 @@ from elor_dask.estimators.lazy import as_vector, frame_values, order_of
 from elor_dask.estimators.pairing import check_pairing
 from elor_dask.execution.blocks import Block, Layout
 from elor_dask.execution.decoding import Stored
+from elor_dask.execution.on_demand import da, is_dask_array
 from elor_dask.execution.partitions import is_lazy_frame
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays, with_known_length
@@ -40,7 +40,7 @@ def measure(name: str, y_true: Any, output: Any, levels: Any, sample_weight: Any
     y, weight = with_known_length(as_vector(y_true, "y")), as_vector(sample_weight, "weight")
     if name in FROM_PROBABILITIES:
         output = frame_values(output) if is_lazy_frame(output) else as_array(output)
-        lazy = isinstance(output, da.Array | Stored)
+        lazy = is_dask_array(output) or isinstance(output, Stored)
         proba = with_known_length(output if lazy else np.asarray(output))
         _check_shape("level_proba", proba, y, 2)
         rows = rows_from_arrays(proba, Layout(()), y=y, weight=weight)
@@ -51,7 +51,7 @@ def measure(name: str, y_true: Any, output: Any, levels: Any, sample_weight: Any
     _check_shape("y_pred", predicted, y, 1)
     # `Rows` has no place for predicted labels, so they go in as the groups, and X is a placeholder.
     X: Any = np.broadcast_to(np.float32(0), (y.shape[0], 1))
-    if chunks := next((v.chunks for v in (predicted, y) if isinstance(v, da.Array)), None):
+    if chunks := next((v.chunks for v in (predicted, y) if is_dask_array(v)), None):
         X = da.zeros(X.shape, chunks=(*chunks, 1), dtype=X.dtype)
     rows = rows_from_arrays(X, Layout(()), y=y, weight=weight, group=predicted)
     if name == "accuracy" and levels is None:  # accuracy needs no order of the labels

@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import dask
 import numpy as np
 import pandas as pd
 
 from elor_dask.core.errors import warn
 from elor_dask.execution.cluster import watched
+from elor_dask.execution.on_demand import dask
 from elor_dask.execution.partitions import is_lazy_frame, partitions
 
 _BASE, _MODULUS = 0x9E3779B97F4A7C15, 2**64

@@ -5,7 +5,6 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 
@@ -25,6 +24,7 @@ from elor_dask.estimators.pairing import check_pairing
 from elor_dask.estimators.survey import Sampled
 from elor_dask.execution.blocks import Layout, default_feature_names
 from elor_dask.execution.decoding import Stored
+from elor_dask.execution.on_demand import da
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import as_dask, rows_from_arrays, with_known_length
 from elor_dask.fitting.selection import label_digest

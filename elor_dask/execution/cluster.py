@@ -1,5 +1,7 @@
 """Find, start or join a Dask cluster."""
 
+from __future__ import annotations
+
 import logging
 import multiprocessing
 import sys
@@ -8,18 +10,13 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
-import dask
-from dask.base import get_scheduler
-from dask.system import CPU_COUNT
-from dask.utils import format_bytes, parse_bytes
-from distributed import Client, LocalCluster, get_worker
-from distributed.system import MEMORY_LIMIT
-
 from elor_dask.core.errors import ElorError, listing, warn
+from elor_dask.execution import machine
 from elor_dask.execution.faults import Fault, Stalled
+from elor_dask.execution.on_demand import dask, distributed, format_bytes, is_loaded
 from elor_dask.execution.signals import interrupts_held
 from elor_dask.execution.waiting import (
     POLL_SECONDS,
@@ -34,6 +31,9 @@ from elor_dask.execution.waiting import (
     workers_of,
 )
 
+if TYPE_CHECKING:
+    from distributed import Client, LocalCluster
+
 T = TypeVar("T")
 SMALLEST_WORKER = 300_000_000
 _DASHBOARD_PORT = 8787
@@ -45,11 +45,13 @@ _known_ulimits: WeakKeyDictionary[Client, dict[str, int]] = WeakKeyDictionary()
 
 def active_client() -> Client | None:
     """The client that Dask would compute on now, if any. Inside a task, Dask itself decides."""
+    if not is_loaded("distributed"):
+        return None
     try:
-        get_worker()
+        distributed.get_worker()
     except ValueError:
-        owner = getattr(get_scheduler(), "__self__", None)
-        return owner if isinstance(owner, Client) else None
+        owner = getattr(dask.base.get_scheduler(), "__self__", None)
+        return owner if isinstance(owner, distributed.Client) else None
     return None
 
 
@@ -97,9 +99,9 @@ def _tightest() -> tuple[str, int]:
         if limit > 0
     ]
     if not any(facts["memory_limit"] for facts in workers.values()):
-        shares.append(("this machine", MEMORY_LIMIT // CPU_COUNT))
+        shares.append(("this machine", machine.memory_limit() // machine.cpu_count()))
     if not workers and ulimits[None] > 0:
-        shares.append((f"this machine{_ULIMIT}", ulimits[None] // CPU_COUNT))
+        shares.append((f"this machine{_ULIMIT}", ulimits[None] // machine.cpu_count()))
     return min(shares, key=lambda share: share[1])
 
 
@@ -124,9 +126,11 @@ def local_cluster(
     workers: int | None = None, memory_limit: str | None = None, dashboard: str | None = None
 ) -> Iterator[Client]:
     """Single-threaded worker processes on this machine, reachable on loopback only."""
+    from distributed import Client, LocalCluster  # before one of its settings is changed below
+
     if memory_limit is not None:
         _check_memory_limit(memory_limit)
-    address, count = _dashboard_address(dashboard), workers or CPU_COUNT
+    address, count = _dashboard_address(dashboard), workers or machine.cpu_count()
     with ExitStack() as stack:
         stack.enter_context(
             dask.config.set({"distributed.admin.system-monitor.gil.enabled": False})
@@ -189,7 +193,7 @@ def _dashboard_address(text: str | None) -> str:
 
 def _check_memory_limit(text: str) -> None:
     try:
-        enough = parse_bytes(text) >= SMALLEST_WORKER
+        enough = dask.utils.parse_bytes(text) >= SMALLEST_WORKER
     except ValueError:
         enough = False
     if not enough:
@@ -201,7 +205,7 @@ def remote_cluster(address: str) -> Iterator[Client]:
     """Join a running scheduler, and wait until it has a worker."""
     seconds = wait_seconds()
     try:
-        joining = in_background(partial(Client, address, timeout=seconds))
+        joining = in_background(partial(distributed.Client, address, timeout=seconds))
         if not ends_within(joining, seconds + _CONNECT_MARGIN_SECONDS):
             raise TimeoutError(f"nothing came in {seconds:g} s")
         client = joining.result()

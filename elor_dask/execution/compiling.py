@@ -1,8 +1,7 @@
 """When the compiled code is used."""
 
-import dask
-
 from elor_dask.execution.cluster import active_client, workers_of
+from elor_dask.execution.on_demand import setting
 
 COMPILE_SETTING = "elor.compile-from"  # in Dask's configuration; tests make it 0
 _LEAST_WORK = 10**8  # cells; NumPy fits this many in a few seconds
@@ -16,7 +15,7 @@ def worth_compiling(n_rows: int, n_features: int) -> bool:
     It never rests on what is loaded already, or the same fit could round differently next time.
     """
     work = n_rows * (n_features + _CELLS_OF_A_ROW)  # NaN if the rows are unknown
-    if not work >= dask.config.get(COMPILE_SETTING, _LEAST_WORK):
+    if not work >= setting(COMPILE_SETTING, _LEAST_WORK):
         return False
     workers = workers_of(client).values() if (client := active_client()) else ()
     return not any(0 < (facts["memory_limit"] or 0) < _SMALLEST_WORKER for facts in workers)

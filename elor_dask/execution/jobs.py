@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from elor_dask.execution.cluster import active_client
+from elor_dask.execution.on_demand import is_loaded
 from elor_dask.execution.passes import Stage
 from elor_dask.execution.progress import Listener
 from elor_dask.execution.reporter import Reporter
@@ -72,6 +73,8 @@ class Job:
         if in_process and len(inputs) == 1:
             return function(inputs[0])
         stage = Stage(name, function, inputs, merge, n_rows, writes=bool(self.outputs))
+        if len(inputs) == 1 and not is_loaded():  # too little work to load Dask for, or to save
+            return stage.run_alone(self.listener)
         if in_process:
             return stage.run_here(self.listener, "threads")
         compute = partial(self._compute, stage, few_tasks)

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-import dask
-from distributed import futures_of
-
 from elor_dask.execution.blocks import Block
 from elor_dask.execution.cluster import active_client, memory_per_task, threads_of
+from elor_dask.execution.on_demand import dask, distributed
 from elor_dask.execution.passes import blocks_a_task
 from elor_dask.execution.rows import LazyInputs, Rows
 from elor_dask.execution.tasks import in_tree
@@ -52,5 +50,5 @@ def kept_if_small(rows: Rows, n_bytes: float) -> Iterator[Rows]:
     try:
         yield _KeptRows(**vars(rows), batches=held)
     finally:
-        for future in futures_of(list(held)):
+        for future in distributed.futures_of(list(held)):
             future.release()

@@ -1,12 +1,15 @@
 """The partitions of a Dask DataFrame or Series, which stay the same however it is computed."""
 
-from functools import partial
-from typing import Any
+from __future__ import annotations
 
-import dask
-from dask.delayed import Delayed
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from elor_dask.execution.cluster import watched
+from elor_dask.execution.on_demand import dask, is_loaded
+
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
 
 # Dask's names for the steps that give the same rows in the same order whenever they are run.
 _REPEATABLE = {
@@ -17,7 +20,7 @@ _REPEATABLE = {
 
 def is_lazy_frame(data: Any) -> bool:
     """Whether this is a Dask DataFrame or Series, without the slow import of either."""
-    return dask.is_dask_collection(data) and hasattr(data, "map_partitions")
+    return is_loaded() and dask.is_dask_collection(data) and hasattr(data, "map_partitions")
 
 
 def partitions(frame: Any) -> list[Delayed]:

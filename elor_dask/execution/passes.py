@@ -1,25 +1,27 @@
 """A stage runs a function on each input as a Dask task, and merges the results in a tree."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
-
-import dask
-from dask.callbacks import Callback
-from dask.delayed import Delayed
-from distributed import Client, Future
 
 from elor_dask.execution import tasks
 from elor_dask.execution.cluster import threads_of
+from elor_dask.execution.on_demand import dask, is_delayed
 from elor_dask.execution.progress import Listener
 from elor_dask.execution.requirements import Requirement
 from elor_dask.execution.tasks import FAN_IN
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.execution.waiting import Watchdog, attempt
+
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
+    from distributed import Client, Future
 
 # A task costs the scheduler milliseconds, so it takes several blocks where that still leaves
 # enough tasks that no thread waits long for the last.
@@ -43,8 +45,17 @@ class Stage:
     # starts with a digit so that the dashboard leaves it out of the label.
     token: str = field(default_factory=lambda: f"0{uuid4().hex}")
 
+    def run_alone(self, listener: Listener) -> Any:
+        """A stage of one input, in this thread and without Dask."""
+        with self._running(listener, None), one_blas_thread():
+            result = self.function(*self.inputs)
+            listener.advanced()
+            return result
+
     def run_here(self, listener: Listener, scheduler: str | None = None) -> Any:
         """On one of Dask's schedulers for a single machine."""
+        from dask.callbacks import Callback
+
         root, leaves = self._graph([[item] for item in self.inputs], ())
         keys = {leaf.key for leaf in leaves}
 
@@ -113,7 +124,7 @@ def blocks_a_task(n_blocks: int, threads: int, few_tasks: bool = False) -> int:
 
 
 def _batch_size(client: Client, inputs: Sequence[Any], few_tasks: bool) -> int:
-    if len(inputs) <= FAN_IN or any(isinstance(item, Delayed) for item in inputs):
+    if len(inputs) <= FAN_IN or any(is_delayed(item) for item in inputs):
         return 1  # a task would hold all of its lazy inputs at once
     return blocks_a_task(len(inputs), threads_of(client), few_tasks)
 
@@ -164,6 +175,6 @@ def _halt(client: Client | None, token: str) -> None:
 
 def _leaf(spec: tasks.TaskSpec, batch: Sequence[Any], key: tuple[str, int]) -> Delayed:
     # Inside a partial, Dask neither searches a value for collections nor rebuilds it.
-    plain, lazy = ((), batch) if isinstance(batch[0], Delayed) else (batch, ())
+    plain, lazy = ((), batch) if is_delayed(batch[0]) else (batch, ())
     call = dask.delayed(partial(tasks.apply, spec, *plain), name=key[0])
     return call(*lazy, dask_key_name=key)

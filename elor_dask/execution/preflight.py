@@ -1,17 +1,17 @@
 """Check a cluster before it is given work, and say which worker falls short and why."""
 
+from __future__ import annotations
+
 import platform
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pkgutil import resolve_name
-from typing import Any
-
-from dask.utils import format_bytes
-from distributed import Client
+from typing import TYPE_CHECKING, Any
 
 from elor_dask._version import __version__
 from elor_dask.execution.cluster import SMALLEST_WORKER
 from elor_dask.execution.faults import Fault
+from elor_dask.execution.on_demand import format_bytes
 from elor_dask.execution.requirements import Requirement, first_problem, wrong_release
 from elor_dask.execution.waiting import (
     Workers,
@@ -20,6 +20,9 @@ from elor_dask.execution.waiting import (
     worker_title,
     workers_of,
 )
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 # The first questions use the standard library alone, so that any process can answer them.
 _RELEASE = "elor_dask:__version__"

@@ -1,21 +1,24 @@
 """Follow a job on a cluster: check its workers, and send its progress to the dashboard."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
-from distributed import Client, span
-
-from elor_dask.execution import dashboard
 from elor_dask.execution.cluster import holding_a_worker
+from elor_dask.execution.on_demand import distributed
 from elor_dask.execution.preflight import check_scheduler, check_workers
 from elor_dask.execution.progress import Listener
 from elor_dask.execution.requirements import Requirement
 from elor_dask.execution.waiting import ask_scheduler, attempt, connection
 from elor_dask.solvers.newton import Step
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _REPORT_SECONDS = 0.5
 _SEND_SECONDS = 2
@@ -23,8 +26,10 @@ _SEND_SECONDS = 2
 
 def prepare(client: Client) -> None:
     """Check the scheduler, and give its dashboard our page."""
+    from elor_dask.execution.dashboard import install
+
     check_scheduler(client)
-    ask_scheduler(client, partial(client.run_on_scheduler, dashboard.install))
+    ask_scheduler(client, partial(client.run_on_scheduler, install))
 
 
 class Reporter(Listener):
@@ -32,7 +37,7 @@ class Reporter(Listener):
 
     @classmethod
     @contextmanager
-    def around(cls, listener: Listener, title: str) -> Iterator["Reporter"]:
+    def around(cls, listener: Listener, title: str) -> Iterator[Reporter]:
         """Report one job. A job that is part of another shares that one's reporter."""
         if isinstance(listener, Reporter):
             yield listener
@@ -65,7 +70,7 @@ class Reporter(Listener):
                 self._until_end.enter_context(holding_a_worker(client))
             passed = self._passed.setdefault(tuple(requirements), set())
             passed.update(check_workers(client, requirements, passed))
-            with span(*dict.fromkeys([self._title, stage])):
+            with distributed.span(*dict.fromkeys([self._title, stage])):
                 yield
 
     def started(self, stage: str, n_tasks: int, n_rows: int | None) -> None:
@@ -103,7 +108,9 @@ class Reporter(Listener):
         event = {"job": self._id, "title": self._title, "kind": kind, "time": time.time()}
         self._unsent.append(event | facts)
         if self._client is not None and self._client.status == "running":
+            from elor_dask.execution.dashboard import TOPIC
+
             events = [event | {"client": self._client.id} for event in self._unsent]
             self._unsent = []
             # If the scheduler is lost or frozen, the next stage says so.
-            attempt(partial(self._client.log_event, dashboard.TOPIC, events), _SEND_SECONDS)
+            attempt(partial(self._client.log_event, TOPIC, events), _SEND_SECONDS)

@@ -1,21 +1,24 @@
 """A data set as blocks of full-width rows, and passes over it."""
 
+from __future__ import annotations
+
 from collections import UserList
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 
-import dask
 import numpy as np
-from dask.delayed import Delayed
-from dask.tokenize import tokenize
 
 from elor_dask.core.sparse_rows import stacked
 from elor_dask.execution.blocks import Block, Layout
 from elor_dask.execution.compiling import worth_compiling
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
+from elor_dask.execution.on_demand import dask, is_delayed, tokenize
+
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
 
 T = TypeVar("T")
 
@@ -48,10 +51,10 @@ class Rows:
     def worth_compiling(self) -> bool:
         return worth_compiling(self.n_rows, self.n_features)
 
-    def with_layout(self, **changes: Any) -> "Rows":
+    def with_layout(self, **changes: Any) -> Rows:
         return replace(self, layout=replace(self.layout, **changes))
 
-    def with_job(self, job: Job) -> "Rows":
+    def with_job(self, job: Job) -> Rows:
         return replace(self, job=job)
 
     def reduce(
@@ -74,7 +77,7 @@ class Rows:
             few_tasks=few_tasks,
         )
 
-    def subset(self, blocks: Sequence[int], n_rows: int | None = None) -> "Rows":
+    def subset(self, blocks: Sequence[int], n_rows: int | None = None) -> Rows:
         """Some of the blocks. Row numbers, and `n_rows` unless given, stay the whole data set's."""
         return replace(
             self,
@@ -116,7 +119,7 @@ class Rows:
         return inputs
 
 
-class LazyInputs(UserList[Delayed]):
+class LazyInputs(UserList["Delayed"]):
     """The journal knows these by their content, since their keys are new in each run."""
 
     content: Any
@@ -126,7 +129,7 @@ class LazyInputs(UserList[Delayed]):
 
 
 def _node(value: Any) -> Delayed:
-    if isinstance(value, Delayed):
+    if is_delayed(value):
         return value
     # Inside a partial, Dask neither searches the value for collections nor takes it for a task.
     return dask.delayed(partial(_same, value), name=f"data-{uuid4().hex}", pure=False)()

@@ -1,5 +1,7 @@
 """Cut NumPy, zarr and Dask arrays into blocks of rows that fit in a worker."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,12 +10,7 @@ from itertools import pairwise
 from typing import Any
 from uuid import uuid4
 
-import dask
-import dask.array as da
 import numpy as np
-from dask.highlevelgraph import MaterializedLayer
-from dask.tokenize import tokenize
-from dask.utils import format_bytes
 
 from elor_dask.core.errors import ElorError
 from elor_dask.core.sparse_rows import SparseRows, bags_of, dense_part, with_bags
@@ -32,6 +29,7 @@ from elor_dask.execution.blocks import (
 from elor_dask.execution.cluster import active_client, describe_memory, memory_per_task, watched
 from elor_dask.execution.decoding import Stored, read_rows
 from elor_dask.execution.faults import Fault
+from elor_dask.execution.on_demand import da, dask, format_bytes, is_dask_array, tokenize
 from elor_dask.execution.preflight import check_scheduler, check_workers
 from elor_dask.execution.requirements import Requirement, first_problem, readable
 from elor_dask.execution.rows import Rows
@@ -60,7 +58,7 @@ def rows_from_arrays(
     bounds = _bounds(X, step)
     parts = _survey_parts(arrays)
     facts = X.shape[0], dtype, layout, "weight" in arrays, "group" in arrays or bool(parts)
-    if any(isinstance(array, da.Array) for array in arrays.values()):
+    if any(is_dask_array(array) for array in arrays.values()):
         blocks, label_blocks = _delayed_blocks(arrays, bounds, dtype)
         return Rows(blocks, label_blocks, *facts, survey_parts=parts)
 
@@ -78,7 +76,7 @@ def _survey_parts(arrays: dict[str, Any]) -> tuple[str, ...]:
 
 
 def with_known_length(array: Any) -> Any:
-    if isinstance(array, da.Array) and np.isnan(array.shape).any():
+    if is_dask_array(array) and np.isnan(array.shape).any():
         check_workers_see(array)
         return watched(array.copy().compute_chunk_sizes)
     return array
@@ -98,7 +96,7 @@ def _check_shapes(arrays: dict[str, Any]) -> None:
 
 
 def _chunk_shape(array: Any) -> tuple[int, ...]:
-    chunk = array.chunksize if isinstance(array, da.Array) else array.chunks
+    chunk = array.chunksize if is_dask_array(array) else array.chunks
     return tuple(np.minimum(chunk, array.shape).tolist())
 
 
@@ -140,7 +138,7 @@ def whole_rows(X: da.Array) -> da.Array:
 
 def _bounds(X: Any, step: int | None) -> list[int]:
     """Where blocks start, and the last one ends. Blocks follow X's own chunks where they can."""
-    if step is None and isinstance(X, da.Array) and _fits(X):
+    if step is None and is_dask_array(X) and _fits(X):
         return np.unique(np.cumsum((0, *X.chunks[0]))).tolist()
     return [*range(0, X.shape[0], step or block_height(X)), X.shape[0]]
 
@@ -179,7 +177,7 @@ class _Slice:
     dtype: np.dtype
 
     @classmethod
-    def of(cls, arrays: dict[str, Any], start: int, stop: int, dtype: np.dtype) -> "_Slice":
+    def of(cls, arrays: dict[str, Any], start: int, stop: int, dtype: np.dtype) -> _Slice:
         mine = {
             name: array if isinstance(array, Stored) else array[start:stop]
             for name, array in arrays.items()
@@ -209,7 +207,7 @@ def as_dask(array: Any, heights: Any) -> da.Array:
     """The array in blocks of whole rows. `heights` is the rows in each, or one number for all."""
     chunks = da.core.normalize_chunks((heights, *(-1,) * (array.ndim - 1)), array.shape)
     check_workers_see(array)
-    if isinstance(array, da.Array):
+    if is_dask_array(array):
         return array.rechunk(chunks)
     if not isinstance(array, np.ndarray) and is_in_memory(array):
         return _cut_here(array, chunks[0])
@@ -243,7 +241,9 @@ def check_workers_see(array: Any) -> None:
     if (client := active_client()) is None:
         return
     sources = [array]
-    if isinstance(array, da.Array):
+    if is_dask_array(array):
+        from dask.highlevelgraph import MaterializedLayer
+
         layers = [x for x in array.dask.layers.values() if isinstance(x, MaterializedLayer)]
         nodes = [node for layer in layers if len(layer) == 1 for node in layer.values()]
         sources = [getattr(node, "value", node) for node in nodes]

@@ -1,13 +1,15 @@
 """A Dask array as blocks of `SparseRows`."""
 
+from __future__ import annotations
+
 from typing import Any
 
-import dask.array as da
 import numpy as np
 from scipy import sparse
 
 from elor_dask.core.sparse_rows import SparseRows, as_csr
 from elor_dask.execution.decoding import Stored
+from elor_dask.execution.on_demand import da
 from elor_dask.execution.sources import as_dask, block_height, check_workers_see
 
 

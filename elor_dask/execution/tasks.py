@@ -8,10 +8,9 @@ from functools import partial, reduce
 from threading import Condition
 from typing import Any, TypeVar
 
-from distributed import get_worker
-
 from elor_dask.execution.allocator import reuse_small_buffers
 from elor_dask.execution.faults import Fault, is_out_of_space
+from elor_dask.execution.on_demand import distributed
 from elor_dask.execution.requirements import Requirement, first_problem
 from elor_dask.execution.waiting import worker_title
 
@@ -66,7 +65,7 @@ def _apply_to(spec: TaskSpec, item: Any) -> Any:
 
 
 def _this_worker() -> str:
-    worker = get_worker()
+    worker = distributed.get_worker()
     return worker_title(worker.address, worker.name)
 
 

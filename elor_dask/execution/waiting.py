@@ -4,6 +4,8 @@ A frozen process keeps its connections open, so a call of Dask's client to it ne
 fails. Each such call is therefore made in a thread, which the caller can leave behind.
 """
 
+from __future__ import annotations
+
 import math
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -12,17 +14,16 @@ from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import partial
 from threading import Thread
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import dask
 import psutil
-from dask.utils import format_bytes, parse_timedelta
-from distributed import Client, Scheduler
-from distributed.client import ClosedClientError
-from distributed.comm import CommClosedError
 
 from elor_dask.core.errors import ElorError, warn
 from elor_dask.execution.faults import Stalled
+from elor_dask.execution.on_demand import dask, distributed, format_bytes
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 T = TypeVar("T")
 Workers = dict[str, dict[str, Any]]  # what the scheduler says of each worker, by its address
@@ -39,7 +40,7 @@ def wait_seconds(default: float = WAIT_SECONDS) -> float:
     """The seconds to wait for a scheduler or a worker."""
     setting = dask.config.get(WAIT_SETTING, default)
     with suppress(ValueError, KeyError, IndexError, TypeError):
-        if (seconds := parse_timedelta(setting)) >= 0:
+        if (seconds := dask.utils.parse_timedelta(setting)) >= 0:
             return seconds
     raise ElorError(
         f"The setting {WAIT_SETTING} (DASK_ELOR__WAIT) must be a time, such as 30s or "
@@ -77,7 +78,7 @@ def attempt(call: Callable[[], Any], seconds: float) -> None:
 def ask_scheduler(client: Client, call: Callable[[], T]) -> T:
     """The result of a call that needs only the scheduler."""
     # A scheduler inside this process cannot be frozen while we run.
-    is_here = isinstance(getattr(client.cluster, "scheduler", None), Scheduler)
+    is_here = isinstance(getattr(client.cluster, "scheduler", None), distributed.Scheduler)
     seconds = math.inf if is_here else max(wait_seconds(), _ANSWER_SECONDS)
     with connection(client):
         if ends_within(answer := in_background(call), seconds):
@@ -108,6 +109,9 @@ def worker_title(address: str, name: Any) -> str:
 @contextmanager
 def connection(client: Client) -> Iterator[None]:
     """Explain the errors that follow from losing the scheduler."""
+    from distributed.client import ClosedClientError
+    from distributed.comm import CommClosedError
+
     address = getattr(client.scheduler, "address", "its address")
     try:
         yield

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from dask.utils import format_bytes
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
@@ -19,6 +18,7 @@ from elor_dask.core.sampling import Sample
 from elor_dask.core.stats import DataStats
 from elor_dask.execution.blocks import Block, Layout
 from elor_dask.execution.cluster import describe_memory, memory_per_task
+from elor_dask.execution.on_demand import format_bytes
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.fusion import Contender, FusionRows, learned_or_simple, paper_fusion
 from elor_dask.fitting.notes import empty_level_note

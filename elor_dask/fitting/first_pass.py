@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-import dask
 import numpy as np
 
 from elor_dask.core.errors import ElorError, listing
@@ -18,6 +17,7 @@ from elor_dask.core.sparse_rows import BagSums, bags_of, dense_part
 from elor_dask.core.stats import GROUP_SKETCH, DataStats
 from elor_dask.execution.blocks import Block, Layout, check_finite
 from elor_dask.execution.keeping import kept_if_small
+from elor_dask.execution.on_demand import setting
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import Selection, select_rows
 from elor_dask.fitting.survey import Survey, read_survey
@@ -32,7 +32,7 @@ _LARGEST = 1e100  # squares of larger values, times a weight and a row count, ma
 
 def sample_size(n_features: int, cells: int = _SAMPLE_CELLS) -> int:
     """Data of up to this many rows are held whole."""
-    return min(dask.config.get(SAMPLE_ROWS_SETTING, _SAMPLE_ROWS), cells // n_features)
+    return min(setting(SAMPLE_ROWS_SETTING, _SAMPLE_ROWS), cells // n_features)
 
 
 def sample_plan(rows: Rows, n_rows: int, n_levels: int, fewest: int = 0) -> SamplePlan:
@@ -46,7 +46,7 @@ def sample_plan(rows: Rows, n_rows: int, n_levels: int, fewest: int = 0) -> Samp
 
 def _plan_with_bags(rows: Rows, n_levels: int, bags: dict[int, BagSums]) -> SamplePlan:
     """Sparse rows that are in memory are held whole, and others as far as their entries allow."""
-    size = dask.config.get(SAMPLE_ROWS_SETTING, rows.n_rows)
+    size = setting(SAMPLE_ROWS_SETTING, rows.n_rows)
     if not rows.in_process:
         entries = sum(sums.n_entries for sums in bags.values())
         size = max(1, sample_size(rows.n_features + entries // rows.n_rows))

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from dask.system import CPU_COUNT
 
 from elor_dask.core.errors import ElorError
 from elor_dask.core.losses import Targets
@@ -17,6 +16,7 @@ from elor_dask.design.datafit import DataFit
 from elor_dask.design.objective import Objective
 from elor_dask.design.priors import Priors
 from elor_dask.design.smooth_objective import Slope, SmoothObjective, block_slope
+from elor_dask.execution.machine import cpu_count
 from elor_dask.fitting import mixed, notes
 from elor_dask.fitting.columns import check_columns
 from elor_dask.fitting.first_pass import TrainingData
@@ -124,7 +124,7 @@ def threads(stats: DataStats) -> Iterator[Any]:
     if stats.sample.X.size < _THREADED_CELLS:
         yield map
         return
-    with ThreadPoolExecutor(min(CPU_COUNT, 8)) as pool:
+    with ThreadPoolExecutor(min(cpu_count(), 8)) as pool:
         yield pool.map
 
 

@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from dask.utils import format_bytes
 
 from elor_dask.core.decisions import as_decision
 from elor_dask.core.errors import ElorError
 from elor_dask.core.stats import DataStats
 from elor_dask.execution.cluster import describe_memory, memory_per_task
+from elor_dask.execution.on_demand import format_bytes
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.tasks import FAN_IN
 from elor_dask.execution.threads import one_blas_thread

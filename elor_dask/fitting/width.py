@@ -1,10 +1,9 @@
 """The memory that dense columns need: with square matrices, and without."""
 
-from dask.utils import format_bytes
-
 from elor_dask.core.errors import ElorError
 from elor_dask.core.sampling import LEAST_PER_LEVEL
 from elor_dask.execution.cluster import describe_memory, memory_per_task
+from elor_dask.execution.on_demand import format_bytes
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.tasks import FAN_IN
 

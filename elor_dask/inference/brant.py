@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from dask.utils import format_bytes
 from scipy import linalg
 
 from elor_dask.core.errors import ElorError
 from elor_dask.core.relabelling import Relabelling
 from elor_dask.design.penalty import Quadratic
 from elor_dask.execution.cluster import memory_per_task
+from elor_dask.execution.on_demand import format_bytes
 from elor_dask.execution.tasks import FAN_IN
 from elor_dask.fitting.covariance import check_groups, cluster_meat, covariance
 from elor_dask.fitting.first_pass import TrainingData

@@ -1,10 +1,14 @@
-"""A digest of input files. Scaling runs store one, so it is the same in every release."""
+"""Digests of input files and of settings. Scaling runs store the first, so it never changes."""
 
 import io
 import pickle
-from collections.abc import Mapping
+from collections.abc import KeysView, Mapping, ValuesView
+from dataclasses import fields, is_dataclass
 from hashlib import file_digest, sha256
 from typing import Any
+from uuid import uuid4
+
+import numpy as np
 
 from elor_dask.store.reading import is_local, list_files, local_facts, locate
 
@@ -27,9 +31,39 @@ def files_digest(places: Mapping[str, str]) -> str:
             listed = list_files(folder).items()
             files |= {(title, name): (f"{folder}/{name}", facts) for name, facts in listed}
     small = sum(facts["size"] or 0 for _, facts in files.values()) <= _READ_WHOLE
+    return _digest([(key, _state(*files[key], small)) for key in sorted(files)])
+
+
+def value_digest(value: Any) -> str:
+    """The same for equal settings or models, in any process. What cannot be pickled is unique."""
+    try:
+        return _digest(_plain(value))
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return uuid4().hex
+
+
+def _plain(value: Any) -> Any:
+    """Without what equal values may differ in: order of keys, layout in memory, and caches."""
+    if isinstance(value, str | int | float):
+        return value
+    if is_dataclass(value) and not isinstance(value, type):
+        return type(value), [_plain(getattr(value, item.name)) for item in fields(value)]
+    if isinstance(value, np.ndarray):
+        cells = _plain(value.tolist()) if value.dtype.hasobject else value.tobytes()
+        return str(value.dtype), value.shape, cells
+    if isinstance(value, Mapping):
+        return {key: _plain(value[key]) for key in sorted(value, key=repr)}
+    if isinstance(value, set | frozenset):
+        return set, _plain(sorted(value, key=repr))
+    if isinstance(value, list | tuple | KeysView | ValuesView):
+        return list(map(_plain, value))
+    return value
+
+
+def _digest(value: Any) -> str:
     pickler = pickle.Pickler(content := io.BytesIO(), protocol=5)  # only hashed, and never stored
     pickler.fast = True  # equal values give equal bytes, whether or not they share objects
-    pickler.dump([(key, _state(*files[key], small)) for key in sorted(files)])
+    pickler.dump(value)
     return sha256(content.getvalue()).hexdigest()[:32]
 
 

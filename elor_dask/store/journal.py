@@ -13,9 +13,8 @@ from dataclasses import is_dataclass
 from enum import Enum
 from typing import Any, TypeVar
 
-from dask.tokenize import tokenize
-
 from elor_dask.core.errors import warn
+from elor_dask.execution.on_demand import tokenize
 from elor_dask.execution.progress import Listener
 from elor_dask.store.moving import write_file
 from elor_dask.store.reading import list_files, locate, reaching

@@ -4,14 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
 import pandas as pd
 
 from elor_dask.core.errors import ElorError, listing, warn
 from elor_dask.execution.cluster import watched
 from elor_dask.execution.jobs import DEFAULT_JOB
+from elor_dask.execution.on_demand import da, dask
 from elor_dask.execution.partitions import partitions
 from elor_dask.execution.task_warnings import warn_client
 from elor_dask.tables.counts import CountsByColumn, add_counts, count_columns

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Any
 
-from dask.tokenize import tokenize
 from fsspec.utils import glob_translate
 
 from elor_dask._version import __version__
@@ -16,7 +15,7 @@ from elor_dask.execution.faults import Fault
 from elor_dask.execution.jobs import Job
 from elor_dask.execution.progress import Listener
 from elor_dask.store.dataset import find_arrays, has_array
-from elor_dask.store.digests import files_digest
+from elor_dask.store.digests import files_digest, value_digest
 from elor_dask.store.reading import (
     Location,
     absolute,
@@ -74,7 +73,7 @@ def fingerprint_of(
     data: Any, settings: Mapping[str, Any], arrays: Sequence[Mapping[str, str]]
 ) -> Fingerprint:
     fingerprint = {_DATA: _data_digest(data, *arrays), "the release of elor-dask": __version__}
-    return fingerprint | {name: tokenize(value) for name, value in settings.items()}
+    return fingerprint | {name: value_digest(value) for name, value in settings.items()}
 
 
 def check_same_data(
@@ -140,4 +139,4 @@ def _data_digest(data: Any, given: Mapping[str, str], usual: Mapping[str, str]) 
     used = {*SCHEMAS["dataset"], *names.values(), *coordinates}
     used |= {name for name in given.values() if has_array(group, name)}
     places = {name: f"{absolute(data)}/{name}/" for name in used}
-    return tokenize(header, files_digest(places))
+    return value_digest([header, files_digest(places)])

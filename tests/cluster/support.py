@@ -33,7 +33,14 @@ QUICK = ("--fusion", "product", "--holdout", "0.2")
 # Each command is forked from a process that has done the imports, which take most of its time.
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
-    ["pytest", "elor_dask.cli.main", "elor_dask.workflows.fit", "elor_dask.workflows.predict"]
+    [
+        "pytest",
+        "distributed",
+        "dask.array",
+        "elor_dask.cli.main",
+        "elor_dask.workflows.fit",
+        "elor_dask.workflows.predict",
+    ]
 )
 
 slow = pytest.mark.skipif(
