@@ -23,6 +23,9 @@ _BLEND_RIDGE = 4.0  # the blend's two weights are known beforehand to about +-1/
 _MAX_ITERATIONS = 200
 _ROUGH_TOL = 0.5  # standard errors, for a fit that only has to tell whether it beats the safe rule
 _ENOUGH_JUDGED = 5000  # held-out rows, for choosing among so few ridges
+_TOL = 1e-3  # standard errors
+_FAINT, _FAINT_IN_FOLDS = 1e-6, 1e-3  # see `_Departure.fit`
+_BATCH_LOGITS, _FEWEST_BATCHED = 2**16, 64  # what stays in the processor's cache, and in rows
 
 
 @dataclass(frozen=True)
@@ -73,21 +76,23 @@ def learn_fusion(
     relative = np.maximum(log_proba, LEARNED_FLOOR) - neutral[:, None]
     blend = np.tensordot(_blend(rules @ relative, np.log(shares), ranks, weights), rules, 1)
     departure = _Departure(relative, blend @ relative + np.log(shares)[:, None], ranks, weights)
-    tol = 1e-3
+    tol = _TOL
     if len(ranks) > _ENOUGH_JUDGED:  # a few folds and rough fits then tell as much
         judged = (folds @ weights).cumsum()
         folds, tol = folds[: np.searchsorted(judged, _ENOUGH_JUDGED) + 1], 0.05
     if many_rows:
         ridge = RIDGE_ON_MANY_ROWS
         by_fold = departure.fit(
-            (1 - folds) * weights, ridge, departure.none(len(folds)), _ROUGH_TOL
+            (1 - folds) * weights, ridge, departure.none(len(folds)), _ROUGH_TOL, _FAINT_IN_FOLDS
         )
     else:
         ridge, by_fold = departure.best_ridge(folds, tol)
     contest = Contest.of(departure.proba(by_fold), safe.T, ranks, folds * weights)
     extra = departure.none(1)
     if np.isfinite(ridge):
-        extra = departure.fit(weights[None], ridge, by_fold.mean(axis=0, keepdims=True))
+        extra = departure.fit(
+            weights[None], ridge, by_fold.mean(axis=0, keepdims=True), _TOL, _FAINT
+        )
     total = blend + extra[0, :, :-1]
     bias = np.log(shares) + extra[0, :, -1] - total @ neutral
     return Fusion("learned", total, bias, ridge), contest
@@ -139,7 +144,7 @@ def continue_fusion(fusion: Fusion, log_proba: np.ndarray, targets: np.ndarray) 
         gradient = (on_logits @ design.T).ravel() + pull
         return value + pull @ move / 2, linalg.solve_triangular(root, gradient, trans="T")
 
-    move = linalg.solve_triangular(root, _descend(loss, np.zeros(start.size), 1e-3))
+    move = linalg.solve_triangular(root, _descend(loss, np.zeros(start.size), _TOL))
     found = start + move.reshape(start.shape)
     return replace(fusion, weights=found[:, :-1], bias=found[:, -1], ridge=RIDGE_ON_MANY_ROWS)
 
@@ -168,6 +173,41 @@ def _log_loss(
     slope *= (weights / total)[..., None, :]
     slope -= targets
     return float(np.vdot(weights, np.log(total)) - own), slope
+
+
+def _softmax_loss(
+    design: np.ndarray, offset: np.ndarray, ranks: np.ndarray, weights: np.ndarray
+) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
+    """The log-loss of the logits `coefs @ design + offset`, up to a constant, and its gradient.
+
+    `coefs` is (weightings, levels, columns). The loss is a log-sum-exp less each row's own logit.
+    That is linear in them, so its rows are summed just once.
+    """
+    n_levels = len(offset)
+    own = np.array([_targets(ranks, each, n_levels) @ design.T for each in weights])
+    step = max(_FEWEST_BATCHED, _BATCH_LOGITS // (len(weights) * n_levels))
+    parts = [
+        [
+            np.ascontiguousarray(array[:, first : first + step])
+            for array in (design, offset, weights)
+        ]
+        for first in range(0, len(ranks), step)
+    ]
+
+    def loss(coefs: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = -np.vdot(own, coefs), -own
+        for columns, fixed, weight in parts:
+            logits = coefs @ columns
+            logits += fixed
+            top = logits.max(axis=1)
+            logits -= top[:, None]
+            odds = np.exp(logits, out=logits)
+            total = odds.sum(axis=1)
+            value += np.vdot(weight, top + np.log(total))
+            gradient += odds @ (columns * (weight / total)[:, None]).swapaxes(1, 2)
+        return float(value), gradient
+
+    return loss
 
 
 def _descend(
@@ -204,6 +244,7 @@ class _Departure:
 
     The log-probabilities are nearly collinear, so L-BFGS runs in coordinates that whiten the
     Hessian's Kronecker approximation, (mean covariance of the levels) x (Gram matrix) + ridge.
+    The `components` are the design along the Gram matrix's eigenvectors.
     """
 
     def __init__(
@@ -217,35 +258,34 @@ class _Departure:
         across, self.levels = np.linalg.eigh(covariance / max(doubt.sum(), 1e-300))
         along, self.columns = np.linalg.eigh((self.design * doubt) @ self.design.T)
         self.curvature = np.maximum(np.outer(across, along), 0)
+        self.components = self.columns.T @ self.design
+        # About the most curvature that each has, were the fixed logits in doubt about every row.
+        self.reach = across[-1] * (np.square(self.components) @ weights)
 
     def fit(
-        self, weights: np.ndarray, ridge: float, start: np.ndarray, tol: float = 1e-3
+        self, weights: np.ndarray, ridge: float, start: np.ndarray, tol: float, faint: float
     ) -> np.ndarray:
-        """(weightings, levels, segments + 1) coefficients."""
-        root, n_levels = np.sqrt(self.curvature + ridge), len(self.offset)
-        parts = [
-            (rows, _targets(self.ranks[rows], weights[:, rows], n_levels), weights[:, rows])
-            for rows in batches(len(self.ranks), len(self.design))
-        ]
+        """(weightings, levels, segments + 1) coefficients.
+
+        The ridge shrinks a component to curvature / (curvature + ridge) of its free fit. Those
+        that would keep less than the share `faint` stay at 0, which with many levels is most.
+        """
+        kept = self.reach >= min(faint * ridge, self.reach.max())
+        columns, root = self.columns[:, kept], np.sqrt(self.curvature[:, kept] + ridge)
+        log_loss = _softmax_loss(self.components[kept], self.offset, self.ranks, weights)
 
         def coefficients(flat: np.ndarray) -> np.ndarray:
-            return self.levels @ (flat.reshape(start.shape) / root) @ self.columns.T
-
-        def whitened(matrix: np.ndarray) -> np.ndarray:
-            return self.levels.T @ matrix @ self.columns
+            return self.levels @ (flat.reshape(-1, *root.shape) / root)
 
         def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
             coefs = coefficients(flat)
-            value, gradient = ridge * float(np.vdot(coefs, coefs)) / 2, ridge * coefs
-            for rows, *truth in parts:
-                logits = coefs @ self.design[:, rows]
-                logits += self.offset[:, rows]
-                part, slope = _log_loss(logits, *truth)
-                value, gradient = value + part, gradient + slope @ self.design[:, rows].T
-            return value, (whitened(gradient) / root).ravel()
+            value, gradient = log_loss(coefs)
+            value += ridge * float(np.vdot(coefs, coefs)) / 2
+            return value, (self.levels.T @ (gradient + ridge * coefs) / root).ravel()
 
         # A unit in these coordinates is about one standard error.
-        return coefficients(_descend(loss, (whitened(start) * root).ravel(), tol))
+        whitened = self.levels.T @ (start @ columns) * root
+        return coefficients(_descend(loss, whitened.ravel(), tol)) @ columns.T
 
     def none(self, n_weightings: int) -> np.ndarray:
         return np.zeros((n_weightings, len(self.offset), len(self.design)))
@@ -263,7 +303,7 @@ class _Departure:
         coefs = self.none(len(folds))
         best, best_rps = (np.inf, coefs), held_out_rps(coefs)
         for ridge in _RIDGES:
-            coefs = self.fit((1 - folds) * self.weights, ridge, coefs, tol)
+            coefs = self.fit((1 - folds) * self.weights, ridge, coefs, tol, _FAINT_IN_FOLDS)
             rps = held_out_rps(coefs)
             if rps < best_rps:
                 best, best_rps = (ridge, coefs), rps

@@ -14,7 +14,7 @@ from elor_dask.design.penalty import Quadratic
 from elor_dask.fitting.parts import Parts
 from elor_dask.model.settings import Settings
 from elor_dask.solvers.discriminant import Scatter, discriminate
-from elor_dask.solvers.fusion import learn_fusion
+from elor_dask.solvers.fusion import fusion_information, learn_fusion
 from elor_dask.solvers.newton import minimise, minimise_exactly
 from tests.helpers import first_pass, ordinal_data
 
@@ -97,3 +97,23 @@ def test_the_learned_fusion_calibrates_members_that_are_too_sure():
     fusion, contest = learn_fusion(log_proba, ranks, np.ones(20_000), folds, safe, many_rows=True)
     assert contest.is_won
     assert np.abs(fusion(log_proba) - truth).mean() < 0.01 < np.abs(safe - truth).mean() / 5
+
+
+def test_a_fusion_of_many_levels_is_at_the_optimum_along_every_segment():
+    """The solver leaves out faint components of the members' log-probabilities, which are most."""
+    random, n, n_levels = np.random.default_rng(0), 1500, 20
+    score, cuts = random.normal(size=n), np.linspace(-3, 3, n_levels - 1)
+    ranks = np.digitize(score + random.logistic(size=n) * np.exp(score / 2), cuts)
+    proba = np.diff(1 / (1 + np.exp(score - cuts[:, None])), axis=0, prepend=0, append=1)
+    log_proba, weights = np.log(covering(n_levels) @ proba), random.uniform(0.5, 1.5, n)
+    fusion, _ = learn_fusion(log_proba, ranks, weights, np.tile(np.eye(5), n // 5), proba, True)
+
+    shares = np.bincount(ranks, weights) / weights.sum()
+    relative = log_proba - np.log(covering(n_levels) @ shares)[:, None]
+    gradient = (fusion(log_proba) - np.eye(n_levels)[:, ranks]) * weights @ relative.T
+    # At the optimum, the departure is -gradient / ridge, and the rest is a blend of the two rules.
+    blend = (fusion.weights + gradient / fusion.ridge).ravel()
+    rules = np.column_stack([covering(n_levels).T.ravel(), own_segments(n_levels).ravel()])
+    left = blend - rules @ np.linalg.lstsq(rules, blend)[0]
+    hessian = fusion_information(relative, fusion(log_proba), weights) + np.eye(len(left))
+    assert np.sqrt(left @ np.linalg.solve(hessian, left)) < 0.02  # standard errors, in all
