@@ -1,5 +1,7 @@
 """The `elor` command. Heavy imports wait inside each command, so that help is instant."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -53,6 +55,12 @@ _COMMANDS = (
 
 class _Commands(click.Group):
     """Lists commands in the order of their use, and turns failures into one message."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Python would end by searching all the libraries' objects for cycles, several times. That
+        # takes as long as a small fit, and frees only memory that the system takes back anyway.
+        atexit.register(gc.freeze)
+        return super().__call__(*args, **kwargs)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
