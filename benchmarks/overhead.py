@@ -1,144 +1,207 @@
-"""The processor time of the scheduler and of the client, and what it implies for many workers.
+"""The scheduler's and the client's share of a pass, and a prediction for up to 1,000 workers.
 
-The same rows are fitted in more and more blocks. Least squares splits the cost of each pass into
-that of its blocks, of its tasks and of itself. What a process uses while idle is taken off.
+A real default fit gives the passes, the time of each on one block, and the time between them. Those
+passes then run, with their checkpoints, on clusters of light workers. Least squares splits the
+processor time of a pass into that of its workers, its tasks, its blocks and itself.
 
 python -m benchmarks.overhead
 """
 
+import operator
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from dataclasses import dataclass, replace
+from functools import partial
+from heapq import heapreplace
+from itertools import chain
 
 import click
+import dask
 import numpy as np
 import zarr
-from distributed import Client
+from distributed.scheduler import heartbeat_interval
 from scipy.optimize import nnls
 
 import elor_dask
-from benchmarks.harness import cluster, scratch
+from benchmarks.harness import scratch, timed
+from benchmarks.light_workers import light_cluster
 from elor_dask.estimators.training import fit_rows
+from elor_dask.execution.batching import task_plan
 from elor_dask.execution.blocks import block_rows
-from elor_dask.execution.passes import blocks_a_task
+from elor_dask.execution.jobs import Job
+from elor_dask.execution.progress import Listener
 from elor_dask.execution.rows import Rows
+from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.store.dataset import open_dataset
+from elor_dask.store.journal import Journal
 from elor_dask.store.model import Provenance
 
-FEATURES = 50
+FEATURES, REAL_BLOCKS = 50, 12
 FULL_BLOCK = block_rows(FEATURES, 4)
-SMALL_ROWS = 320_000  # more than the sample holds, so that there are Newton passes
-PROJECTED_ROWS = 10**9, 10**10
+CELLS = {16: [16, 128, 512], 64: [64, 448, 2048], 256: [256, 2048]}  # workers, and blocks
+PREDICTED_ROWS, PREDICTED_WORKERS = (10**8, 10**9, 10**10), (10, 30, 100, 300, 1000)
+PARTS = "pass", "worker", "task", "block"
 
 
-class Meter:
-    """Processor seconds of the scheduler, of the client, and of all workers together."""
+@dataclass(frozen=True)
+class Pass:
+    summarise: partial
+    few_tasks: bool
+    seconds: float  # on one block
 
-    def __init__(self, client):
-        self._client, self._idle = client, 0
-        self._idle = self.of(lambda: time.sleep(3))[0] / 3
+    def counts(self, workers, blocks):
+        """Of each of the `PARTS`."""
+        return np.array([1, workers, len(self._sizes(workers, blocks)), blocks])
 
-    def _now(self):
-        workers = sum(self._client.run(time.process_time).values())
-        scheduler = self._client.run_on_scheduler(time.process_time)
-        return np.array([scheduler, time.process_time(), workers])
+    def working(self, workers, blocks, each_task=0, each_block=0):
+        """The seconds of the busiest worker, if each task goes to the first that is free."""
+        loads = [0] * workers
+        for size in self._sizes(workers, blocks):
+            heapreplace(loads, loads[0] + each_task + size * (self.seconds + each_block))
+        return max(loads)
 
-    def of(self, call):
-        before, began = self._now(), time.perf_counter()
-        result = call()
-        return self._now() - before - self._idle * (time.perf_counter() - began), result
+    def _sizes(self, workers, blocks):
+        return list(chain(*task_plan(blocks, workers, self.few_tasks).values()))
 
 
-def metered_fit(meter, rows):
-    """The cost of each pass of a default fit, whether it asked for few tasks, and all else."""
-    model, passes, few = elor_dask.ELOR(), [], []
+def real_fit(rows):
+    """The passes of a default fit on one core, and the seconds between them."""
+    model, passes = elor_dask.ELOR(), []
 
-    class Metered(Rows):
+    class Timed(Rows):
         def reduce(self, name, summarise, merge, few_tasks=False):
-            cost, result = meter.of(lambda: Rows.reduce(self, name, summarise, merge, few_tasks))
-            passes.append(cost)
-            few.append(few_tasks)
+            seconds, result = timed(lambda: Rows.reduce(self, name, summarise, merge, few_tasks))
+            passes.append(Pass(summarise, few_tasks, seconds / len(self.blocks)))
             return result
 
-    arguments = Metered(**vars(rows)), model._settings(), None, Provenance()
-    total = meter.of(lambda: fit_rows(model, *arguments))[0]
-    assert len(passes) == model.n_passes_
-    return np.array(passes), few, total - sum(passes)
+    with dask.config.set(scheduler="synchronous"):
+        arguments = Timed(**vars(rows)), model._settings(), None, Provenance()
+        total = timed(lambda: fit_rows(model, *arguments))[0]
+    return passes, total - sum(each.seconds for each in passes) * len(rows.blocks)
 
 
-def in_blocks(dataset, path, n_blocks):
-    """Rows with a chunk for each block, so that a small block does not decode a large chunk."""
-    height, group = SMALL_ROWS // n_blocks, zarr.create_group(path, overwrite=True)
-    for name, array in dataset.arrays.items():
-        group.create_array(name, data=array[: height * n_blocks], chunks=(height, *array.shape[1:]))
-    group.create_array("level", data=dataset.layout.coded_levels)
-    return open_dataset(path).rows(step=height)
+def metered(client, call):
+    """The processor seconds of the scheduler, the client and the workers, and the clock's."""
+    one = [min(client.nthreads())]  # they share a process
+
+    def now():
+        scheduler = client.run_on_scheduler(time.process_time)
+        (workers,) = client.run(time.process_time, workers=one).values()
+        return np.array([scheduler, time.process_time(), workers, time.perf_counter()])
+
+    before = now()
+    call()
+    return now() - before
 
 
-def measure(address, folder, full_blocks, blocks):
-    with Client(address) as client:
-        elor_dask.synth(folder / "data", rows=full_blocks * FULL_BLOCK, features=FEATURES)
-        data = open_dataset(folder / "data")
-        elor_dask.fit(folder / "data", folder / "warm")  # every process imports the package
-        meter = Meter(client)
-        small = [metered_fit(meter, in_blocks(data, folder / "small", n))[:2] for n in blocks]
-        return *metered_fit(meter, data.rows()), small
+def unwritten_rows(dataset, path, blocks):
+    """Like the dataset, but longer. Light workers never read it, so it needs no chunks."""
+    group, n_rows = zarr.create_group(path, overwrite=True), blocks * FULL_BLOCK
+    X, y = (
+        group.create_array(name, shape=(n_rows, *own.shape[1:]), chunks=own.chunks, dtype=own.dtype)
+        for name, own in dataset.arrays.items()
+    )
+    return rows_from_arrays(X, dataset.layout, y=y)
 
 
-def line(what, cost):
-    print(f"{what}: scheduler {1e3 * cost[0]:,.2f} ms, client {1e3 * cost[1]:,.2f} ms")
+def light_fit(client, rows, passes, folder):
+    """The cost of checking the cluster, which a fit does once, and then that of each pass."""
+
+    def run(rows, index, each):
+        summarise = partial(each.summarise)  # the real one travels, since its size counts
+        summarise.seconds = each.seconds
+        call = partial(rows.reduce, f"pass {index}", summarise, operator.add, each.few_tasks)
+        return metered(client, call)
+
+    with Job(journal=Journal(str(folder), Listener())).named("fit") as job:
+        checking = run(rows.with_job(job).subset([0]), 0, replace(passes[0], seconds=0))
+        return checking, [run(rows.with_job(job), *each) for each in enumerate(passes, 1)]
+
+
+@dataclass(frozen=True)
+class Model:
+    passes: list[Pass]
+    costs: np.ndarray  # seconds of the scheduler, the client and a worker, for each of the `PARTS`
+    heartbeat: float  # seconds of the scheduler, for each
+
+    def in_passes(self, workers, blocks):
+        """At best the scheduler works while the workers do, and at worst they take turns.
+
+        The client always goes first, since it makes the tasks.
+        """
+        free = 1 - self.heartbeat * workers / heartbeat_interval(workers)
+        best = worst = 0
+        for each in self.passes:
+            scheduler, client, _ = each.counts(workers, blocks) @ self.costs / [free, 1, 1]
+            working = each.working(workers, blocks, *self.costs[2:, 2])
+            best += client + max(scheduler, working)
+            worst += client + scheduler + working
+        return best, worst
+
+
+def measure(dataset, passes, folder):
+    """Each cell's costs in each pass, without those of idling; a heartbeat's; and a check's."""
+    cells = {}
+    with light_cluster() as (client, grow_to):
+        grow_to(1)
+        light_fit(client, unwritten_rows(dataset, folder / "long", 1), passes, folder / "warm")
+        for workers, lengths in CELLS.items():
+            grow_to(workers)
+            idle = metered(client, partial(time.sleep, 2 * heartbeat_interval(workers)))
+            idle = idle / idle[3] * [1, 1, 1, 0]
+            for blocks in lengths:
+                rows = unwritten_rows(dataset, folder / "long", blocks)
+                checking, costs = light_fit(client, rows, passes, folder / f"{workers}-{blocks}")
+                cells[workers, blocks] = np.array([cost - idle * cost[3] for cost in costs])
+    # From the largest cluster, where these stand out.
+    return cells, idle[0] * heartbeat_interval(workers) / workers, checking[:2].sum() / workers
+
+
+def fitted_costs(cells, passes):
+    """Least squares on relative errors, so that small cells count as much as large ones."""
+    counts = np.array([each.counts(*cell) for cell in cells for each in passes])
+    measured = np.vstack(list(cells.values()))[:, :3]
+    scale = np.repeat([costs[:, :3].mean(axis=0) for costs in cells.values()], len(passes), axis=0)
+    return np.column_stack(
+        [
+            nnls(counts / by[:, None], own / by)[0]
+            for own, by in zip(measured.T, scale.T, strict=True)
+        ]
+    )
 
 
 @click.command(help=__doc__)
-@click.option("--full-blocks", type=click.IntRange(2), default=12, help="For the workers' cost.")
-@click.option("--blocks", default=[4, 30, 120, 200, 400, 640], multiple=True, show_default=True)
-def main(full_blocks, blocks):
-    with (
-        scratch() as folder,
-        cluster("1GB") as client,
-        ProcessPoolExecutor(1, get_context("spawn")) as apart,  # the client's own process
-    ):
-        task = apart.submit(measure, client.scheduler.address, folder, full_blocks, blocks)
-        full, few, between, small = task.result()
-    means, counts = [], []
-    for n_blocks, (passes, asked) in zip(blocks, small, strict=True):
-        means.append(passes.mean(axis=0))
-        counts.append(counts_of(n_blocks, 2, asked) / len(passes))
-        line(f"a pass over {n_blocks:,} blocks, mean of {len(passes)}", means[-1])
-    means, counts = np.array(means), np.array(counts)
-    tasks = counts[:, 1:2]  # errors grow with them
-    costs = np.column_stack([nnls(counts / tasks, column)[0] for column in (means / tasks).T])
-    for what, cost in zip(["pass", "task", "block"], costs, strict=True):
-        line(f"each {what}", cost)
-    misfit = (counts @ costs)[:, :2].sum(axis=1) / means[:, :2].sum(axis=1)
-    print(f"those parts over what was measured: {', '.join(f'{ratio:.2f}' for ratio in misfit)}")
-    line("each fit, between its passes", between)
-    work = full[:, 2].mean() / full_blocks
-    print(f"each 32 MB block in a pass: workers {1e3 * work:,.0f} ms, mean of {len(full)} passes")
-    project(few, work, costs[:, :2].sum(axis=1), between[:2].sum())
+def main():
+    with scratch() as folder:
+        elor_dask.synth(folder / "data", rows=REAL_BLOCKS * FULL_BLOCK, features=FEATURES)
+        dataset = open_dataset(folder / "data")
+        real_fit(dataset.rows())  # which loads the compiled code
+        passes, between = real_fit(dataset.rows())
+        cells, heartbeat, check = measure(dataset, passes, folder)
+    model = Model(passes, fitted_costs(cells, passes), heartbeat)
 
+    each_block = ", ".join(f"{1e3 * each.seconds:.0f}" for each in passes)
+    print(f"a real fit: {each_block} ms for a block in each pass, {between:.2f} s between passes")
+    print(f"MEASURED on light workers, in {len(passes)} passes")
+    for (workers, blocks), costs in cells.items():
+        scheduler, client, light, seconds = costs.sum(axis=0)
+        working = sum(each.working(workers, blocks) for each in passes)
+        fitted = sum(each.counts(workers, blocks) for each in passes) @ model.costs
+        print(
+            f"{workers} workers, {blocks:,} blocks: {seconds:.1f} s, of which a worker sleeps "
+            f"{working:.1f} s; scheduler {scheduler:.2f} s ({scheduler / seconds:.0%}), client "
+            f"{client:.2f} s ({client / seconds:.0%}), the workers' process {light:.1f} s; the "
+            f"fitted costs give {fitted[:2].sum() / (scheduler + client):.2f} of the first two"
+        )
+    for part, (scheduler, client, worker) in zip(PARTS, 1e3 * model.costs, strict=True):
+        print(f"ms a {part}: scheduler {scheduler:.2f}, client {client:.2f}, worker {worker:.2f}")
+    print(f"each heartbeat {1e3 * heartbeat:.2f} ms; checking a worker {1e3 * check:.2f} ms")
 
-def counts_of(n_blocks, workers, few):
-    """The passes of a fit, its tasks and its visits to blocks. `few` has a flag for each pass."""
-    tasks = sum(-(-n_blocks // blocks_a_task(n_blocks, workers, flag)) for flag in few)
-    return np.array([len(few), tasks, len(few) * n_blocks])
-
-
-def project(few, work, costs, per_fit):
-    """At best the scheduler and the client work while the workers do, and at worst in turn."""
-    passes = len(few)
-    print(f"PROJECTION for {FEATURES} features and {passes} passes, with storage that keeps up")
-    for rows in PROJECTED_ROWS:
-        n_blocks = -(-rows // FULL_BLOCK)
-        for workers in (2, 100, 1000):
-            working = passes * work * -(-n_blocks // workers)
-            counts = counts_of(n_blocks, workers, few)
-            steering = counts @ costs
-            print(
-                f"{rows:,} rows, {workers:,} workers, {counts[1]:,} tasks: "
-                f"workers {working:,.0f} s, scheduler and client {steering:,.0f} s, fit "
-                f"{per_fit + max(working, steering):,.0f} to {per_fit + working + steering:,.0f} s"
-            )
+    print("PREDICTED seconds of a fit, with storage that keeps up")
+    for rows in PREDICTED_ROWS:
+        for workers in PREDICTED_WORKERS:
+            seconds = np.array(model.in_passes(workers, -(-rows // FULL_BLOCK)))
+            best, worst = seconds + between + check * workers
+            print(f"{rows:,} rows, {workers:,} workers: {best:,.0f} to {worst:,.0f}")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from elor_dask.estimators.sparse import stays_sparse
 from elor_dask.estimators.survey import Sampled
 from elor_dask.estimators.tallies import tally, with_tally
 from elor_dask.estimators.updating import uncalibrated, update_on_arrays
+from elor_dask.execution.keeping import kept_if_remote
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.fitting.external import fit_external
@@ -51,8 +52,7 @@ def fit_rows(
 ) -> None:
     model: Predictor
     settings = for_survey(settings, rows)
-    with rows.job.named("fit") as job:
-        rows = rows.with_job(job)
+    with rows.job.named("fit") as job, kept_if_remote(rows.with_job(job)) as rows:
         levels = scale_of(rows, settings, levels)
         if provenance.sparse_columns:
             model = train_sparse(rows, levels, settings)

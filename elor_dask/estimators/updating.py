@@ -13,6 +13,7 @@ from elor_dask.estimators.inputs import encoded, is_frame, native
 from elor_dask.estimators.pairing import check_pairing
 from elor_dask.estimators.rows import as_in_training, vectors
 from elor_dask.estimators.tallies import tally, with_tally
+from elor_dask.execution.keeping import kept_if_remote
 from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.fitting.first_pass import TrainingData
@@ -77,8 +78,8 @@ class Update:
     def on(self, rows: Rows, recorded: bool) -> tuple[Model, Provenance] | None:
         """None if no row counts. Rows that are `recorded` are known again by their labels."""
         earlier, provenance = self.earlier, self.provenance
-        with rows.job.named("update") as job:
-            rows = as_in_training(rows, provenance).with_job(job)
+        rows = as_in_training(rows, provenance)
+        with rows.job.named("update") as job, kept_if_remote(rows.with_job(job)) as rows:
             digest = label_digest(rows, earlier.levels) if recorded else None
             data = TrainingData.read(rows, earlier.levels, earlier.settings.seed)
             if not data.stats.n_rows:

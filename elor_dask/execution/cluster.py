@@ -40,6 +40,13 @@ _DASHBOARD_PORT = 8787
 _CLOSE_SECONDS = 10
 _CONNECT_MARGIN_SECONDS = 2  # lets Dask's own timeout come first, since that gives a reason
 _ULIMIT = ", under its ulimit -v"
+# On one machine, what Dask spends on watching itself is taken from the workers' cores.
+_LESS_WATCHING = {
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.interval": "2s",
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.worker.profile.interval": "100ms",
+}
 _known_ulimits: WeakKeyDictionary[Client, dict[str, int]] = WeakKeyDictionary()
 
 
@@ -73,7 +80,10 @@ def holding_a_worker(client: Client) -> Iterator[None]:
 
 
 def threads_of(client: Client) -> int:
-    return sum(facts["nthreads"] for facts in workers_of(client).values())
+    """Of the workers that a task would run on now, which an annotation may confine to some."""
+    workers, chosen = workers_of(client), dask.get_annotations().get("workers")
+    named = workers.keys() & chosen if isinstance(chosen, list | tuple | set) else ()
+    return sum(workers[address]["nthreads"] for address in named or workers)
 
 
 def memory_per_task() -> int:
@@ -132,9 +142,7 @@ def local_cluster(
         _check_memory_limit(memory_limit)
     address, count = _dashboard_address(dashboard), workers or machine.cpu_count()
     with ExitStack() as stack:
-        stack.enter_context(
-            dask.config.set({"distributed.admin.system-monitor.gil.enabled": False})
-        )
+        stack.enter_context(dask.config.set(_LESS_WATCHING))
         with interrupts_held(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # another is taken
             try:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from elor_dask.execution import tasks
+from elor_dask.execution.batching import even_sizes, task_plan
 from elor_dask.execution.cluster import threads_of
 from elor_dask.execution.on_demand import dask, is_delayed
 from elor_dask.execution.progress import Listener
@@ -23,11 +25,7 @@ if TYPE_CHECKING:
     from dask.delayed import Delayed
     from distributed import Client, Future
 
-# A task costs the scheduler milliseconds, so it takes several blocks where that still leaves
-# enough tasks that no thread waits long for the last.
-_TASKS_A_THREAD, _FEW_TASKS_A_THREAD = 16, 3
-_PLENTY_OF_TASKS = 500  # on a large cluster, more would keep the threads waiting for the scheduler
-_MOST_BLOCKS_A_TASK = FAN_IN**2
+_MOST_TICKS = 128  # steps of a stage's progress, each of which costs a task
 _HALT_SECONDS = 10
 
 
@@ -41,6 +39,7 @@ class Stage:
     merge: Callable[[Any, Any], Any]
     n_rows: int | None
     writes: bool  # whether its tasks write files
+    reads_ahead: bool = False
     # Keys are unique because Dask answers a key that it knows with the earlier result. The token
     # starts with a digit so that the dashboard leaves it out of the label.
     token: str = field(default_factory=lambda: f"0{uuid4().hex}")
@@ -56,8 +55,8 @@ class Stage:
         """On one of Dask's schedulers for a single machine."""
         from dask.callbacks import Callback
 
-        root, leaves = self._graph([[item] for item in self.inputs], ())
-        keys = {leaf.key for leaf in leaves}
+        tiers = self._tiers({1: [1] * len(self.inputs)}, ())
+        (root,), keys = tiers[max(tiers)], {leaf.key for leaf in tiers[1]}
 
         def count(key: Any, *_: Any) -> None:
             if key in keys:
@@ -75,30 +74,67 @@ class Stage:
         requirements: Sequence[Requirement],
         few_tasks: bool,
     ) -> Any:
-        size = _batch_size(client, self.inputs, few_tasks)
-        batches = [self.inputs[first : first + size] for first in range(0, len(self.inputs), size)]
-        root, leaves = self._graph(batches, requirements)
-        # A future for each leaf would pin its result in memory, so follow an empty task behind it.
+        n_inputs = len(self.inputs)
+        if n_inputs <= FAN_IN or any(map(is_delayed, self.inputs)):
+            plan = {1: [1] * n_inputs}  # a task would hold all of its lazy inputs at once
+        else:
+            are_alike = self.n_rows is not None
+            plan = task_plan(n_inputs, threads_of(client), few_tasks, are_alike, self.reads_ahead)
+        tiers = self._tiers(plan, requirements)
+        step = min(size for size, nodes in tiers.items() if len(nodes) <= _MOST_TICKS)
+        # A future for each node would pin its result in memory, so follow an empty task behind it.
+        tick = dask.delayed(tasks.tick)
         ticks = [
-            dask.delayed(tasks.tick)(leaf, dask_key_name=(f"progress-{self.token}", index))
-            for index, leaf in enumerate(leaves)
+            tick(node, dask_key_name=(f"progress-{self.token}", index))
+            for index, node in enumerate(tiers[step])
         ]
         with self._running(listener, client):
-            result, *futures = client.compute([root, *ticks])
-            pending = dict(zip(futures, map(len, batches), strict=True))
+            result, *futures = client.compute([*tiers[max(tiers)], *ticks])
+            pending = dict(zip(futures, even_sizes(n_inputs, step), strict=True))
             return _wait_for(client, result, pending, listener)
 
-    def _graph(
-        self, batches: Sequence[Sequence[Any]], requirements: Sequence[Requirement]
-    ) -> tuple[Delayed, list[Delayed]]:
-        """The root of the tree of merges, and its leaves, which are one task for each batch."""
-        label = self.name.replace(" ", "_")
-        spec = tasks.TaskSpec(self.function, self.token, requirements, self.merge)
-        leaves = [
-            _leaf(spec, batch, (f"{label}-{self.token}", index))
-            for index, batch in enumerate(batches)
+    def keep_on(
+        self, client: Client, requirements: Sequence[Requirement], size: int
+    ) -> list[Delayed]:
+        """Start a task for each `size` inputs, and leave its result on the worker."""
+        return client.persist(self._leaves(even_sizes(len(self.inputs), size), requirements))
+
+    @property
+    def _label(self) -> str:
+        return self.name.replace(" ", "_")
+
+    def _leaves(
+        self, sizes: Sequence[int], requirements: Sequence[Requirement], first: int = 0
+    ) -> list[Delayed]:
+        """A task for each of the `sizes`, which takes that many inputs, from number `first` on."""
+        spec = tasks.TaskSpec(self.function, self.token, requirements, self.merge, self.reads_ahead)
+        return [
+            _leaf(spec, self.inputs[start:stop], (f"{self._label}-{self.token}", start))
+            for start, stop in pairwise(accumulate(sizes, initial=first))
         ]
-        return _tree(leaves, self.merge, f"{label}_merge-{self.token}"), leaves
+
+    def _tiers(
+        self, plan: Mapping[int, Sequence[int]], requirements: Sequence[Requirement]
+    ) -> dict[int, list[Delayed]]:
+        """The tiers of the tree of merges up to its root, by the inputs under each full node.
+
+        Only tiers that cover all inputs are given. `plan` is from `task_plan`.
+        """
+        name = f"{self._label}_merge-{self.token}"
+        fold = dask.delayed(partial(tasks.fold, self.merge), name=name)
+        tiers, nodes, first, size = {}, list[Any](), len(self.inputs), 1
+        while first or len(nodes) > 1:
+            parts = enumerate(_cut(nodes, FAN_IN))
+            nodes = [fold(*part, dask_key_name=(name, size, index)) for index, part in parts]
+            if own := plan.get(size):
+                first -= sum(own)
+                # The smaller a task, the later it runs.
+                with dask.annotate(priority=size - max(plan)) if first else nullcontext():
+                    nodes = self._leaves(own, requirements, first) + nodes
+            if not first:
+                tiers[size] = nodes
+            size *= FAN_IN
+        return tiers
 
     @contextmanager
     def _running(self, listener: Listener, client: Client | None) -> Iterator[None]:
@@ -113,31 +149,8 @@ class Stage:
             listener.finished()
 
 
-def blocks_a_task(n_blocks: int, threads: int, few_tasks: bool = False) -> int:
-    """How many blocks a task takes: a power of FAN_IN, so that it merges as the tree would."""
-    size = _MOST_BLOCKS_A_TASK if threads else 1
-    wanted = threads * (_FEW_TASKS_A_THREAD if few_tasks else _TASKS_A_THREAD)
-    fewest = max(threads, min(wanted, _PLENTY_OF_TASKS))
-    while size > 1 and n_blocks < size * fewest:
-        size //= FAN_IN
-    return size
-
-
-def _batch_size(client: Client, inputs: Sequence[Any], few_tasks: bool) -> int:
-    if len(inputs) <= FAN_IN or any(is_delayed(item) for item in inputs):
-        return 1  # a task would hold all of its lazy inputs at once
-    return blocks_a_task(len(inputs), threads_of(client), few_tasks)
-
-
-def _tree(nodes: list[Delayed], merge: Callable[[Any, Any], Any], name: str) -> Delayed:
-    fold, depth = dask.delayed(partial(tasks.fold, merge), name=name), 0
-    while len(nodes) > 1:
-        nodes = [
-            fold(*nodes[first : first + FAN_IN], dask_key_name=(name, depth, first))
-            for first in range(0, len(nodes), FAN_IN)
-        ]
-        depth += 1
-    return nodes[0]
+def _cut(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
+    return [items[first : first + size] for first in range(0, len(items), size)]
 
 
 def _wait_for(client: Client, result: Future, ticks: dict[Future, int], listener: Listener) -> Any:

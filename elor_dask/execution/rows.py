@@ -42,6 +42,8 @@ class Rows:
     is_subset: bool = False  # whether `n_rows` counts more than these blocks
     job: Job = DEFAULT_JOB
     survey_parts: tuple[str, ...] = ()  # the vectors of a design, if it is more than groups
+    is_remote: bool = False  # whether the blocks come over a network
+    reads_ahead: bool = False  # whether a task reads its next block while it works on one
 
     @property
     def n_features(self) -> int:
@@ -65,17 +67,21 @@ class Rows:
         few_tasks: bool = False,
     ) -> T:
         """One pass: summarise each block, and merge the summaries. See `Job.run_stage`."""
-        work = partial(_on_block, summarise, self.layout.convert)
         n_rows = None if self.is_subset else self.n_rows
         return self.job.run_stage(
             name,
-            work,
+            self.on_block(summarise),
             self.blocks,
             merge,
             in_process=self.in_process,
             n_rows=n_rows,
             few_tasks=few_tasks,
+            reads_ahead=self.reads_ahead,
         )
+
+    def on_block(self, summarise: Callable[[Block], T]) -> Callable[[Any], T]:
+        """A function that reads one of the `blocks`, and summarises it."""
+        return partial(_on_block, summarise, self.layout.convert)
 
     def subset(self, blocks: Sequence[int], n_rows: int | None = None) -> Rows:
         """Some of the blocks. Row numbers, and `n_rows` unless given, stay the whole data set's."""

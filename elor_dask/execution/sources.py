@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
+from zarr.storage import FsspecStore, ObjectStore
 
 from elor_dask.core.errors import ElorError
 from elor_dask.core.sparse_rows import SparseRows, bags_of, dense_part, with_bags
@@ -27,7 +28,7 @@ from elor_dask.execution.blocks import (
     unmasked,
 )
 from elor_dask.execution.cluster import active_client, describe_memory, memory_per_task, watched
-from elor_dask.execution.decoding import Stored, read_rows
+from elor_dask.execution.decoding import Stored, read_rows, undecoded
 from elor_dask.execution.faults import Fault
 from elor_dask.execution.on_demand import da, dask, format_bytes, is_dask_array, tokenize
 from elor_dask.execution.preflight import check_scheduler, check_workers
@@ -58,15 +59,37 @@ def rows_from_arrays(
     bounds = _bounds(X, step)
     parts = _survey_parts(arrays)
     facts = X.shape[0], dtype, layout, "weight" in arrays, "group" in arrays or bool(parts)
+    is_remote = any(map(_is_remote, _origins(X)))
     if any(is_dask_array(array) for array in arrays.values()):
         blocks, label_blocks = _delayed_blocks(arrays, bounds, dtype)
-        return Rows(blocks, label_blocks, *facts, survey_parts=parts)
+        return Rows(blocks, label_blocks, *facts, survey_parts=parts, is_remote=is_remote)
 
     def slices(with_X: bool) -> list[_Slice]:
         chosen = {name: array for name, array in arrays.items() if with_X or name != "X"}
         return [_Slice.of(chosen, start, stop, dtype) for start, stop in pairwise(bounds)]
 
-    return Rows(slices(True), slices(False), *facts, in_process, survey_parts=parts)
+    rows = Rows(slices(True), slices(False), *facts, in_process, survey_parts=parts)
+    if not is_remote:
+        return rows
+    largest = max(bounds[1] * X.shape[1] * dtype.itemsize, _chunk_bytes(X))
+    return replace(rows, is_remote=True, reads_ahead=2 * largest <= _largest_block())
+
+
+def _origins(array: Any) -> list[Any]:
+    """The array, or for a Dask array the values that it starts from, as `from_zarr` leaves them."""
+    if not is_dask_array(array):
+        return [array]
+    from dask.highlevelgraph import MaterializedLayer
+
+    layers = [x for x in array.dask.layers.values() if isinstance(x, MaterializedLayer)]
+    nodes = [node for layer in layers if len(layer) == 1 for node in layer.values()]
+    return [getattr(node, "value", node) for node in nodes]
+
+
+def _is_remote(value: Any) -> bool:
+    return isinstance(value, Stored) and isinstance(
+        undecoded(value).store, FsspecStore | ObjectStore
+    )
 
 
 def _survey_parts(arrays: dict[str, Any]) -> tuple[str, ...]:
@@ -240,14 +263,7 @@ def check_workers_see(array: Any) -> None:
     """Refuse a zarr array, or a Dask array made by `from_zarr`, that some worker cannot read."""
     if (client := active_client()) is None:
         return
-    sources = [array]
-    if is_dask_array(array):
-        from dask.highlevelgraph import MaterializedLayer
-
-        layers = [x for x in array.dask.layers.values() if isinstance(x, MaterializedLayer)]
-        nodes = [node for layer in layers if len(layer) == 1 for node in layer.values()]
-        sources = [getattr(node, "value", node) for node in nodes]
-    if requirements := readable(sources):
+    if requirements := readable(_origins(array)):
         check_scheduler(client)
         check_workers(client, requirements)
 

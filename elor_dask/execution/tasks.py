@@ -2,7 +2,8 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial, reduce
 from threading import Condition
@@ -31,10 +32,25 @@ class TaskSpec:
     token: str
     requirements: Sequence[Requirement]
     merge: Any = None
+    reads_ahead: bool = False
 
 
 def apply(spec: TaskSpec, *items: Any) -> Any:
-    return in_tree(partial(_apply_to, spec), spec.merge, items)
+    with _read_ahead(items) if spec.reads_ahead and items[1:] else nullcontext(items) as inputs:
+        return in_tree(partial(_apply_to, spec), spec.merge, inputs)
+
+
+@contextmanager
+def _read_ahead(readers: Sequence[Callable[[], T]]) -> Iterator[Sequence[Callable[[], T]]]:
+    """The same calls, to be made in order. Each sets the next one going in another thread."""
+    started: deque[Future[T]] = deque()
+
+    def read(index: int) -> T:
+        started.extend(map(pool.submit, readers[index + len(started) : index + 2]))
+        return started.popleft().result()
+
+    with ThreadPoolExecutor(1) as pool:
+        yield [partial(read, index) for index in range(len(readers))]
 
 
 def in_tree(function: Callable[[Any], T], merge: Callable[[T, T], T], items: Sequence[Any]) -> T:

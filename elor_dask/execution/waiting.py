@@ -34,6 +34,7 @@ SILENT_SECONDS = 60  # with no heartbeat, after which a worker may be frozen
 POLL_SECONDS = 0.25
 _ANSWER_SECONDS = 10  # a process that is only busy may take this long to answer
 _QUEUE_SECONDS = 3600
+_WORKERS_A_POLL = 32  # the scheduler's answer describes every worker, so many are polled less often
 
 
 def wait_seconds(default: float = WAIT_SECONDS) -> float:
@@ -129,15 +130,18 @@ class Watchdog:
 
     def __init__(self, client: Client) -> None:
         self._client, self._last_running = client, time.monotonic()
-        self._beats: dict[str, tuple[float, int]] = {}  # the last heartbeat, and the polls since
+        self._beats: dict[str, tuple[float, int]] = {}  # the last heartbeat, and the waits since
+        self._stride = 1  # waits of `POLL_SECONDS` from one poll to the next
 
     def until(self, call: Callable[[], T], on_poll: Callable[[], None] = lambda: None) -> T:
         """The result of a call that needs workers, however long they take."""
         with connection(self._client):
-            answer = in_background(call)
+            answer, waits = in_background(call), 0
             while not ends_within(answer, POLL_SECONDS):
                 on_poll()
-                self.poll()
+                if (waits := waits + 1) >= self._stride:
+                    self.poll()
+                    waits = 0
             return answer.result()
 
     def poll(self) -> bool:
@@ -145,6 +149,7 @@ class Watchdog:
         workers = workers_of(self._client)
         if frozen := self._frozen(workers):
             self._restart_frozen(frozen, workers)
+        self._stride = max(1, len(workers) // _WORKERS_A_POLL)
         if any(facts["status"] == "running" for facts in workers.values()):
             self._last_running = time.monotonic()
             return True
@@ -186,10 +191,10 @@ class Watchdog:
         return [key for key, state in states.items() if not _is_busy(state)]
 
     def _has_no_new_beat(self, address: str, beat: float) -> bool:
-        before, polls = self._beats.get(address, (None, 0))
-        polls = polls + 1 if beat == before else 0
-        self._beats[address] = beat, polls
-        return polls * POLL_SECONDS > _ANSWER_SECONDS
+        before, waits = self._beats.get(address, (None, 0))
+        waits = waits + self._stride if beat == before else 0
+        self._beats[address] = beat, waits
+        return waits * POLL_SECONDS > _ANSWER_SECONDS
 
     def _restart_frozen(self, frozen: list[str], workers: Workers) -> None:
         """Do now what the scheduler would do at the end of its worker-ttl."""

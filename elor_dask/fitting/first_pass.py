@@ -16,7 +16,7 @@ from elor_dask.core.sampling import Labelled, SamplePlan
 from elor_dask.core.sparse_rows import BagSums, bags_of, dense_part
 from elor_dask.core.stats import GROUP_SKETCH, DataStats
 from elor_dask.execution.blocks import Block, Layout, check_finite
-from elor_dask.execution.keeping import kept_if_small
+from elor_dask.execution.keeping import bytes_of, kept_if_small
 from elor_dask.execution.on_demand import setting
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import Selection, select_rows
@@ -119,10 +119,7 @@ class TrainingData:
     def keeping_rows(self) -> Iterator[None]:
         """For many passes: the workers keep the rows meanwhile, if they fit."""
         rows, sample = self.rows, self.stats.sample
-        # A label is mostly a byte, and a weight or a group eight.
-        n_vectors = rows.weighted + (len(rows.survey_parts) or rows.grouped)
-        each = sample.X.nbytes / len(sample) + 1 + 8 * n_vectors
-        with kept_if_small(rows, np.inf if self.stats.is_whole else each * rows.n_rows) as kept:
+        with kept_if_small(rows, bytes_of(rows, sample.X.nbytes / len(sample))) as kept:
             self.rows = kept
             try:
                 yield

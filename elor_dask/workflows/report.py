@@ -12,6 +12,7 @@ import pandas as pd
 from elor_dask.core.errors import ElorError
 from elor_dask.estimators.rows import as_in_training
 from elor_dask.execution.jobs import Job
+from elor_dask.execution.keeping import kept_if_remote
 from elor_dask.execution.threads import one_blas_thread
 from elor_dask.inference.brant import parallel_slopes
 from elor_dask.inference.effects import Effects
@@ -61,11 +62,10 @@ def investigate(
         dataset_for(
             job, model, provenance, data, labelled=True, near=near, reading=reading
         ) as dataset,
+        kept_if_remote(dataset.rows().with_job(job)) as rows,
         one_blas_thread(),
     ):
-        rows, which, is_training = choose_split(
-            dataset.rows().with_job(job), model, provenance, None
-        )
+        rows, which, is_training = choose_split(rows, model, provenance, None)
         performance = assess(Performance, model, rows)
         if rows.layout.split is not None:
             rows = rows.with_layout(split=replace(rows.layout.split, outside=True))

@@ -7,6 +7,7 @@ from typing import Any
 from elor_dask.estimators.loading import load
 from elor_dask.estimators.training import fit_rows
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
+from elor_dask.execution.keeping import kept_if_remote
 from elor_dask.fitting.search import Search
 from elor_dask.store.reading import Location
 from elor_dask.workflows.fit import prepared, training_run
@@ -46,9 +47,10 @@ def tune(
         if training is None:
             return load(model)
         rows, settings, levels, provenance = training
-        best, table = replace(search, settings=settings).run(rows, levels)
-        own = estimator.get_params(deep=False)
-        estimator.set_params(**{"estimator__" * (k not in own) + k: v for k, v in best.items()})
-        provenance = replace(provenance, candidates=table)
-        fit_rows(estimator, rows, replace(settings, **best), levels, provenance)
+        with kept_if_remote(rows) as rows:
+            best, table = replace(search, settings=settings).run(rows, levels)
+            own = estimator.get_params(deep=False)
+            estimator.set_params(**{"estimator__" * (k not in own) + k: v for k, v in best.items()})
+            provenance = replace(provenance, candidates=table)
+            fit_rows(estimator, rows, replace(settings, **best), levels, provenance)
     return estimator

@@ -18,9 +18,9 @@ import elor_dask
 from elor_dask import ELOR, ElorError, OrdinalLogistic
 from elor_dask.core.synthetic import Generator
 from elor_dask.design.compiled import logit
+from elor_dask.execution.batching import blocks_a_task
 from elor_dask.execution.compiling import worth_compiling
 from elor_dask.execution.jobs import Job
-from elor_dask.execution.passes import blocks_a_task
 from elor_dask.execution.progress import Listener
 from tests.helpers import assert_same_members, chunked, ordinal_data, plain_store
 
