@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 import click
 
@@ -146,7 +147,7 @@ def connected(cluster: ClusterChoice, input_bytes: int | None = None) -> Iterato
 
 def _announce(client: "Client") -> None:
     from elor_dask.cli.terminal import say
-    from elor_dask.execution.dashboard import PAGE
+    from elor_dask.execution.dashboard import PAGE, listens_on
     from elor_dask.execution.reporter import prepare
     from elor_dask.execution.waiting import ask_scheduler
 
@@ -154,6 +155,13 @@ def _announce(client: "Client") -> None:
     link = ask_scheduler(client, lambda: client.dashboard_link)
     say(f"Dashboard: {link}")
     say(f"This job:  {link.rpartition('/')[0]}/{PAGE}")
+    own, port = ask_scheduler(client, lambda: client.run_on_scheduler(listens_on))
+    host = urlsplit(client.scheduler.address).hostname
+    if own == "127.0.0.1" and host not in (own, "localhost"):
+        say(
+            f"Those answer only on {host} itself, as {own}. From elsewhere, run "
+            f"`ssh -L {port}:{own}:{port} {host}` and open http://{own}:{port}/{PAGE}."
+        )
 
 
 @contextmanager

@@ -27,6 +27,12 @@ def install(dask_scheduler: Scheduler) -> None:
         _add_to_menu(application)
 
 
+def listens_on(dask_scheduler: Scheduler) -> tuple[str, int]:
+    """The dashboard's own address. Dask's link to it has the scheduler's host instead."""
+    server: Any = dask_scheduler.http_server
+    return server.address, server.port
+
+
 def _add_to_menu(application: Any) -> None:
     """Dask has no hook for this, so leave the menu alone if it is not where it used to be."""
     for context in getattr(application, "_applications", {}).values():
