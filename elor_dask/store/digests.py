@@ -72,6 +72,8 @@ def _state(url: str, facts: dict[str, Any], small: bool) -> Any:
         return facts["size"], tag
     if small:
         fs, inner = locate(url)
+        if not is_local(url):  # in one request, since not every web server can send a part
+            return sha256(fs.cat_file(inner)).digest()
         with fs.open(inner, "rb") as file:
             return file_digest(file, "sha256").digest()
     if "times" in facts:

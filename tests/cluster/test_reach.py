@@ -11,6 +11,7 @@ import pytest
 import zarr
 
 from elor_dask import ElorError, OrdinalLogistic, evaluate, load, metrics
+from elor_dask.store.digests import files_digest
 from tests.cluster.support import QUICK, assert_same_store, slow
 from tests.helpers import elor, ordinal_data, plain_store
 
@@ -76,6 +77,10 @@ def test_a_web_server_need_not_list_its_folders(small_job, tmp_path, monkeypatch
             elor("fit", data, tmp_path / "again", *QUICK)
             assert_same_store(tmp_path / "again", small_job.model)
             assert evaluate(model, data) == evaluate(small_job.model, small_job.data)
+            # This server sends only whole files, and fsspec would ask for a large one in parts.
+            (tmp_path / "large").write_bytes(bytes(12 * 2**20))
+            places = data.replace("data.zarr", "large"), str(tmp_path / "large")
+            assert len({files_digest({"file": place}) for place in places}) == 1
             (tmp_path / "model.zarr/coef/c/0/0").unlink()
             with pytest.raises(ElorError, match="'coef' are missing"):
                 load(model)
