@@ -4,6 +4,7 @@ import time
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from threading import Thread
 
 
@@ -12,21 +13,35 @@ class _Server(ThreadingHTTPServer):
 
 
 class _Handler(SimpleHTTPRequestHandler):
+    """It serves parts of files, and tags their content, as an object store does."""
+
+    def do_HEAD(self):
+        self._send_headers()
+
     def do_GET(self):
-        if (file := self.send_head()) is None:
+        if (path := self._send_headers()) is None:
             return
-        with file:
-            content = file.read()
-        if span := self.headers["Range"]:
-            first, last = map(int, span.removeprefix("bytes=").split("-"))
-            content = content[first : last + 1]
-        self.server.sent.append((self.path, len(content), bool(span)))
+        with path.open("rb") as file:
+            file.seek(self._span.start)
+            content = file.read(len(self._span))
+        self.server.sent.append((self.path, len(content), self.headers["Range"]))
         time.sleep(self.server.delay + len(content) / self.server.rate)
         self.wfile.write(content)
 
-    def send_header(self, name, value):
-        if not (name == "Content-Length" and self.headers["Range"]):  # closing ends such an answer
-            super().send_header(name, value)
+    def _send_headers(self):
+        path, asked = Path(self.translate_path(self.path)), self.headers["Range"]
+        if not path.is_file():
+            self.send_error(404)
+            return None
+        self._span = range(path.stat().st_size)
+        if asked:
+            first, last = map(int, asked.removeprefix("bytes=").split("-"))
+            self._span = self._span[first : last + 1]
+        self.send_response(206 if asked else 200)
+        self.send_header("Content-Length", len(self._span))
+        self.send_header("ETag", f'"{path.stat().st_mtime_ns}"')
+        self.end_headers()
+        return path
 
     def log_message(self, *_):
         pass
@@ -34,7 +49,7 @@ class _Handler(SimpleHTTPRequestHandler):
 
 @contextmanager
 def serving(folder, rate=float("inf"), delay=0.0):
-    """Yields the folder's URL, and a list of each answer's path, size, and whether it was a part.
+    """Yields the folder's URL, and a list of each answer's path, size and range of bytes.
 
     `rate` is the bytes a second of each request, and `delay` the seconds before its first byte.
     """

@@ -49,7 +49,7 @@ def _read_ahead(readers: Sequence[Callable[[], T]]) -> Iterator[Sequence[Callabl
         started.extend(map(pool.submit, readers[index + len(started) : index + 2]))
         return started.popleft().result()
 
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(2) as pool:  # so that one is fetched while the other is decoded
         yield [partial(read, index) for index in range(len(readers))]
 
 

@@ -47,8 +47,9 @@ def web(tmp_path, monkeypatch, sample_rows):
     with serving(tmp_path) as (url, sent):
 
         def fetches():
-            """How often each chunk of X has been sent whole."""
-            counts = Counter(path for path, _, is_part in sent if "/X/c/" in path and not is_part)
+            """How often each chunk of X has been sent, beside the check of the first one's start."""
+            check = "/data/X/c/0/0", "bytes=0-4095"
+            counts = Counter(path for path, _, part in sent if (path, part) != check)
             return [counts[f"/data/X/c/{index}/0"] for index in range(N_BLOCKS)]
 
         yield SimpleNamespace(local=local, url=f"{url}/data", fetches=fetches)
@@ -140,7 +141,7 @@ def test_exactly_one_block_is_read_ahead():
 
     readers = [lambda index=index: begun.append(index) or index for index in range(6)]
     spec = tasks.TaskSpec(work, "token", (), list.__add__, reads_ahead=True)
-    assert tasks.apply(spec, *readers) == begun == list(range(6))
+    assert tasks.apply(spec, *readers) == sorted(begun) == list(range(6))
 
 
 @pytest.mark.parametrize("keep", [keeping.kept_if_remote, nullcontext])
