@@ -47,7 +47,7 @@ def web(tmp_path, monkeypatch, sample_rows):
     with serving(tmp_path) as (url, sent):
 
         def fetches():
-            """How often each chunk of X has been sent, beside the check of the first one's start."""
+            """How often each chunk of X has been sent, beside the workers' check of the store."""
             check = "/data/X/c/0/0", "bytes=0-4095"
             counts = Counter(path for path, _, part in sent if (path, part) != check)
             return [counts[f"/data/X/c/{index}/0"] for index in range(N_BLOCKS)]
