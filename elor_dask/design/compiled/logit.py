@@ -10,6 +10,7 @@ from elor_dask.core.losses import CumulativeLoss, on_both_thresholds
 from elor_dask.core.sums import Order, Sums, join_blocks
 from elor_dask.design.compiled.elementary import decay, log1p
 from elor_dask.design.compiled.jit import given, in_order
+from elor_dask.design.compiled.products import DOWN
 from elor_dask.design.compiled.tiles import (
     SPARE,
     TILE_ROWS,
@@ -49,7 +50,7 @@ def logit_sums(
         _constants(edges),
         padded(params[:, :p], dtype),
     )
-    room = new_tile(1 + p, dtype), new_tile(9, dtype), new_tile(3, dtype), new_tile(0, dtype)
+    room = new_tile(1 + p, dtype), new_tile(9, dtype), new_tile(3, dtype), new_tile(DOWN, dtype)
     _sweep(*rows, given(center), *members, *room, totals, grams)
 
     shift, gap = loss.by_segment

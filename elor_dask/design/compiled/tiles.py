@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from elor_dask.design.compiled.jit import any_order, in_order
+from elor_dask.design.compiled.products import ACROSS, DOWN, MOST_LANES, add_products
 from elor_dask.design.compiled.transpose import SIDE, turn_square
 
 TILE_ROWS = 512
 CACHE_LINE = 64  # bytes
-SPARE = 3  # products take up to four lines a step, and so may run this far past the last
+SPARE = 4  # products take up to five lines a step, and so may run this far past the last
 
 
 def new_tile(n_lines: int, dtype: Any) -> np.ndarray:
@@ -84,28 +85,20 @@ def add_dots(values: np.ndarray, Z: np.ndarray, n: int, out: np.ndarray) -> None
         out[j] += total
 
 
-@any_order
+@in_order
 def add_gram(weights: np.ndarray, Z: np.ndarray, n: int, U: np.ndarray, out: np.ndarray) -> None:
     """out += Z diag(weights) Z', in its lower triangle. It has `SPARE` extra lines and columns.
 
-    Twelve sums at a time fill the processor's registers. U is room for three lines.
+    U is room for `DOWN` lines.
     """
-    size = len(out) - SPARE
-    for down in range((size + 2) // 3):
-        j = 3 * down
-        for line in range(3):
+    size, whole = len(out) - SPARE, n + -n % MOST_LANES
+    for line in range(DOWN):
+        for i in range(n, whole):
+            U[line, np.uintp(i)] = 0  # cancels what earlier rows left in Z
+    for down in range((size + DOWN - 1) // DOWN):
+        j = DOWN * down
+        for line in range(DOWN):
             for i in range(n):
                 U[line, i] = weights[i] * Z[j + line, i]
-        for across in range((min(j + 3, size) + 3) // 4):
-            k = 4 * across
-            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = Z.dtype.type(0)
-            for i in range(n):
-                a, b, c = U[0, i], U[1, i], U[2, i]
-                z0, z1, z2, z3 = Z[k, i], Z[k + 1, i], Z[k + 2, i], Z[k + 3, i]
-                a0, b0, c0 = a0 + a * z0, b0 + b * z0, c0 + c * z0
-                a1, b1, c1 = a1 + a * z1, b1 + b * z1, c1 + c * z1
-                a2, b2, c2 = a2 + a * z2, b2 + b * z2, c2 + c * z2
-                a3, b3, c3 = a3 + a * z3, b3 + b * z3, c3 + c * z3
-            sums = (a0, a1, a2, a3, b0, b1, b2, b3, c0, c1, c2, c3)
-            for cell in range(12):
-                out[j + cell // 4, k + cell % 4] += sums[cell]
+        for k in range(0, min(j + DOWN, size), ACROSS):
+            add_products(U, Z, whole, out, j, k)
