@@ -11,7 +11,7 @@ import numpy as np
 from elor_dask.core.hinge import SHARPEST
 from elor_dask.core.linalg import redundant_columns
 from elor_dask.core.moments import Moments
-from elor_dask.core.sampling import Labelled
+from elor_dask.core.sampling import Labelled, SamplePlan
 from elor_dask.core.stats import DataStats
 from elor_dask.core.sums import Order, Sums
 from elor_dask.design.datafit import DataFit
@@ -28,6 +28,8 @@ from elor_dask.model.record import Note
 from elor_dask.solvers.newton import MACHINE_TOL, Solution, Step, minimise, minimise_exactly
 
 _ROUGH_SHARE = 0.1  # of the sample, for a first fit
+_CORRECTING_SHARE = 0.25  # of the sample, for third derivatives
+_CHEAP_HESSIANS = 320  # members x columns, up to which compiled ones take less time than a pass
 _LEAST_STRENGTH = 1e-4  # of the ridge on a sample, which may happen to lack some direction
 FOLD_TOL = 0.01
 _FOLD_SMOOTHING = 0.05
@@ -165,6 +167,7 @@ def fit_checked(
             max_evaluations=max_passes - data.n_passes,
             final=final,
             hessian=solution.hessian,
+            sample=_for_first_step(objective, stats, final),
             report=partial(data.rows.job.listener.stepped, names.members),
         )
         history += history_of(names, "pass", solution.steps)
@@ -252,9 +255,7 @@ def _fit_sample(stats: DataStats, objective: Objective) -> Solution:
             per_cell=0,
             by_weight=min(plan.by_weight, objective.capacity // 20),
         )
-    small = stats.weighted_sample(
-        replace(plan, rate=plan.rate * _ROUGH_SHARE, by_weight=int(plan.by_weight * _ROUGH_SHARE))
-    )
+    small = stats.weighted_sample(_part(plan, _ROUGH_SHARE))
     if objective.basis is not None:
         rough, tol = minimise_exactly(objective.in_memory(small), 10.0), 10.0
     else:
@@ -264,6 +265,18 @@ def _fit_sample(stats: DataStats, objective: Objective) -> Solution:
             objective = objective.penalised_at_least(_LEAST_STRENGTH)
     objective = objective.in_memory(stats.weighted_sample(plan))
     return minimise(objective, rough.params, tol=tol, max_evaluations=50, hessian=rough.hessian)
+
+
+def _part(plan: SamplePlan, share: float) -> SamplePlan:
+    return replace(plan, rate=plan.rate * share, by_weight=int(plan.by_weight * share))
+
+
+def _for_first_step(objective: Objective, stats: DataStats, final: Order) -> Objective | None:
+    """The objective on a sample, where one pass with Hessians is quicker than two without."""
+    size = len(objective.free) * objective.datafit.design.width
+    if final < Order.HESSIAN or not objective.datafit.is_compiled or size > _CHEAP_HESSIANS:
+        return None
+    return objective.in_memory(stats.weighted_sample(_part(stats.plan, _CORRECTING_SHARE)))
 
 
 def sums_of_one_pass(

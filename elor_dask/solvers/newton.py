@@ -3,6 +3,9 @@
 Distances are Newton decrements, sqrt(g' H^-1 g): how many standard errors remain to the optimum.
 Given an approximate Hessian, the solver asks for gradients alone and refines it by BFGS updates. It
 asks for an exact Hessian when progress is slow, and for the evaluation that it expects to be last.
+
+Where Hessians are cheap and a sample is at hand, the first step is Chebyshev's: Newton's with an
+exact Hessian, corrected by the sample's third derivatives. The second evaluation can then be last.
 """
 
 import time
@@ -23,6 +26,8 @@ _UNDERSTATEMENT = 3.5  # a decrement from a sample's Hessian has been seen this 
 # A Newton step that changes no row's curvature by more than this leaves at most that share of the
 # decrement, and standard errors from before it are right to half as much. It needs no check.
 _SAFE_CHANGE = 0.01
+_LARGEST_CORRECTION = 0.1  # of a step; beyond, the fourth derivatives matter too
+_CORRECTION_ERROR = 0.1  # typical of a large sample's third derivatives
 _SHORTEST = 1e-12
 _MAX_ITERATIONS = 200
 MACHINE_TOL = 1e-6  # in standard errors; the last Newton step then squares it
@@ -103,17 +108,35 @@ class _Descent:
             self._refine(self.trial - self.params, sums.gradient[row] - self.whole_gradient)
         self.params, self.value, self.gradient = self.trial, value, gradient
         self.whole_gradient = sums.gradient[row]
-        self.step, self.damped = self._newton_step(self.hessian), False
+        self.step, self.damped = self._newton_step(self.hessian, gradient), False
         before, self.decrement = self.decrement, np.sqrt(max(-gradient @ self.step, 0))
         self._propose(1.0)
-        self._plan(before, tol, final)
+        contraction = self.decrement / before if 0 < before < np.inf else _FIRST_CONTRACTION
+        self._plan(contraction, tol, final)
 
-    def _newton_step(self, hessian: np.ndarray) -> np.ndarray:
-        step = np.zeros_like(self.gradient)
-        step[self.free] = -linalg.solve(hessian[self.free][:, self.free], self.gradient[self.free])
+    @property
+    def can_be_corrected(self) -> bool:
+        """Whether it has a step to take, which is feasible both forwards and backwards."""
+        ends = self.params + self.step, self.params - self.step
+        feasible = all(self.objective.is_feasible(self.member, end) for end in ends)
+        return feasible and not self.done and 0 < self.decrement < np.inf
+
+    def correct(self, overshoot: np.ndarray, tol: float, final: Order) -> None:
+        """`overshoot` is the gradient that the step would leave, as the Hessian changes along it."""
+        correction = self._newton_step(self.hessian, overshoot)
+        share = np.sqrt(abs(overshoot @ correction)) / self.decrement
+        if share <= _LARGEST_CORRECTION:
+            self.step = self.step + correction
+            self._propose(1.0)
+            self._plan(_CORRECTION_ERROR * share, tol, final)
+
+    def _newton_step(self, hessian: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        step = np.zeros_like(gradient)
+        step[self.free] = -linalg.solve(hessian[self.free][:, self.free], gradient[self.free])
         return step
 
-    def _plan(self, before: float, tol: float, final: Order) -> None:
+    def _plan(self, contraction: float, tol: float, final: Order) -> None:
+        """`contraction` is the factor by which the step is expected to shrink the decrement."""
         bend = self.objective.curvature_change(self.member, self.params, self.step)
 
         def remaining(factor: float) -> float:
@@ -131,7 +154,6 @@ class _Descent:
                 self.last_fall = -self.gradient @ self.step * self.length * (1 - self.length / 2)
                 self.params = self.trial
             return
-        contraction = self.decrement / before if 0 < before < np.inf else _FIRST_CONTRACTION
         if self.always_exact:
             self.wants = max(final, Order.HESSIAN) if self.decrement**2 <= tol else Order.HESSIAN
         elif contraction > (_SLOW_IF_COSTLY if self.objective.costly_hessian else _SLOW):
@@ -157,7 +179,7 @@ class _Descent:
             # Shortening would freeze the others. Add enough that no column moves a score past 4.
             sizes = np.append(extent, np.ones(len(self.step) - len(extent)))
             damping = np.diag(np.abs(self.gradient) * sizes / 4)
-            self.step, self.damped = self._newton_step(self.hessian + damping), True
+            self.step, self.damped = self._newton_step(self.hessian + damping, self.gradient), True
             self._propose(1.0)
             return
         fall = -self.length * self.gradient @ self.step
@@ -183,6 +205,20 @@ def _order(active: list[_Descent], final: Order, costly: bool) -> Order:
     return max(order, final) if order >= Order.HESSIAN and not active[0].always_exact else order
 
 
+def _correct(descents: list[_Descent], sample: Objective, tol: float, final: Order) -> None:
+    """Second differences of the sample's gradients give its third derivatives along the steps."""
+    if not (moving := [descent for descent in descents if descent.can_be_corrected]):
+        return
+    members = np.array([descent.member for descent in moving])
+    ahead, here, behind = (
+        sample(members, np.array([d.params + way * d.step for d in moving]), Order.GRADIENT)
+        for way in (1, 0, -1)
+    )
+    overshoots = (ahead.gradient + behind.gradient) / 2 - here.gradient
+    for descent, overshoot in zip(moving, overshoots, strict=True):
+        descent.correct(overshoot, tol, final)
+
+
 def minimise(
     objective: Objective,
     start: np.ndarray,
@@ -191,11 +227,13 @@ def minimise(
     max_evaluations: int,
     final: Order = Order.HESSIAN,
     hessian: np.ndarray | None = None,
+    sample: Objective | None = None,
     report: Callable[[Step], None] | None = None,
 ) -> Solution:
     """Bring each member within `tol` of its optimum, and get what `final` asks for there.
 
-    Without an approximate `hessian`, every evaluation computes the exact one.
+    Without an approximate `hessian`, every evaluation computes the exact one. With the same
+    objective on a `sample` of the rows, the first does, and its step is corrected.
     """
     objective, start = objective.starting_at(start)
     descents = [
@@ -206,6 +244,8 @@ def minimise(
     while (active := [d for d in descents if not d.done]) and len(steps) < max_evaluations:
         began = time.perf_counter()
         order = _order(active, final, objective.costly_hessian)
+        if sample and not steps:
+            order = max(order, Order.HESSIAN)
         if len(steps) + 1 == max_evaluations:
             order = max(order, final)
         members = np.array([descent.member for descent in active])
@@ -214,6 +254,8 @@ def minimise(
         for row, descent in enumerate(active):
             descent.tell(sums, row, tol, final)
             value[descent.member], decrement[descent.member] = descent.value, descent.decrement
+        if sample and not steps:
+            _correct(active, sample, tol, final)
         steps.append(Step(value, decrement, order >= Order.HESSIAN, time.perf_counter() - began))
         if report:
             report(steps[-1])
