@@ -5,13 +5,14 @@ and finds those results here. If a stage's inputs differ, as they may when anoth
 differently, it finds no result and computes one.
 """
 
-import gzip
 import io
 import pickle
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from enum import Enum
 from typing import Any, TypeVar
+
+import google_crc32c
 
 from elor_dask.core.errors import warn
 from elor_dask.execution.on_demand import tokenize
@@ -20,12 +21,14 @@ from elor_dask.store.moving import write_file
 from elor_dask.store.reading import list_files, locate, reaching
 
 T = TypeVar("T")
+_CHECKSUM_BYTES = 4
 _CONTAINERS = {
     "collections.Counter",
     "numpy.dtype",
     "numpy.ndarray",
     "numpy._core.multiarray._reconstruct",
     "numpy._core.multiarray.scalar",
+    "numpy._core.numeric._frombuffer",
 }
 
 
@@ -35,21 +38,34 @@ class Journal:
 
     def cached(self, name: str, inputs: Any, compute: Callable[[], T]) -> T:
         """The result that an earlier run saved for the same inputs, or else a new one."""
-        file = f"{tokenize(name, inputs)}.gz"
+        file = f"{tokenize(name, inputs)}.stage"
         url = f"{self._folder}/{file}"
         if file in self._earlier:
             fs, inner = locate(url)
             try:
-                result = _RecordUnpickler(io.BytesIO(gzip.decompress(fs.cat_file(inner)))).load()
+                result = _decoded(fs.cat_file(inner))
             except Exception:  # damage shows in many ways, and all have one cure
                 warn(f"The checkpoint of the stage {name!r} is damaged, so it is computed again.")
             else:
                 self._listener.replayed(name)
                 return result
         result = compute()
-        with reaching(self._folder):  # gzip is there for its checksum, and compresses nothing
-            write_file(url, gzip.compress(pickle.dumps(result, protocol=4), compresslevel=0))
+        with reaching(self._folder):
+            write_file(url, _encoded(result))
         return result
+
+
+def _encoded(result: Any) -> bytes:
+    """A pickle and its checksum. The first pass's holds the sample, so copies of it take time."""
+    pickled = pickle.dumps(result, protocol=5)
+    return pickled + google_crc32c.value(pickled).to_bytes(_CHECKSUM_BYTES)
+
+
+def _decoded(content: bytes) -> Any:
+    pickled, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
+    if google_crc32c.value(pickled) != int.from_bytes(checksum):
+        raise pickle.UnpicklingError("the checksum is wrong")
+    return _RecordUnpickler(io.BytesIO(pickled)).load()
 
 
 class _RecordUnpickler(pickle.Unpickler):

@@ -33,9 +33,10 @@ from elor_dask.store.reading import (
 )
 
 RUN_FILE = "run.json"
-# Release 0.2.0 saved its stages as .npz, and its checkpoints must not be taken for litter.
+# Earlier releases saved their stages as .npz or .gz, and those must not be taken for litter.
 _FINISHED_WORK = re.compile(
-    r"stages/.*\.(gz|npz)|data/zarr\.json|store/proba/c/\d+/0|store/(.*/)?rows-[^/]*\.parquet"
+    r"stages/.*\.(stage|gz|npz)|data/zarr\.json|store/proba/c/\d+/0"
+    r"|store/(.*/)?rows-[^/]*\.parquet"
 )
 
 Fingerprint = dict[str, str]  # a hash of each thing that a result depends on, by its name

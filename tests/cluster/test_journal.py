@@ -1,7 +1,5 @@
 """A checkpoint gives back exactly what was put in, and only for the very same inputs."""
 
-import gzip
-import pickle
 from collections import Counter
 from functools import partial
 
@@ -34,9 +32,7 @@ def test_results_keep_their_types_and_bits(tmp_path):
 
 @pytest.mark.parametrize("other", [print, np.load, Journal, journal])
 def test_a_checkpoint_that_names_anything_but_our_records_is_not_used(tmp_path, other):
-    journal(tmp_path).cached("stage", 0, lambda: 1)
-    (file,) = tmp_path.iterdir()
-    file.write_bytes(gzip.compress(pickle.dumps(other)))
+    journal(tmp_path).cached("stage", 0, lambda: other)
     with pytest.warns(ElorWarning, match="is damaged"):
         assert journal(tmp_path).cached("stage", 0, lambda: 2) == 2
 
