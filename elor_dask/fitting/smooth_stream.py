@@ -4,16 +4,17 @@ The first batch fixes the terms. The rows so far are summed up as a quadratic, a
 fitted together with that, on the client. The strengths go on adapting as the rows grow.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from elor_dask.core.sampling import Labelled
+from elor_dask.core.stats import DataStats
 from elor_dask.fitting.mixed import approximation_note
 from elor_dask.fitting.notes import no_errors_note, rescaled_weights_note
 from elor_dask.fitting.smooth import IN_MEMORY, threads
 from elor_dask.fitting.smooth_members import SmoothMembers, smooth_members
 from elor_dask.fitting.stream import Stream
+from elor_dask.fitting.visit import Learner
 from elor_dask.solvers.smoothing import minimise_and_smooth
 
 _ONE_BLOCK = replace(IN_MEMORY, tol=0.01, max_updates=2)
@@ -23,9 +24,10 @@ _ONE_BLOCK = replace(IN_MEMORY, tol=0.01, max_updates=2)
 class SmoothStream(Stream):
     past: SmoothMembers | None = None  # type: ignore[assignment]
 
-    most_blocks = 1
+    def _round_size(self, done: int, block_rows: float) -> int:
+        return 1
 
-    def _learner(self, objective: Any) -> Callable[[Labelled], Any]:
+    def _learner(self, objective: Any) -> Learner:
         return _plain_rows
 
     def _updated(self, update: Labelled | None, refit: bool, new_level: bool) -> Self:
@@ -63,5 +65,5 @@ class SmoothStream(Stream):
         ]
 
 
-def _plain_rows(rows: Labelled) -> Labelled:
+def _plain_rows(rows: Labelled, _: DataStats) -> Labelled:
     return Labelled(rows.X, rows.ranks, rows.weights)

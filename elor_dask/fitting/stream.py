@@ -6,16 +6,14 @@ This module has what all streams share. How the rows so far are summed up is in 
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from elor_dask.core.errors import warn
 from elor_dask.core.hashing import Purpose, uniform
-from elor_dask.core.sampling import Labelled
 from elor_dask.core.stats import DataStats
 from elor_dask.design.design import Design
 from elor_dask.design.objective import Objective
@@ -29,7 +27,7 @@ from elor_dask.fitting.fusion import with_fusion
 from elor_dask.fitting.members import Members
 from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.updating.past import past_rows
-from elor_dask.fitting.visit import WINDOW, shares_differ, visit
+from elor_dask.fitting.visit import WINDOW, Learner, shares_differ, visit
 from elor_dask.model.model import Model
 from elor_dask.model.past import PastRows
 from elor_dask.model.record import Note
@@ -61,11 +59,8 @@ class Stream(ABC):
     unshuffled: bool = False
     n_passes: int = 1
 
-    # In one round. Rounds do not depend on the workers, so neither does the result.
-    most_blocks: ClassVar[int] = 32
-
     @abstractmethod
-    def _learner(self, objective: Objective) -> Callable[[Labelled], Any]:
+    def _learner(self, objective: Objective) -> Learner:
         """What a task does with a block's rows. Its results add up to an update."""
 
     @abstractmethod
@@ -86,19 +81,20 @@ class Stream(ABC):
         return objective.with_datafit(impute=True).penalised_at_least(_LEAST_STRENGTH)
 
     def absorb(self, rows: Rows) -> Self:
-        """Visit the blocks in random order, in rounds that double in size."""
+        """Visit the blocks in random order, in rounds whose blocks run in parallel."""
         draws = uniform(np.arange(len(rows.blocks)), self.parts.settings.seed, Purpose.FOLD)
         layout = (
             self.layout if self.objective and self.stats else replace(rows.layout, convert=None)
         )
         order, stream, done = np.argsort(draws).tolist(), replace(self, layout=layout), 0
+        compile = worth_compiling(self.rows_offered + rows.n_rows, rows.n_features)
         while done < len(order):
-            blocks = order[done : done + min(max(done, 1), self.most_blocks)]
+            blocks = order[done : done + stream._round_size(done, rows.n_rows / len(order))]
             done += len(blocks)
             offered = self.rows_offered + rows.n_rows * done // len(order)
             about = rows.n_rows * len(blocks) // len(order)  # for the progress reports
             with one_blas_thread():
-                stream = stream._round(rows.subset(blocks, about), offered)
+                stream = stream._round(rows.subset(blocks, about), offered, compile)
         if stream.unshuffled and not self.unshuffled:
             warn(
                 "The rows seem to be sorted by label: the level shares change sharply from batch "
@@ -108,11 +104,22 @@ class Stream(ABC):
         offered = self.rows_offered + rows.n_rows
         return replace(stream, rows_offered=offered)
 
-    def _round(self, rows: Rows, offered: int) -> Self:
+    def _round_size(self, done: int, block_rows: float) -> int:
+        """How many blocks to take next: as many as are `done`, or all that the fit so far can lead.
+
+        One Newton step from the optimum of n rows comes within a standard error of that of
+        (n / parameters)^2 rows. Nothing here depends on the workers, so neither does the result.
+        """
+        if self.past is None or self.stats is None or self.unshuffled:
+            return max(done, 1)
+        n = self.stats.effective_counts(sampling_weights=True).min() * len(self.levels)
+        reach = (n / self.objective.free.shape[1]) ** 2 - self.stats.n_rows
+        return max(done, 1, int(reach / max(block_rows, 1)))
+
+    def _round(self, rows: Rows, offered: int, compile: bool) -> Self:
         plan = sample_plan(rows, max(offered, 1), len(self.levels))
         if self.stats is None or not self.stats.n_rows:
             plan = replace(plan, rate=1.0)  # the first block is fitted whole
-        compile = self.objective is not None and worth_compiling(offered, rows.n_features)
         objective = self.objective and self.objective.with_datafit(compile=compile)
         seed, n_levels = self.parts.settings.seed, len(self.levels)
         describe = partial(
@@ -135,6 +142,7 @@ class Stream(ABC):
         elif new_level:
             same_factors = replace(self, factors=objective.datafit.weighting.factors)
             objective = same_factors.new_objective(stats, objective.datafit.design)
+        objective = objective.with_datafit(compile=compile)
         return replace(stream, objective=objective)._updated(found.update, refit, bool(new_level))
 
     def _is_provisional(self, design: Design) -> bool:

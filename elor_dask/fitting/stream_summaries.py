@@ -1,7 +1,7 @@
 """How each solver sums up the rows of a stream.
 
-For Newton's method the summary is a quadratic: the rows' optimum and their curvature. Each block is
-fitted with that as its prior, and its own quadratic is then added. A quadratic taken far from the
+For Newton's method the summary is a quadratic: the rows' optimum and their curvature. Each block's
+own quadratic is added to that (see `visit`). A quadratic taken far from the
 final optimum is a poor summary, so while the sample still holds every row they are refitted exactly
 each time their number doubles. They are also refitted when a new level appears.
 """
@@ -13,8 +13,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from elor_dask.core.sampling import Labelled
+from elor_dask.core.sampling import Labelled, Sample, SamplePlan
+from elor_dask.core.stats import DataStats
 from elor_dask.core.sums import Order, add_known
+from elor_dask.design.datafit import DataFit
 from elor_dask.design.objective import Objective
 from elor_dask.design.penalty import Quadratic
 from elor_dask.execution.rows import Rows
@@ -31,9 +33,14 @@ from elor_dask.fitting.smooth import Smoother
 from elor_dask.fitting.smooth_stream import SmoothStream
 from elor_dask.fitting.stream import Stream
 from elor_dask.fitting.updating.limits import check_room
-from elor_dask.fitting.visit import Update, newton_update
+from elor_dask.fitting.visit import Learner, Update, newton_update
 from elor_dask.model.record import Note
-from elor_dask.solvers.newton import minimise_exactly
+from elor_dask.solvers.discriminant import Scatter
+from elor_dask.solvers.newton import Solution, minimise, minimise_exactly
+
+_TOL = 0.01
+_MAX_EVALUATIONS = 200
+_ROUGH_ROWS = 200  # for each parameter, in a first fit to some of many rows
 
 
 class NewtonStream(Stream):
@@ -50,7 +57,7 @@ class NewtonStream(Stream):
             check_room(parts, width, len(self.levels), self.cov_type, "partial_fit")
         return super().absorb(rows)
 
-    def _learner(self, objective: Objective) -> Callable[[Labelled], Any]:
+    def _learner(self, objective: Objective) -> Learner:
         return partial(newton_update, objective, self.past, self._order)
 
     def _updated(self, update: Update | None, refit: bool, new_level: bool) -> Self:
@@ -78,7 +85,7 @@ class NewtonStream(Stream):
         sample = stats.sample.standing_for(
             stats.totals * len(stats.sample) / stats.n_rows, stats.plan
         )
-        found = minimise_exactly(self.objective.in_memory(sample), tol=0.01, final=self._order)
+        found = _fit(self.objective, sample, self._order)
         past = Quadratic(found.params, found.hessian)
         return replace(self, past=past, meat=found.meat, rows_at_refit=stats.n_rows)
 
@@ -91,7 +98,7 @@ class NewtonStream(Stream):
         cuts = slice(len(self.objective.fitted), None)
         for member, free in enumerate(self.objective.free):
             if (np.diff(params[member, cuts][free[cuts]]) <= 0).any():
-                params[member] = update.optima[:, member].mean(axis=0)
+                params[member] = update.optima[member] / update.n_blocks
         meat = add_known(self.meat, update.meat)
         return replace(self, past=Quadratic(params, hessian), meat=meat)
 
@@ -130,11 +137,29 @@ class NewtonStream(Stream):
         return found
 
 
+def _fit(objective: Objective, sample: Sample, final: Order) -> Solution:
+    """Where the rows are many, a few of them give the start and spare most of the Hessians."""
+    on_all, n_rough = objective.in_memory(sample), _ROUGH_ROWS * objective.free.shape[1]
+    if not objective.has_errors or len(sample) < 4 * n_rough:
+        return minimise_exactly(on_all, _TOL, final=final)
+    totals = np.bincount(sample.ranks, sample.weights)
+    few = sample.standing_for(totals, SamplePlan.of(n_rough, len(sample), len(totals)))
+    rough = minimise_exactly(objective.penalised_at_least(1.0).in_memory(few), _TOL)
+    return minimise(
+        on_all,
+        rough.params,
+        tol=_TOL,
+        max_evaluations=_MAX_EVALUATIONS,
+        final=final,
+        hessian=rough.hessian,
+    )
+
+
 class DiscriminantStream(Stream):
     """The discriminant's sums simply add up, so its stream is exact."""
 
-    def _learner(self, objective: Objective) -> Callable[[Labelled], Any]:
-        return partial(scatter_of, objective.datafit)
+    def _learner(self, objective: Objective) -> Learner:
+        return partial(_block_scatter, objective.datafit)
 
     def _updated(self, update: Any, refit: bool, new_level: bool) -> Self:
         assert self.stats and self.objective
@@ -149,6 +174,10 @@ class DiscriminantStream(Stream):
         return Members(
             self.objective, self.parts.solver.solve(self.objective, self.past), self.past
         )
+
+
+def _block_scatter(datafit: DataFit, rows: Labelled, _: DataStats) -> Scatter:
+    return scatter_of(datafit, rows)
 
 
 _STREAMS: dict[type, Callable[..., Stream]] = {

@@ -135,15 +135,14 @@ def _train_incrementally(
             "A formula's terms are learned from a sample of all the rows, which the incremental "
             "solver never takes. Use the newton solver, or call partial_fit on shuffled batches."
         )
-    tally = partial(level_tally, rows.layout, levels)
-    counts, totals = rows.reduce_labels("count", tally, operator.add)
-    stream = new_stream(parts, levels, cov_type)
-    if counts.any():
-        stream = replace(
-            stream, factors=level_factors(parts.settings, levels, totals, counts.sum())
-        )
+    stream, settings = new_stream(parts, levels, cov_type), parts.settings
+    if settings.class_weight == "balanced" or settings.weight_type == "sampling":
+        tally = partial(level_tally, rows.layout, levels)
+        counts, totals = rows.reduce_labels("count", tally, operator.add)
+        if counts.any():
+            stream = replace(stream, factors=level_factors(settings, levels, totals, counts.sum()))
     if parts.n_landmarks:  # landmarks from the first block would miss most of a sorted file
-        stats = read_for_training(rows, levels, parts.settings.seed, parts.n_landmarks).stats
+        stats = read_for_training(rows, levels, settings.seed, parts.n_landmarks).stats
         stream = replace(stream, objective=stream.new_objective(stats), n_passes=2)
     stream = stream.absorb(rows)
     assert stream.stats
