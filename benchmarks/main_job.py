@@ -1,12 +1,13 @@
 """The speed targets, and the peers, on 2 cores. Name some cases, or none to run them all.
 
 \b
-main    4M x 50: fit and predict, against one read and one skordinal POM
-large   40M x 50, on workers of 1 GB
-wide    500,000 x 1,000, against scikit-learn's multinomial
-levels  4M x 50 with 20 levels, against the same
-small   1,000 x 10 in memory, against five skordinal POMs
-peers   the slower peers, on fewer rows
+main         4M x 50: fit and predict, against one read and one skordinal POM
+incremental  4M x 50: that solver, against the exact one and dask-ml's Incremental
+large        40M x 50, on workers of 1 GB
+wide         500,000 x 1,000, against scikit-learn's multinomial
+levels       4M x 50 with 20 levels, against the same
+small        1,000 x 10 in memory, against five skordinal POMs
+peers        the slower peers, on fewer rows
 
 The stores take 12 GB of disk.
 """
@@ -20,7 +21,7 @@ import psutil
 from benchmarks.contest import CORES, say
 from benchmarks.harness import scratch
 
-_NAMES = ["main", "large", "wide", "levels", "small", "peers"]
+_NAMES = ["main", "incremental", "large", "wide", "levels", "small", "peers"]
 
 
 @click.command(help=__doc__)

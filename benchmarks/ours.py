@@ -49,18 +49,19 @@ def store_to_store():
     return Method("ELOR", fit), Method("predict", predict)
 
 
-def _without_errors(problem):
-    estimator = ELOR(OrdinalLogistic(cov_type=None))
+def _with_members(problem, **options):
+    estimator = ELOR(OrdinalLogistic(**options))
     return _described(
         elor_dask.fit(
-            problem.store, problem.store.with_name("bare.zarr"), estimator, _job=problem.job
+            problem.store, problem.store.with_name("other.zarr"), estimator, _job=problem.job
         )
     )
 
 
 READ = Method("read", _read)
 FIT, PREDICT = store_to_store()
-NO_ERRORS = Method("ELOR, no standard errors", _without_errors)
+NO_ERRORS = Method("ELOR, no standard errors", partial(_with_members, cov_type=None))
+INCREMENTAL = Method("ELOR, incremental", partial(_with_members, solver="incremental"))
 IN_MEMORY = Method("ELOR in memory", partial(_in_memory, ELOR), "X")
 PAPER = Method("ELOR, product fusion", partial(_in_memory, partial(ELOR, fusion="product")), "X")
 SINGLE = Method("OrdinalLogistic in memory", partial(_in_memory, OrdinalLogistic), "X")

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from benchmarks import ours, peers
@@ -27,13 +28,10 @@ class Bench:
         return Problem.kept_in(self.folder, rows, features, levels)
 
     @contextmanager
-    def workers(self, memory_limit):
+    def workers(self, memory_limit, warm=(ours.READ, ours.FIT, ours.PREDICT)):
         say(f"{CORES} workers of {memory_limit}")
         with cluster(memory_limit, CORES) as self.client:
-            self._warm(
-                [ours.READ, ours.FIT, ours.PREDICT],
-                Problem.kept_in(self.folder, _WARMING_ROWS, 50, 5),
-            )
+            self._warm(warm, Problem.kept_in(self.folder, _WARMING_ROWS, 50, 5))
             yield
         self.client = None
 
@@ -64,10 +62,21 @@ def main(bench):
     with bench.workers("4GB"):
         methods = [ours.READ, ours.FIT, ours.PREDICT, peers.SKORDINAL]
         read, fit, predict, pom = bench.race(methods, bench.problem(4_000_000), 100)
-    bench.judge("4M rows: the fit, in reads", fit.seconds / read.seconds, most=5, of=fit)
+    bench.judge("4M rows: the fit, in reads", fit.seconds / read.seconds, most=3, of=fit)
     speed = pom.seconds / fit.seconds
-    bench.judge("4M rows: times as fast as one skordinal POM", speed, least=2, of=fit)
+    bench.judge("4M rows: times as fast as one skordinal POM", speed, least=3, of=fit)
     bench.judge("4M rows: predicting, in reads", predict.seconds / read.seconds, most=2, of=predict)
+
+
+def incremental(bench):
+    own, problem = [ours.FIT, ours.INCREMENTAL], bench.problem(4_000_000)
+    with bench.workers("4GB", own):
+        exact, fit, peer = bench.race([*own, peers.INCREMENTAL], problem, 100)
+    rps = [problem.rps(result.fit.predict_proba) for result in (fit, exact)]
+    judge = partial(bench.judge, of=exact)
+    judge("Incremental: times as fast as the exact fit", exact.seconds / fit.seconds, least=2)
+    judge("Incremental: times as fast as dask-ml's", peer.seconds / fit.seconds, least=1)
+    judge("Incremental: RPS over the exact fit's, in %", 100 * (rps[0] / rps[1] - 1), most=0.5)
 
 
 def large(bench):
@@ -125,6 +134,7 @@ def _compare(bench, own, others, rows, allowance):
 
 CASES = {
     "main": main,
+    "incremental": incremental,
     "large": large,
     "wide": wide,
     "levels": levels,
