@@ -107,13 +107,13 @@ class Stream(ABC):
     def _round_size(self, done: int, block_rows: float) -> int:
         """How many blocks to take next: as many as are `done`, or all that the fit so far can lead.
 
-        One Newton step from the optimum of n rows comes within a standard error of that of
-        (n / parameters)^2 rows. Nothing here depends on the workers, so neither does the result.
+        One Newton step from the optimum of n rows comes within about half a standard error of that
+        of `reach` more. Nothing here depends on the workers, so neither does the result.
         """
         if self.past is None or self.stats is None or self.unshuffled:
             return max(done, 1)
         n = self.stats.effective_counts(sampling_weights=True).min() * len(self.levels)
-        reach = (n / self.objective.free.shape[1]) ** 2 - self.stats.n_rows
+        reach = (n / self.objective.free.shape[1]) ** 2 / 2 - self.stats.n_rows
         return max(done, 1, int(reach / max(block_rows, 1)))
 
     def _round(self, rows: Rows, offered: int, compile: bool) -> Self:

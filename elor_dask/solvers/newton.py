@@ -122,7 +122,7 @@ class _Descent:
         return feasible and not self.done and 0 < self.decrement < np.inf
 
     def correct(self, overshoot: np.ndarray, tol: float, final: Order) -> None:
-        """`overshoot` is the gradient that the step would leave, as the Hessian changes along it."""
+        """`overshoot` is the gradient left after the step, since the Hessian changes along it."""
         correction = self._newton_step(self.hessian, overshoot)
         share = np.sqrt(abs(overshoot @ correction)) / self.decrement
         if share <= _LARGEST_CORRECTION:

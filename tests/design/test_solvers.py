@@ -49,13 +49,30 @@ def test_a_good_approximate_hessian_saves_all_exact_ones_but_the_last():
     np.testing.assert_allclose(found.params, exact.params, atol=2e-3)
 
 
+def test_a_corrected_first_step_leaves_the_cube_of_the_distance_and_a_plain_one_its_square():
+    objective = objective_of()
+    exact = minimise_exactly(objective)
+
+    def left(distance, **options):
+        start = exact.params + distance * objective.free
+        return minimise(objective, start, tol=0, max_evaluations=2, **options).steps[1].decrement
+
+    np.testing.assert_allclose(left(0.004) / left(0.002), 4, rtol=0.05)
+    options = {"hessian": 2 * exact.hessian, "sample": objective}
+    np.testing.assert_allclose(left(0.004, **options) / left(0.002, **options), 8, rtol=0.05)
+
+
 @pytest.mark.parametrize("seed", range(5))
-def test_a_wild_start_and_a_wrong_hessian_never_go_uphill(seed):
+@pytest.mark.parametrize("wrong_sample", [False, True])
+def test_a_wild_start_and_a_wrong_hessian_never_go_uphill(seed, wrong_sample):
     objective, random = objective_of(), np.random.default_rng(seed)
     exact, start = minimise_exactly(objective), objective.start()
     start[:, :3] = random.normal(scale=8, size=(4, 3))
     hessian = exact.hessian * 10 ** random.uniform(-3, 3)
-    found = minimise(objective, start, tol=1e-4, max_evaluations=200, hessian=hessian)
+    sample = objective_of(link="cauchit") if wrong_sample else None
+    found = minimise(
+        objective, start, tol=1e-4, max_evaluations=200, hessian=hessian, sample=sample
+    )
     values = np.array([step.value for step in found.steps])
     assert not (np.diff(values, axis=0) > 1e-9).any()
     np.testing.assert_allclose(found.params, exact.params, atol=1e-4)

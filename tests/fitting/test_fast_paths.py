@@ -45,6 +45,18 @@ def test_a_compiled_fit(weighted, compiled, small_sample, dtype, monkeypatch):
     assert_same_members(model, exact)
 
 
+@pytest.mark.parametrize(("make", "levels"), [(ELOR, 3), (ELOR, 5), (OrdinalLogistic, 4)])
+def test_a_compiled_fit_takes_three_passes(make, levels, sample_rows, request):
+    X, y = ordinal_data(100_000, d=5, levels=levels)
+    exact = make().fit(X, y)
+    sample_rows(10_000)
+    request.getfixturevalue("compiled")
+    model, again = (make().fit(*chunked(X, y, 25_000)) for _ in range(2))
+    assert model.n_passes_ == 3
+    assert_same_members(model, exact, share=0.002)
+    np.testing.assert_array_equal(again.coef_, model.coef_)
+
+
 @pytest.mark.parametrize("estimator", [ELOR(), ELOR(fusion="mean"), OrdinalLogistic()])
 def test_compiled_predictions(estimator, request):
     X, y = ordinal_data(30_000, levels=5)

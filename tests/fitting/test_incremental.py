@@ -1,3 +1,5 @@
+from unittest.mock import Mock, patch
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -6,6 +8,8 @@ from sklearn.exceptions import NotFittedError
 
 from elor_dask import ELOR, ElorError, ElorWarning, OrdinalDiscriminant, OrdinalLogistic, metrics
 from elor_dask.core.synthetic import Generator
+from elor_dask.execution.rows import Rows
+from elor_dask.fitting import visit
 from tests.helpers import assert_same_members, chunked, ordinal_data
 
 
@@ -44,6 +48,35 @@ def test_the_incremental_solver_on_a_cluster(data, small_sample, client):
     assert model.n_passes_ == 1
     assert rps_ratio(model) < 1.01
     assert_same_members(model, exact, share=0.5)
+
+
+def test_after_one_large_block_all_others_are_swept_once_in_one_round(sample_rows, monkeypatch):
+    X, y = ordinal_data(200_000)
+    exact = OrdinalLogistic().fit(X, y)
+    sample_rows(20_000)
+    monkeypatch.setattr(visit, "minimise_exactly", block_fits := Mock(wraps=visit.minimise_exactly))
+    with patch.object(Rows, "subset", autospec=True, side_effect=Rows.subset) as rounds:
+        model = OrdinalLogistic(solver="incremental").fit(*chunked(X, y, 5000))
+    assert [len(call.args[1]) for call in rounds.call_args_list] == [1, 39]
+    assert not block_fits.called
+    assert_same_members(model, exact, share=0.5)
+
+
+@pytest.mark.parametrize("kind", ["rare dummy", "sorted by a feature", "frequency", "sampling"])
+def test_large_blocks_of_awkward_rows(kind, sample_rows):
+    (X, y), random = ordinal_data(60_000), np.random.default_rng(2)
+    weights, options = None, {"cov_type": "sandwich"}
+    if kind == "rare dummy":
+        X[:, 2] = random.random(len(y)) < 0.001 * (1 + y)
+    elif kind == "sorted by a feature":
+        X, y = X[np.argsort(X[:, 2])], y[np.argsort(X[:, 2])]
+    else:
+        weights, options["weight_type"] = random.integers(1, 4, len(y)), kind
+    exact = OrdinalLogistic(**options).fit(X, y, weights)
+    sample_rows(20_000)
+    model = OrdinalLogistic(solver="incremental", **options).fit(*chunked(X, y, 6000), weights)
+    assert_same_members(model, exact, share=0.5)
+    np.testing.assert_allclose(model.coef_se_, exact.coef_se_, rtol=0.05)
 
 
 def test_dask_ml_wrappers(data, client):

@@ -1,5 +1,9 @@
 """Each compiled routine against its NumPy twin."""
 
+import os
+import subprocess
+import sys
+
 import numba
 import numpy as np
 import pytest
@@ -67,6 +71,21 @@ def test_sums(relabelling, dtype, tolerance, size):
                     right = getattr(expected, name)
                     allowed = tolerance * max(1, size) * max(1, np.abs(right).max())
                     np.testing.assert_allclose(value, right, rtol=0, atol=allowed, err_msg=name)
+
+
+def test_products_on_a_processor_without_avx512(tmp_path):
+    code = """
+import numpy as np
+from elor_dask.design.compiled import tiles
+assert (tiles.DOWN, tiles.ACROSS) == (3, 4)
+Z, U = tiles.new_tile(11, np.float32), tiles.new_tile(3, np.float32)
+Z[:11], U[:] = np.random.default_rng(0).normal(size=Z[:11].shape), 1
+out, rows = np.zeros((11 + tiles.SPARE,) * 2), Z[:11, :37].astype(float)
+tiles.add_gram(Z[0], Z, 37, U, out)
+np.testing.assert_allclose(np.tril(out[:11, :11]), np.tril(rows * rows[0] @ rows.T), atol=1e-4)
+"""
+    plain = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", code], env=os.environ | plain, check=True)
 
 
 def test_float32_stays_accurate_for_a_very_rare_level():

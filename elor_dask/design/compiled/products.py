@@ -1,6 +1,6 @@
 """Dot products of a few lines with a few others, all summed at once in the vector registers.
 
-Left to itself, the compiler uses half the width of AVX-512, and adds up the lanes of each sum alone.
+The compiler would use half the width of AVX-512, and add up the lanes of each sum on its own.
 """
 
 from typing import Any
@@ -19,9 +19,9 @@ MOST_LANES = 16
 
 
 def _add_products(_: Any, U: Any, Z: Any, n: Any, out: Any, j: Any, k: Any) -> Any:
-    """out[j : j + DOWN, k : k + ACROSS] += U[:DOWN, :n] @ Z[k : k + ACROSS, :n].T, inside a routine.
+    """out[j : j + DOWN, k : k + ACROSS] += U[:DOWN, :n] @ Z[k : k + ACROSS, :n].T
 
-    `n` is a multiple of `MOST_LANES`.
+    It serves only inside a routine. `n` is a multiple of `MOST_LANES`.
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
