@@ -44,6 +44,10 @@ class SamplePlan:
         per_level = max(LEAST_PER_LEVEL, size // (20 * n_levels))
         return cls(min(1.0, size / n_rows), per_level, per_cell, weighted * (size // 10))
 
+    def part(self, share: float) -> "SamplePlan":
+        """For about this share of the sample, with its strata whole."""
+        return replace(self, rate=self.rate * share, by_weight=int(self.by_weight * share))
+
 
 @dataclass(frozen=True)
 class Labelled:

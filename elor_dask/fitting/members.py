@@ -11,7 +11,7 @@ import numpy as np
 from elor_dask.core.hinge import SHARPEST
 from elor_dask.core.linalg import redundant_columns
 from elor_dask.core.moments import Moments
-from elor_dask.core.sampling import Labelled, SamplePlan
+from elor_dask.core.sampling import Labelled
 from elor_dask.core.stats import DataStats
 from elor_dask.core.sums import Order, Sums
 from elor_dask.design.datafit import DataFit
@@ -255,7 +255,7 @@ def _fit_sample(stats: DataStats, objective: Objective) -> Solution:
             per_cell=0,
             by_weight=min(plan.by_weight, objective.capacity // 20),
         )
-    small = stats.weighted_sample(_part(plan, _ROUGH_SHARE))
+    small = stats.weighted_sample(plan.part(_ROUGH_SHARE))
     if objective.basis is not None:
         rough, tol = minimise_exactly(objective.in_memory(small), 10.0), 10.0
     else:
@@ -267,16 +267,12 @@ def _fit_sample(stats: DataStats, objective: Objective) -> Solution:
     return minimise(objective, rough.params, tol=tol, max_evaluations=50, hessian=rough.hessian)
 
 
-def _part(plan: SamplePlan, share: float) -> SamplePlan:
-    return replace(plan, rate=plan.rate * share, by_weight=int(plan.by_weight * share))
-
-
 def _for_first_step(objective: Objective, stats: DataStats, final: Order) -> Objective | None:
     """The objective on a sample, where one pass with Hessians is quicker than two without."""
     size = len(objective.free) * objective.datafit.design.width
     if final < Order.HESSIAN or not objective.datafit.is_compiled or size > _CHEAP_HESSIANS:
         return None
-    return objective.in_memory(stats.weighted_sample(_part(stats.plan, _CORRECTING_SHARE)))
+    return objective.in_memory(stats.weighted_sample(stats.plan.part(_CORRECTING_SHARE)))
 
 
 def sums_of_one_pass(

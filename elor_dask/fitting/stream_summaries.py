@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from elor_dask.core.sampling import Labelled, Sample, SamplePlan
+from elor_dask.core.sampling import Labelled
 from elor_dask.core.stats import DataStats
 from elor_dask.core.sums import Order, add_known
 from elor_dask.design.datafit import DataFit
@@ -36,11 +36,11 @@ from elor_dask.fitting.updating.limits import check_room
 from elor_dask.fitting.visit import Learner, Update, newton_update
 from elor_dask.model.record import Note
 from elor_dask.solvers.discriminant import Scatter
-from elor_dask.solvers.newton import Solution, minimise, minimise_exactly
+from elor_dask.solvers.newton import Solution, corrections, minimise, minimise_exactly
 
 _TOL = 0.01
 _MAX_EVALUATIONS = 200
-_ROUGH_ROWS = 200  # for each parameter, in a first fit to some of many rows
+_FEW_ROWS = 200  # for each parameter: enough for a start, or for third derivatives
 
 
 class NewtonStream(Stream):
@@ -85,20 +85,47 @@ class NewtonStream(Stream):
         sample = stats.sample.standing_for(
             stats.totals * len(stats.sample) / stats.n_rows, stats.plan
         )
-        found = _fit(self.objective, sample, self._order)
+        found = self._fit(self.objective.in_memory(sample))
         past = Quadratic(found.params, found.hessian)
         return replace(self, past=past, meat=found.meat, rows_at_refit=stats.n_rows)
 
+    def _fit(self, objective: Objective) -> Solution:
+        """Where the rows are many, a few of them give the start and spare most of the Hessians."""
+        assert self.stats
+        are_many = self.stats.n_rows >= 4 * _FEW_ROWS * objective.free.shape[1]
+        if not (are_many and self.stats.is_whole and objective.has_errors):
+            return minimise_exactly(objective, _TOL, final=self._order)
+        on_few = objective.penalised_at_least(1.0).in_memory(self._few_rows())
+        rough = minimise_exactly(on_few, _TOL)
+        return minimise(
+            objective,
+            rough.params,
+            tol=_TOL,
+            max_evaluations=_MAX_EVALUATIONS,
+            final=self._order,
+            hessian=rough.hessian,
+        )
+
+    def _few_rows(self) -> Labelled:
+        """Some of the sample, with weights that make them stand for all the rows."""
+        assert self.stats and self.objective
+        share = _FEW_ROWS * self.objective.free.shape[1] / len(self.stats.sample)
+        return self.stats.weighted_sample(self.stats.plan.part(min(1, share)))
+
     def _with(self, update: Update) -> Self:
-        assert self.objective
+        assert self.stats and self.objective
         hessian = self.past.matrix + update.hessian
         params = Quadratic.around(
             self.past.center, -update.pull, hessian, self.objective.free
         ).center
-        cuts = slice(len(self.objective.fitted), None)
+        cuts, point = slice(len(self.objective.fitted), None), update.points / update.n_blocks
+        if update.n_blocks > 1 and self.objective.has_errors:
+            # The blocks' quadratics all err to one side, and so their errors would add up.
+            few = self.objective.in_memory(self._few_rows())
+            params += corrections(few, point, params - point, hessian)
         for member, free in enumerate(self.objective.free):
             if (np.diff(params[member, cuts][free[cuts]]) <= 0).any():
-                params[member] = update.optima[member] / update.n_blocks
+                params[member] = point[member]
         meat = add_known(self.meat, update.meat)
         return replace(self, past=Quadratic(params, hessian), meat=meat)
 
@@ -135,24 +162,6 @@ class NewtonStream(Stream):
                 str(self.cov_type),
             )
         return found
-
-
-def _fit(objective: Objective, sample: Sample, final: Order) -> Solution:
-    """Where the rows are many, a few of them give the start and spare most of the Hessians."""
-    on_all, n_rough = objective.in_memory(sample), _ROUGH_ROWS * objective.free.shape[1]
-    if not objective.has_errors or len(sample) < 4 * n_rough:
-        return minimise_exactly(on_all, _TOL, final=final)
-    totals = np.bincount(sample.ranks, sample.weights)
-    few = sample.standing_for(totals, SamplePlan.of(n_rough, len(sample), len(totals)))
-    rough = minimise_exactly(objective.penalised_at_least(1.0).in_memory(few), _TOL)
-    return minimise(
-        on_all,
-        rough.params,
-        tol=_TOL,
-        max_evaluations=_MAX_EVALUATIONS,
-        final=final,
-        hessian=rough.hessian,
-    )
 
 
 class DiscriminantStream(Stream):

@@ -26,12 +26,16 @@ Learner = Callable[[Labelled, DataStats], Any]  # of a block's rows, and their s
 
 @dataclass(frozen=True)
 class Update:
-    """What some blocks add to the past: curvature, its product with their optima, and meat."""
+    """The quadratic that some blocks add to the past, and their meat.
+
+    pull: minus its slope at the past's optimum.
+    points: the sum of those at which each block's quadratic was taken.
+    """
 
     hessian: np.ndarray
     pull: np.ndarray
     meat: np.ndarray | None
-    optima: np.ndarray  # summed over the blocks
+    points: np.ndarray
     n_blocks: int = 1
 
     def __add__(self, other: "Update") -> "Update":
@@ -39,7 +43,7 @@ class Update:
             self.hessian + other.hessian,
             self.pull + other.pull,
             add_known(self.meat, other.meat),
-            self.optima + other.optima,
+            self.points + other.points,
             self.n_blocks + other.n_blocks,
         )
 
@@ -60,7 +64,7 @@ def newton_update(
         if np.isfinite(hessian).all():
             optimum = Quadratic.around(past.center, sums.gradient, hessian, objective.free).center
             if _is_short(objective, past.center, optimum - past.center, hessian):
-                return Update(sums.hessian, -sums.gradient, sums.meat, optimum)
+                return Update(sums.hessian, -sums.gradient, sums.meat, past.center)
     found = minimise_exactly(
         replace(objective, prior=past).in_memory(rows), _BLOCK_TOL, past.center, order
     )

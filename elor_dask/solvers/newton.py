@@ -108,31 +108,22 @@ class _Descent:
             self._refine(self.trial - self.params, sums.gradient[row] - self.whole_gradient)
         self.params, self.value, self.gradient = self.trial, value, gradient
         self.whole_gradient = sums.gradient[row]
-        self.step, self.damped = self._newton_step(self.hessian, gradient), False
+        self.step, self.damped = self._newton_step(self.hessian), False
         before, self.decrement = self.decrement, np.sqrt(max(-gradient @ self.step, 0))
         self._propose(1.0)
         contraction = self.decrement / before if 0 < before < np.inf else _FIRST_CONTRACTION
         self._plan(contraction, tol, final)
 
-    @property
-    def can_be_corrected(self) -> bool:
-        """Whether it has a step to take, which is feasible both forwards and backwards."""
-        ends = self.params + self.step, self.params - self.step
-        feasible = all(self.objective.is_feasible(self.member, end) for end in ends)
-        return feasible and not self.done and 0 < self.decrement < np.inf
+    def correct(self, correction: np.ndarray, tol: float, final: Order) -> None:
+        """Add to the step what `corrections` found."""
+        share = np.sqrt(abs(correction @ self.hessian @ correction)) / self.decrement
+        self.step = self.step + correction
+        self._propose(1.0)
+        self._plan(_CORRECTION_ERROR * share, tol, final)
 
-    def correct(self, overshoot: np.ndarray, tol: float, final: Order) -> None:
-        """`overshoot` is the gradient left after the step, since the Hessian changes along it."""
-        correction = self._newton_step(self.hessian, overshoot)
-        share = np.sqrt(abs(overshoot @ correction)) / self.decrement
-        if share <= _LARGEST_CORRECTION:
-            self.step = self.step + correction
-            self._propose(1.0)
-            self._plan(_CORRECTION_ERROR * share, tol, final)
-
-    def _newton_step(self, hessian: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        step = np.zeros_like(gradient)
-        step[self.free] = -linalg.solve(hessian[self.free][:, self.free], gradient[self.free])
+    def _newton_step(self, hessian: np.ndarray) -> np.ndarray:
+        step = np.zeros_like(self.gradient)
+        step[self.free] = -linalg.solve(hessian[self.free][:, self.free], self.gradient[self.free])
         return step
 
     def _plan(self, contraction: float, tol: float, final: Order) -> None:
@@ -179,7 +170,7 @@ class _Descent:
             # Shortening would freeze the others. Add enough that no column moves a score past 4.
             sizes = np.append(extent, np.ones(len(self.step) - len(extent)))
             damping = np.diag(np.abs(self.gradient) * sizes / 4)
-            self.step, self.damped = self._newton_step(self.hessian + damping, self.gradient), True
+            self.step, self.damped = self._newton_step(self.hessian + damping), True
             self._propose(1.0)
             return
         fall = -self.length * self.gradient @ self.step
@@ -205,18 +196,38 @@ def _order(active: list[_Descent], final: Order, costly: bool) -> Order:
     return max(order, final) if order >= Order.HESSIAN and not active[0].always_exact else order
 
 
-def _correct(descents: list[_Descent], sample: Objective, tol: float, final: Order) -> None:
-    """Second differences of the sample's gradients give its third derivatives along the steps."""
-    if not (moving := [descent for descent in descents if descent.can_be_corrected]):
-        return
-    members = np.array([descent.member for descent in moving])
-    ahead, here, behind = (
-        sample(members, np.array([d.params + way * d.step for d in moving]), Order.GRADIENT)
-        for way in (1, 0, -1)
+def corrections(
+    sample: Objective, params: np.ndarray, steps: np.ndarray, hessians: np.ndarray
+) -> np.ndarray:
+    """What to add to each member's Newton step, since its Hessian changes on the way.
+
+    Second differences of the `sample`'s gradients tell how. It is 0 where they cannot be trusted.
+    """
+    found, points = np.zeros_like(steps), (params + steps, params, params - steps)
+    members = np.flatnonzero(
+        [
+            step.any() and all(sample.is_feasible(member, point[member]) for point in points)
+            for member, step in enumerate(steps)
+        ]
     )
-    overshoots = (ahead.gradient + behind.gradient) / 2 - here.gradient
-    for descent, overshoot in zip(moving, overshoots, strict=True):
-        descent.correct(overshoot, tol, final)
+    if not len(members):
+        return found
+    ahead, here, behind = (sample(members, at[members], Order.GRADIENT).gradient for at in points)
+    for member, left in zip(members, (ahead + behind) / 2 - here, strict=True):
+        free, step, hessian = sample.free[member], steps[member], hessians[member]
+        correction = -linalg.solve(hessian[free][:, free], left[free])
+        if abs(correction @ left[free]) <= _LARGEST_CORRECTION**2 * step @ hessian @ step:
+            found[member, free] = correction
+    return found
+
+
+def _correct(descents: list[_Descent], sample: Objective, tol: float, final: Order) -> None:
+    params, hessians = np.array([d.params for d in descents]), [d.hessian for d in descents]
+    steps = np.array([descent.step * (not descent.done) for descent in descents])
+    found = corrections(sample, params, steps, np.array(hessians))
+    for descent, correction in zip(descents, found, strict=True):
+        if correction.any():
+            descent.correct(correction, tol, final)
 
 
 def minimise(
@@ -255,7 +266,7 @@ def minimise(
             descent.tell(sums, row, tol, final)
             value[descent.member], decrement[descent.member] = descent.value, descent.decrement
         if sample and not steps:
-            _correct(active, sample, tol, final)
+            _correct(descents, sample, tol, final)
         steps.append(Step(value, decrement, order >= Order.HESSIAN, time.perf_counter() - began))
         if report:
             report(steps[-1])
