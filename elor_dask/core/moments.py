@@ -114,6 +114,10 @@ class Moments:
     def constant(self) -> np.ndarray:
         return self.low >= self.high
 
+    def extent(self, center: np.ndarray) -> np.ndarray:
+        """How far each column's values go from `center`."""
+        return np.maximum(self.high - center, center - self.low).clip(0)
+
     def scale(self, total_weight: float) -> np.ndarray:
         """Standard deviations once missing values are set to the mean, and 1 for a constant."""
         deviation = np.sqrt(self.squares / total_weight)

@@ -50,9 +50,8 @@ class Objective:
         cls, datafit: DataFit, stats: DataStats, strength: float | None, l1_ratio: float = 0.0
     ) -> Self:
         """`strength` is for terms that have none of their own. None is 1, until a fit chooses."""
-        design, moments = datafit.design, stats.moments
-        center = design.features.center
-        of_features = np.maximum(moments.high - center, center - moments.low).clip(0)
+        design = datafit.design
+        of_features = stats.moments.extent(design.features.center)
         terms = [term.coefficients(of_features[term.inputs]) for term in design.terms]
         extent, widths = (
             np.concatenate([term.extent for term in terms]),

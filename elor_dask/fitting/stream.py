@@ -108,12 +108,19 @@ class Stream(ABC):
         """How many blocks to take next: as many as are `done`, or all that the fit so far can lead.
 
         One Newton step from the optimum of n rows comes within about half a standard error of that
-        of `reach` more. Nothing here depends on the workers, so neither does the result.
+        of `reach` more, unless some column rests on few of them, as a rare dummy does. Nothing here
+        depends on the workers, so neither does the result.
         """
         if self.past is None or self.stats is None or self.unshuffled:
             return max(done, 1)
-        n = self.stats.effective_counts(sampling_weights=True).min() * len(self.levels)
-        reach = (n / self.objective.free.shape[1]) ** 2 / 2 - self.stats.n_rows
+        stats, moments = self.stats, self.stats.moments
+        n = stats.effective_counts(sampling_weights=True).min() * len(self.levels)
+        # For a rare dummy, its share of the rows. For a column that is constant so far, 0.
+        farthest = moments.extent(moments.mean) ** 2 * stats.totals.sum()
+        shares = np.divide(moments.squares, farthest, out=0 * farthest, where=farthest > 0)
+        # A dummy's rows all lie at its farthest value, where a step bends the loss most.
+        by_column = n * n * (shares / np.where(moments.two_valued, 16, 4)).min(initial=1)
+        reach = min((n / self.objective.free.shape[1]) ** 2 / 2, by_column) - stats.n_rows
         return max(done, 1, int(reach / max(block_rows, 1)))
 
     def _round(self, rows: Rows, offered: int, compile: bool) -> Self:

@@ -57,6 +57,10 @@ def newton_update(
     """
     if not len(rows) or not objective.datafit.weighting.present[rows.ranks].all():
         return None
+    if (design := objective.datafit.design).is_linear:
+        # The objective knows the first rows alone, in which a rare dummy may have been all 0.
+        own = stats.moments.extent(design.features.center)
+        objective = replace(objective, extent=np.maximum(objective.extent, own))
     if objective.datafit.loss.is_likelihood:
         sums = _sums_at(objective, past.center, order, rows, stats)
         assert sums.hessian is not None

@@ -79,6 +79,29 @@ def test_large_blocks_of_awkward_rows(kind, sample_rows):
     np.testing.assert_allclose(model.coef_se_, exact.coef_se_, rtol=0.05)
 
 
+@pytest.mark.parametrize(("rate", "every", "seed"), [(0.001, 1, 1), (0.01, 4, 2)])
+def test_a_strong_dummy_that_the_first_block_hardly_has(rate, every, seed, sample_rows):
+    """Its ones lie in all blocks, or in every fourth."""
+    n, random = 200_000, np.random.default_rng(seed)
+    X = random.normal(size=(n, 4))
+    X[:, 3] = (random.random(n) < rate) & (np.arange(n) // 5000 % every == seed % every)
+    y = np.digitize(X @ [1, -0.5, 0.3, 2.5] + random.logistic(size=n), [-1.5, 0, 1.5])
+    exact = OrdinalLogistic().fit(X, y)
+    sample_rows(20_000)
+    model = OrdinalLogistic(solver="incremental").fit(*chunked(X, y, 5000))
+    assert_same_members(model, exact, share=0.5)
+
+
+def test_a_dummy_that_first_appears_in_a_late_batch(sample_rows):
+    n, random = 60_000, np.random.default_rng(0)
+    X = random.normal(size=(n, 3))
+    X[:, 2] = (np.arange(n) >= 40_000) & (random.random(n) < 0.002)
+    y = np.digitize(X @ [1, -0.5, 2.5] + random.logistic(size=n), [-1.5, 0, 1.5])
+    exact = OrdinalLogistic().fit(X, y)
+    sample_rows(20_000)
+    assert_same_members(streamed(OrdinalLogistic(), X, y, 20_000), exact, share=0.2)
+
+
 def test_dask_ml_wrappers(data, client):
     X, y, exact, rps_ratio = data
     lazy, labels = chunked(X, y, 6000)
