@@ -153,7 +153,7 @@ def test_curves_beat_lines_under_every_fusion(fusion):
     "formula", ["y ~ a * g + C(k)", SMOOTH, pytest.param("y ~ auto", marks=slow)]
 )
 def test_frequencies_are_repeated_rows(formula):
-    weighted = OrdinalLogistic(formula=formula).fit(FRAME, sample_weight=FRAME.k)
+    weighted = OrdinalLogistic(formula=formula).fit(FRAME, sample_weight=FRAME.k.to_numpy())
     repeated = OrdinalLogistic(formula=formula).fit(FRAME.loc[FRAME.index.repeat(FRAME.k)])
     np.testing.assert_allclose(weighted.predict_proba(NEW), repeated.predict_proba(NEW), atol=2e-3)
 
