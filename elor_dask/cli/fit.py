@@ -95,7 +95,7 @@ def _grid(context: click.Context, option: click.Parameter, given: tuple[str, ...
     metavar="NAME=A,B",
     multiple=True,
     callback=_grid,
-    help="Candidates for C, gamma, u or fusion, in place of the default ones. May be repeated.",
+    help="Candidates for C, l1_ratio, gamma, u or fusion, in place of the defaults. Repeatable.",
 )
 @click.option("--scoring", type=click.Choice(["rps", "mae"]), default="rps", show_default=True)
 @click.option("--folds", type=click.IntRange(2), default=5, show_default=True)

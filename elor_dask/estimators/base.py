@@ -46,7 +46,7 @@ class OrdinalEstimator(Interpretable, ClassifierMixin, BaseEstimator, ABC):
     """The methods that `ELOR` and the base models have in common."""
 
     decision: Any
-    # `fit` and `load` set `_fitted`. After `partial_fit` it is None, and `_stream` has the model.
+    # `fit` and `load` set `_fitted`. In a stream it is None, and `_stream` has the model.
     _fitted: Predictor | None
     _stream: "Stream | None"
     _provenance: Provenance
