@@ -132,3 +132,8 @@ class Fusion:
         if self.rule == "learned":
             log_proba = np.maximum(log_proba, LEARNED_FLOOR)
         return softmax(self.weights @ log_proba + self.bias[:, None])
+
+
+def learned_inputs(log_proba: np.ndarray) -> np.ndarray:
+    """What a learned fusion is linear in: the floored log-probabilities, and a row of ones."""
+    return np.vstack([np.maximum(log_proba, LEARNED_FLOOR), np.ones(log_proba.shape[1])])

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 # Beyond these, exp(x) and x**2 overflow. Probabilities there are far below the smallest float.
-_EXP_LIMIT = 300.0
+EXP_LIMIT = 300.0
 _SQUARE_LIMIT = 1e100
 
 
@@ -148,7 +148,7 @@ class Probit(Link):
 
 def _exp(x: np.ndarray) -> np.ndarray:
     """exp(x), continued past the limit by a line so that it keeps rising."""
-    return np.exp(np.minimum(x, _EXP_LIMIT)) * (1 + np.clip(x - _EXP_LIMIT, 0, _SQUARE_LIMIT))
+    return np.exp(np.minimum(x, EXP_LIMIT)) * (1 + np.clip(x - EXP_LIMIT, 0, _SQUARE_LIMIT))
 
 
 class CLogLog(Link):

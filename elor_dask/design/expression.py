@@ -13,7 +13,7 @@ import numpy as np
 from elor_dask.core.errors import ElorError
 
 Tree = Sequence[Any]
-_MOMENT = 1e-9  # of a day; it keeps 13:00 from being rounded down to 12:59:59.99999
+MOMENT = 1e-9  # of a day; it keeps 13:00 from being rounded down to 12:59:59.99999
 LARGEST = 1e100
 
 OPERATORS: dict[str, Callable[..., Any]] = {
@@ -30,13 +30,13 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def _month(days: np.ndarray) -> np.ndarray:
-    dates = np.floor(np.nan_to_num(days) + _MOMENT).astype(np.int64).astype("datetime64[D]")
+    dates = np.floor(np.nan_to_num(days) + MOMENT).astype(np.int64).astype("datetime64[D]")
     return np.where(np.isnan(days), np.nan, dates.astype("datetime64[M]").astype(np.int64) % 12 + 1)
 
 
 DATE_PARTS: dict[str, Callable[..., Any]] = {
-    "hour": lambda days: np.floor((days + _MOMENT) * 24) % 24,
-    "weekday": lambda days: (np.floor(days + _MOMENT) + 3) % 7,  # 1970 began on a Thursday
+    "hour": lambda days: np.floor((days + MOMENT) * 24) % 24,
+    "weekday": lambda days: (np.floor(days + MOMENT) + 3) % 7,  # 1970 began on a Thursday
     "month": _month,
 }
 # `C` changes no value. It only says that the values are categories.

@@ -13,7 +13,7 @@ from elor_dask.core.stats import DataStats
 from elor_dask.design.term import Coefficients, Term
 
 _RANK_CUTOFF = 1e-12  # of the largest eigenvalue
-_FAR = 1e6  # past this squared norm, the expanded square has lost too many digits
+FAR = 1e6  # past this squared norm, the expanded square has lost too many digits
 _ROWS_PER_CENTRE = 40  # for k-means
 _ORIGIN_ROWS = 1000  # the origin only keeps sums small, so a rough mean will do
 
@@ -71,10 +71,10 @@ class Nystroem(Term):
 
     def columns(self, centred: np.ndarray) -> np.ndarray:
         dtype, z = centred.dtype, centred * (self.gamma**0.5 / self.unit)
-        if self.radius > _FAR:
+        if self.radius > FAR:
             exponent = -cdist(z, self._points, "sqeuclidean").astype(dtype, copy=False)
         else:
-            z = np.clip(z, -_FAR, _FAR)  # still far from every landmark, but its square is finite
+            z = np.clip(z, -FAR, FAR)  # still far from every landmark, but its square is finite
             rows = np.column_stack([z, np.square(z).sum(axis=1), np.ones(len(z))])
             exponent = rows.astype(dtype, copy=False) @ self._expanded.astype(dtype, copy=False)
         values = np.exp(exponent, out=exponent)

@@ -12,9 +12,9 @@ from elor_dask.core.batches import batches
 from elor_dask.core.decisions import Decision, decide
 from elor_dask.core.features import Features
 from elor_dask.core.fusion import (
-    LEARNED_FLOOR,
     Fusion,
     Segments,
+    learned_inputs,
     member_proba,
     segment_log_proba,
     softmax,
@@ -256,5 +256,4 @@ def fusion_inputs(
     """What a learned fusion is linear in, with a last row of ones, and its probabilities."""
     assert model.fusion is not None
     log_proba = model.log_proba_at(scores, thresholds)
-    design = np.vstack([np.maximum(log_proba, LEARNED_FLOOR), np.ones(scores.shape[1])])
-    return design, model.fusion(log_proba)
+    return learned_inputs(log_proba), model.fusion(log_proba)

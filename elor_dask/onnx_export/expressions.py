@@ -6,16 +6,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from elor_dask.core.errors import ElorError
-from elor_dask.design.expression import DATE_PARTS, LARGEST, Expression, Tree
+from elor_dask.design.expression import DATE_PARTS, LARGEST, MOMENT, Expression, Tree
 from elor_dask.design.margins import LAST
 from elor_dask.onnx_export.columns import Columns
 from elor_dask.onnx_export.graph import Tensor
 
-_MOMENT = 1e-9  # as in `design.expression`
-
 
 def _day(days: Tensor) -> Tensor:
-    return (days + _MOMENT).apply("Floor")
+    return (days + MOMENT).apply("Floor")
 
 
 def _month(days: Tensor) -> Tensor:
@@ -51,7 +49,7 @@ _OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "log1p": _log1p,
     "exp": Tensor.exp,
     "sqrt": lambda x: x.apply("Sqrt"),
-    "hour": lambda days: ((days + _MOMENT) * 24).apply("Floor") % 24,
+    "hour": lambda days: ((days + MOMENT) * 24).apply("Floor") % 24,
     "weekday": lambda days: (_day(days) + 3) % 7,
     "month": _month,
 }

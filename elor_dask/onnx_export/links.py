@@ -12,10 +12,10 @@ from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
 from elor_dask.core.fusion import FINITE_FLOOR
+from elor_dask.core.links import EXP_LIMIT
 from elor_dask.onnx_export.graph import Tensor
 
 _DEGREE = 28
-_EXP_LIMIT = 300.0  # as in `core.links`
 
 Tails = tuple[Tensor, Tensor]  # log F(x) and log(1 - F(x))
 
@@ -69,7 +69,7 @@ def _cauchit(x: Tensor) -> Tails:
 
 
 def _cloglog(x: Tensor) -> Tails:
-    hazard = x.at_most(_EXP_LIMIT).exp() * (1 + (x - _EXP_LIMIT).at_least(0))
+    hazard = x.at_most(EXP_LIMIT).exp() * (1 + (x - EXP_LIMIT).at_least(0))
     return (x < -12).choose(x - hazard / 2, log_complement(-hazard)), -hazard
 
 

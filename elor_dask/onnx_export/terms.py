@@ -13,7 +13,7 @@ from elor_dask.design.design import Design
 from elor_dask.design.expression import LARGEST, Expression
 from elor_dask.design.groups import GroupEffect
 from elor_dask.design.linear import Linear
-from elor_dask.design.nystroem import Nystroem
+from elor_dask.design.nystroem import FAR, Nystroem
 from elor_dask.design.offset import Offset
 from elor_dask.design.parametric import Parametric
 from elor_dask.design.parametric_margins import (
@@ -32,7 +32,6 @@ from elor_dask.onnx_export.graph import Tensor
 from elor_dask.onnx_export.smooths import group_scores, smooth_scores
 
 _PARAMETRIC = (Parametric, Offset, Nominal, Scale)
-_FAR = 1e6  # as in `design.nystroem`
 
 
 def scores(design: Design, coef: np.ndarray, columns: Columns) -> Tensor:
@@ -66,10 +65,10 @@ def _columns(term: Any, design: Design, columns: Columns) -> Tensor:
 def _kernel(term: Nystroem, centred: Tensor) -> Tensor:
     per_unit = term.gamma**0.5 / term.unit
     z, points = centred * per_unit, term.landmarks * per_unit
-    if term.radius > _FAR:  # the expanded square would lose too many digits
+    if term.radius > FAR:  # the expanded square would lose too many digits
         apart = z.with_axis(1) - points
         return (-(apart * apart).reduce("Sum", 2)).exp()
-    z = z.apply("Clip", -_FAR, _FAR)
+    z = z.apply("Clip", -FAR, FAR)
     norms = (z * z).reduce("Sum", 1, keep=True) + np.square(points).sum(axis=1)
     return (z @ (2 * points.T) - norms).exp()
 

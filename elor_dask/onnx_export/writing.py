@@ -8,6 +8,7 @@ from elor_dask.model.model import Predictor
 from elor_dask.store.model import Provenance
 from elor_dask.store.moving import write_file
 from elor_dask.store.reading import Location, absolute, locate
+from elor_dask.store.writing import already_exists
 
 _PRODUCER = "elor-dask"
 _PRODUCER_WITHIN = 32  # bytes; only the version of the format comes before it
@@ -40,7 +41,4 @@ def _check_target(out: Location, overwrite: bool) -> None:
             "another path."
         )
     if not overwrite:
-        raise ElorError(
-            f"{out} already exists. Choose another path, or replace it with --overwrite "
-            "(overwrite=True in Python)."
-        )
+        raise already_exists(out)

@@ -13,7 +13,14 @@ import numpy as np
 from scipy import linalg, optimize
 
 from elor_dask.core.batches import batches
-from elor_dask.core.fusion import LEARNED_FLOOR, Fusion, covering, own_segments, softmax
+from elor_dask.core.fusion import (
+    LEARNED_FLOOR,
+    Fusion,
+    covering,
+    learned_inputs,
+    own_segments,
+    softmax,
+)
 from elor_dask.core.measures import row_rps
 from elor_dask.core.sums import weighted_grams
 
@@ -130,7 +137,7 @@ def continue_fusion(fusion: Fusion, log_proba: np.ndarray, targets: np.ndarray) 
 
     Its ridge is on the move from the present `fusion`.
     """
-    design, proba, weights = _evidence(log_proba), fusion(log_proba), targets.sum(axis=0)
+    design, proba, weights = learned_inputs(log_proba), fusion(log_proba), targets.sum(axis=0)
     start = np.column_stack([fusion.weights, fusion.bias])
     each = batches(len(weights), fusion.weights.size)
     curvature = sum(fusion_information(design[:, at], proba[:, at], weights[at]) for at in each)
@@ -147,10 +154,6 @@ def continue_fusion(fusion: Fusion, log_proba: np.ndarray, targets: np.ndarray) 
     move = linalg.solve_triangular(root, _descend(loss, np.zeros(start.size), _TOL))
     found = start + move.reshape(start.shape)
     return replace(fusion, weights=found[:, :-1], bias=found[:, -1], ridge=RIDGE_ON_MANY_ROWS)
-
-
-def _evidence(log_proba: np.ndarray) -> np.ndarray:
-    return np.vstack([np.maximum(log_proba, LEARNED_FLOOR), np.ones(log_proba.shape[1])])
 
 
 def _rules(n_levels: int) -> np.ndarray:

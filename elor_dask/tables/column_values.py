@@ -11,11 +11,10 @@ import pyarrow as pa
 
 from elor_dask.core.errors import ElorError
 from elor_dask.core.sides import ReadRows
-from elor_dask.tables.parsing.cells import as_strings
+from elor_dask.tables.parsing.cells import MICROSECONDS_PER_DAY, as_strings
 from elor_dask.tables.parsing.text import label_of
 
 TIME = np.dtype("datetime64[us]")
-_MICROSECONDS_A_DAY = 86_400e6
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def not_of_kind(name: str, example: object, kind: str, option: str) -> ElorError
 def times_of(days: np.ndarray) -> np.ndarray:
     """From days since 1970, as a feature has them."""
     absent = np.isnan(days)
-    counts = np.round(np.where(absent, 0, days).astype(float) * _MICROSECONDS_A_DAY)
+    counts = np.round(np.where(absent, 0, days).astype(float) * MICROSECONDS_PER_DAY)
     return np.where(absent, np.datetime64("NaT", "us"), counts.astype(np.int64).view(TIME))
 
 
