@@ -1,6 +1,7 @@
 """Held-out RPS of `formula="auto"` beside the linear ELOR, LightGBM and EBM, on real tables.
 
 LightGBM's is the better of a multiclass model and a binary model at each cut. All use defaults.
+EBM takes most of the time, and `--method` can leave it for a run of its own.
 """
 
 import json
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import boosters
+from benchmarks.contest import say
 from benchmarks.harness import timed
 from benchmarks.real_tables import DIAMONDS, OTHERS, held_out
 from elor_dask import ELOR, OrdinalLogistic
@@ -48,32 +50,32 @@ def run(table, method):
     type=click.Path(dir_okay=False, path_type=Path),
     help="A file in which to keep the boosters' results, which take most of the time.",
 )
-@click.option("--boosters-only", is_flag=True, help="Only fill that file.")
-def main(tables, keep, boosters_only):
+@click.option("--method", "methods", multiple=True, type=click.Choice(list(METHODS)))
+def main(tables, keep, methods):
     warnings.simplefilter("ignore")
-    kept, found = json.loads(keep.read_text()) if keep and keep.exists() else {}, {}
+    kept, rps = json.loads(keep.read_text()) if keep and keep.exists() else {}, {}
     for table in tables or TABLES:
-        for method in BOOSTERS if boosters_only else METHODS:
-            found[table, method] = kept.get(key := f"{table} {method}") or run(table, method)
+        for method in methods or METHODS:
+            found = kept.get(key := f"{table} {method}") or run(table, method)
+            say(f"{key:22} RPS {found['rps']:.4f} in {found['seconds']:.1f} s")
+            rps.setdefault(table, {})[method] = found["rps"]
             if keep and method in BOOSTERS:
-                kept[key] = found[table, method]
+                kept[key] = found
                 keep.write_text(json.dumps(kept))
-    if not boosters_only:
-        report(pd.DataFrame(found).T)
+    report(pd.DataFrame(rps).T)
 
 
-def report(found):
-    rps, seconds = (found[name].unstack(sort=False) for name in ("rps", "seconds"))
-    rps["LightGBM"] = rps[["multiclass", "binary"]].min(axis=1)
-    ratios = rps[["LightGBM", "EBM", "linear"]].rdiv(rps["auto"], axis=0)
-    if others := [table for table in ratios.index if table in OTHERS]:
-        ratios.loc["geometric mean of the others"] = np.exp(np.log(ratios.loc[others]).mean())
-    for title, table, digits in [
-        ("RPS", rps, 4),
-        ("auto over", ratios, 3),
-        ("Seconds", seconds, 1),
-    ]:
-        print(f"\n{title}\n{table.round(digits).to_string()}")
+def report(rps):
+    if {"multiclass", "binary"} <= set(rps):
+        rps["LightGBM"] = rps[["multiclass", "binary"]].min(axis=1)
+    say(f"\nRPS\n{rps.round(4).to_string()}")
+    rivals = rps.filter(["LightGBM", "EBM", "linear"])
+    if "auto" in rps and not rivals.empty:
+        ratios = rivals.rdiv(rps["auto"], axis=0)
+        if set(OTHERS) <= set(ratios.index):
+            mean = np.exp(np.log(ratios.loc[list(OTHERS)]).mean())
+            ratios.loc["geometric mean, without the diamonds"] = mean
+        say(f"\nauto over\n{ratios.round(3).to_string()}")
 
 
 if __name__ == "__main__":

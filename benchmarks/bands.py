@@ -36,13 +36,13 @@ def coverage(estimator, rows, seed):
 @click.command(help=__doc__)
 @click.option("--replicates", default=100)
 def main(replicates):
-    base, found = OrdinalLogistic(formula=FORMULA), {}
+    base = OrdinalLogistic(formula=FORMULA)
     for name, estimator in {"one model": base, "members": ELOR(base, fusion="product")}.items():
         for rows in (500, 5_000, 50_000):
             each = [coverage(estimator, rows, seed) for seed in range(replicates)]
-            found[name, rows] = pd.DataFrame(each).mean()
-    table = pd.DataFrame(found).T
-    print((100 * table.assign(mean=table.mean(axis=1))).round(1).to_string())
+            shares = pd.DataFrame(each).mean()
+            curves = ", ".join(f"{curve} {share:.1%}" for curve, share in shares.items())
+            print(f"{name}, {rows:,} rows: mean {shares.mean():.1%}; {curves}", flush=True)
 
 
 if __name__ == "__main__":

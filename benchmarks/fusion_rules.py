@@ -53,7 +53,7 @@ def main(folder, splits, most_rows):
             ratios[name] = sum(least_errors(ensemble, split, [4, 0]) for split in found) / alone
         table = pd.DataFrame(ratios).T
         table.loc["geometric mean"] = np.exp(np.log(table).mean())
-        print(table.round(2))
+        print(table.round(2).to_string(), flush=True)
 
 
 if __name__ == "__main__":

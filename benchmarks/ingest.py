@@ -64,11 +64,12 @@ def measure(path, repeats):
         with PeakMemory(client) as memory:
             calls = {"pyarrow": partial(stream, path), "ingest": partial(run, path)}
             seconds = alternate(calls, repeats)
+        ratio = seconds["ingest"] / seconds["pyarrow"]
         print(
             f"{path.stat().st_size / 1e6:,.0f} MB: pyarrow {seconds['pyarrow']:.2f} s, "
-            f"ingest {seconds['ingest']:.2f} s; {memory}"
+            f"ingest {seconds['ingest']:.2f} s, ratio {ratio:.1f}; {memory}"
         )
-        return seconds["ingest"] / seconds["pyarrow"], memory.worker, memory.restarted
+        return ratio, memory.worker, memory.restarted
 
 
 def main():

@@ -1,6 +1,6 @@
-"""Kernel ELOR: passes, time and memory on a non-linear truth, on 2 workers of 1 GB.
+"""Kernel ELOR: passes, time and memory on a non-linear truth, and accuracy on real tables.
 
-python -m benchmarks.kernels speed                  # against scikit-learn in memory
+python -m benchmarks.kernels speed                  # on 2 workers of 1 GB, against scikit-learn
 python -m benchmarks.kernels speed --rows 10000000 --no-peer --base logistic
 python -m benchmarks.kernels diamonds               # tuned, then scored on the test rows
 python -m benchmarks.kernels min-gap FOLDER         # on the paper's training rows only
@@ -69,7 +69,7 @@ def speed(rows, base, peer):
 @main.command("diamonds")
 def tuned_on_diamonds():
     X, X_test, y, y_test = diamonds()
-    with scratch() as folder, cluster("1GB"):
+    with scratch() as folder:
         zarr.save_group(folder / "train.zarr", X=X, y=y)
         estimator = ELOR(OrdinalLogistic(kernel="rbf", n_components=300))
         job = partial(elor_dask.tune, folder / "train.zarr", folder / "model", estimator, folds=3)

@@ -71,7 +71,9 @@ def main(folder):
     if folder:
         table = paper_table(folder)
         print(table.round(4))
-        print(f"geometric mean of the ratio: {np.exp(np.log(table['ratio']).mean()):.4f}")
+        ratios = table["ratio"]
+        print(f"geometric mean of the ratio: {np.exp(np.log(ratios).mean()):.4f}")
+        print(f"it ranges from {ratios.min():.3f} to {ratios.max():.3f}")
 
 
 if __name__ == "__main__":

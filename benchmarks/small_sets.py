@@ -77,6 +77,7 @@ def main(folder):
     print(table.agg(["mean", "max"], axis=1).round(3))
     for limit in (1.1, 1.25):
         print(f"over {limit}: {(table > limit).sum().sum()} of {table.size} splits")
+    print(f"worst split: {table.max(axis=None):.3f}", flush=True)
     for name, draw_weights in WEIGHTS.items():
         each = [weighted_ratio(draw_weights, seed) for seed in range(SPLITS)]
         print(f"{name}: mean {np.mean(each):.4f}, worst {max(each):.4f}", flush=True)
