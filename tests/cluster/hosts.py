@@ -5,13 +5,14 @@ nothing has a route out, and the kernel removes every link and process when the 
 """
 
 import subprocess
+import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.cluster.support import PATIENCE, ROOT, environment, isolated, program, server
+from tests.cluster.support import PATIENCE, ROOT, environment, isolated, program, server, wait_until
 
 _OWN = "--net", "--mount", "--pid"
 # The hosts see this machine's programs, as they would an image, and can write to none of its disks.
@@ -21,6 +22,7 @@ for folder in / /tmp /var/tmp /dev/shm "$@"; do
     mount -o remount,bind,ro "$(findmnt --first-only --noheadings -o TARGET --target "$folder")"
 done
 ip link add switch up type bridge
+: <>/dev/net/tun  # a delay needs it, and some containers lack it
 echo ready
 read -r _  # until the test ends, even if it is killed
 """
@@ -30,6 +32,19 @@ ip link add "$1" up master switch type veth peer name eth0 netns "$1"
 ip -n "$1" address add "$2/24" dev eth0
 ip -n "$1" link set eth0 up
 ip -n "$1" link set lo up
+"""
+# The link then runs: host, a bridge of its own, inner tap, wirefilter, outer tap, switch.
+_SPLICE = """
+ip link add "$1-own" up type bridge
+for tap in "$1-inner" "$1-outer"; do ip tuntap add "$tap" mode tap; done
+ip link set "$1-inner" up txqueuelen 10000 master "$1-own"
+ip link set "$1-outer" up txqueuelen 10000 master switch
+ip link set "$1" master "$1-own"
+"""
+_ROUND_TRIP = """
+import socket, sys, timeit
+connect = lambda: socket.create_connection(sys.argv[1].split(":"), timeout=60).close()
+print(1000 * min(timeit.repeat(connect, number=1, repeat=20)))
 """
 _WITH_OWN_DISK = 'mount -t tmpfs tmpfs "$HOME"; mount -t tmpfs tmpfs /dev/shm; cd; exec "$@"'
 
@@ -43,26 +58,39 @@ class Hosts:
         self._env = kept | variables | {"HOME": disk, "TMPDIR": disk, "PYTHONPATH": str(ROOT)}
         self._env["PATH"] += ":/usr/sbin"
 
-    def on_switch(self, *command, check=True):
+    def on_switch(self, *command):
         words = list(map(str, (*self._enter, *command)))
         done = subprocess.run(words, env=self._env, capture_output=True, text=True)
-        assert not (check and done.returncode), done.stderr
-        return done.returncode == 0
+        assert done.returncode == 0, done.stderr
 
     def add(self, host, address):
         self.on_switch("sh", "-ec", _PLUG_IN, "-", host, address)
 
-    def slow_down(self, host, rate, delay):
-        """Cap the link both ways, and delay it. Returns which of the two this kernel can do."""
-        ways = {
-            "a cap and a delay": ("netem", "rate", rate, "delay", delay),
-            "a cap": ("tbf", "rate", rate, "burst", "256kb", "latency", "100ms"),
-        }
-        ends = ("qdisc", "replace", "dev", host), ("-n", host, "qdisc", "replace", "dev", "eth0")
-        for way, queue in ways.items():
-            if all(self.on_switch("tc", *end, "root", *queue, check=False) for end in ends):
-                return way
-        return "neither a cap nor a delay"
+    def cap(self, host, rate):
+        """Limit the link's bandwidth, each way."""
+        queue = "root", "tbf", "rate", rate, "burst", "256kb", "latency", "100ms"
+        self.on_switch("tc", "qdisc", "replace", "dev", host, *queue)
+        self.on_switch("tc", "-n", host, "qdisc", "replace", "dev", "eth0", *queue)
+
+    def delay(self, host, milliseconds):
+        """Hold each packet back, each way. Unlike netem, this needs no module in the kernel."""
+        hub = f"/run/{host}"  # wirefilter can open only one of the two taps by itself
+        self.on_switch("sh", "-ec", _SPLICE, "-", host)
+        self._serve("vde_switch", "--hub", "--tap", f"{host}-inner", "--sock", hub)
+        wait_until(Path(f"/proc/{self._pid}/root{hub}/ctl").exists)
+        self._serve("wirefilter", "-v", f"{hub}:tap://{host}-outer", "-d", milliseconds)
+
+    def _serve(self, *command):
+        """A program on the switch, whose console must stay open."""
+        console = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+        process = self._stack.enter_context(
+            server(*self._enter, *command, env=self._env, **console)
+        )
+        self._stack.enter_context(process.stdin)
+
+    def round_trip(self, host, address):
+        """The milliseconds that the quickest of some connections to a server takes to open."""
+        return float(self.run(host, sys.executable, "-c", _ROUND_TRIP, address))
 
     def cut(self, host):
         """Its packets vanish, and nobody is told, as when a cable fails beyond the next switch."""
@@ -103,7 +131,8 @@ class Hosts:
 @contextmanager
 def network(folder, addresses, **variables):
     """The hosts, by name. Their programs get only these variables, and none of the user's keys."""
-    program("ip"), program("findmnt")
+    for name in ("ip", "tc", "findmnt", "vde_switch", "wirefilter"):
+        program(name)
     apart = isolated(*_OWN, "--fork", "--kill-child", "--mount-proc")
     (folder / "disk").mkdir()
     env = environment()

@@ -41,6 +41,7 @@ VARIABLES = {
     "WORKERS": "1",
 }
 N_BLOCKS = 5
+DELAY = 3  # milliseconds each way, of which wirefilter may round off up to 1
 UPLOAD = """
 import s3fs, sys
 fs = s3fs.S3FileSystem(endpoint_url=sys.argv[1])
@@ -115,10 +116,13 @@ def test_the_job_across_hosts_gives_the_local_answer_though_a_link_is_cut(tmp_pa
         wait_until(lambda: "API: " in hosts.log("s3"))
         hosts.run("client", sys.executable, "-c", UPLOAD, f"http://{S3}", input=table.encode())
         for host in ("client", "steady", "unlucky"):
-            print(f"The link of {host} has {hosts.slow_down(host, '400mbit', '2ms')}.")
+            before = hosts.round_trip(host, S3)
+            hosts.cap(host, "400mbit")
+            hosts.delay(host, DELAY)
+            assert before < 2 * (DELAY - 1) < hosts.round_trip(host, S3)
 
         hosts.run("client", "elor", "ingest", "s3://elor/table.csv", data, *INGEST)
-        hosts.slow_down("unlucky", "40mbit", "2ms")  # which leaves time to cut it
+        hosts.cap("unlucky", "40mbit")  # which leaves time to cut it
         job = hosts.start("client", CLUSTER / "job.sh", data, "s3://elor")
         cut_in_the_first_pass(hosts, job, block_bytes)
         assert "pass 1: " not in hosts.log("client")
