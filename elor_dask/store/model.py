@@ -31,6 +31,9 @@ if TYPE_CHECKING:
 
 # Of the fit's record. Release 0.2.0 ignores unknown keys in the header, but not in its "fit".
 _BESIDE_FIT = "n_groups", "total_weight"
+# Format 1 has none of the settings from "formula" on, so they are stored only where they are set.
+_SETTINGS = [item.name for item in fields(Settings)]
+_LATER_SETTINGS = _SETTINGS[_SETTINGS.index("formula") :]
 
 
 @dataclass(frozen=True)
@@ -102,13 +105,12 @@ def strict_json(value: Any) -> Any:
 
 
 def settings_to_json(settings: Settings) -> dict[str, Any]:
-    values = {item.name: getattr(settings, item.name) for item in fields(settings)}
+    values = {name: getattr(settings, name) for name in _SETTINGS}
     if isinstance(settings.class_weight, Mapping):
         values["class_weight"] = list(settings.class_weight.items())  # JSON keys are only text
     if settings.C == np.inf:
         values["C"] = "inf"
-    names = list(values)
-    for name in names[names.index("formula") :]:  # release 0.2.0 could not open a store with these
+    for name in _LATER_SETTINGS:
         if values[name] == getattr(Settings, name):
             del values[name]
     return strict_json(values)
@@ -165,7 +167,7 @@ def write_model(draft: "Draft", model: Model, provenance: Provenance) -> None:
             arrays["term_coef"] = arrays.pop("coef")
             kinds = {kind: name for name, kind in TERMS.items()}
             terms = [[kinds[type(term)], term.to_json()] for term in design.terms]
-            draft.header |= {"terms": terms, "format_version": 2}
+            draft.header["terms"] = terms
     if fits := model.term_fits:
         arrays |= {"term_edf": fits.edf, "term_importance": fits.importance}
         arrays |= {"term_coef_se": coef_se, "term": np.array(model.term_labels, dtype=object)}
@@ -180,7 +182,7 @@ def write_model(draft: "Draft", model: Model, provenance: Provenance) -> None:
             "single_thresholds": single.model.thresholds[0],
             "single_covariance": None if covariance is None else covariance[0],
         }
-        draft.header |= {"single_share": single.share, "format_version": 2}
+        draft.header["single_share"] = single.share
     arrays["past"], parts = flattened(provenance.past_rows)
     for name, values in arrays.items():
         if values is not None:
@@ -192,10 +194,9 @@ def write_model(draft: "Draft", model: Model, provenance: Provenance) -> None:
         **strict_json(asdict(replace(provenance, past=None))) | {"past": parts},
     )
     draft.header |= {name: draft.header["fit"].pop(name) for name in _BESIDE_FIT}
-    if model.record.survey:
-        draft.header["format_version"] = 2
-    else:
-        del draft.header["fit"]["survey"]  # release 0.2.0 could not open a store with it
+    if not model.record.survey:
+        del draft.header["fit"]["survey"]  # format 1 has no such key
+    draft.header["format_version"] = _oldest_format(draft.header)
     for stored, candidate in zip(
         draft.header["candidates"] or (), provenance.candidates or (), strict=True
     ):
@@ -203,6 +204,20 @@ def write_model(draft: "Draft", model: Model, provenance: Provenance) -> None:
             stored["C"] = "inf"
     if "terms" in draft.header and (lists := set_aside(draft.header)) is not None:
         draft.put("long_list", lists)
+
+
+def _oldest_format(header: dict[str, Any]) -> int:
+    """1 if release 0.2.0 can open and use the model with this header, and otherwise 2."""
+    settings = header["settings"]
+    needs_2 = (
+        "terms" in header
+        or "single_share" in header
+        or "survey" in header["fit"]
+        or (header["training"] or {}).get("holdout_column")  # 0.2.0 would score training rows
+        or any(name in settings for name in _LATER_SETTINGS)
+        or (settings["C"] is None and settings["base"] != "discriminant")
+    )
+    return 2 if needs_2 else 1
 
 
 def read_model(path: Location) -> tuple[Model, Provenance]:

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 FORMAT_VERSION = 1  # a store is marked with the oldest format that describes all of it
-NEWEST_FORMAT = 2  # adds the single model that an ensemble may be mixed with, and other terms
+NEWEST_FORMAT = 2  # release 0.2.0 refuses it; docs/stores.md lists what needs it
 ATTRIBUTE = "elor"  # the root attribute that marks a store as ours
 
 Kind = Literal["dataset", "model", "predictions"]
