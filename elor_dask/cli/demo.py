@@ -16,7 +16,7 @@ def demo_command(folder: str, overwrite: bool, cluster: ClusterChoice) -> None:
     delay in five levels. ELOR with --formula auto is compared with two linear models. Without the
     `examples` extra, synthetic data stand in.
     """
-    from elor_dask.report.document import check_report_target, write_report
+    from elor_dask.report.document import REPORT_FILE, write_report
     from elor_dask.report.parameters import print_terms
     from elor_dask.report.scores import describe_rows, print_measures
     from elor_dask.report.text import describe_fit
@@ -24,7 +24,7 @@ def demo_command(folder: str, overwrite: bool, cluster: ClusterChoice) -> None:
     from elor_dask.workflows.demo import AUTO, Demo
 
     demo = Demo(folder, overwrite)
-    check_report_target(demo.report, overwrite)
+    REPORT_FILE.check_target(demo.report, overwrite)
     with connected(cluster) as job:
         results = demo.run(job)
         with job.listener.step("Writing the report"):

@@ -31,8 +31,8 @@ def report_command(out: str, overwrite: bool, **options: Any) -> None:
     data that it was fitted on, the report adds marginal effects, effect curves, the test of
     parallel slopes, projections and the quality of its predictions.
     """
-    from elor_dask.report.document import check_report_target, write_report
+    from elor_dask.report.document import REPORT_FILE, write_report
 
-    check_report_target(out, overwrite)
+    REPORT_FILE.check_target(out, overwrite)
     run_with_model(write_report, out=out, overwrite=overwrite, **options)
     click.echo(f"Wrote {out}.")

@@ -13,14 +13,13 @@ from elor_dask.core.errors import ElorError, listing, printable
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.report import sections
 from elor_dask.store.model import Provenance
-from elor_dask.store.moving import write_file
-from elor_dask.store.reading import Location, absolute, check_apart, locate
+from elor_dask.store.reading import Location, check_apart
+from elor_dask.store.single_files import FileKind
 from elor_dask.workflows.datasets import model_from
 from elor_dask.workflows.report import Findings, investigate
 
-# A report is known by this tag, within its first bytes.
 _MARK = b'<meta name="generator" content="elor-dask'
-_MARK_WITHIN = 512
+REPORT_FILE = FileKind("an elor report", (".html", ".htm"), _MARK, 512)
 
 
 def write_report(
@@ -40,7 +39,7 @@ def write_report(
     held-out rows are scored and the training rows explained.
     """
     fitted, provenance = model_from(model)
-    check_report_target(out, overwrite)
+    REPORT_FILE.check_target(out, overwrite)
     check_apart(out, model, data)
     if data is None and reading_options:
         raise ElorError(
@@ -52,31 +51,7 @@ def write_report(
     is_path = isinstance(model, str | os.PathLike)
     name = os.path.basename(os.fspath(model).rstrip("/")) if is_path else type(model).__name__
     page = printable(_page(name, fitted, provenance, findings)).encode()
-    check_report_target(out, overwrite)  # it may have appeared in the meantime
-    try:
-        write_file(absolute(out), page)
-    except OSError as error:
-        raise ElorError(f"Cannot write the report {out}: {error}. Choose another place.") from error
-
-
-def check_report_target(out: Location, overwrite: bool) -> None:
-    """Refuse a path that holds anything but a report which may be replaced."""
-    if not os.fspath(out).lower().endswith((".html", ".htm")):
-        raise ElorError(
-            f"A report's name must end in .html, and {out} does not. Check the order of the paths."
-        )
-    fs, inner = locate(absolute(out))
-    if not fs.exists(inner):
-        return
-    if not fs.isfile(inner) or _MARK not in fs.head(inner, _MARK_WITHIN):
-        raise ElorError(
-            f"{out} exists and is not an elor report, so it is never replaced. Choose another path."
-        )
-    if not overwrite:
-        raise ElorError(
-            f"The report {out} already exists. Choose another path, or pass --overwrite "
-            "(overwrite=True in Python)."
-        )
+    REPORT_FILE.write(out, page, overwrite)
 
 
 def _asset(name: str) -> str:
