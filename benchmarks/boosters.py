@@ -16,7 +16,8 @@ def fit_lightgbm(X, y, n_jobs=1):
     model.fit(
         X[~watched],
         y[~watched],
-        eval_set=[(X[watched], y[watched])],
+        eval_X=X[watched],
+        eval_y=y[watched],
         callbacks=[lightgbm.early_stopping(30, verbose=False)],
     )
     return model
