@@ -44,7 +44,7 @@ def is_delayed(value: Any) -> bool:
 
 
 def setting(name: str, default: Any) -> Any:
-    """One that a program has put in Dask's configuration."""
+    """One that a test sets by `dask.config.set`. Users have none: their files may go unread."""
     return dask.config.get(name, default) if is_loaded() else default
 
 

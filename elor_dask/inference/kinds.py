@@ -34,7 +34,7 @@ def why_no_coefficients(model: Predictor) -> str | None:
 
 def why_no_errors(model: Predictor) -> str | None:
     if not isinstance(model, Model) or not model.settings.has_errors:
-        return "Only linear logistic models have standard errors."
+        return "Only logistic models without a kernel have standard errors."
     if model.settings.l1_ratio:
         return (
             "A model with l1_ratio has no standard errors: they would ignore that the same rows "

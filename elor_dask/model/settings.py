@@ -155,7 +155,7 @@ class Settings:
 
     @property
     def has_errors(self) -> bool:
-        """Whether this is a linear logistic model, which alone can have standard errors."""
+        """Whether this is a logistic model with no kernel, which alone can have standard errors."""
         return self.base == "logistic" and self.kernel == "linear"
 
     @property

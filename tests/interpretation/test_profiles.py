@@ -111,7 +111,7 @@ def test_lazy_rows_give_a_lazy_table(pupils):
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (OrdinalSVM(), "Only linear logistic"),
+        (OrdinalSVM(), "Only logistic models without a kernel"),
         (OrdinalLogistic(l1_ratio=1.0), "l1_ratio"),
         (ELOR(OrdinalLogistic(cov_type=None), "simple"), "without standard errors"),
         (ELOR(OrdinalLogistic(formula="s(x0)"), "simple"), "smooth terms"),
