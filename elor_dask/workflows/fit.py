@@ -125,7 +125,7 @@ def training_run(
         else:
             opened = dataset = _opened(data, table_options, settings.all_terms)
             if settings.all_terms:
-                dataset = _with_ids(opened, Formula.parse(settings.all_terms))
+                dataset = with_ids(opened, Formula.parse(settings.all_terms))
             warn_of_unused_arguments(data, dataset, arguments)
         scratch = f"{draft.folder.path}/sides"
         split, record = training_split(job, opened, holdout, seed, settings.seed, scratch)
@@ -232,7 +232,8 @@ def _opened(data: Location, table_options: dict[str, Any], formula: str | None) 
     return dataset
 
 
-def _with_ids(dataset: Dataset, formula: Formula) -> Dataset:
+def with_ids(dataset: Dataset, formula: Formula) -> Dataset:
+    """The dataset with codes in place of dummies, for the formula's columns of ids."""
     if not dataset.coded_columns or not dataset.encoding:
         return dataset
     _refuse_other_target(formula, target := dataset.encoding["target"]["column"])

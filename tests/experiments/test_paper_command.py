@@ -221,10 +221,18 @@ def test_the_papers_ranks_stand_beside_ours_only_for_its_own_comparison():
     assert "paper_average" not in comparisons(means[8:], methods, "EPS")[0].rank_table
 
 
+def test_our_methods_are_ranked_apart_from_the_papers_tables():
+    measures = ["accuracy", "mae", "amae", "mmae", "kendall_tau_b", "weighted_kappa", "rps"]
+    index = pd.MultiIndex.from_product([PAPER_SETS, METHODS], names=["set", "method"])
+    means = pd.DataFrame(np.random.default_rng(0).random((len(index), 7)), index, measures)
+    ranked = {each.title: "ELA" in each.ranks.index for each in comparisons(means, METHODS, "EPS")}
+    assert ranked == {"Table II": False, "Table III": False, "All methods": True}
+
+
 def test_a_cluster_gives_the_same_cells(data, tmp_path, request):
-    methods, tables = ["EPK", "ELK", "OCC"], []
+    methods, tables = ["EPK", "ELK", "ELA", "OCC"], []
     cells = plan(read(data, most=2), methods)
-    assert [cell.split.number for cell in cells] == [0] * 4 + [1] * 4
+    assert [cell.split.number for cell in cells] == [0] * 6 + [1] * 6
     for name in ("here", "cluster"):
         if name == "cluster":
             request.getfixturevalue("client")

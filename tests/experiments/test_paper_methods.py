@@ -63,6 +63,7 @@ def ensembles(names, base, candidate):
             KDA | {"C": 10.0},
         ),
         *ensembles(("EPL", "", "", "ELL"), OrdinalLogistic(0.1), {"C": 0.1}),
+        ("ELA", {}, ELOR(OrdinalLogistic(formula="auto"))),
         ("SVOI", SVM, OrdinalSVM(kernel="rbf", decision="median", **SVM)),
         ("KDO", KDA, OrdinalDiscriminant(kernel="rbf", decision="median", **KDA)),
         ("POM", {}, OrdinalLogistic(np.inf, decision="median")),

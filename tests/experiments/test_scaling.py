@@ -93,6 +93,42 @@ def test_cells_on_a_store_are_the_fits_of_its_first_rows(scaling, tmp_path):
     assert "changed: data" in refusal(*scaling(f"--data {head} --resume"))
 
 
+@pytest.mark.parametrize("columns", [["when", "shop", "size"], ["shop"]])
+def test_an_additive_cell_on_a_table_is_the_fit_of_its_first_rows(scaling, tmp_path, columns):
+    random = np.random.default_rng(0)
+    shop, hours = random.integers(300, size=3000), random.integers(24 * 10, size=3000)
+    table = pd.DataFrame(
+        {
+            "when": pd.Timestamp("2024-03-01") + pd.to_timedelta(hours, "h"),
+            "shop": [f"shop {number}" for number in shop],  # so many are held as codes
+            "size": random.choice(["small", "large", None], 3000),
+        }
+    )[columns]
+    score = 2 * np.sin(shop) + 2 * np.cos(hours * np.pi / 12) + random.logistic(size=3000)
+    table["grade"] = np.digitize(score, [-1, 1])
+    table.to_csv(tmp_path / "table.csv", index=False)
+    data = tmp_path / "data.zarr"
+    elor("ingest", tmp_path / "table.csv", data, "--target", "grade")
+    elor(*scaling(f"--data {data} --sweep rows=2k,3k --methods additive"))
+    cells = load_experiment(tmp_path / "run").set_index("rows")
+    test = table[Holdout.held_out(0.1, 0).mask(np.arange(3000))]
+    estimator = ELOR(OrdinalLogistic(formula="auto"))
+    model = elor_dask.fit(data, tmp_path / "model.zarr", estimator, holdout=0.1)
+    assert cells.loc[3000, "rps"] == pytest.approx(
+        elor_dask.evaluate(model, data, rows="holdout")["rps"]
+    )
+    assert cells["test_rows"].tolist() == [len(test)] * 2
+    assert cells.loc[3000, "rps"] < cells.loc[2000, "rps"]
+
+
+def test_additive_cells_on_synthetic_rows_are_drawn_beside_linear_ones(scaling, tmp_path):
+    elor(*scaling("--sweep rows=2k --at features=2 --at levels=3 --methods elor,additive"))
+    rps = load_experiment(tmp_path / "run").set_index("method")["rps"]
+    assert rps["additive"] != rps["elor"]
+    assert rps["additive"] == pytest.approx(rps["elor"], rel=0.02)  # the truth is linear
+    assert "| additive | 2,000 |" in (tmp_path / "run/tables.md").read_text()
+
+
 def test_a_cell_that_cannot_be_fitted_does_not_stop_the_others(scaling, tmp_path):
     X, y = ordinal_data(4200)
     data = plain_store(tmp_path / "sorted.zarr", X=X[np.argsort(y)], y=np.sort(y))

@@ -17,13 +17,18 @@ def sizes(plan, sweep):
     return sorted({(point.rows, point.workers) for point in plan if sweep in plan[point]})
 
 
-def test_the_default_has_every_sweep_and_method():
+def test_the_default_has_every_sweep_and_every_quick_method():
     plan = SweepRequest().plan(6)
     assert {sweep for sweeps in plan.values() for sweep in sweeps} == set(SWEEPS)
-    assert {point.method for point in plan} == set(METHODS)
+    assert {point.method for point in plan} == set(METHODS) - {"additive"}
     assert [workers for _, workers in sizes(plan, "workers")] == [1, 2, 4, 6]
     assert len({rows for rows, _ in sizes(plan, "workers")}) == 1
     assert len({rows / workers for rows, workers in sizes(plan, "weak")}) == 1
+
+
+def test_additive_members_are_in_every_sweep_but_that_of_landmarks():
+    plan = SweepRequest(methods=["additive"]).plan(2)
+    assert {sweep for sweeps in plan.values() for sweep in sweeps} == set(SWEEPS) - {"landmarks"}
 
 
 def test_on_a_store_the_presets_keep_within_it():
@@ -59,6 +64,7 @@ def test_sweeps_that_the_cluster_or_the_store_cannot_serve(asked, message):
         ("--sweep rows=1M --at rows=2M", "both swept and fixed"),
         ("--methods elor,svm", "not 'svm'"),
         ("--methods dask-ml --at landmarks=5", "no kernel"),
+        ("--methods additive,dask-ml --sweep landmarks=5", "additive has no kernel"),
         ("--data absent.zarr", "does not exist"),
         ("--data uneven.zarr --scratch here", "for synthetic data"),
         ("--data table.csv", "elor ingest"),

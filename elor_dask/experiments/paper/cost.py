@@ -15,6 +15,7 @@ _RATES = {
     "one versus all": (0.0024, 0.018),
     "weighted cuts": (0.0016, 0.0086),
     "discriminant ensemble": (0.00024, 1.3e-05),
+    "additive ensemble": (0.002, 0.8),
     "gradient boosting": (0.0029, 0.075),
     "one versus one": (0.0004, 0.0041),
     "discriminant": (0.00024, 1.3e-05),

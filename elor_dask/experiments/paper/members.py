@@ -28,6 +28,10 @@ _DOUBTS = {
 }
 
 
+def _doubts(kinds: set[str]) -> list[str]:
+    return [doubt for kind, doubt in _DOUBTS.items() if kind in kinds]
+
+
 def _rows(fold: Fold) -> Rows:
     layout = Layout(default_feature_names(fold.X.shape[1]))
     return rows_from_arrays(fold.X, layout, y=fold.ranks)
@@ -77,10 +81,21 @@ class OwnModels(Fitter):
         kinds = {note.kind for note in model.record.notes}
         if parts.strength:  # a penalty gives separated levels an optimum too
             kinds.discard("separated")
-        self.notes = [doubt for kind, doubt in _DOUBTS.items() if kind in kinds]
+        self.notes = _doubts(kinds)
         models = [replace(model, fusion=fusion, mixed_with=None) for fusion in self.fusions]
         models += [model] * (learned or self.model.single)
         return [Prediction.of(each.level_proba(fold.X_new), self.decision) for each in models]
+
+
+class AdditiveMembers(Fitter):
+    """ELOR with `formula="auto"`, which chooses its own terms and penalties, and has no grid."""
+
+    def trial(self, candidate: Candidate) -> list[Prediction]:
+        fold = self.fold
+        settings = Settings(C=None, formula="auto", cov_type=None, seed=fold.protocol.seed)
+        model = train(_rows(fold), np.arange(fold.n_levels), Parts.of(settings))[0]
+        self.notes = _doubts({note.kind for note in model.record.notes})
+        return [Prediction.of(model.level_proba(fold.X_new))]
 
 
 class _KernelMembers(OwnModels):

@@ -9,7 +9,12 @@ import numpy as np
 
 from elor_dask.experiments.paper import comparators, svm_comparators
 from elor_dask.experiments.paper.fitter import Candidate, Fitter, Fold
-from elor_dask.experiments.paper.members import DiscriminantMembers, OwnModels, SVMMembers
+from elor_dask.experiments.paper.members import (
+    AdditiveMembers,
+    DiscriminantMembers,
+    OwnModels,
+    SVMMembers,
+)
 from elor_dask.experiments.paper.protocol import Protocol
 from elor_dask.model.settings import Settings
 
@@ -56,6 +61,7 @@ FAMILIES = {
         _DISCRIMINANT_GRIDS | {"C": "discriminant_C"},
         "ELK",
     ),
+    "additive ensemble": Family(("ELA",), AdditiveMembers, {}),
     "gradient boosting": Family(("GB",), comparators.GradientBoosting, {"rounds": "rounds"}),
     "one versus one": Family(("SVM1",), svm_comparators.OneVersusOneSVM, _SVM_GRIDS),
     "discriminant": Family(
@@ -77,5 +83,5 @@ FAMILY_OF = {method: name for name, family in FAMILIES.items() for method in fam
 METHODS = (
     *("EPS", "EAS", "SS", "SVOI", "EPK", "EAK", "SK", "KDO"),
     *("OCCW", "OCC", "ELMOR", "POM", "SVM1", "SVMA", "SVMPA", "AdaB"),
-    *("ELS", "ELK", "ELL", "EPL", "GB"),
+    *("ELS", "ELK", "ELL", "ELA", "EPL", "GB"),
 )

@@ -13,7 +13,7 @@ from elor_dask.experiments.scaling.curves import COLUMNS, Curves, curves_of
 from elor_dask.experiments.scaling.presets import METHODS
 from elor_dask.report.drawing import GREY, plain
 
-_STYLES = dict(zip(METHODS, ["oC0", "sC9", "^C2", "DC1"], strict=True))  # marker and colour
+_STYLES = dict(zip(METHODS, ["oC0", "sC9", "^C2", "DC1", "vC3"], strict=True))  # marker and colour
 _LABELS = {
     "fit_seconds": "fit, seconds",
     "predict_seconds": "prediction, seconds",

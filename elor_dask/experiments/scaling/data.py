@@ -13,6 +13,7 @@ import zarr
 from elor_dask.core.errors import ElorError
 from elor_dask.core.hashing import Holdout
 from elor_dask.core.synthetic import Generator
+from elor_dask.estimators.formulas import for_formula
 from elor_dask.execution.blocks import block_rows
 from elor_dask.execution.cluster import watched
 from elor_dask.execution.decoding import Decoded, Stored, undecoded
@@ -20,10 +21,13 @@ from elor_dask.execution.rows import Rows
 from elor_dask.execution.sources import rows_from_arrays
 from elor_dask.experiments.scaling.plan import Point
 from elor_dask.fitting.selection import find_levels
+from elor_dask.formula.syntax import Formula
 from elor_dask.store.dataset import Dataset, open_dataset
 from elor_dask.store.digests import files_digest
+from elor_dask.store.model import Provenance
 from elor_dask.store.reading import is_local, list_files
 from elor_dask.workflows.datasets import is_table
+from elor_dask.workflows.fit import with_ids
 from elor_dask.workflows.synth import synth
 
 _SEED = 0
@@ -35,11 +39,15 @@ _FRESH_BLOCK = 2**32 - 1  # test rows are generated as this block, which no stor
 
 @dataclass(frozen=True)
 class SweepData:
-    """Synthetic data is tested on `fresh` rows, and a user's store on a held-out tenth."""
+    """Synthetic data is tested on `fresh` rows, and a user's store on a held-out tenth.
+
+    With a `formula`, all rows come with one feature for each variable, in place of its dummies.
+    """
 
     dataset: Dataset
     levels: np.ndarray
     fresh: Rows | None = None
+    formula: str | None = None
 
     @classmethod
     def synthetic(cls, path: str, point: Point) -> "SweepData":
@@ -68,23 +76,37 @@ class SweepData:
             name: f"{self.dataset.path}/{undecoded(array).path}/"
             for name, array in self.dataset.arrays.items()
         }
+        if self.dataset.coded_columns:
+            places["code"] = f"{self.dataset.path}/code/"
         return {**self.sizes, "digest": files_digest(places)}
+
+    def with_formula(self, text: str) -> "SweepData":
+        return replace(self, dataset=with_ids(self.dataset, Formula.parse(text)), formula=text)
 
     def head(self, n_rows: int) -> "SweepData":
         arrays = {name: _head(array, n_rows) for name, array in self.dataset.arrays.items()}
-        return replace(self, dataset=replace(self.dataset, arrays=arrays))
+        if codes := self.dataset.codes:
+            codes = _head(codes[0], n_rows), codes[1]
+        return replace(self, dataset=replace(self.dataset, arrays=arrays, codes=codes))
 
-    def training(self, step: int | None = None) -> Rows:
+    def training(self, step: int | None = None) -> tuple[Rows, Provenance]:
         split = None if self.fresh else Holdout.training(_HOLDOUT, self._seed)
-        return self.dataset.rows(step=step).with_layout(split=split)
+        return self._for_formula(self.dataset.rows(step=step).with_layout(split=split))
+
+    def unlabelled(self) -> Rows:
+        return self._for_formula(self.dataset.rows(labelled=False))[0]
 
     def test(self) -> Rows:
         """Rows from all over the store. A row's number decides if it is held out, at any size."""
         if self.fresh:
-            return self.fresh
+            return self._for_formula(self.fresh)[0]
         rows = self.dataset.rows().with_layout(split=Holdout.held_out(_HOLDOUT, self._seed))
         spread = np.linspace(0, len(rows.blocks) - 1, _TEST_BLOCKS).round().astype(int)
-        return rows.subset(np.unique(spread).tolist())
+        return self._for_formula(rows.subset(np.unique(spread).tolist()))[0]
+
+    def _for_formula(self, rows: Rows) -> tuple[Rows, Provenance]:
+        encoding = self.dataset.encoding if self.formula else None
+        return for_formula(rows, Provenance(encoding=encoding), self.formula)
 
     def read(self) -> None:
         """Read X once. The other times are also given as multiples of this one's."""

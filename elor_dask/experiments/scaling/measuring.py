@@ -20,7 +20,7 @@ from elor_dask.execution.waiting import workers_of
 from elor_dask.experiments.scaling.data import SweepData
 from elor_dask.experiments.scaling.memory import PeakMemory
 from elor_dask.experiments.scaling.plan import Point
-from elor_dask.experiments.scaling.presets import PEER
+from elor_dask.experiments.scaling.presets import ADDITIVE, PEER
 from elor_dask.experiments.scaling.scoring import predict_all, quality
 from elor_dask.experiments.scaling.workers import restricted
 from elor_dask.fitting.first_pass import sample_size
@@ -28,6 +28,7 @@ from elor_dask.store.model import Provenance
 
 T = TypeVar("T")
 _WARMING_ROWS = 40_000
+_WARMING_ROWS_OF_FORMULA = 5_000  # a choice of terms on more can take as long as the cell
 _WARMING_BLOCKS = 4  # for each thread
 
 
@@ -40,13 +41,15 @@ class Benchmark:
         self._reads: dict[tuple[str, int], dict[tuple[int, int], float]] = {}
 
     def measure(self, point: Point, whole: SweepData) -> dict[str, Any]:
+        if point.method == ADDITIVE:
+            whole = whole.with_formula("auto")
         self._warm_up(point, whole)
         data = whole.head(point.rows)
         with restricted(self._client, point.workers) as workers:
             read_seconds = self._read(point, data)
             with PeakMemory(self._client, workers) as memory:
-                fit_seconds, (model, facts) = _timed(lambda: _fit(point, data, data.training()))
-                rows = data.dataset.rows(labelled=False)
+                fit_seconds, (model, facts) = _timed(lambda: _fit(point, data, *data.training()))
+                rows = data.unlabelled()
                 predict_seconds = _timed(lambda: predict_all(model, rows))[0]
         return {
             "read_seconds": read_seconds,
@@ -75,13 +78,15 @@ class Benchmark:
 
         The small fit claims to have the cell's number of rows, since that chooses the code.
         """
-        size = point.rows > sample_size(point.features), worth_compiling(point.rows, point.features)
+        width = whole.unlabelled().n_features  # a formula has fewer features than the store
+        size = point.rows > sample_size(width), worth_compiling(point.rows, width)
         kind = point.method, point.landmarks > 0, size, frozenset(workers_of(self._client))
         if kind in self._warm:
             return
+        few = _WARMING_ROWS_OF_FORMULA if whole.formula else _WARMING_ROWS
         with warnings.catch_warnings(action="ignore"):  # the cell itself gives those that matter
             try:
-                self._small_fit(point, whole.head(min(point.rows, _WARMING_ROWS)))
+                self._small_fit(point, whole.head(min(point.rows, few)))
             except ElorError:  # the first rows of a sorted store have one level
                 self._small_fit(point, whole.head(point.rows))
         self._warm.add(kind)
@@ -89,12 +94,15 @@ class Benchmark:
     def _small_fit(self, point: Point, data: SweepData) -> None:
         n_blocks = _WARMING_BLOCKS * threads_of(self._client)
         step = min(-(-data.dataset.shape[0] // n_blocks), block_height(data.dataset.arrays["X"]))
-        rows = replace(data.training(step), n_rows=point.rows, is_subset=True)
+        rows, provenance = data.training(step)
+        rows = replace(rows, n_rows=point.rows, is_subset=True)
         data.read()
-        predict_all(_fit(point, data, rows)[0], rows)
+        predict_all(_fit(point, data, rows, provenance)[0], rows)
 
 
-def _fit(point: Point, data: SweepData, rows: Rows) -> tuple[Any, dict[str, Any]]:
+def _fit(
+    point: Point, data: SweepData, rows: Rows, provenance: Provenance
+) -> tuple[Any, dict[str, Any]]:
     """Fit with default settings. Methods that make only one pass have no `converged` to report."""
     if point.method == PEER:
         from elor_dask.experiments.scaling.peer import fit_peer  # dask-ml takes seconds to import
@@ -102,13 +110,14 @@ def _fit(point: Point, data: SweepData, rows: Rows) -> tuple[Any, dict[str, Any]
         return fit_peer(rows, data.levels), {"passes": 1, "converged": None}
     exact = point.method != "incremental"
     base = OrdinalLogistic(
+        formula=data.formula,
         solver="newton" if exact else "incremental",
         weight_type=data.dataset.header.get("weight_type") or "frequency",
     )
     if point.landmarks:
         base.set_params(kernel="rbf", n_components=point.landmarks)
     estimator = base if point.method == "single" else ELOR(base)
-    fit_rows(estimator, rows, estimator._settings(), data.levels, Provenance())
+    fit_rows(estimator, rows, estimator._settings(), data.levels, provenance)
     model = estimator._model.compiled_if(rows.worth_compiling)
     converged = estimator.converged_ if exact else None
     return model, {"passes": estimator.n_passes_, "converged": converged}

@@ -6,7 +6,14 @@ from typing import Any
 
 from elor_dask.core.errors import ElorError, check_choice
 from elor_dask.core.levels import MAX_LEVELS
-from elor_dask.experiments.scaling.presets import METHODS, PEER, PRESETS, SIZES, SWEEPS, Sweep
+from elor_dask.experiments.scaling.presets import (
+    METHODS,
+    PRESETS,
+    SIZES,
+    SWEEPS,
+    WITHOUT_KERNEL,
+    Sweep,
+)
 
 _MINIMUM = {"rows": 1000, "features": 1, "levels": 2, "landmarks": 1, "workers": 1}
 _FIXED_BY_STORE = ("features", "levels")
@@ -67,8 +74,11 @@ class SweepRequest:
             if self.sweeps and all(SWEEPS[sweep] == name for sweep in self.sweeps):
                 raise ElorError(f"{name} is both swept and fixed by --at. Give it one way.")
         kernels_only = "landmarks" in self.at or set(self.sweeps) == {"landmarks"}
-        if kernels_only and set(self.methods) == {PEER}:
-            raise ElorError(f"{PEER} has no kernel, and so no landmarks. Add to --methods.")
+        if kernels_only and self.methods and set(self.methods) <= set(WITHOUT_KERNEL):
+            raise ElorError(
+                f"The method {self.methods[0]} has no kernel, and so no landmarks. Add one that "
+                "has to --methods, such as elor."
+            )
 
     def _check(self, size: str, value: int) -> None:
         if self.store and size in _FIXED_BY_STORE:
@@ -130,6 +140,6 @@ class SweepRequest:
             sizes = {**base, **self.at, SWEEPS[sweep.name]: value}
             sizes["rows"] *= value if sweep.name == "weak" else 1
             for method in dict.fromkeys(self.methods or sweep.methods):
-                if method != PEER or not sizes["landmarks"]:
+                if method not in WITHOUT_KERNEL or not sizes["landmarks"]:
                     for repeat in range(self.repeats):
                         yield Point(**sizes, repeat=repeat, method=method)

@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 KIND = "scaling"
-PEER = "dask-ml"
+PEER, ADDITIVE = "dask-ml", "additive"
 METHODS = {
     "elor": "ELOR",
     "incremental": "ELOR, incremental solver",
     "single": "single model",
     PEER: "dask-ml one-versus-all",
+    ADDITIVE: "ELOR, additive members",
 }
+WITHOUT_KERNEL = (PEER, ADDITIVE)
 SIZES = ("rows", "features", "levels", "landmarks", "workers")
 # Each sweep and the size that it varies. `weak` keeps the rows of each worker as it adds workers.
 SWEEPS = {**{size: size for size in SIZES}, "weak": "workers"}
@@ -22,7 +24,7 @@ class Sweep:
 
     name: str
     values: tuple[int, ...] = ()
-    methods: tuple[str, ...] = tuple(METHODS)
+    methods: tuple[str, ...] = ("elor", "incremental", "single", PEER)  # additive fits are slow
     at: Mapping[str, int] = field(default_factory=dict)
 
 

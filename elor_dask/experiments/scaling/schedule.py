@@ -10,7 +10,7 @@ from dask.utils import format_bytes
 from elor_dask.core.errors import ElorError
 from elor_dask.execution.blocks import block_rows
 from elor_dask.experiments.scaling.plan import Point
-from elor_dask.experiments.scaling.presets import PEER
+from elor_dask.experiments.scaling.presets import ADDITIVE, PEER
 from elor_dask.store.reading import is_local
 
 _SPARE_BYTES = 100_000_000
@@ -18,9 +18,10 @@ _SPARE_BYTES = 100_000_000
 # for each stored value, for each row and level, and for each row and landmark.
 _COSTS = {
     "elor": (1.5, 60, 200, 50),
-    "incremental": (6.0, 50, 150, 50),
+    "incremental": (1.0, 45, 130, 50),
     "single": (0.5, 55, 60, 30),
     PEER: (0.5, 40, 400, 0),
+    ADDITIVE: (50.0, 100, 8000, 0),  # most of the fixed part goes into choosing the terms
 }
 _WRITE_NANOSECONDS = 50
 
