@@ -8,6 +8,7 @@ from elor_dask.cli.data import array_options
 from elor_dask.cli.ingest import _items, reading_options
 from elor_dask.cli.options import cluster_options, overwrite_option, resume_option
 from elor_dask.cli.with_model import run_with_model
+from elor_dask.core.errors import how_many
 
 
 @click.command("predict", short_help="Write each row's probabilities and level.")
@@ -50,4 +51,4 @@ def predict_command(out: str, **options: Any) -> None:
 
     counts = run_with_model(predict, out=out, **options)
     print_counts(counts)
-    click.echo(f"Wrote {out}: {sum(counts.values()):,} rows.")
+    click.echo(f"Wrote {out}: {how_many(sum(counts.values()), 'row')}.")

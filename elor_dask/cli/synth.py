@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from elor_dask.cli.options import ClusterChoice, cluster_options, connected, overwrite_option
+from elor_dask.core.errors import how_many
 
 
 @click.command("synth", short_help="Write a synthetic dataset store.")
@@ -23,4 +24,5 @@ def synth_command(data: str, cluster: ClusterChoice, **options: Any) -> None:
     rows, features = options["rows"], options["features"]
     with connected(cluster, 4 * rows * features) as job:
         synth(data, _job=job, **options)
-    click.echo(f"Wrote {data}: {rows:,} rows, {features:,} features, {options['levels']} levels.")
+    size = f"{how_many(rows, 'row')}, {how_many(features, 'feature')}"
+    click.echo(f"Wrote {data}: {size}, {options['levels']} levels.")

@@ -46,6 +46,11 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(shown[:most]) + tail
 
 
+def how_many(count: int, noun: str) -> str:
+    """A count for a message, such as "1 row" or "2,000 rows"."""
+    return f"{count:,} {noun}{'s' * (int(count) != 1)}"
+
+
 def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
     """Refuse a setting that is not one of `choices`."""
     allowed = list(choices)

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 
-from elor_dask.core.errors import printable
+from elor_dask.core.errors import how_many, printable
 from elor_dask.report.text import print_table
 from elor_dask.tables.ingestion.summary import IngestSummary
 
@@ -17,7 +17,7 @@ def print_ingest_summary(summary: IngestSummary, *, kept: bool = False) -> None:
         print(printable(line, one_line=True), file=sys.stdout if kept else sys.stderr)
 
     source = summary.files[0] if len(summary.files) == 1 else f"{len(summary.files):,} files"
-    say(f"Read {summary.n_rows:,} rows from {source}.")
+    say(f"Read {how_many(summary.n_rows, 'row')} from {source}.")
     for note in summary.notes[:_MOST_NOTES]:
         say(note)
     if len(summary.notes) > _MOST_NOTES:
@@ -43,7 +43,8 @@ def print_ingest_summary(summary: IngestSummary, *, kept: bool = False) -> None:
     print_table(header, columns, n_left=3, stderr=not kept)
     say("")
     if kept:
-        say(f"Wrote {summary.data}: {summary.n_rows:,} rows and {summary.n_features:,} features.")
+        rows, features = how_many(summary.n_rows, "row"), how_many(summary.n_features, "feature")
+        say(f"Wrote {summary.data}: {rows} and {features}.")
 
 
 def _counts(counts: Mapping[str, int], link: str) -> str:

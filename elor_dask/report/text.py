@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from elor_dask.core.errors import printable
+from elor_dask.core.errors import how_many, printable
 from elor_dask.design.bags import SparseSlopes
 from elor_dask.fitting.selection import level_factors
 from elor_dask.model.model import Model
@@ -66,7 +66,7 @@ def describe_fit(model: Model) -> str:
     n_features = model.design.width if is_sparse else len(model.feature_names)
     return (
         f"{what}, fitted on {model.level_counts.sum():,} rows{_weights(model)} and "
-        f"{n_features:,} features. {outcome}"
+        f"{how_many(n_features, 'feature')}. {outcome}"
     ) + (f"\nRows not used: {left_out}." if left_out else "")
 
 

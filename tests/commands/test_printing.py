@@ -146,3 +146,16 @@ def test_only_rows_that_have_weights_get_a_sum(tmp_path, settings, weights, expe
     model = ELOR(OrdinalLogistic(**settings), "simple")
     model.fit(X, y, weights and np.array(weights)[y]).save(tmp_path / "m.zarr")
     assert f"200 rows{expected} and 3 features" in elor("show", tmp_path / "m.zarr").stdout
+
+
+def test_one_row_or_feature_is_not_plural(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = ordinal_data(200, levels=3)
+    table = pd.DataFrame({"a": X[:, 0], "y": y})
+    table.to_csv("all.csv", index=False)
+    table.head(1).to_csv("one.csv", index=False)
+    ingested = elor("ingest", "all.csv", "data.zarr", "--target", "y")
+    assert "200 rows and 1 feature." in ingested.output
+    assert "200 rows and 1 feature." in elor("fit", "data.zarr", "model.zarr").output
+    assert "out.csv: 1 row." in elor("predict", "model.zarr", "one.csv", "out.csv").output
+    assert "100 rows, 1 feature," in elor("synth", "s.zarr", "--rows", 100, "--features", 1).output
