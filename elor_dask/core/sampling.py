@@ -89,9 +89,11 @@ class Sample(Labelled):
         keep = self.draw <= self.inclusion(plan, bounds)
         return self if keep.all() else self[keep]
 
-    def standing_for(self, level_weights: np.ndarray, plan: SamplePlan) -> "Sample":
+    def standing_for(
+        self, level_weights: np.ndarray, plan: SamplePlan, bounds: Bounds | None = None
+    ) -> "Sample":
         """Thinned, and reweighted so that each level has the given total weight."""
-        inclusion = self.inclusion(plan)
+        inclusion = self.inclusion(plan, bounds)
         keep = self.draw <= inclusion
         kept = self if keep.all() else self[keep]
         weights = kept.weights / inclusion[keep]

@@ -80,7 +80,7 @@ class DataStats:
 
     def weighted_sample(self, plan: SamplePlan | None = None) -> Sample:
         """The sample, or a smaller one, with weights that make it stand for all the rows."""
-        return self.sample.standing_for(self.totals, plan or self.plan)
+        return self.sample.standing_for(self.totals, plan or self.plan, self.moments.bounds)
 
     @cached_property
     def even_sample(self) -> tuple[Sample, np.ndarray]:

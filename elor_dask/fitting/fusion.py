@@ -112,6 +112,7 @@ def with_fusion(
         fusion = paper_fusion(settings, model.level_weights[model.present])
         return replace(model, fusion=fusion), members
     rows = FusionRows.of(stats, objective.datafit.weighting, members.n_effective)
+    members = replace(members, fusion_rows=rows)
     ensemble, whole = _contender(model, members, parts), None
     # A lasso's single model would predict from columns that the members have removed.
     if settings.has_errors and not (rows.are_many or settings.l1_ratio):

@@ -52,6 +52,7 @@ class Members:
     waiting: set while a small ensemble's clusters are yet to be summed; see `fitting.joint_meat`.
     joint_meat: of all its members and any learned fusion together, once they are.
     single: the one model of all the levels that they are mixed with.
+    fusion_rows: the `FusionRows` from which their fusion was learned, if it was.
     """
 
     objective: Any
@@ -70,6 +71,7 @@ class Members:
     waiting: ErrorsFrom | None = field(default=None, kw_only=True)
     joint_meat: np.ndarray | None = field(default=None, kw_only=True)
     single: "Members | None" = field(default=None, kw_only=True)
+    fusion_rows: Any = field(default=None, kw_only=True)
 
     left_out_scores: ClassVar[Any] = None  # a method of members that need no refit to give them
 

@@ -34,7 +34,7 @@ from elor_dask.inference.kinds import (
     without_shrunken_terms,
 )
 from elor_dask.inference.observed import Observed
-from elor_dask.inference.second_step import fusion_size, take_second_step
+from elor_dask.inference.second_step import fusion_rows, fusion_size, take_second_step
 from elor_dask.model.model import Model
 
 _MOST_PARAMETERS = 6_000  # their covariance takes 300 MB
@@ -156,7 +156,10 @@ def _from_rows(
         joint[own] = bread @ joint[own]
         joint[:, own] = joint[:, own] @ bread.T
         joint[own, own] = stored[member]
-    return take_second_step(joint, observed, most_rows) if with_fusion else joint
+    if not with_fusion:
+        return joint
+    learned_from = members.fusion_rows if members else fusion_rows(observed)
+    return take_second_step(joint, observed, learned_from, most_rows)
 
 
 def _marked(model: Any, *kinds: str) -> np.ndarray:

@@ -97,7 +97,7 @@ class Observed:
             rate, by_weight = min(plan.rate, size / counts.sum()), min(plan.by_weight, size // 2)
             per_level = min(plan.per_level, size // (4 * len(counts)))
             plan = replace(plan, rate=rate, per_level=int(per_level), by_weight=int(by_weight))
-        inclusion = self.stats.sample.inclusion(plan)
+        inclusion = self.stats.sample.inclusion(plan, self.stats.moments.bounds)
         kept = self.stats.sample.draw <= inclusion
         sample, copies = self.stats.sample[kept], 1 / inclusion[kept]
         totals = np.bincount(sample.ranks, copies, len(counts))

@@ -21,7 +21,7 @@ from elor_dask.model.model import Model
 def with_missed_effects(observed: Observed, encoding: dict[str, Any] | None) -> Model:
     """After a fit. A model whose effects have errors without its training rows needs these too."""
     model = observed.model
-    if model.settings.single or why_no_joint(model):
+    if not _may_lean(observed) or why_no_joint(model):
         return model
     with one_blas_thread(), np.errstate(all="ignore"):
         missed = missed_effects(observed, covariates_of(model, encoding))
@@ -33,14 +33,18 @@ def missed_effects(observed: Observed, covariates: Sequence[Covariate]) -> np.nd
     model = observed.model
     if model.missed_effects is not None:
         return model.missed_effects
-    if not (model.fusion and model.fusion.rule == "learned" and covariates):
-        return None
-    if not observed.is_training:
+    if not (_may_lean(observed) and covariates and observed.is_training):
         return None
     rows = fusion_rows(observed)
     if rows.are_many or len(rows.sample) < observed.stats.n_rows:
         return None
     return np.array(_residual_slopes(model, covariates, rows.sample, rows.weighting))
+
+
+def _may_lean(observed: Observed) -> bool:
+    """Only a fusion that was learned from few rows leans on anything."""
+    fusion = observed.model.fusion
+    return bool(fusion and fusion.rule == "learned" and observed.stats.is_whole)
 
 
 def _residual_slopes(

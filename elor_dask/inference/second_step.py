@@ -47,12 +47,14 @@ def fusion_rows(observed: Observed) -> FusionRows:
     return FusionRows.of(observed.stats, observed.weighting, observed.model.design.width)
 
 
-def take_second_step(joint: np.ndarray, observed: Observed, most_rows: float) -> np.ndarray:
+def take_second_step(
+    joint: np.ndarray, observed: Observed, rows: FusionRows, most_rows: float
+) -> np.ndarray:
     """Turn the last rows and columns of `joint` from gradients into the fusion's parameters.
 
-    Up to `most_rows` of the fusion's rows stand for them all.
+    Up to `most_rows` of the fusion's `rows` stand for them all.
     """
-    model, stats, rows = observed.model, observed.stats, fusion_rows(observed)
+    model, stats = observed.model, observed.stats
     few = (
         rows if len(rows.sample) <= most_rows else replace(rows, sample=observed.sample(most_rows))
     )

@@ -57,8 +57,10 @@ class Journal:
 
 def _encoded(result: Any) -> bytes:
     """A pickle and its checksum. The first pass's holds the sample, so copies of it take time."""
-    pickled = pickle.dumps(result, protocol=5)
-    return pickled + google_crc32c.value(pickled).to_bytes(_CHECKSUM_BYTES)
+    content = io.BytesIO()
+    pickle.dump(result, content, protocol=5)
+    content.write(google_crc32c.value(content.getvalue()).to_bytes(_CHECKSUM_BYTES))
+    return content.getvalue()
 
 
 def _decoded(content: bytes) -> Any:

@@ -78,10 +78,11 @@ def test_products_on_a_processor_without_avx512(tmp_path):
 import numpy as np
 from elor_dask.design.compiled import tiles
 assert (tiles.DOWN, tiles.ACROSS) == (3, 4)
-Z, U = tiles.new_tile(11, np.float32), tiles.new_tile(3, np.float32)
-Z[:11], U[:] = np.random.default_rng(0).normal(size=Z[:11].shape), 1
+Z = tiles.new_tile(11, np.float32)
+Z[:11] = np.random.default_rng(0).normal(size=Z[:11].shape)
+tiles.clear(Z[:1], 37)
 out, rows = np.zeros((11 + tiles.SPARE,) * 2), Z[:11, :37].astype(float)
-tiles.add_gram(Z[0], Z, 37, U, out)
+tiles.add_gram(Z[0], Z, 37, out)
 np.testing.assert_allclose(np.tril(out[:11, :11]), np.tril(rows * rows[0] @ rows.T), atol=1e-4)
 """
     plain = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}

@@ -16,9 +16,11 @@ from elor_dask.design.compiled.tiles import (
     TILE_ROWS,
     add_dots,
     add_gram,
+    clear,
     combine,
     fetch,
     fill,
+    many_dots,
     new_tile,
     padded,
 )
@@ -26,6 +28,7 @@ from elor_dask.design.compiled.tiles import (
 _SPAN_ROWS = 8192  # sorted by level together; they stay in the cache while their tiles are filled
 # The lines of a tile of terms (see `IntervalLoss`): three for each step of `Order`.
 _LOSS, _SHIFT, _GAP, _SHIFT_SHIFT, _SHIFT_GAP, _GAP_GAP, _MEAT = range(7)
+_LINES = 9
 
 
 def logit_sums(
@@ -50,7 +53,8 @@ def logit_sums(
         _constants(edges),
         padded(params[:, :p], dtype),
     )
-    room = new_tile(1 + p, dtype), new_tile(9, dtype), new_tile(3, dtype), new_tile(DOWN, dtype)
+    terms = new_tile(DOWN * _LINES, dtype)[: DOWN * _LINES].reshape(DOWN, _LINES, -1)
+    room = new_tile(1 + p, dtype), terms, np.zeros((DOWN, 1 + p + SPARE)), new_tile(3, dtype)
     _sweep(*rows, given(center), *members, *room, totals, grams)
 
     shift, gap = loss.by_segment
@@ -89,7 +93,7 @@ def _sweep(
     coef: np.ndarray,
     Z: np.ndarray,
     terms: np.ndarray,
-    spare: np.ndarray,
+    dots: np.ndarray,
     by_row: np.ndarray,
     totals: np.ndarray,
     grams: np.ndarray,
@@ -115,20 +119,45 @@ def _sweep(
                     by_row[0, i] = weights[order[first + i]]
                     by_row[1, i] = meat_weights[order[first + i]]
                 for member in range(len(coef)):
-                    segment = segments[member, level]
+                    segment, own = segments[member, level], terms[member % DOWN]
                     lower, upper = edges[member, segment], edges[member, segment + 1]
                     combine(coef[member], columns, n, scores)
-                    _find_terms(by_row, n, lower, upper, constants[member, segment], terms)
-                    closed = np.isfinite(lower) and np.isfinite(upper)
-                    for line in range(totals.shape[2]):
-                        along_gap = line in (_GAP, _SHIFT_GAP, _GAP_GAP) or line > _MEAT
-                        if closed or not along_gap:
-                            plain = line == _LOSS or line % 3 == 2
-                            out = totals[member, segment, line, : 1 if plain else len(Z)]
-                            add_dots(terms[line], Z, n, out)
+                    _find_terms(by_row, n, lower, upper, constants[member, segment], own)
+                    add_dots(own[_LOSS], Z, n, totals[member, segment, _LOSS, :1])
+                    if np.isfinite(lower) and np.isfinite(upper):
+                        _add_along_gap(own, Z, n, totals[member, segment])
                     for form in range(len(grams)):
-                        add_gram(terms[3 + 3 * form], columns, n, spare, grams[form, member])
+                        add_gram(own[3 + 3 * form], columns, n, grams[form, member])
+                    if member % DOWN == DOWN - 1 or member == len(coef) - 1:
+                        some = slice(member - member % DOWN, member + 1)
+                        _add_along_shift(terms, Z, n, segments[some, level], dots, totals[some])
     return fetched
+
+
+@in_order
+def _add_along_gap(terms: np.ndarray, Z: np.ndarray, n: int, totals: np.ndarray) -> None:
+    """Only a segment with two ends has these terms. Just the mixed ones meet the columns."""
+    for line in range(_GAP, len(totals)):
+        if line % 3:
+            add_dots(terms[line], Z, n, totals[line, : 1 if line % 3 == 2 else totals.shape[1]])
+
+
+@in_order
+def _add_along_shift(
+    terms: np.ndarray,
+    Z: np.ndarray,
+    n: int,
+    segments: np.ndarray,
+    dots: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    """Every member has these terms, so those of several are multiplied by the columns at once."""
+    for line in (_SHIFT, _SHIFT_SHIFT, _MEAT):
+        if line < totals.shape[2]:
+            many_dots(terms[:, line], Z, n, dots)
+            for member, segment in enumerate(segments):
+                for j in range(totals.shape[3]):
+                    totals[member, segment, line, j] += dots[member, j]
 
 
 @in_order
@@ -163,3 +192,4 @@ def _find_terms(
     for line in range(_MEAT):
         for i in range(n):
             terms[line, i] *= by_row[0, i]
+    clear(terms, n)

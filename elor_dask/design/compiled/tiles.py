@@ -86,19 +86,28 @@ def add_dots(values: np.ndarray, Z: np.ndarray, n: int, out: np.ndarray) -> None
 
 
 @in_order
-def add_gram(weights: np.ndarray, Z: np.ndarray, n: int, U: np.ndarray, out: np.ndarray) -> None:
+def add_gram(weights: np.ndarray, Z: np.ndarray, n: int, out: np.ndarray) -> None:
     """out += Z diag(weights) Z', in its lower triangle. It has `SPARE` extra lines and columns.
 
-    U is room for `DOWN` lines.
+    `clear` the weights first.
     """
-    size, whole = len(out) - SPARE, n + -n % MOST_LANES
-    for line in range(DOWN):
-        for i in range(n, whole):
-            U[line, np.uintp(i)] = 0  # cancels what earlier rows left in Z
-    for down in range((size + DOWN - 1) // DOWN):
-        j = DOWN * down
-        for line in range(DOWN):
-            for i in range(n):
-                U[line, i] = weights[i] * Z[j + line, i]
+    size = len(out) - SPARE
+    for j in range(0, size, DOWN):
         for k in range(0, min(j + DOWN, size), ACROSS):
-            add_products(U, Z, whole, out, j, k)
+            add_products(weights, Z, Z, n, out, j, k)
+
+
+@in_order
+def many_dots(lines: np.ndarray, Z: np.ndarray, n: int, out: np.ndarray) -> None:
+    """out = lines @ Z', for `DOWN` lines. `clear` them first. Z's first line holds ones."""
+    out[:] = 0
+    for k in range(0, out.shape[1] - SPARE, ACROSS):
+        add_products(Z[0], lines, Z, n, out, 0, k)
+
+
+@in_order
+def clear(lines: np.ndarray, n: int) -> None:
+    """Products take whole vectors. Zeros after the first n cells cancel what earlier rows left."""
+    for line in range(len(lines)):
+        for i in range(n, n + -n % MOST_LANES):
+            lines[line, np.uintp(i)] = 0
