@@ -18,6 +18,8 @@ import numpy as np
 import zarr
 from zarr.storage import LocalStore
 
+from elor_dask.execution.allocator import empty_block
+
 _CHECKSUM_BYTES = 4
 _POPULATE_READ = 22  # from Linux's mman.h, since 5.14
 _UNWRITTEN = 0xA5
@@ -39,7 +41,7 @@ def read_chunks(array: zarr.Array, start: int, stop: int) -> np.ndarray | None:
         return None
     assert isinstance(array.store, LocalStore)
     indices = range(start // height, -(-stop // height))
-    rows = np.empty((len(indices), *array.chunks), array.dtype)
+    rows = empty_block((len(indices), *array.chunks), array.dtype)
     for index, chunk in zip(indices, rows, strict=True):
         key = array.metadata.encode_chunk_key((index,) + (0,) * (array.ndim - 1))
         try:

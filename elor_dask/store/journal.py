@@ -10,9 +10,12 @@ import pickle
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from enum import Enum
+from functools import reduce
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import google_crc32c
+import numpy as np
 
 from elor_dask.core.errors import warn
 from elor_dask.execution.on_demand import tokenize
@@ -51,16 +54,16 @@ class Journal:
                 return result
         result = compute()
         with reaching(self._folder):
-            write_file(url, _encoded(result))
+            write_file(url, *_encoded(result))
         return result
 
 
-def _encoded(result: Any) -> bytes:
-    """A pickle and its checksum. The first pass's holds the sample, so copies of it take time."""
-    content = io.BytesIO()
-    pickle.dump(result, content, protocol=5)
-    content.write(google_crc32c.value(content.getvalue()).to_bytes(_CHECKSUM_BYTES))
-    return content.getvalue()
+def _encoded(result: Any) -> list[Any]:
+    """A pickle and its checksum, in pieces. The first pass's sample is too large to copy."""
+    written: list[Any] = []
+    pickle.dump(result, SimpleNamespace(write=written.append), protocol=5)
+    pieces = [np.frombuffer(pickle.PickleBuffer(piece).raw(), np.uint8) for piece in written]
+    return [*pieces, reduce(google_crc32c.extend, pieces, 0).to_bytes(_CHECKSUM_BYTES)]
 
 
 def _decoded(content: bytes) -> Any:

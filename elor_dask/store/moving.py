@@ -76,16 +76,17 @@ def mark_whole(folder: str) -> None:
     fs.rm_file(f"{inner}/{UNFINISHED}")
 
 
-def write_file(url: str, content: bytes) -> None:
+def write_file(url: str, *pieces: bytes) -> None:
     """Write the whole file or nothing, as an object store does. A local one keeps its mode."""
     fs, inner = locate(url)
     if not is_local(url):
-        fs.pipe_file(inner, content)
+        fs.pipe_file(inner, b"".join(pieces))
         return
     fs.makedirs(os.path.dirname(inner), exist_ok=True)
     aside = f"{inner}.{uuid4().hex}.partial"
     try:
-        fs.pipe_file(aside, content)
+        with open(aside, "wb") as new:
+            new.writelines(pieces)
         if os.path.isfile(inner):
             with open(aside, "ab") as file:  # or a power cut could leave neither version
                 os.fsync(file)

@@ -88,3 +88,18 @@ def test_any_flipped_bit_is_refused(tmp_path):
         file.write_bytes(content[:place] + bytes([content[place] ^ 4]) + content[place + 1 :])
         with pytest.raises(ElorError, match="damaged"):
             read_rows(array, 0, 10)
+
+
+def test_a_blocks_memory_is_used_again_only_once_no_view_of_it_is_left(tmp_path):
+    height = 2**19
+    values = np.repeat(np.arange(1, 5, dtype=np.float32), height * 8).reshape(-1, 8)
+    array = zarr.create_array(tmp_path, data=values, chunks=(height, 8))
+
+    def block(index):
+        return read_chunks(array, index * height, (index + 1) * height)
+
+    column, place = block(0)[:, 3], block(1).ctypes.data
+    third = block(2)
+    assert third.ctypes.data == place
+    fourth = block(3)
+    assert (column == 1).all() and (third == 3).all() and (fourth == 4).all()

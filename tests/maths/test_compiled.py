@@ -24,6 +24,7 @@ RELABELLINGS = [
     Relabelling.single(6),
     Relabelling.ensemble(2),
     Relabelling.ensemble(5),
+    Relabelling.ensemble(11),  # more members than are multiplied at once
     Relabelling.ensemble(7).subset(np.array([2, 6])),
 ]
 # Around the sizes of a step, a tile and a span.
