@@ -1,6 +1,7 @@
 """Ambiguous and broken files: the message gives the place and the option, and the option works."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from elor_dask.core.errors import ElorError, ElorWarning
@@ -24,6 +25,7 @@ def broken(tmp_path, lines):
             {"skip_lines": [307]},
             303,
         ),
+        ("a,b,y", r"line 307 repeats the header.*--skip-lines 307,", {"skip_lines": [307]}, 303),
         ("6,u,1,9", r"line 307: .*4 cell.*--ragged skip", {"ragged": "skip"}, 303),
         ("about 6,u,1", r"line 307, column 'a': 'about 6'.*--na 'about 6'", {"na": "about 6"}, 304),
         (
@@ -46,6 +48,27 @@ def test_a_fault_late_in_the_file(tmp_path, small_pieces, lines, message, cure, 
         stored(path, target="y")
     assert list(tmp_path.iterdir()) == [path]
     assert stored(path, target="y", **cure).summary.n_rows == n_rows
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"encoding": "utf-8-sig", "quoting": 1, "lineterminator": "\r\n"}, None]
+)
+def test_a_repeated_header_is_not_taken_for_a_row_of_text(tmp_path, options):
+    frame = pd.DataFrame({"town": ["town", "Lyon", "Oslo", "Lyon"], "y": ["1", "0", "1", "0"]})
+    path = tmp_path / ("joined.xlsx" if options is None else "joined.csv")
+    if options is None:
+        pytest.importorskip("python_calamine")
+        pd.concat([frame, frame.columns.to_frame().T, frame]).to_excel(path, index=False)
+    else:
+        frame.to_csv(path, index=False, **options)
+        path.write_bytes(path.read_bytes() * 2)
+    with pytest.raises(ElorError, match=r" 6 repeats the header.*--skip-lines 6,"):
+        stored(path, target="y", levels=["0", "1", "y"])
+    assert stored(path, target="y", skip_lines=[6]).summary.n_rows == 8
+
+
+def test_a_row_may_equal_a_header_of_numbers(tmp_path):
+    assert stored(write(tmp_path, "0,1\n5,0\n0,1\n7,0\n"), target="1").summary.n_rows == 3
 
 
 def test_ragged_rows_that_are_skipped_are_counted(tmp_path):

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice, pairwise
 from typing import Any
 
@@ -28,7 +29,13 @@ from elor_dask.tables.readers.base import (
     Rules,
 )
 from elor_dask.tables.readers.files import EmptyFile, TableFile, open_file
-from elor_dask.tables.readers.header import SEARCHED_ROWS, column_names, find_header
+from elor_dask.tables.readers.header import (
+    PADDING,
+    SEARCHED_ROWS,
+    Repeat,
+    column_names,
+    find_header,
+)
 from elor_dask.tables.readers.lines import line_blocks
 from elor_dask.tables.readers.options import ReadingOptions
 from elor_dask.tables.readers.records import Dialect
@@ -93,6 +100,7 @@ class DelimitedReader(Reader):
         if _has_r_row_names(cells, header.below, "".join(head[self.header_end :][:1]), separator):
             cells = ["", *cells]
         self.names = column_names(cells, _width(cells, header.below))
+        self.repeat = Repeat.of(replace(header, cells=cells))
         self.dialect = Dialect(
             self.title,
             tuple(self.names),
@@ -148,6 +156,8 @@ class DelimitedReader(Reader):
             blocks = (self._without_skipped(line, text, log) for line, text in blocks)
         for text, lines in self.dialect.records(blocks):
             table, lines = self._parse(text, lines, log)
+            if (again := _rows_holding(table, self.repeat.cells)).size:
+                raise self.repeat.refusal(self.title, self.unit, lines[again[0]])
             if len(lines):
                 columns = {name: table[i].combine_chunks() for name, i in positions.items()}
                 yield columns, lines
@@ -278,6 +288,17 @@ def _width(header: Row, rows: Sequence[Row]) -> int:
         return len(header)
     # Unless all the rows agree, the odd ones are broken, and the header sets the width.
     return usual if all(len(row) == usual for row in rows) else len(header)
+
+
+def _rows_holding(table: pa.Table, texts: Mapping[int, str]) -> np.ndarray:
+    """The rows that have each text at its position, and none if there are no texts."""
+    rows = np.arange(table.num_rows if texts else 0)
+    for position, text in texts.items():
+        if not rows.size:
+            break
+        cells = table[position] if len(rows) == table.num_rows else table[position].take(rows)
+        rows = rows[pc.fill_null(pc.equal(pc.utf8_trim(cells, PADDING), text), False).to_numpy()]
+    return rows
 
 
 def _empty_rows(table: pa.Table) -> np.ndarray:

@@ -17,6 +17,7 @@ from elor_dask.tables.readers.subheaders import (
 
 SEARCHED_ROWS = 200
 UNNAMED = "(column {})"
+PADDING = ' \t"\ufeff'  # a joined file's byte order mark stays, and so do the quotes after it
 
 Score = tuple[int, int]  # how many of the expected names a row has, and how many words
 
@@ -55,6 +56,28 @@ class HeaderRows:
         return (
             f"{title}, {unit} {line} looks like {looks}, and was left out. If it is data, pass "
             f"--header-line {self.first_line}.",
+        )
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """What a row holds if it is the header again, as it is where files have been joined."""
+
+    cells: dict[int, str]  # by position; empty if a row of data could look the same
+    n_lines: int
+
+    @classmethod
+    def of(cls, header: HeaderRows) -> "Repeat":
+        cells = {i: text for i, cell in enumerate(header.cells) if (text := cell.strip(PADDING))}
+        is_telling = len(cells) > 1 and any(plain_number(text) is None for text in cells.values())
+        return cls(cells if is_telling else {}, header.last_line - header.first_line + 1)
+
+    def refusal(self, title: str, unit: str, line: int) -> ElorError:
+        lines = ",".join(map(str, range(line, line + self.n_lines)))
+        return ElorError(
+            f"{title}, {unit} {line} repeats the header, as happens when files are joined. Remove "
+            f"it, leave it out with --skip-lines {lines}, or give the separate files, as in "
+            "'part*.csv'."
         )
 
 

@@ -22,7 +22,13 @@ from elor_dask.tables.readers.base import (
     optional_reader,
 )
 from elor_dask.tables.readers.files import TableFile, open_file
-from elor_dask.tables.readers.header import SEARCHED_ROWS, column_names, find_header
+from elor_dask.tables.readers.header import (
+    PADDING,
+    SEARCHED_ROWS,
+    Repeat,
+    column_names,
+    find_header,
+)
 from elor_dask.tables.readers.options import ReadingOptions
 
 
@@ -59,6 +65,7 @@ class SpreadsheetReader(Reader):
         self.warnings = header.warnings(self.title, self.unit)
         header.check_nothing_lost(self.title, self.unit)
         self.names = column_names(header.cells, len(header.cells))
+        self.repeat = Repeat.of(header)
 
     def _candidates(self, names: list[str], wanted: str | None) -> list[str]:
         if wanted is None:
@@ -86,12 +93,14 @@ class SpreadsheetReader(Reader):
     ) -> Iterator[Batch]:
         with self._workbook() as book:
             rows = _rows(book.get_sheet_by_name(self.sheet), None)
-        kept = []
+        kept, names = [], self.repeat.cells.items()
         for number, row in enumerate(rows[self.header_end :], self.header_end + 1):
             if number in self.options.skip_lines:
                 log.skipped[LISTED] += 1
             elif all(map(_is_empty, row)):
                 log.skipped[EMPTY] += 1
+            elif names and all(label_of(row[i]).strip(PADDING) == name for i, name in names):
+                raise self.repeat.refusal(self.title, self.unit, number)
             else:
                 kept.append(number)
         step = max(1, cells // len(self.names))
