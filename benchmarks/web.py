@@ -30,8 +30,9 @@ class _Handler(SimpleHTTPRequestHandler):
 
     def _send_headers(self):
         path, asked = Path(self.translate_path(self.path)), self.headers["Range"]
-        if not path.is_file():
-            self.send_error(404)
+        status = self.server.failure(self.command, self.path)
+        if status or not path.is_file():
+            self.send_error(status or 404)
             return None
         self._span = range(path.stat().st_size)
         if asked:
@@ -48,13 +49,15 @@ class _Handler(SimpleHTTPRequestHandler):
 
 
 @contextmanager
-def serving(folder, rate=float("inf"), delay=0.0):
+def serving(folder, rate=float("inf"), delay=0.0, failure=lambda method, path: None):
     """Yields the folder's URL, and a list of each answer's path, size and range of bytes.
 
     `rate` is the bytes a second of each request, and `delay` the seconds before its first byte.
+    `failure` gives the status with which to refuse a request, if any.
     """
     with _Server(("127.0.0.1", 0), partial(_Handler, directory=folder)) as server:
         server.sent, server.rate, server.delay = [], rate, delay
+        server.failure = failure
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}", server.sent

@@ -93,7 +93,7 @@ def _explain(error: Exception) -> str | None:
     if isinstance(error, ElorError):
         return str(error)
     if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
-        return f"{error}. Check the path, its permissions and the free space."
+        return f"{str(error).rstrip('.')}. Check the path, its permissions and the free space."
     if isinstance(error, MemoryError) or type(error).__name__ == "KilledWorker":
         return (
             "The work ran out of memory, or a worker kept dying. Give each worker more "

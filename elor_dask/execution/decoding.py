@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 import zarr
+from zarr.storage import FsspecStore
 
 from elor_dask.core.errors import ElorError, warn
 from elor_dask.execution.chunks import read_chunks
-from elor_dask.execution.faults import Fault
+from elor_dask.execution.faults import Fault, remote_failures
 
 _MARKERS = ("_FillValue", "missing_value")
 _PACKING = ("scale_factor", "add_offset", "_Unsigned")
@@ -109,7 +110,7 @@ def read_rows(array: Any, start: int, stop: int) -> np.ndarray:
             return np.asarray(array[start:stop])
         columns = range(0, array.shape[1], width)
         return np.hstack([array[start:stop, first : first + width] for first in columns])
-    except MemoryError:
+    except (MemoryError, Fault):
         raise
     except Exception as error:  # object stores raise their own kinds
         problem = (
@@ -119,6 +120,9 @@ def read_rows(array: Any, start: int, stop: int) -> np.ndarray:
         if isinstance(error, ValueError | RuntimeError):
             cure = "The store is damaged: restore it or write it again."
             raise ElorError(f"{problem} {cure}") from error
+        if isinstance(array.store, FsspecStore):
+            with remote_failures(array.store_path):
+                raise
         raise Fault(f"{problem} Check that the store can be reached.") from error
 
 

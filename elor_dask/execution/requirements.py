@@ -67,7 +67,7 @@ class ReadableArray:
                 return None
             reason = "it finds another array there" if found else "it finds nothing there"
         except Exception as error:  # each file system has errors of its own
-            reason = str(error) or type(error).__name__
+            reason = str(error).rstrip(".") or type(error).__name__
         return f"cannot read {self.title}: {reason}. {_SHARE}"
 
 
@@ -107,9 +107,8 @@ class WritableFolder:
         except Exception as error:  # each file system has errors of its own
             if is_out_of_space(error):
                 return f"has no space left in {os.path.dirname(self.path)}. Free some."
-            reason = (
-                "it does not see this run's files" if type(error) is FileNotFoundError else error
-            )
+            unseen = type(error) is FileNotFoundError
+            reason = "it does not see this run's files" if unseen else str(error).rstrip(".")
             return f"cannot write to {os.path.dirname(self.path)}: {reason}. {_SHARE}"
         return None
 

@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import numpy as np
 
-from elor_dask.store.reading import is_local, list_files, local_facts, locate
+from elor_dask.store.reading import is_local, list_files, local_facts, locate, reaching
 
 _READ_WHOLE = 128 * 2**20
 _CONTENT_TAGS = ("ETag", "md5Hash", "crc32c")  # object stores derive these from the content
@@ -24,12 +24,13 @@ def files_digest(places: Mapping[str, str]) -> str:
     files = {}
     for title, place in places.items():
         fs, inner = locate(place)
-        if not place.endswith("/") and fs.isfile(inner):
-            files[title, ""] = place, local_facts(inner) if is_local(place) else fs.info(inner)
-        else:
-            folder = place.rstrip("/")
-            listed = list_files(folder).items()
-            files |= {(title, name): (f"{folder}/{name}", facts) for name, facts in listed}
+        with reaching(place):
+            if not place.endswith("/") and fs.isfile(inner):
+                files[title, ""] = place, local_facts(inner) if is_local(place) else fs.info(inner)
+                continue
+        folder = place.rstrip("/")
+        listed = list_files(folder).items()
+        files |= {(title, name): (f"{folder}/{name}", facts) for name, facts in listed}
     small = sum(facts["size"] or 0 for _, facts in files.values()) <= _READ_WHOLE
     return _digest([(key, _state(*files[key], small)) for key in sorted(files)])
 
@@ -73,7 +74,8 @@ def _state(url: str, facts: dict[str, Any], small: bool) -> Any:
     if small:
         fs, inner = locate(url)
         if not is_local(url):  # in one request, since not every web server can send a part
-            return sha256(fs.cat_file(inner)).digest()
+            with reaching(url):
+                return sha256(fs.cat_file(inner)).digest()
         with fs.open(inner, "rb") as file:
             return file_digest(file, "sha256").digest()
     if "times" in facts:

@@ -54,7 +54,8 @@ def write_part(url: str, table: pa.Table, unique: Collection[str], header: dict[
     with parquet_writer(sink, table.schema, unique) as writer:
         writer.write_table(table)
         writer.add_key_value_metadata({ATTRIBUTE: json.dumps(header)})
-    write_file(url, sink.getvalue().to_pybytes())
+    with reaching(url):
+        write_file(url, sink.getvalue().to_pybytes())
 
 
 def read_part_header(url: str, verify: bool = False) -> dict[str, Any] | None:

@@ -11,10 +11,12 @@ import zarr
 from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
+from zarr.storage import FsspecStore
 
 from elor_dask.core.errors import ElorError
 from elor_dask.execution.decoding import decoded, read_rows
-from elor_dask.execution.faults import Fault
+from elor_dask.execution.faults import Fault, remote_failures, unless_absent
+from elor_dask.execution.remote import RemoteStore
 from elor_dask.store.schema import ATTRIBUTE, NEWEST_FORMAT, Kind
 
 Location = str | os.PathLike[str]
@@ -72,16 +74,20 @@ def check_apart(out: Location, *inputs: Any) -> None:
 
 @contextmanager
 def reaching(path: Location) -> Iterator[None]:
-    """Explain a failure to talk to a remote file system, each of which has errors of its own."""
+    """Explain a failure to talk to the file system of `path`, if that is a remote one."""
     try:
         yield
     except Exception as error:
         if isinstance(error, ElorError) or is_local(path):
             raise
-        raise Fault(
-            f"Cannot reach {path}: {str(error).rstrip('.') or type(error).__name__}. Check the "
-            "address, the bucket, the credentials and the network."
-        ) from error
+        with remote_failures(path):
+            raise
+
+
+def zarr_store(path: Location, read_only: bool = True) -> str | FsspecStore:
+    """What to give zarr for a path or URL."""
+    url = absolute(path)
+    return url if is_local(path) else RemoteStore.from_url(url, read_only=read_only)
 
 
 def list_files(folder: str) -> dict[str, dict[str, Any]]:
@@ -103,7 +109,7 @@ def _probed(fs: AbstractFileSystem, url: str) -> dict[str, dict[str, Any]]:
     """HTTP has no listings, so ask for each file that an array at this address can have."""
 
     def facts(name: str) -> dict[str, Any] | None:
-        with suppress(FileNotFoundError):
+        with reaching(name), unless_absent():
             return fs.info(name)
         return None
 
@@ -131,8 +137,8 @@ def absolute(path: Location) -> str:
 def open_group(path: Location) -> zarr.Group:
     with reaching(path):
         try:
-            return zarr.open_group(absolute(path), mode="r", use_consolidated=False)
-        except PermissionError:
+            return zarr.open_group(zarr_store(path), mode="r", use_consolidated=False)
+        except (PermissionError, Fault):
             raise
         except (OSError, ValueError, TypeError, KeyError) as error:
             fs, inner = locate(path)
@@ -179,6 +185,8 @@ def check_version(path: Location, header: dict[str, Any]) -> None:
 def open_array(path: Location, group: zarr.Group, name: str) -> zarr.Array:
     try:
         array = group[name]
+    except Fault:
+        raise
     except (KeyError, ValueError, TypeError) as error:
         raise ElorError(
             f"{path} has no readable array {name!r}. Check the path, or write the store again."

@@ -25,6 +25,7 @@ from elor_dask.store.reading import (
     locate,
     open_group,
     reaching,
+    zarr_store,
 )
 from elor_dask.store.schema import ATTRIBUTE, FORMAT_VERSION, SCHEMAS, Kind
 from elor_dask.store.workspace import RUN_FILE, Fingerprint, workspace
@@ -164,7 +165,8 @@ def staged(
         mark = {"kind": kind, "format_version": FORMAT_VERSION, "written_by": __version__}
         remove(f"{url}/zarr.json" if resumed else url)
         with reaching(path):
-            group = zarr.create_group(url, zarr_format=3, attributes={ATTRIBUTE: mark})
+            store = zarr_store(url, read_only=False)
+            group = zarr.create_group(store, zarr_format=3, attributes={ATTRIBUTE: mark})
         draft = Draft(kind, url, group, WritableFolder(work.folder, RUN_FILE), resumed=resumed)
         yield draft
         for name in list_files(url):

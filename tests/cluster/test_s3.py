@@ -149,9 +149,12 @@ def test_a_second_run_at_one_output_is_refused(s3, small_job, tmp_path):
     s3.assert_same(command[2], small_job.model)
 
 
-def test_wrong_keys_and_a_missing_bucket_are_explained(s3, small_job):
+def test_wrong_keys_and_a_missing_bucket_are_explained(s3, small_job, tmp_path):
     wrong = {"AWS_SECRET_ACCESS_KEY": "wrong"}
     assert "credentials" in s3.elor("show", "s3://elor/model.zarr", env=wrong).refusal()
+    refusal = s3.elor("fit", "s3://elor/data.zarr", tmp_path / "new.zarr", env=wrong).refusal()
+    assert "Cannot reach s3://elor/data.zarr: " in refusal and ". Check the credentials" in refusal
+    assert ".." not in refusal
     assert "bucket" in s3.elor("fit", small_job.data, "s3://absent/model.zarr").refusal()
     assert "whole bucket" in s3.elor("synth", "s3://absent").refusal()
 

@@ -21,9 +21,11 @@ from urllib.parse import unquote
 import filetype
 import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.spec import AbstractBufferedFile
 
 from elor_dask.core.errors import ElorError, listing
-from elor_dask.store.reading import absolute, as_path, is_local, locate
+from elor_dask.execution.faults import unless_absent, without_password
+from elor_dask.store.reading import absolute, as_path, is_local, is_web, locate, reaching
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -89,9 +91,10 @@ def is_table(data: Paths) -> bool:
     if len(paths := as_paths(data)) != 1:
         return True
     fs, inner = locate(paths[0])
-    if fs.isdir(inner):
-        return not _is_zarr(fs, inner) and any(_is_table(fs, name) for name in fs.find(inner))
-    return bool(fs.exists(inner)) or has_magic(inner) or _suffix(inner) in _FORMATS
+    with reaching(paths[0]):
+        if fs.isdir(inner):
+            return not _is_zarr(fs, inner) and any(_is_table(fs, name) for name in fs.find(inner))
+        return bool(fs.exists(inner)) or has_magic(inner) or _suffix(inner) in _FORMATS
 
 
 def find_files(files: Paths) -> tuple[list[TableFile], list[str]]:
@@ -100,32 +103,45 @@ def find_files(files: Paths) -> tuple[list[TableFile], list[str]]:
     passed_over: list[str] = []
     paths, checked = as_paths(files), set[str]()
     for path in paths:
-        fs, inner = locate(path)
-        matches = [inner] if fs.exists(inner) or not has_magic(inner) else fs.glob(inner)
-        if not matches or not fs.exists(matches[0]):
-            raise ElorError(f"There is no file {path}. Check the path.")
-        # Folders like year=2024 count from the first wildcard, or else from the path's end.
-        root = inner if matches == [inner] else re.split(r"[*?\[]", inner)[0].rpartition("/")[0]
-        url = _url_maker(path, fs, inner, root)
-        for match in sorted(matches, key=_natural):
-            if fs.isdir(match):
-                if match != inner and _is_zarr(fs, match):
-                    continue  # a pattern also matches the stores written beside the tables
-                tables, others = _folder(fs, match, _title(url(match)))
-                passed_over += [_title(url(name)) for name in others]
-            elif not fs.isfile(match):
-                raise ElorError(f"{path} is a pipe or a device. Save the table to a file first.")
-            else:
-                tables = [match] if match == inner or not _hidden(match, root) else []
-            if len(paths) > 1 or tables != [inner]:  # One file, named alone, is what was meant.
-                _refuse_table_formats(fs, tables, checked, path)
-            for name in tables:
-                partitions = _partitions(name[len(root) :]), _partitions(name)
-                found.append(TableFile(url(name), _title(url(name)), *partitions))
+        with reaching(path):
+            tables, others = _files_at(path, len(paths) == 1, checked)
+        found += tables
+        passed_over += others
     if not found:
         raise ElorError(f"No table files were found in {listing(paths) or 'the list'}.")
     if twice := [path for path, count in Counter(file.path for file in found).items() if count > 1]:
         raise ElorError(f"{_title(twice[0])} is given twice, which would count its rows twice.")
+    return found, passed_over
+
+
+def _files_at(path: str, alone: bool, checked: set[str]) -> tuple[list[TableFile], list[str]]:
+    found: list[TableFile] = []
+    passed_over: list[str] = []
+    fs, inner = locate(path)
+    matches = [inner] if fs.exists(inner) or not has_magic(inner) else fs.glob(inner)
+    if not matches or not fs.exists(matches[0]):
+        if is_web(path):  # `exists` also denies a file that the server fails to send
+            with unless_absent():
+                fs.info(inner)
+        raise ElorError(f"There is no file {path}. Check the path.")
+    # Folders like year=2024 count from the first wildcard, or else from the path's end.
+    root = inner if matches == [inner] else re.split(r"[*?\[]", inner)[0].rpartition("/")[0]
+    url = _url_maker(path, fs, inner, root)
+    for match in sorted(matches, key=_natural):
+        if fs.isdir(match):
+            if match != inner and _is_zarr(fs, match):
+                continue  # a pattern also matches the stores written beside the tables
+            tables, others = _folder(fs, match, _title(url(match)))
+            passed_over += [_title(url(name)) for name in others]
+        elif not (is_web(path) or fs.isfile(match)):
+            raise ElorError(f"{path} is a pipe or a device. Save the table to a file first.")
+        else:
+            tables = [match] if match == inner or not _hidden(match, root) else []
+        if not alone or tables != [inner]:  # One file, named alone, is what was meant.
+            _refuse_table_formats(fs, tables, checked, path)
+        for name in tables:
+            partitions = _partitions(name[len(root) :]), _partitions(name)
+            found.append(TableFile(url(name), _title(url(name)), *partitions))
     return found, passed_over
 
 
@@ -135,7 +151,13 @@ def format_by_name(path: str) -> str | None:
 
 def table_bytes(files: Paths) -> int:
     """The size of the files, to judge whether a cluster is worth starting."""
-    return sum(fs.size(inner) for fs, inner in (locate(file.path) for file in find_files(files)[0]))
+    return sum(_size(file.path) for file in find_files(files)[0])
+
+
+def _size(url: str) -> int:
+    fs, inner = locate(url)
+    with reaching(url):
+        return int(fs.size(inner) or 0)
 
 
 def _is_zarr(fs: Any, folder: str) -> bool:
@@ -220,7 +242,7 @@ def _url_maker(path: str, fs: Any, inner: str, root: str) -> Callable[[str], str
 
 def _title(url: str) -> str:
     """The file as messages name it, without any password."""
-    return re.sub(r"(?<=://)[^/@]*:[^/@]*@", "", url).removeprefix(os.getcwd() + "/")
+    return without_password(url).removeprefix(os.getcwd() + "/")
 
 
 def _suffix(name: str) -> str:
@@ -256,7 +278,11 @@ def open_file(file: TableFile) -> Iterator[Any]:
     """The file's bytes, unpacked. A failure to read them is reported with the file's name."""
     fs, inner = locate(file.path)
     try:
-        with fs.open(inner, "rb") as raw:
+        with reaching(file.path):
+            opened = fs.open(inner, "rb")
+        if isinstance(opened, AbstractBufferedFile):  # a lost connection is not a damaged file
+            opened.read = reaching(file.path)(opened.read)
+        with opened as raw:
             stream = _UNPACK[file.compression](raw) if file.compression else raw
             yield _only_entry(stream, file.title) if file.compression == "zip" else stream
     except PermissionError:
