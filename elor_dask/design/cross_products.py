@@ -67,17 +67,23 @@ class CrossProducts:
 
     @cached_property
     def _weights(self) -> np.ndarray:
-        return np.vstack([in_lanes(form.scores) for form in self.forms])
+        return in_lanes(np.hstack([form.scores for form in self.forms]))
 
-    def _block(self, term: int) -> SparseBlock:
-        return SparseBlock.stacked([matrix.blocks[term] for matrix in self.matrices])
+    @cached_property
+    def _blocks(self) -> dict[int, SparseBlock]:
+        """Of each narrow term, on all the rows."""
+        return {
+            term: SparseBlock.stacked([matrix.blocks[term] for matrix in self.matrices])
+            for term, is_narrow in enumerate(self.priors.are_narrow)
+            if is_narrow
+        }
 
     def _with_each(self, term: int, others: list[int]) -> Iterator[np.ndarray]:
         """Rows that are sorted by the term's columns fill the result in order, within the cache."""
-        block = self._block(term)
+        block = self._blocks[term]
         order = np.argsort(block.index[0].astype(np.int16), kind="stable")
         left, weights = block.take(order), self._weights.take(order, axis=0)
-        return (cross_products(left, self._block(other).take(order), weights) for other in others)
+        return (cross_products(left, self._blocks[other].take(order), weights) for other in others)
 
     def _in_modes(self, products: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """(members, left modes, right modes), from (left columns, right columns, lanes)."""
@@ -92,7 +98,7 @@ class CrossProducts:
         if basis is None:
             pairs = zip(self.matrices, self.forms, strict=True)
             return np.sum([m.blocks[term].squared().gradient(form.scores) for m, form in pairs], 0)
-        block, each = self._block(term), np.arange(len(basis))
+        block, each = self._blocks[term], np.arange(len(basis))
         products = cross_products(block, block, self._weights)
         lacking = self._lacking(products[each, each].T, columns)
         products[each, each, : len(lacking)] += lacking.T

@@ -47,7 +47,10 @@ class Smooth(FormulaTerm):
         return cls(inputs, origin, options["label"], margins, np.array(options["with_curves"]))
 
     def block(self, rows: Inputs) -> SparseBlock:
-        return reduce(operator.mul, (m.block(rows.X, rows.compiled) for m in self.margins))
+        for margin in self.margins:
+            if margin.key not in rows.margins:
+                rows.margins[margin.key] = margin.block(rows.X, rows.compiled)
+        return reduce(operator.mul, (rows.margins[margin.key] for margin in self.margins))
 
     def prior(self) -> Prior:
         if len(self.origin) > WIDE_TERM:

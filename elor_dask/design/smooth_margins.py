@@ -4,8 +4,10 @@ A margin's last column is for missing and unseen values. A term's coefficients a
 at the knots or categories, which is what a reader wants to see.
 """
 
+import hashlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -44,6 +46,11 @@ class SparseMargin(Margin, ABC):
     @property
     def width(self) -> int:
         return len(self.shares)
+
+    @cached_property
+    def key(self) -> bytes:
+        """Margins with the same key have the same block."""
+        return hashlib.sha256(repr(self.to_json()).encode()).digest()
 
     @abstractmethod
     def block(self, X: np.ndarray, compiled: bool = False) -> SparseBlock: ...

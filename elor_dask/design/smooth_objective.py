@@ -19,7 +19,7 @@ from elor_dask.design import crowding
 from elor_dask.design.datafit import DataFit
 from elor_dask.design.matrix import SplitMatrix
 from elor_dask.design.priors import Priors
-from elor_dask.design.sparse import in_lanes
+from elor_dask.design.sparse import in_lanes, zero_lanes
 
 _BATCH_ROWS = 8192
 _ROUGH_BATCHES = 4
@@ -95,7 +95,7 @@ def summed_slope(
     coef, thresholds = np.hsplit(columns, [-loss.relabelling.width])
     lanes = in_lanes(coef)
     value, on_thresholds = np.zeros(n_members), np.zeros(thresholds.shape)
-    gradient, squares = np.zeros(lanes.shape), np.zeros(lanes.shape if diagonal else (0, 0))
+    gradient, squares = zero_lanes(*lanes.shape), zero_lanes(len(lanes) * diagonal, n_members)
     for matrix, targets in batches:
         scores = matrix.scores(lanes.T if matrix.compiled else coef)[:n_members]
         found = loss.derivatives(scores, thresholds, targets, Order.GRADIENT)

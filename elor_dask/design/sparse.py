@@ -7,13 +7,22 @@ import numpy as np
 from scipy import sparse
 
 LANES = 4  # members that one instruction of the compiled code serves
+_CACHE_LINE = 8  # numbers
+
+
+def zero_lanes(n: int, n_members: int) -> np.ndarray:
+    """(n, lanes) zeros that start on a cache line, since a vector that straddles two is slow."""
+    lanes = -(-n_members // LANES) * LANES
+    cells = np.zeros(n * lanes + _CACHE_LINE)
+    first = -cells.ctypes.data // cells.itemsize % _CACHE_LINE
+    return cells[first : first + n * lanes].reshape(n, lanes)
 
 
 def in_lanes(by_member: np.ndarray) -> np.ndarray:
     """(members, n) as (n, lanes), padded with zeros. The `.T` of a result comes back uncopied."""
     if len(by_member) % LANES == 0:
         return np.ascontiguousarray(by_member.T, np.float64)
-    lanes = np.zeros((by_member.shape[1], -(-len(by_member) // LANES) * LANES))
+    lanes = zero_lanes(by_member.shape[1], len(by_member))
     lanes[:, : len(by_member)] = by_member.T
     return lanes
 
@@ -40,11 +49,7 @@ class SparseBlock:
         return SparseBlock(self.index.take(rows, axis=1), self.value.take(rows, axis=1), self.width)
 
     def __mul__(self, other: "SparseBlock") -> "SparseBlock":
-        """Each column of this block times each of the other, whose columns run fastest."""
-        shape = len(self.index) * len(other.index), self.index.shape[1]
-        index = self.index[:, None] * np.int32(other.width) + other.index
-        value = self.value[:, None] * other.value
-        return SparseBlock(index.reshape(shape), value.reshape(shape), self.width * other.width)
+        return PairBlock(self, other)
 
     def squared(self) -> "SparseBlock":
         return SparseBlock(self.index, np.square(self.value), self.width)
@@ -58,6 +63,41 @@ class SparseBlock:
         index = self.index.ravel().astype(np.intp)
         each = [np.bincount(index, (self.value * own).ravel(), self.width) for own in on_scores]
         return np.reshape(each, (len(on_scores), self.width))
+
+
+class PairBlock(SparseBlock):
+    """Each column of `left` times each of `right`, whose columns run fastest.
+
+    Its entries are worked out when they are asked for. Compiled code reads the two sides instead,
+    which many pairs share.
+    """
+
+    def __init__(self, left: SparseBlock, right: SparseBlock) -> None:
+        self.left, self.right = left, right
+
+    @property
+    def n_rows(self) -> int:
+        return self.left.n_rows
+
+    @property
+    def width(self) -> int:  # type: ignore[override]
+        return self.left.width * self.right.width
+
+    @property
+    def index(self) -> np.ndarray:  # type: ignore[override]
+        return _flat(self.left.index[:, None] * np.int32(self.right.width) + self.right.index)
+
+    @property
+    def value(self) -> np.ndarray:  # type: ignore[override]
+        return _flat(self.left.value[:, None] * self.right.value)
+
+    def squared(self) -> "PairBlock":
+        return PairBlock(self.left.squared(), self.right.squared())
+
+
+def _flat(entries: np.ndarray) -> np.ndarray:
+    left, right, n_rows = entries.shape
+    return entries.reshape(left * right, n_rows)
 
 
 @dataclass(frozen=True, eq=False)

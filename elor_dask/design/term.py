@@ -19,6 +19,7 @@ class Inputs:
     """A batch of rows for the terms to read. The options are those of `DataFit`.
 
     If X is given as `SparseRows`, it is kept as its dense features and its `bags`.
+    `margins` keeps the blocks of smooth terms' margins, since many pairs have the same.
     """
 
     X: np.ndarray
@@ -27,6 +28,7 @@ class Inputs:
     impute: bool
     compiled: bool
     bags: Mapping[int, Any] = field(init=False)
+    margins: dict[Any, SparseBlock] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "bags", bags_of(self.X))
