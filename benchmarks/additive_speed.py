@@ -83,6 +83,8 @@ def large(rows):
             rps = row_rps(ranks, model.predict_level_proba(X)).mean()
             say(f"{name:8} {seconds:6.0f} s   {model.n_passes_} passes   RPS {rps:.4f}   {memory}")
         say(f"{model.formula_.count('te(')} pairs. Converged: {model.converged_}.")
+        steps = pd.DataFrame(model.history_).groupby(["stage", "step"], sort=False)
+        say(steps[["decrement", "seconds"]].max().round(2).to_string())
 
 
 @click.command(help=__doc__)

@@ -22,6 +22,11 @@ Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # like `ma
 _WELL_SAMPLED = 1.5  # a column's true curvature may be so many times the sample's by mere chance
 
 
+def lacking(exact: np.ndarray, sampled: np.ndarray) -> np.ndarray:
+    """(members, columns): what to add to a sample's diagonal, so that no step is far too long."""
+    return (exact - _WELL_SAMPLED * sampled).clip(0)
+
+
 @dataclass(frozen=True, eq=False)
 class CrossProducts:
     """Batches of rows, each with a form over its scores and thresholds.
@@ -100,15 +105,14 @@ class CrossProducts:
             return np.sum([m.blocks[term].squared().gradient(form.scores) for m, form in pairs], 0)
         block, each = self._blocks[term], np.arange(len(basis))
         products = cross_products(block, block, self._weights)
-        lacking = self._lacking(products[each, each].T, columns)
-        products[each, each, : len(lacking)] += lacking.T
+        added = self._lacking(products[each, each].T, columns)
+        products[each, each, : len(added)] += added.T
         return self._in_modes(products, basis, basis)
 
     def _lacking(self, sampled: np.ndarray, columns: slice) -> np.ndarray:
-        """(members, columns): what to add to a diagonal, so that no step is far too long."""
         if self.exact is None:
             return 0 * sampled
-        return (self.exact[:, columns] - _WELL_SAMPLED * sampled[: len(self.exact)]).clip(0)
+        return lacking(self.exact[:, columns], sampled[: len(self.exact)])
 
     def _border(self) -> np.ndarray:
         """(members, unpenalised modes, all modes). It is 0 at wide terms, which no block has."""

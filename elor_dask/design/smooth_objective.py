@@ -108,6 +108,15 @@ def summed_slope(
     return Slope(value, whole, squares.T[:n_members].copy() if diagonal else None)
 
 
+def form_times(
+    form: Curvature, scores: np.ndarray, cuts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """From moves of the (..., members, rows) scores and of the thresholds, to the pulls on both."""
+    on_scores = form.scores * scores + np.einsum("...mc,mcr->...mr", cuts, form.mixed)
+    on_cuts = np.einsum("...mr,mcr->...mc", scores, form.mixed)
+    return on_scores, on_cuts + np.einsum("...mk,mck->...mc", cuts, form.thresholds)
+
+
 def summed_products(
     datafit: DataFit, columns: np.ndarray, directions: np.ndarray, batches: Iterable[SplitBatch]
 ) -> np.ndarray:
@@ -119,11 +128,10 @@ def summed_products(
     total, on_cuts = np.zeros_like(in_lanes(np.vstack([*along]))), np.zeros(along_cuts.shape)
     for matrix, targets in batches:
         every = matrix.scores(lanes.T)[: (n + 1) * n_members].reshape(n + 1, n_members, -1)
-        form, moved = _curvature(loss, every[-1], thresholds, targets), every[:-1]
-        on_scores = form.scores * moved + np.einsum("dmc,mcr->dmr", along_cuts, form.mixed)
+        form = _curvature(loss, every[-1], thresholds, targets)
+        on_scores, own = form_times(form, every[:-1], along_cuts)
         matrix.add_gradient(np.vstack([*on_scores]), total)
-        on_cuts += np.einsum("dmr,mcr->dmc", moved, form.mixed)
-        on_cuts += np.einsum("dmk,mck->dmc", along_cuts, form.thresholds)
+        on_cuts += own
     return np.concatenate([total.T[: n * n_members].reshape(along.shape), on_cuts], axis=2)
 
 

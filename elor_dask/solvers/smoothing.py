@@ -2,6 +2,9 @@
 
 The coefficients take Newton steps with an approximate Hessian, which L-BFGS corrects. Between steps
 the strengths are updated. All members share each evaluation.
+
+The Hessian is a block and a diagonal. Where evaluations are passes and the rows tell of more modes
+than the block holds, that only preconditions conjugate gradients on the sample's whole Hessian.
 """
 
 import time
@@ -13,7 +16,9 @@ from functools import partial
 import numpy as np
 
 from elor_dask.core.information import Information, Posterior
+from elor_dask.design.sampled_curvature import SampledCurvature
 from elor_dask.design.smooth_objective import Slope, SmoothObjective
+from elor_dask.solvers import conjugate
 from elor_dask.solvers.newton import Step
 from elor_dask.solvers.strengths import Strengths
 
@@ -21,6 +26,8 @@ _MEMORY = 12  # steps that L-BFGS remembers
 _STALE = 0.01  # a mean squared change of the scores, past which the curvature is taken again
 _FAR = 0.5  # and past which that is done at once, not just when the strengths change
 _LEFT_OUT_SHARE = 0.1  # or if a mode outside its block has come to matter this much
+_SOLVED = 0.1  # of a step; the sample's curvature is no closer than that to the true one
+_MOST_PRODUCTS = 50
 _ROUNDING = 1e-13
 _PARABOLA = 0.01  # of the fall that a step's first slope promises; a closer loss counts as one
 _STUCK = 0.25  # of a step; a member that has failed its way down to this doubts its own loss
@@ -130,11 +137,16 @@ class _Descent:
 
     def is_stale(self) -> bool:
         """Whether the curvature was taken too far from here, or for too different a penalty."""
+        if self.sampled:  # the steps no longer rest on the block
+            return self.has_moved(_FAR)
+        outside, inside = self._shares()
+        return self.has_moved(_STALE) or outside > max(_LEFT_OUT_SHARE, 2 * inside)
+
+    def _shares(self) -> tuple[float, float]:
+        """How much the data tell of a mode: the most outside the block, and the least inside."""
         shares = self.priors.shares(self.information.diagonal, self.precision)
-        outside, inside = np.delete(shares, self.information.index), shares[self.information.index]
-        return self.has_moved(_STALE) or outside.max(initial=0) > max(
-            _LEFT_OUT_SHARE, 2 * inside.min()
-        )
+        index = self.information.index
+        return np.delete(shares, index).max(initial=0), shares[index].min()
 
     def has_moved(self, by: float) -> bool:
         moved, n_cuts = self.params - self.taken_at, self.objective.datafit.loss.relabelling.width
@@ -157,6 +169,9 @@ class _Descent:
         )
         self.posteriors: list[Posterior] = list(each)
         self.variances = np.array([posterior.variances for posterior in self.posteriors])
+        self.sampled: SampledCurvature | None = None
+        if self.exact is not None and not self.n_wide and self._shares()[0] > _LEFT_OUT_SHARE:
+            self.sampled = SampledCurvature.at(self.objective, self.params, self.exact)
 
     def direction(self) -> tuple[np.ndarray, np.ndarray]:
         """The L-BFGS step, and the distance that it implies."""
@@ -170,12 +185,24 @@ class _Descent:
             step = step - share * change
             pairs.append((moved, change, inverse, share))
         scale = self._scale()
-        step = scale * self._roughly_solved(step)
+        step = scale * self._solved(step)
         for moved, change, inverse, share in reversed(pairs):
             step += (share - inverse * _dot(change, step)) * moved
         edf = (self.priors.free * (1 - self.precision * self.variances)).sum(axis=1)
         decrement = np.abs(_dot(gradient, step) / scale)[:, 0]
         return step, np.sqrt(decrement / np.maximum(edf, 1))
+
+    def _solved(self, vectors: np.ndarray) -> np.ndarray:
+        """By the sample's whole curvature, where the block is too small and steps are passes."""
+        if not (sampled := self.sampled):
+            return self._roughly_solved(vectors)
+        return conjugate.solve(
+            lambda along: sampled.times(along) + self.precision * along,
+            self._roughly_solved,
+            vectors,
+            _SOLVED,
+            _MOST_PRODUCTS,
+        )
 
     def _roughly_solved(self, vectors: np.ndarray) -> np.ndarray:
         return np.array(list(map(Posterior.times, self.posteriors, vectors)))

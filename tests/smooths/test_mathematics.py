@@ -8,6 +8,9 @@ from scipy import stats
 
 from elor_dask.core.information import Information
 from elor_dask.core.sampling import Labelled
+from elor_dask.core.synthetic import Generator
+from elor_dask.design import priors
+from elor_dask.design.sampled_curvature import SampledCurvature
 from elor_dask.design.smooth_objective import block_slope
 from elor_dask.execution.blocks import Block, Layout
 from elor_dask.execution.rows import Rows
@@ -25,9 +28,12 @@ WITH_WIDE = NARROW + " + te(a, c, k=30)"
 
 def prepared(formula, n_rows=300, **settings):
     X, y = draw(n_rows)
-    X = X.drop(columns="g")
-    block = Block(0, X.to_numpy(), y, None, None)
-    rows = Rows([block], [block], n_rows, block.X.dtype, Layout(tuple(X), np.ones(4, bool)))
+    return prepared_on(X.drop(columns="g").to_numpy(), y, formula, **settings)
+
+
+def prepared_on(X, y, formula, **settings):
+    block = Block(0, X, y, None, None)
+    rows = Rows([block], [block], len(X), X.dtype, Layout(tuple("abcz"), np.ones(4, bool)))
     data = TrainingData.read(replace(rows, in_process=True), np.arange(4), 0)
     parts = Parts.of(Settings(formula=formula, **settings))
     return parts, data, parts.objective(data.stats, data.levels, parts.design(data))
@@ -69,6 +75,50 @@ def test_gradient_and_curvature_are_the_finite_differences(link):
     np.testing.assert_allclose(
         (information.times(along) * free)[:, index], bend[:, index], atol=1e-4
     )
+
+
+@pytest.mark.parametrize("link", ["logit", "cloglog"])
+def test_the_whole_curvature_is_the_finite_differences(link):
+    _, data, problem = prepared(WITH_WIDE, link=link)
+    objective, params, _ = somewhere(problem, data)
+    along = np.random.default_rng(1).normal(size=params.shape) * objective.priors.free
+    exact = objective.summed(objective.on_columns(params), True).diagonal
+    product = SampledCurvature.at(objective, params, exact).times(along)
+    up, down = objective(params + 1e-6 * along), objective(params - 1e-6 * along)
+    np.testing.assert_allclose(product, (up.gradient - down.gradient) / 2e-6, atol=1e-4)
+
+
+@pytest.mark.parametrize("n_members", [1, 5, 9])
+def test_compiled_products_of_pairs_are_those_of_their_columns(n_members):
+    """The compiled code has a branch for each of these numbers of members."""
+    _, data, problem = prepared(NARROW)
+    design, X, random = problem.datafit.design, data.stats.sample.X, np.random.default_rng(0)
+    columns, matrix = design.scores(np.eye(design.width), X), design.matrix(X, compiled=True)
+    coef, on_scores = (random.normal(size=(n_members, n)) for n in columns.shape)
+    np.testing.assert_allclose(matrix.scores(coef), coef @ columns, atol=1e-12)
+    np.testing.assert_allclose(matrix.gradient(on_scores), on_scores @ columns.T, atol=1e-11)
+
+
+def test_few_passes_reach_the_optimum_when_the_modes_outgrow_the_block(sample_rows, monkeypatch):
+    """Overlapping pairs of correlated columns, with a block as short of modes as on 40M rows."""
+    monkeypatch.setattr(priors, "_LARGEST_BLOCK", 30)
+    sample_rows(6000)
+    X, y = Generator.of(4, 4, seed=0, nonlinear=True).block(0, 120_000)
+    pairs = "te(a, b) + te(b, c) + te(c, z) + te(a, c)"
+    parts, data, problem = prepared_on(X, y, f"s(a) + s(b) + s(c) + s(z) + {pairs}")
+    names = names_of(parts.settings, problem.datafit.design, data)
+    members = parts.solver.fit(problem, data, names, None)
+    assert members.converged and data.n_passes <= 10
+
+    monkeypatch.undo()
+    targets = problem.datafit.weighting(Labelled(X, y, np.ones(len(y))))
+    whole = members.objective.holding(X, targets)
+    stopping = Stopping(tol=1e-3, gain=0, max_updates=0, max_evaluations=50)
+    best = minimise_and_smooth(whole, members.params, members.strengths, stopping)
+    assert best.distance.max() <= stopping.tol
+    # Twice the fall that was left is the squared distance in standard errors.
+    left = best.steps[0].value - best.steps[-1].value
+    assert np.sqrt(2 * left / members.edf.sum(axis=1)).max() < 0.1
 
 
 def test_left_out_scores_are_close_to_those_of_refits():
