@@ -136,7 +136,7 @@ def _locate(x: np.ndarray, knots: np.ndarray, index: np.ndarray, value: np.ndarr
 
 
 @register_jitable(forceinline=True)
-def _add_line(out: np.ndarray, at: int, source: np.ndarray, line: int, factor: float) -> None:
+def _add_line(out: np.ndarray, at: Any, source: np.ndarray, line: Any, factor: float) -> None:
     """out[at] += factor * source[line]."""
     lanes = out.shape[1]
     if lanes == 2 * LANES:  # as for five to eight levels
