@@ -65,7 +65,7 @@ class OrdinalLogistic(ThresholdEstimator):
     ----------
     C
         Inverse strength of the penalty. `inf` is maximum likelihood. So is None, except that
-        separated coefficients, members with few rows, kernel models and streams get C=1.
+        separated coefficients, members with few rows and kernel models get C=1.
     link
         "logit", "probit", "cloglog", "loglog" or "cauchit".
     solver

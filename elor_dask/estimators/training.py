@@ -26,7 +26,7 @@ from elor_dask.fitting.external import fit_external
 from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.selection import for_survey
 from elor_dask.fitting.sparse import train_sparse
-from elor_dask.fitting.training import scale_of, start_stream, train
+from elor_dask.fitting.training import check_solver, scale_of, start_stream, train
 from elor_dask.fitting.updating.limits import refuse_kind, tokens_refusal
 from elor_dask.fitting.updating.past import past_rows
 from elor_dask.inference.joint import with_joint_covariance
@@ -41,6 +41,7 @@ from elor_dask.tables.unseen import noticing_new_groups, noticing_unseen
 
 def fit(estimator: OrdinalEstimator, X: Any, y: Any, weight: Any, groups: Any) -> None:
     settings = estimator._settings()
+    check_solver(settings)
     y = target_in(X, settings.formula) if y is None else y
     levels = _stated_levels(estimator, y)
     rows, provenance = _first_rows(estimator, settings, X, y, weight, groups)

@@ -188,6 +188,24 @@ def convergence_note(
     return [Note("not converged", message, members=_chosen(names.members, late))]
 
 
+def stream_note(unshuffled: bool, new_level: bool = False, uneven: bool = False) -> list[Note]:
+    """For a stream whose one look at each row was not enough. The arguments are the causes."""
+    causes = {
+        "the level shares change sharply from batch to batch, as when rows are sorted by label or "
+        "by a strong feature": unshuffled,
+        "a level first came late, as it does in rows sorted by label, and the solver had to start "
+        "again from its sample": new_level,
+        "a few rows have extreme values or weights": uneven,
+    }
+    cause = "; and ".join(cause for cause, applies in causes.items() if applies)
+    message = (
+        "The incremental solver did not converge, so its estimates may be over a standard error "
+        f"from the exact ones: {cause or 'later rows differ from earlier ones'}. "
+        "Use fit with solver='newton' (--solver newton), which is exact on any rows in any order."
+    )
+    return [Note("not converged", message)]
+
+
 def no_direction_note(names: Names, flat: np.ndarray) -> list[Note]:
     if not (members := _chosen(names.members, flat)):
         return []

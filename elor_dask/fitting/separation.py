@@ -119,7 +119,7 @@ def fit_and_find_separation(
     shrinkage = Shrinkage.at(objective, solution.params, solution.hessian)
     suspects = shrinkage.may_be_separated(ranges) & ~alone & (unbounded | errors)
     if suspects.any() and sample_suffices and stats.n_rows > objective.fitted.sum():
-        together, unpenalised = _without_penalty(objective, stats, solution.params, alone)
+        together, unpenalised = without_penalty(objective, stats, solution.params, alone)
         if penalty.adaptive and (together & unbounded).any():
             strength = 1.0 if stats.is_whole else SUSPECT_STRENGTH
             objective = objective.penalised_at_least(together * strength)
@@ -130,7 +130,7 @@ def fit_and_find_separation(
     return objective, solution, Separation(few_rows, alone, together, shrinkage)
 
 
-def _without_penalty(
+def without_penalty(
     objective: Objective, stats: DataStats, start: np.ndarray, known: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fit the sample with a ridge only on the `known` separated coefficients.

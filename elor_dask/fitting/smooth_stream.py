@@ -27,7 +27,7 @@ class SmoothStream(Stream):
     def _round_size(self, done: int, block_rows: float) -> int:
         return 1
 
-    def _learner(self, objective: Any) -> Learner:
+    def _learner(self, objective: Any, n_blocks: int) -> Learner:
         return _plain_rows
 
     def _updated(self, update: Labelled | None, refit: bool, new_level: bool) -> Self:

@@ -1,7 +1,7 @@
 """A stream looks at each row once: it is the incremental solver, and the state of an estimator that
 began with `partial_fit`. One that began with `fit` carries on in `updating`.
 
-This module has what all streams share. How the rows so far are summed up is in `stream_summaries`.
+This module has what all streams share. `stream_summaries` says which one each solver has.
 """
 
 import operator
@@ -25,6 +25,7 @@ from elor_dask.fitting.assembly import assemble
 from elor_dask.fitting.first_pass import TrainingData, block_stats, on_selection, sample_plan
 from elor_dask.fitting.fusion import with_fusion
 from elor_dask.fitting.members import Members
+from elor_dask.fitting.notes import stream_note
 from elor_dask.fitting.parts import Parts
 from elor_dask.fitting.updating.past import past_rows
 from elor_dask.fitting.visit import WINDOW, Learner, shares_differ, visit
@@ -32,7 +33,7 @@ from elor_dask.model.model import Model
 from elor_dask.model.past import PastRows
 from elor_dask.model.record import Note
 
-_LEAST_STRENGTH = 1e-6  # a stream cannot know which columns are redundant, so it keeps some ridge
+LEAST_STRENGTH = 1e-6  # a stream cannot know which columns are redundant, so it keeps some ridge
 _NO_LAYOUT = Layout(())
 
 
@@ -42,6 +43,7 @@ class Stream(ABC):
 
     factors: multiply the weights, by level. Where not given, the first batch fixes them.
     past: the summary of the rows so far.
+    unshuffled: whether the level shares have changed sharply from batch to batch.
     """
 
     parts: Parts
@@ -53,15 +55,15 @@ class Stream(ABC):
     stats: DataStats | None = None
     objective: Any = None
     past: Any = None
-    meat: np.ndarray | None = None
     rows_at_refit: int = 0
     window: np.ndarray | None = None
     unshuffled: bool = False
+    warned: bool = False
     n_passes: int = 1
 
     @abstractmethod
-    def _learner(self, objective: Objective) -> Learner:
-        """What a task does with a block's rows. Its results add up to an update."""
+    def _learner(self, objective: Objective, n_blocks: int) -> Learner:
+        """What a task does with the rows of one of a round's blocks. The results add up."""
 
     @abstractmethod
     def _updated(self, update: Any, refit: bool, new_level: bool) -> Self:
@@ -75,12 +77,24 @@ class Stream(ABC):
         """Those that take too long to find after every batch."""
         return []
 
+    def _shortfall(self) -> list[Note]:
+        """A note if the fit may be far from the exact one. By default, only the order tells."""
+        return stream_note(self.unshuffled) if self.unshuffled else []
+
     def new_objective(self, stats: DataStats, design: Design | None = None) -> Any:
         design = design or self.parts.design(replace(self, stats=stats).data)
         objective = self.parts.objective(stats, self.levels, design, self.factors)
-        return objective.with_datafit(impute=True).penalised_at_least(_LEAST_STRENGTH)
+        return objective.with_datafit(impute=True).penalised_at_least(LEAST_STRENGTH)
 
     def absorb(self, rows: Rows) -> Self:
+        """For `partial_fit`, which warns the first time that the fit falls short."""
+        stream = self.after(rows)
+        if self.warned or not (stream.is_ready and (found := stream._shortfall())):
+            return stream
+        warn(found[0].message)
+        return replace(stream, warned=True)
+
+    def after(self, rows: Rows) -> Self:
         """Visit the blocks in random order, in rounds whose blocks run in parallel."""
         draws = uniform(np.arange(len(rows.blocks)), self.parts.settings.seed, Purpose.FOLD)
         layout = (
@@ -95,12 +109,6 @@ class Stream(ABC):
             about = rows.n_rows * len(blocks) // len(order)  # for the progress reports
             with one_blas_thread():
                 stream = stream._round(rows.subset(blocks, about), offered, compile)
-        if stream.unshuffled and not self.unshuffled:
-            warn(
-                "The rows seem to be sorted by label: the level shares change sharply from batch "
-                "to batch. The incremental solver needs shuffled rows, and its fit may be poor. "
-                "Shuffle them, or use fit with the newton solver, which takes any order."
-            )
         offered = self.rows_offered + rows.n_rows
         return replace(stream, rows_offered=offered)
 
@@ -132,7 +140,7 @@ class Stream(ABC):
         describe = partial(
             block_stats, rows.layout, n_levels, plan, seed, self.rows_offered, compile
         )
-        learn = self._learner(objective) if objective and self.past else None
+        learn = self._learner(objective, len(rows.blocks)) if objective and self.past else None
         on_block = partial(on_selection, partial(visit, describe, learn), rows.layout, self.levels)
         found = rows.reduce(f"rows to {offered:,}", on_block, operator.add)
 
@@ -196,7 +204,8 @@ class Stream(ABC):
     @cached_property
     def unfused(self) -> Model:
         """The model so far without its fusion, which takes longer to learn than a batch."""
-        members = replace(self._members, converged=not self.unshuffled)
+        members, late = self._members, self._shortfall()
+        members = replace(members, notes=members.notes + late, converged=not late)
         return assemble(self.parts.settings, members, self.data, self.cov_type)
 
     @cached_property

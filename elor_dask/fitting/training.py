@@ -18,7 +18,7 @@ from elor_dask.execution.threads import one_blas_thread
 from elor_dask.fitting.any_width import AnyWidth
 from elor_dask.fitting.assembly import assemble, names_of
 from elor_dask.fitting.covariance import check_groups, check_survey
-from elor_dask.fitting.first_pass import TrainingData, check_trainable
+from elor_dask.fitting.first_pass import TrainingData, check_trainable, sample_size
 from elor_dask.fitting.fusion import with_fusion
 from elor_dask.fitting.joint_meat import with_cluster_errors
 from elor_dask.fitting.likelihood import likelihood_of
@@ -127,14 +127,22 @@ def _check_sparse_size(n_columns: int, n_members: int, stats: DataStats) -> None
         )
 
 
+def check_solver(settings: Settings) -> None:
+    """For `fit`. It needs no rows, so a command can ask before it reads a table."""
+    if settings.solver == "incremental" and settings.formula is not None:
+        raise ElorError(
+            "A formula's terms are learned from all the rows before the fit begins, and the "
+            "incremental solver reads them only once. Use the newton solver, or "
+            "call partial_fit on shuffled batches."
+        )
+
+
 def _train_incrementally(
     rows: Rows, levels: np.ndarray, parts: Parts, cov_type: str | None
 ) -> tuple[Model, Members, TrainingData]:
-    if not parts.terms:
-        raise ElorError(
-            "A formula's terms are learned from a sample of all the rows, which the incremental "
-            "solver never takes. Use the newton solver, or call partial_fit on shuffled batches."
-        )
+    check_solver(parts.settings)
+    if rows.n_rows <= sample_size(max(rows.n_features, parts.n_landmarks)):
+        return fit_model(rows, levels, parts)  # which holds them whole, and so reads them once
     stream, settings = new_stream(parts, levels, cov_type), parts.settings
     if settings.class_weight == "balanced" or settings.weight_type == "sampling":
         tally = partial(level_tally, rows.layout, levels)
@@ -144,7 +152,7 @@ def _train_incrementally(
     if parts.n_landmarks:  # landmarks from the first block would miss most of a sorted file
         stats = read_for_training(rows, levels, settings.seed, parts.n_landmarks).stats
         stream = replace(stream, objective=stream.new_objective(stats), n_passes=2)
-    stream = stream.absorb(rows)
+    stream = stream.after(rows)
     assert stream.stats
     check_trainable(stream.stats, levels)
     return *stream.fused, stream.data

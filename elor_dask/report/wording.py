@@ -156,8 +156,8 @@ def _penalty(model: Model) -> str:
         return f"{unchecked[0].message} Members with few rows keep one of C=1."
     if settings.C is None:
         return (
-            "There is no penalty, except for a ridge (C=1) on separated coefficients, on members "
-            "with few rows, and in the incremental solver."
+            "There is no penalty, except for a ridge (C=1) on separated coefficients and on "
+            "members with few rows."
         )
     if np.isinf(settings.C):
         return "There is no penalty (C=inf)."

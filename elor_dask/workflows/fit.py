@@ -17,6 +17,7 @@ from elor_dask.estimators.training import fit_rows
 from elor_dask.execution.jobs import DEFAULT_JOB, Job
 from elor_dask.execution.rows import Rows
 from elor_dask.fitting.selection import find_levels, for_survey
+from elor_dask.fitting.training import check_solver
 from elor_dask.formula.syntax import Formula
 from elor_dask.model.settings import Settings
 from elor_dask.store.dataset import Dataset, open_dataset
@@ -74,6 +75,7 @@ def fit(
     """
     estimator = prepared(estimator, seed)
     check_storable(estimator._settings())
+    check_solver(estimator._settings())
     held = asked_for(holdout, holdout_after, holdout_groups)
     with training_run(
         _job, "fit", data, model, estimator, held, seed, overwrite, resume, table_options, {}

@@ -30,7 +30,8 @@ def latest_job(dask_scheduler):
     return status
 
 
-def test_the_incremental_solvers_rounds_count_as_a_pass(client):
+def test_the_incremental_solvers_rounds_count_as_a_pass(client, sample_rows):
+    sample_rows(400)
     model = OrdinalLogistic(solver="incremental").fit(*chunked(*ordinal_data(), 200))
     wait_until(lambda: client.run_on_scheduler(latest_job).outcome == "finished")
     assert client.run_on_scheduler(latest_job).n_passes == model.n_passes_ == 1

@@ -126,15 +126,20 @@ def test_few_rows_keep_the_ridge():
     np.testing.assert_allclose(model.coef_, OrdinalLogistic(C=1).fit(X, y).coef_)
 
 
-def test_a_stream_says_where_its_ridge_matters():
+def test_a_stream_keeps_no_hidden_ridge(sample_rows):
     X, y = year_by_treatment()
-    streamed = OrdinalLogistic(levels=range(4))
+    exact, streamed = OrdinalLogistic().fit(X, y), OrdinalLogistic(levels=range(4))
+    sample_rows(len(y) // 2)
     for start in range(0, len(y), 1000):
         streamed.partial_fit(X[start : start + 1000], y[start : start + 1000])
-    with pytest.warns(ElorWarning, match="penalty moves.*'treated', 'both'"):
-        incremental = OrdinalLogistic(solver="incremental").fit(X, y)
-    for model in (streamed, incremental):
-        assert coefficients(model).loc[["treated", "both"], "p_value"].isna().all()
+    assert (np.abs(streamed.coef_ - exact.coef_) < exact.coef_se_ / 4).all()
+    assert coefficients(streamed)["p_value"].notna().all()
+
+
+def test_a_stream_of_few_rows_keeps_the_ridge():
+    X, y = ordinal_data(40, d=10)
+    found = OrdinalLogistic().partial_fit(X, y).coef_
+    np.testing.assert_allclose(found, OrdinalLogistic(C=1).partial_fit(X, y).coef_)
 
 
 def test_fractional_counts_draw_a_warning():

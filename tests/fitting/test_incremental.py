@@ -2,14 +2,24 @@ from unittest.mock import Mock, patch
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from dask_ml.wrappers import Incremental, ParallelPostFit
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from elor_dask import ELOR, ElorError, ElorWarning, OrdinalDiscriminant, OrdinalLogistic, metrics
+import elor_dask
+from elor_dask import (
+    ELOR,
+    ElorError,
+    ElorWarning,
+    OrdinalDiscriminant,
+    OrdinalLogistic,
+    load,
+    metrics,
+)
 from elor_dask.core.synthetic import Generator
 from elor_dask.execution.rows import Rows
-from elor_dask.fitting import visit
+from elor_dask.fitting import influence, visit
 from tests.helpers import assert_same_members, chunked, ordinal_data
 
 
@@ -114,20 +124,148 @@ def test_dask_ml_wrappers(data, client):
     np.testing.assert_array_equal(parallel.predict(lazy).compute(), exact.predict(X))
 
 
+def simple_rows(n=30_000):
+    """X, and a function from scores to labels."""
+    random = np.random.default_rng(0)
+    X, noise = random.normal(size=(n, 3)), random.logistic(size=n)
+    return X, lambda score: np.searchsorted([-1, 0, 1], score + noise)
+
+
+@pytest.fixture
+def both_solvers(sample_rows):
+    """A function that gives the incremental fit, on a third as large a sample, and the exact."""
+
+    def fit(X, y, weights=None, **options):
+        sample_rows(len(y))
+        exact = OrdinalLogistic(**options).fit(X, y, weights)
+        sample_rows(len(y) // 3)
+        model = OrdinalLogistic(solver="incremental", **options)
+        return model.fit(*chunked(X, y, len(y) // 12), weights), exact
+
+    return fit
+
+
+def assert_like_exact(model, exact, se_rtol=0.05):
+    assert model.converged_
+    assert model.n_passes_ == 1
+    assert (np.abs(model.coef_ - exact.coef_) <= 0.5 * np.nan_to_num(exact.coef_se_)).all()
+    np.testing.assert_allclose(model.coef_se_, exact.coef_se_, rtol=se_rtol)
+    assert model.summary()["note"].tolist() == exact.summary()["note"].tolist()
+
+
 @pytest.mark.parametrize("batch", [30, 400])
-def test_a_sorted_stream_draws_one_warning(batch):
+def test_a_sorted_stream_draws_one_warning(batch, sample_rows):
     X, y = ordinal_data(800)
     order = np.argsort(y)
+    sample_rows(100)
     with pytest.warns(ElorWarning, match="sorted by label") as caught:
-        streamed(OrdinalLogistic(levels=range(4)), X[order], y[order], batch)
+        model = streamed(OrdinalLogistic(levels=range(4)), X[order], y[order], batch)
     assert len(caught) == 1
+    assert not model.converged_
 
 
-def test_the_incremental_solver_warns_of_sorted_blocks():
-    X, y = ordinal_data(2000)
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("base", [OrdinalLogistic, OrdinalDiscriminant])
+def test_a_sorted_stream_that_comes_to_no_harm_draws_no_warning(base):
+    """The sample holds all of these rows."""
+    X, y = ordinal_data(800)
     order = np.argsort(y)
-    with pytest.warns(ElorWarning, match="sorted by label"):
-        OrdinalLogistic(solver="incremental").fit(*chunked(X[order], y[order], 250))
+    model = streamed(base(levels=range(4)), X[order], y[order], 100)
+    assert model.converged_
+    exact = base().fit(X, y)
+    assert (np.abs(model.coef_ - exact.coef_) < np.nan_to_num(exact.coef_se_, nan=1e-9)).all()
+
+
+@pytest.mark.parametrize("cause", ["sorted by label", "strong feature", "extreme values"])
+def test_a_fit_that_one_pass_cannot_reach_says_so(cause, both_solvers, tmp_path, capsys):
+    X, labels = simple_rows()
+    y = labels(X[:, 0] + 0.5 * X[:, 0] ** 2 * (cause == "strong feature"))
+    order = np.argsort({"sorted by label": y, "strong feature": X[:, 0]}.get(cause, X[:, 2]))
+    X, y = X[order], y[order]
+    if cause == "extreme values":
+        X[12_345, 0], y[12_345] = 99_999, 0
+    with pytest.warns(ConvergenceWarning, match=f"{cause}.*solver='newton'"):
+        model, exact = both_solvers(X, y)
+    assert (np.abs(model.thresholds_ - exact.thresholds_) > exact.thresholds_se_).any()
+    model.save(tmp_path / "model.zarr")
+    model = load(tmp_path / "model.zarr")
+    assert not model.converged_
+    assert model.summary()["note"].str.contains("not converged").all()
+    elor_dask.print_summary(model)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "Did not converge" in printed
+    assert cause in printed
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["sorted by a feature", "wild cell", "heavy rows", "a square"])
+def test_one_pass_is_enough_for(kind, both_solvers):
+    (X, labels), weights = simple_rows(), None
+    y = labels(X[:, 0])
+    if kind == "sorted by a feature":
+        X, y = X[np.argsort(X[:, 0])], y[np.argsort(X[:, 0])]
+    elif kind == "wild cell":
+        X[12_345, 0], y[12_345] = 999, 0
+    elif kind == "heavy rows":
+        weights = np.where(np.arange(len(y)) % 300 == 7, 500, 1)
+    else:
+        X[:, 1] = 2015 + np.arange(len(y)) % 10
+        X[:, 2], y = X[:, 1] ** 2, labels(0.1 * (X[:, 1] - 2019) ** 2)
+    assert_like_exact(*both_solvers(X, y, weights), se_rtol=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:Separation")
+@pytest.mark.parametrize("cov_type", ["classical", "sandwich"])
+@pytest.mark.parametrize("separated", [False, True])
+def test_rare_dummies_get_the_exact_errors(separated, cov_type, both_solvers):
+    X, labels = simple_rows()
+    X[:, 1:] = np.arange(len(X))[:, None] % [1000, 150] == 11
+    y = labels(X @ [1, 2.5, -2])
+    y[(X[:, 1] == 1) & separated] = 3
+    model, exact = both_solvers(X, y, cov_type=cov_type)
+    assert_like_exact(model, exact)
+    assert (model.summary()["note"] == "separated").any() == separated
+
+
+def test_more_influential_rows_than_can_be_held(both_solvers, monkeypatch):
+    X, labels = simple_rows()
+    X[:, 1:] = np.arange(len(X))[:, None] % [1000, 150] == 11
+    monkeypatch.setattr(influence._cutoff, "__defaults__", (50,))
+    assert_like_exact(*both_solvers(X, labels(X @ [1, 2.5, -1])), se_rtol=0.1)
+
+
+def test_a_separated_reference_category_is_named(both_solvers):
+    X, labels = simple_rows()
+    category = np.where(np.arange(len(X)) % 500, 1 + np.arange(len(X)) % 2, 0)
+    X[:, 1:] = category[:, None] == [1, 2]
+    with pytest.warns(ElorWarning, match="Separation"):
+        model, _ = both_solvers(X, labels(X[:, 0]) * (category > 0), cov_type="sandwich")
+    assert model.summary()["note"].tolist()[:3] == ["", "separated", "separated"]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_redundant_column_is_named_and_set_aside(dtype, both_solvers):
+    X, labels = simple_rows()
+    X[:, 2] = X[:, 0] + X[:, 1]
+    with pytest.warns(ElorWarning, match="Redundant.*'x2'"):
+        model, exact = both_solvers(X.astype(dtype), labels(X[:, 0]))
+    assert_like_exact(model, exact)
+    assert model.coef_[2] == 0
+
+
+def test_rows_that_the_sample_holds_get_the_exact_fit():
+    X, y = ordinal_data(2000)
+    X, y = chunked(X[np.argsort(y)], np.sort(y), 250)
+    model, exact = OrdinalLogistic(solver="incremental").fit(X, y), OrdinalLogistic().fit(X, y)
+    pd.testing.assert_frame_equal(model.summary(), exact.summary())
+    assert model.n_passes_ == 1
+
+
+@pytest.mark.parametrize("formula", ["auto", "y ~ a"])
+def test_a_formula_is_refused_before_the_table_is_read(formula, tmp_path):
+    model = OrdinalLogistic(solver="incremental", formula=formula)
+    with pytest.raises(ElorError, match="reads them only once"):
+        elor_dask.fit(tmp_path / "absent.csv", tmp_path / "model.zarr", model, target="y")
 
 
 def test_rows_one_at_a_time():
@@ -171,7 +309,7 @@ def test_a_small_column_that_is_constant_at_first(small_sample, base):
     assert model.coef_[0] == pytest.approx(base().fit(X, y).coef_[0], rel=0.05)
 
 
-def test_landmarks_do_not_come_from_one_block_or_one_row():
+def test_landmarks_do_not_come_from_one_block_or_one_row(small_sample):
     X, y = ordinal_data(3000)
     order, options = np.argsort(X[:, 1]), {"kernel": "rbf", "n_components": 40}
     model = OrdinalLogistic(solver="incremental", **options).fit(*chunked(X[order], y[order], 300))
@@ -191,7 +329,8 @@ def test_carrying_on_from_a_clustered_fit_says_that_the_errors_are_lost():
         model.partial_fit(X, y)
 
 
-def test_partial_fit_carries_on_from_the_incremental_solver():
+def test_partial_fit_carries_on_from_the_incremental_solver(sample_rows):
+    sample_rows(1000)
     X, y = ordinal_data(4000)
     model = OrdinalLogistic(solver="incremental").fit(X[:2000], y[:2000])
     found = model.partial_fit(X[2000:], y[2000:]).summary()

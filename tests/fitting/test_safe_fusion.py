@@ -101,5 +101,5 @@ def test_an_effect_that_shrinkage_hides_in_part_says_so_and_its_interval_grows(t
 def test_the_single_model_of_a_stream_has_its_redundant_columns_aliased():
     X, y = ordinal_data(300)
     X = np.column_stack([X, np.eye(3)[np.arange(300) % 3]])
-    model = ELOR(OrdinalLogistic(solver="incremental")).fit(X, y)
+    model = ELOR().partial_fit(X, y)
     assert model.marginal_effects(X, y)["se"].max() < 1

@@ -86,7 +86,7 @@ def test_another_librarys_members(tmp_path):
     assert "another library" in (tmp_path / "r.html").read_text()
 
 
-def test_incremental_members_have_effects_close_to_the_exact_ones():
+def test_incremental_members_have_effects_close_to_the_exact_ones(small_sample):
     X, y = ordinal_data(3_000)
     exact, online = (
         ELOR(OrdinalLogistic(solver=solver), fusion="simple").fit(X, y).marginal_effects(X, y)
