@@ -14,7 +14,7 @@ from uuid import uuid4
 from elor_dask.execution import tasks
 from elor_dask.execution.batching import even_sizes, task_plan
 from elor_dask.execution.cluster import threads_of
-from elor_dask.execution.on_demand import dask, is_delayed
+from elor_dask.execution.on_demand import dask, distributed, is_delayed
 from elor_dask.execution.progress import Listener
 from elor_dask.execution.requirements import Requirement
 from elor_dask.execution.tasks import FAN_IN
@@ -162,8 +162,10 @@ def _wait_for(client: Client, result: Future, ticks: dict[Future, int], listener
             for _ in range(ticks.pop(tick)):
                 listener.advanced()
 
+    # Only workers on this machine are sure to be in reach. A large result then takes one hop.
+    direct = isinstance(client.cluster, distributed.LocalCluster) or None
     try:
-        answer = Watchdog(client).until(result.result, advance)
+        answer = Watchdog(client).until(partial(client.gather, result, direct=direct), advance)
         advance(everything=True)
         return answer
     finally:

@@ -13,7 +13,6 @@ from elor_dask.design.compiled.jit import given, in_order
 from elor_dask.design.compiled.products import DOWN
 from elor_dask.design.compiled.tiles import (
     SPARE,
-    TILE_ROWS,
     add_dots,
     add_gram,
     clear,
@@ -23,6 +22,7 @@ from elor_dask.design.compiled.tiles import (
     many_dots,
     new_tile,
     padded,
+    tile_rows,
 )
 
 _SPAN_ROWS = 8192  # sorted by level together; they stay in the cache while their tiles are filled
@@ -53,9 +53,10 @@ def logit_sums(
         _constants(edges),
         padded(params[:, :p], dtype),
     )
-    terms = new_tile(DOWN * _LINES, dtype)[: DOWN * _LINES].reshape(DOWN, _LINES, -1)
-    room = new_tile(1 + p, dtype), terms, np.zeros((DOWN, 1 + p + SPARE)), new_tile(3, dtype)
-    _sweep(*rows, given(center), *members, *room, totals, grams)
+    most = tile_rows(p, dtype)
+    Z, terms, by_row = (new_tile(lines, dtype, most) for lines in (1 + p, DOWN * _LINES, 3))
+    terms, dots = terms[:-SPARE].reshape(DOWN, _LINES, -1), np.zeros((DOWN, len(Z)))
+    _sweep(*rows, given(center), *members, most, Z, terms, dots, by_row, totals, grams)
 
     shift, gap = loss.by_segment
     plain, by_column = totals[..., 0].transpose(2, 0, 1), totals[..., 1:].transpose(2, 0, 1, 3)
@@ -91,6 +92,7 @@ def _sweep(
     edges: np.ndarray,
     constants: np.ndarray,
     coef: np.ndarray,
+    most: int,
     Z: np.ndarray,
     terms: np.ndarray,
     dots: np.ndarray,
@@ -99,7 +101,7 @@ def _sweep(
     grams: np.ndarray,
 ) -> int:
     columns, scores, order = Z[1:], by_row[2], np.empty(_SPAN_ROWS, np.intp)
-    for i in range(TILE_ROWS):
+    for i in range(most):
         Z[0, i] = 1
     fetched = 0
     for start in range(0, len(X), _SPAN_ROWS):
@@ -111,7 +113,7 @@ def _sweep(
                 order[count] = row
                 count += ranks[row] == level
             # Tiles of about equal size, in whole vectors.
-            step = min(TILE_ROWS, count // (count // TILE_ROWS + 1) // 32 * 32 + 32)
+            step = min(most, count // (count // most + 1) // 32 * 32 + 32)
             for first in range(0, count, step):
                 n = min(step, count - first)
                 fill(columns, X, order[first : first + n], center)

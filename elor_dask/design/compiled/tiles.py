@@ -12,17 +12,23 @@ from elor_dask.design.compiled.products import ACROSS, DOWN, MOST_LANES, add_pro
 from elor_dask.design.compiled.transpose import SIDE, turn_square
 
 TILE_ROWS = 512
+_SHORT_ROW_BYTES = 256
 CACHE_LINE = 64  # bytes
 SPARE = 4  # products take up to five lines a step, and so may run this far past the last
 
 
-def new_tile(n_lines: int, dtype: Any) -> np.ndarray:
+def new_tile(n_lines: int, dtype: Any, n_rows: int = TILE_ROWS) -> np.ndarray:
     """Zeros. Vector loads that straddle two cache lines would take half as long again."""
     # Lines that were a power of two apart would all compete for the same cache sets.
-    shape = n_lines + SPARE, TILE_ROWS + 16
+    shape = n_lines + SPARE, n_rows + 16
     cells = np.zeros(shape[0] * shape[1] + CACHE_LINE, dtype)
     first = -cells.ctypes.data % CACHE_LINE // cells.itemsize
     return cells[first : first + shape[0] * shape[1]].reshape(shape)
+
+
+def tile_rows(n_lines: int, dtype: Any) -> int:
+    """Longer lines spread the cost of each sum's end, as long as the tile stays in the cache."""
+    return TILE_ROWS * (2 if n_lines * np.dtype(dtype).itemsize <= _SHORT_ROW_BYTES else 1)
 
 
 def padded(coef: np.ndarray, dtype: Any) -> np.ndarray:
