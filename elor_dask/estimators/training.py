@@ -52,21 +52,21 @@ def fit_rows(
     estimator: OrdinalEstimator, rows: Rows, settings: Settings, levels: Any, provenance: Provenance
 ) -> None:
     model: Predictor
-    settings = for_survey(settings, rows)
+    settings, incremental = for_survey(settings, rows), settings.solver == "incremental"
     with rows.job.named("fit") as job, kept_if_remote(rows.with_job(job)) as rows:
         levels = scale_of(rows, settings, levels)
         if provenance.sparse_columns:
             model = train_sparse(rows, levels, settings)
         elif (classifier := estimator._classifier) is None:
             model, members, data = train(rows, levels, Parts.of(settings))
-            if settings.solver != "incremental":  # a stream's rows are gone
+            if not incremental:  # a stream's rows are gone
                 model = with_joint_covariance(model, members, data)
             observed = Observed(model, rows, True, data.stats)
             model = with_missed_effects(observed, provenance.encoding)
             provenance = replace(provenance, past=past_rows(model, members, data.stats))
         else:
             model = fit_external(rows, levels, settings, classifier)
-    warn_of_findings(model.record.left_out, rows.n_rows, model.record.notes)
+    warn_of_findings(model.record.left_out, rows.n_rows, model.record.notes, incremental)
     estimator._adopt(model, provenance)
 
 
