@@ -39,6 +39,8 @@ _MAX_EVALUATIONS = 200
 _FEW_ROWS = 200  # for each parameter: enough for a start, or for third derivatives
 _BEND = 0.25  # half of a row's typical third derivative over its second
 _MENDED = 0.3  # of a corrected step, which leaves half its drift: a correction rests on few rows
+_FAR = 0.5  # a threshold's move, past which the curvature where it was tells little
+_BEYOND_CHANCE = 5.0  # standard errors of the sample's slope
 _MOST_LOST = 0.2  # of the rows; without so many, estimates move by half a standard error
 
 
@@ -49,6 +51,7 @@ class NewtonStream(Stream):
     meat: of all the rows.
     separated: (members, columns), by one column alone.
     rows_lost: those that the sample lacked when it was last refitted.
+    refit_optimum: the parameters that it then gave.
     stalled: whether the optimum with the held rows was not reached.
     """
 
@@ -57,6 +60,7 @@ class NewtonStream(Stream):
     meat: np.ndarray | None = None
     separated: Any = None
     rows_lost: int = 0
+    refit_optimum: Any = None
     stalled: bool = False
 
     @property
@@ -87,7 +91,8 @@ class NewtonStream(Stream):
         if update is None:
             return self
         stream = stream._penalised(self.past.matrix + update.summary.hessian)._with(update)
-        return stream._refitted() if self.stats.is_whole and stream._has_drifted() else stream
+        is_stale = self.stats.is_whole and (stream._has_drifted() or stream._far_cuts().any())
+        return stream._refitted() if is_stale else stream
 
     def _with_separated(self) -> Self:
         assert self.stats
@@ -134,6 +139,7 @@ class NewtonStream(Stream):
             held=held,
             meat=found.meat,
             rows_at_refit=stats.n_rows,
+            refit_optimum=params,
             stalled=False,
             rows_lost=stats.n_rows - len(sample),
         )
@@ -233,11 +239,34 @@ class NewtonStream(Stream):
             variance = variance * (stats.squares @ factors**2) / (stats.totals @ factors)
         return not ((_BEND * self.summary.drift(self.past.center)) ** 2 <= variance).all()
 
+    def _far_cuts(self) -> np.ndarray:
+        """(members, parameters): the thresholds that have moved far since the last refit.
+
+        That of a level which was rare then had almost no curvature, so its drift does not show.
+        """
+        far = self.objective.free & self.objective.has_errors
+        far[:, : len(self.objective.fitted)] = False
+        far[far] = np.abs(self.past.center[far] - self.refit_optimum[far]) > _FAR
+        return far
+
+    @cached_property
+    def _sample_disagrees(self) -> bool:
+        """Whether the sample's slope shows that such a threshold is not at its optimum."""
+        assert self.stats
+        if not (far := self._far_cuts()).any():
+            return False
+        sample, params = self.stats.weighted_sample(), self.past.center
+        sums = self.objective.in_memory(sample)(np.arange(len(params)), params, Order.GRADIENT)
+        weights = self.objective.datafit.weighting(sample).weights
+        variance = self.past.matrix.diagonal(axis1=1, axis2=2) * (weights @ weights) / weights.sum()
+        return bool((sums.gradient**2 > _BEYOND_CHANCE**2 * variance)[far].any())
+
     def _shortfall(self) -> list[Note]:
         assert self.stats
         restarted = self.rows_lost > _MOST_LOST * self.stats.n_rows
         cannot_tell = self.unshuffled and not self.objective.has_errors
-        if not (restarted or cannot_tell or self.stalled or self._has_drifted()):
+        is_off = self.stalled or self._has_drifted() or self._sample_disagrees
+        if not (restarted or cannot_tell or is_off):
             return []
         return notes.stream_note(self.unshuffled, restarted, len(self.held.rows) > 0)
 

@@ -176,6 +176,31 @@ def test_a_sorted_stream_that_comes_to_no_harm_draws_no_warning(base):
     assert (np.abs(model.coef_ - exact.coef_) < np.nan_to_num(exact.coef_se_, nan=1e-9)).all()
 
 
+def rows_with_a_level_that_becomes_common():
+    """The top level has one row among the first 4,000, and its usual share of the last 2,000."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 2))
+    y = np.digitize(X.sum(axis=1) + rng.logistic(size=6000), [-1, 0, 1.5])
+    y[:4000] = y[:4000].clip(max=2)
+    X[0], y[0] = (10, 10), 3
+    return X, y
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_level_that_becomes_common_is_refitted_while_the_sample_is_whole():
+    X, y = rows_with_a_level_that_becomes_common()
+    model, exact = streamed(OrdinalLogistic(), X, y, 4000), OrdinalLogistic().fit(X, y)
+    assert (np.abs(model.thresholds_ - exact.thresholds_) < 0.5 * exact.thresholds_se_).all()
+
+
+def test_a_level_that_becomes_common_later_draws_a_warning(sample_rows):
+    X, y = rows_with_a_level_that_becomes_common()
+    sample_rows(2000)
+    with pytest.warns(ElorWarning, match="did not converge"):
+        model = streamed(OrdinalLogistic(), X, y, 4000)
+    assert not model.converged_
+
+
 @pytest.mark.parametrize("cause", ["sorted by label", "strong feature", "extreme values"])
 def test_a_fit_that_one_pass_cannot_reach_says_so(cause, both_solvers, tmp_path, capsys):
     X, labels = simple_rows()
@@ -184,8 +209,9 @@ def test_a_fit_that_one_pass_cannot_reach_says_so(cause, both_solvers, tmp_path,
     X, y = X[order], y[order]
     if cause == "extreme values":
         X[12_345, 0], y[12_345] = 99_999, 0
-    with pytest.warns(ConvergenceWarning, match=f"{cause}.*solver='newton'"):
+    with pytest.warns(ConvergenceWarning, match=f"{cause}.*solver='newton'") as caught:
         model, exact = both_solvers(X, y)
+    assert isinstance(caught.pop(ConvergenceWarning).message, ElorWarning)  # as in release 0.2.0
     assert (np.abs(model.thresholds_ - exact.thresholds_) > exact.thresholds_se_).any()
     model.save(tmp_path / "model.zarr")
     model = load(tmp_path / "model.zarr")
