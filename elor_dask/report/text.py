@@ -51,7 +51,7 @@ def describe_fit(model: Model) -> str:
     passes = f"{record.n_passes} pass{'es' * (record.n_passes > 1)}"
     outcome = f"{'Converged' if record.converged else 'Did not converge'} in {passes}."
     if settings.solver == "incremental" and record.converged:
-        outcome = "Approximated in one incremental pass."
+        outcome = "Fitted in one incremental pass."
     if single := getattr(model, "mixed_with", None):
         outcome += f"\nOn so few rows, {single.share:.0%} of each probability is one model's."
     elif record.of_kind(FALLBACK):
