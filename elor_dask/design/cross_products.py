@@ -16,15 +16,10 @@ from elor_dask.core.losses import Curvature
 from elor_dask.design.compiled.sparse import cross_products
 from elor_dask.design.matrix import SplitMatrix
 from elor_dask.design.priors import Priors
+from elor_dask.design.sampled_curvature import lacking
 from elor_dask.design.sparse import SparseBlock, in_lanes
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # like `map`, or in threads
-_WELL_SAMPLED = 1.5  # a column's true curvature may be so many times the sample's by mere chance
-
-
-def lacking(exact: np.ndarray, sampled: np.ndarray) -> np.ndarray:
-    """(members, columns): what to add to a sample's diagonal, so that no step is far too long."""
-    return (exact - _WELL_SAMPLED * sampled).clip(0)
 
 
 @dataclass(frozen=True, eq=False)

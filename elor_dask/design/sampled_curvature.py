@@ -11,9 +11,15 @@ from typing import Self
 import numpy as np
 
 from elor_dask.core.losses import Curvature
-from elor_dask.design.cross_products import lacking
 from elor_dask.design.smooth_objective import SmoothObjective, curvature, form_times
 from elor_dask.design.sparse import in_lanes, zero_lanes
+
+_WELL_SAMPLED = 1.5  # a column's true curvature may be so many times the sample's by mere chance
+
+
+def lacking(exact: np.ndarray, sampled: np.ndarray) -> np.ndarray:
+    """(members, columns): what to add to a sample's diagonal, so that no step is far too long."""
+    return (exact - _WELL_SAMPLED * sampled).clip(0)
 
 
 @dataclass(frozen=True, eq=False)

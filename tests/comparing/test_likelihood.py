@@ -66,7 +66,7 @@ def test_chunks_and_stores_change_nothing(tmp_path, sample_rows):
 
 
 @pytest.mark.filterwarnings("ignore:The penalty moves")
-def test_models_without_one_say_why(tmp_path):
+def test_models_without_one_say_why(tmp_path, sample_rows):
     X, y = ordinal_data(200)
     plain = OrdinalLogistic().fit(X, y)
     plain.save(tmp_path / "old.zarr")
@@ -77,9 +77,12 @@ def test_models_without_one_say_why(tmp_path):
     without = {
         "earlier release": load(tmp_path / "old.zarr"),
         "partial_fit": OrdinalLogistic().fit(X, y).partial_fit(X, y),
-        "solver='newton'": OrdinalLogistic(solver="incremental").fit(da.from_array(X), y),
         "Only OrdinalLogistic": OrdinalSVM().fit(X, y),
     }
+    # Rows that the sample holds whole get the exact fit, so only more of them make a stream.
+    assert OrdinalLogistic(solver="incremental").fit(X, y).loglik_ == pytest.approx(plain.loglik_)
+    sample_rows(50)
+    without["solver='newton'"] = OrdinalLogistic(solver="incremental").fit(da.from_array(X), y)
     for reason, model in without.items():
         assert not hasattr(model, "loglik_")
         with pytest.raises(ElorError, match=reason):

@@ -84,13 +84,12 @@ def test_a_failure_leaves_the_store_as_it_was(folder, store, monkeypatch, tmp_pa
     with pytest.raises(ElorError, match="does not exist"):
         elor_dask.calibrate(store.parent / "no/such", folder / "new.csv")
 
-    def fill_the_disk(self, path, content):
-        with open(path, "wb") as file:
-            file.write(content[:100])
+    def fill_the_disk(file):
+        file.truncate(100)
         raise OSError(28, "No space left on device")
 
     with calibration.calibrating(store, Listener()) as save, monkeypatch.context() as patch:
-        patch.setattr("fsspec.implementations.local.LocalFileSystem.pipe_file", fill_the_disk)
+        patch.setattr("os.fsync", fill_the_disk)
         with pytest.raises(OSError, match="No space"):
             save({})
     assert contents(store) == before
