@@ -101,7 +101,7 @@ def test_the_papers_sets_are_read_as_published():
         for preset in PRESETS.values()
     ]
     assert hours[0] < 0.1 < 20 < hours[2]
-    assert hours[1] == pytest.approx(75 / 60, rel=0.1)  # as measured
+    assert hours[1] == pytest.approx(75 / 60, rel=0.1)  # the run that the rates fit
 
 
 @pytest.fixture
